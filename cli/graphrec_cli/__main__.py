@@ -1,0 +1,3 @@
+from graphrec_cli.main import main
+
+main()

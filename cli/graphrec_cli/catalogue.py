@@ -1,0 +1,87 @@
+"""`graphrec models` and `graphrec data`."""
+
+from typing import Annotated
+
+import typer
+
+import graphrec
+from graphrec.errors import unknown_name
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import parse
+from graphrec_cli import options as o
+from graphrec_cli.reports import print_inspection
+from graphrec_cli.terminal import note, print_json, print_table, say, showing_progress
+
+
+def models(
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="Show this model's settings.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the models, or the settings of one."""
+    known = {each["name"]: each for each in graphrec.list_models()}
+    if model is not None and model not in known:
+        raise unknown_name("model", model, known)
+    if as_json:
+        print_json(known[model] if model else list(known.values()))
+    elif model:
+        print_table(["setting", "meaning"], known[model]["settings"].items())
+    else:
+        print_table(["model", "about"], ((name, each["about"]) for name, each in known.items()))
+
+
+def list_data(as_json: o.Json = False) -> None:
+    """List the named data sets."""
+    from graphrec.data.catalogue import list_datasets
+
+    datasets = list_datasets()
+    if as_json:
+        print_json(datasets)
+    else:
+        print_table(list(datasets[0]), (list(each.values()) for each in datasets))
+
+
+def fetch(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="See: graphrec data list")],
+    as_json: o.Json = False,
+) -> None:
+    """Download and check a named data set."""
+    from graphrec.data import download
+    from graphrec.data.catalogue import find_entry
+
+    with showing_progress() as progress:
+        fetched = download.fetch(find_entry(name), progress)
+    if fetched["differs_from_published"]:
+        note("Warning: these files differ from the published ones. Delete them to fetch again.")
+    if as_json:
+        print_json(fetched)
+    else:
+        say(fetched["folder"] or f"{name} is synthetic, and needs no download.")
+
+
+def inspect(
+    context: typer.Context,
+    source: Annotated[str, typer.Argument(metavar="NAME|FILE")],
+    as_json: o.Json = False,
+    user_col: o.UserCol = None,
+    item_col: o.ItemCol = None,
+    time_col: o.TimeCol = None,
+    rating_col: o.RatingCol = None,
+    label_col: o.LabelCol = None,
+    min_rating: o.MinRating = None,
+    min_count: o.MinCount = None,
+    format: o.Format = None,
+    encoding: o.Encoding = None,
+    time_format: o.TimeFormat = None,
+    separator: o.Separator = None,
+    quotes: o.Quotes = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Show how data is read and what it holds."""
+    from graphrec.data import inspection
+
+    options = DataOptions(**parse(DataOptions, o.given(context, DataOptions), "data"))
+    with showing_progress() as progress:
+        found = inspection.inspect(source, options, progress)
+    (print_json if as_json else print_inspection)(found)

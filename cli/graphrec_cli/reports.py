@@ -1,0 +1,78 @@
+"""Results and data summaries, for people."""
+
+from typing import Any
+
+from graphrec_cli.terminal import print_table, say
+
+_SPLITS = {
+    "time": "a cut in time",
+    "random": "a random fifth of each user's items",
+    "leave-one-out": "leave-one-out",
+    "published": "the published split",
+    "given test file": "the given test file",
+}
+
+
+def _data_name(dataset: dict[str, Any]) -> str:
+    labels = {"synthetic": " (synthetic)", "differs_from_published": " (not the published files)"}
+    return dataset["name"] + "".join(label for key, label in labels.items() if dataset.get(key))
+
+
+def _sizes(dataset: dict[str, Any]) -> str:
+    return ", ".join(f"{dataset[key]:,} {key}" for key in ("users", "items", "interactions"))
+
+
+def print_report(report: dict[str, Any]) -> None:
+    dataset, protocol, training = report["dataset"], report["protocol"], report["training"]
+    say(f"{report['model']} on {_data_name(dataset)}: {_sizes(dataset)}")
+    part = _SPLITS[protocol["split"]]
+    if protocol["part"] == "validation":
+        part = "validation, a random tenth of the training part"
+    say(f"Full ranking for {protocol['users']:,} users, on {part}; seed {protocol['seed']}")
+    print()
+
+    columns = {report["model"]: report["metrics"]}
+    columns |= {name.replace("_", " "): figures for name, figures in report["baselines"].items()}
+    if report["new_user_metrics"]:
+        columns[f"{protocol['new_users']:,} new users, by fallback"] = report["new_user_metrics"]
+    rows = ([name, *(figures[name] for figures in columns.values())] for name in report["metrics"])
+    print_table(["", *columns], rows)
+    print()
+
+    for source, figures in report["published"].items():
+        say(f"Published: {', '.join(f'{k} {v:.4f}' for k, v in figures.items())} for {source}")
+    if protocol["unknown_items"]:
+        say(
+            f"{protocol['unknown_items']:,} held-out items are not in training, and count as misses."
+        )
+    if protocol["skipped_users"]:
+        say(f"{protocol['skipped_users']:,} users have nothing held out, and are not counted.")
+    if training["epochs"]:
+        say(f"Kept epoch {training['kept_epoch']} of {training['epochs']}.")
+    if protocol["before_refit"]:
+        say("The figures are from before the refit; the saved model then learned from all rows.")
+    say(f"Took {report['seconds']:.1f} s. Run: {report['run']}")
+
+
+def print_inspection(found: dict[str, Any]) -> None:
+    say(f"{_data_name(found)}: {_sizes(found)}, density {found['density']:.3%}")
+    if "test_interactions" in found:
+        say(f"That is the training part; the test part has {found['test_interactions']:,} more.")
+    if reading := found.get("reading"):
+        guess = f", with no header, guessed to be {reading['guess']}" if reading["guess"] else ""
+        say(f"Read as {reading['format']}{guess}")
+        say("Columns: " + ", ".join(f"{r} = {name!r}" for r, name in reading["columns"].items()))
+        say(f"Rows: {reading['summary']}")
+        print()
+        rows = found["first_rows"]
+        cells = ([f"{v:g}" if isinstance(v, float) else v for v in row.values()] for row in rows)
+        print_table(list(rows[0]), cells)
+    print()
+    degrees = {"items a user": found["user_degree"], "users an item": found["item_degree"]}
+    spreads = ([name, *(f"{round(v, 1):,}" for v in of.values())] for name, of in degrees.items())
+    print_table(["", *found["user_degree"]], spreads)
+    print()
+    if found["time_span"]:
+        say("Times: from {} to {}".format(*found["time_span"]))
+    count, share = (found["components"][key] for key in ("count", "largest_share"))
+    say(f"Connected components: {count:,}; the largest has {share:.1%} of the nodes")

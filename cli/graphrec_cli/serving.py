@@ -1,0 +1,152 @@
+"""The commands that use a saved run: `recommend`, `similar`, `explain` and `export`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import graphrec
+from graphrec.settings.data import DataOptions
+from graphrec_cli import options as o
+from graphrec_cli.terminal import note, print_json, print_table, say
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Length = Annotated[int, typer.Option("--k", min=1, metavar="N", help="Length of a list.")]
+Item = Annotated[str, typer.Option(metavar="ID", help="An item, in your own ids.")]
+Titles = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of items and titles to show.")
+]
+Encoding = Annotated[str, typer.Option(metavar="E", help="Encoding of the files read here.")]
+
+_ROWS_IN_A_TABLE = 2000
+
+
+def recommend(
+    run: o.RunFolder,
+    user: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A user; repeat it for several.")
+    ] = None,
+    all_users: Annotated[bool, typer.Option("--all-users", help="Every user of the run.")] = False,
+    history: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ITEM", help="An item of someone new; repeat it for several."),
+    ] = None,
+    k: Length = 20,
+    allow: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Recommend only the items in this file.")
+    ] = None,
+    block: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Never recommend the items in this file.")
+    ] = None,
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", help="Also items that the user already has.")
+    ] = False,
+    titles: Titles = None,
+    encoding: Encoding = DataOptions.encoding,
+    device: o.Device = "cpu",
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A .csv, .parquet, .jsonl or .xlsx file.", rich_help_panel=o.RUN
+        ),
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Recommend items for some users, for all, or for someone new."""
+    if sum(map(bool, (user, all_users, history))) != 1:
+        raise graphrec.UsageError("Give exactly one of --user, --all-users and --history.")
+    from graphrec.runs.output import write_rows
+
+    blocks = graphrec.load(run, device=device).iter_recommendations(
+        user or None,
+        k,
+        history=history or None,
+        allow=allow,
+        block=block,
+        include_seen=include_seen,
+        titles=titles,
+        encoding=encoding,
+    )
+    if out is None:
+        _print_rows(blocks, as_json, many=all_users or len(user or "1") * k > _ROWS_IN_A_TABLE)
+        return
+    rows = write_rows(blocks, out)
+    note(f"Wrote {rows:,} rows to {out}.")
+    if as_json:
+        print_json({"out": str(out), "rows": rows})
+
+
+def _print_rows(blocks: Iterable["pd.DataFrame"], as_json: bool, many: bool = False) -> None:
+    from graphrec.runs.output import write_csv, write_json
+
+    if as_json:
+        write_json(blocks, sys.stdout)
+    elif many and not sys.stdout.isatty():
+        write_csv(blocks, sys.stdout)
+    else:
+        for block in blocks:
+            print_table(block.columns, block.itertuples(index=False))
+
+
+def similar(
+    run: o.RunFolder,
+    item: Item,
+    k: Length = 20,
+    titles: Titles = None,
+    encoding: Encoding = DataOptions.encoding,
+    as_json: o.Json = False,
+) -> None:
+    """List the items nearest to one, by the cosine of their vectors."""
+    _print_rows([graphrec.load(run).similar(item, k, titles=titles, encoding=encoding)], as_json)
+
+
+def explain(
+    run: o.RunFolder,
+    user: Annotated[str, typer.Option(metavar="ID", help="A user, in your own ids.")],
+    item: Item,
+    k: Annotated[
+        int, typer.Option("--k", min=1, metavar="N", help="Items to show; --json has them all.")
+    ] = 20,
+    as_json: o.Json = False,
+) -> None:
+    """Show which of a user's items earned an item its score."""
+    found = graphrec.load(run).explain(user, item)
+    if as_json:
+        print_json(found.to_dict())
+        return
+    kind = "exact" if found.exact else "approximate: integrated gradients over the user's edges"
+    say(f"Score of item {found.item} for user {found.user}: {found.score:.4f} ({kind})")
+    print()
+    rows = [(each["item"], each["value"]) for each in found.contributions]
+    if len(rows) > k:
+        rows[k:] = [(f"({len(rows) - k:,} other items)", sum(value for _, value in rows[k:]))]
+    print_table(["item", "contribution"], [*rows, ("(remainder)", found.remainder)])
+
+
+def export(
+    run: o.RunFolder,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an export.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write the final vectors with their ids, for an inner-product index."""
+    summary = graphrec.load(run).export(out, overwrite=overwrite)
+    if as_json:
+        print_json(summary)
+        return
+    say(
+        "Wrote {users:,} user and {items:,} item vectors of {dim} dimensions".format(**summary)
+        + f" to {out}."
+    )
+    if index := summary["index"]:
+        say(
+            "{file} ({kind}) has recall {recall:.3f} against exact search's top {k}.".format(
+                **index
+            )
+        )
+    else:
+        note("For a Faiss index too, install the 'ann' extra.")

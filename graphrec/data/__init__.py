@@ -1,0 +1,1 @@
+"""Readers, ids, splits, the graph, and the catalogue of named data sets."""

@@ -1,0 +1,65 @@
+"""The named data sets: where they live, what their files must hold, and published figures."""
+
+import os
+import tomllib
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import pooch
+
+from graphrec.errors import unknown_name
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One named data set. One without files is synthetic."""
+
+    name: str
+    about: str
+    users: int
+    items: int
+    url: str = ""
+    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    published: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        root = os.environ.get("GRAPHREC_DATA") or pooch.os_cache("graphrec")
+        return Path(root).expanduser() / self.name
+
+    def address(self, file: str) -> str:
+        mirror = os.environ.get("GRAPHREC_MIRROR")
+        return f"{mirror.rstrip('/')}/{self.name}/{file}" if mirror else f"{self.url}/{file}"
+
+    def published_for(self, model: str) -> dict[str, dict[str, float]]:
+        """The published figures that stand beside this model's, by source."""
+        return {
+            source: {"recall@20": recall, "ndcg@20": ndcg}
+            for source, (recall, ndcg) in self.published.get(model, {}).items()
+        }
+
+
+_TABLE = tomllib.loads(files(__package__).joinpath("catalogue.toml").read_text("utf-8"))
+CATALOGUE = {name: Entry(name, **values) for name, values in _TABLE.items()}
+
+
+def find_entry(name: str) -> Entry:
+    if name not in CATALOGUE:
+        raise unknown_name("data set", name, CATALOGUE)
+    return CATALOGUE[name]
+
+
+def list_datasets() -> list[dict[str, Any]]:
+    """Each named data set, and whether it can be used without a download."""
+    return [
+        {
+            "name": entry.name,
+            "users": entry.users,
+            "items": entry.items,
+            "present": all((entry.folder / file).is_file() for file in entry.files),
+            "about": entry.about,
+        }
+        for entry in CATALOGUE.values()
+    ]

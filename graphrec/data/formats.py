@@ -1,0 +1,142 @@
+"""Every kind of file, as a `Table`."""
+
+import json
+import zipfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from graphrec.data.columns import Wanted
+from graphrec.data.delimited import read_delimited
+from graphrec.data.layouts import HEADER_WITHIN, find_header, find_layout
+from graphrec.data.table import Table
+from graphrec.data.unpack import inner_suffix, read_text, require_size
+from graphrec.data.values import cell_text
+from graphrec.errors import GraphrecError, unknown_name
+from graphrec.settings.data import DataOptions
+
+MAX_ROWS = 500_000_000
+BINARY_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx", ".xlsm": "xlsx"}
+
+
+def require_file(path: Path) -> None:
+    if path.is_dir():
+        raise GraphrecError(f"{path} is a folder. Name the file inside it.")
+    if not path.exists():
+        raise GraphrecError(f"There is no file {path}. Check the path.")
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise GraphrecError(f"Cannot read {path.suffix} files. Save {path} as .xlsx or .csv.")
+
+
+def read_table(path: Path, wanted: Wanted, options: DataOptions) -> Table:
+    require_file(path)
+    kind = options.format or BINARY_SUFFIXES.get(inner_suffix(path))
+    if kind == "parquet":
+        return _read_parquet(path, wanted)
+    if kind == "xlsx":
+        return _read_workbook(path, wanted, options.sheet)
+    text = read_text(path, options.encoding)
+    if not (start := text.lstrip()[:100]):
+        raise GraphrecError(f"{path} is empty.")
+    if kind == "jsonl" or (not kind and "".join(start.split()).startswith(('{"', '[{"'))):
+        return _read_json(text, wanted, path)
+    return read_delimited(text, wanted, options, str(path))
+
+
+def from_frame(frame: pd.DataFrame, kind: str = "DataFrame") -> Table:
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=False, drop=frame.index.name in frame.columns)
+    names = [str(name) for name in frame.columns]
+    return Table(frame.reset_index(drop=True).set_axis(range(len(names)), axis=1), names, kind)
+
+
+def _read_parquet(path: Path, wanted: Wanted) -> Table:
+    try:
+        with path.open("rb") as handle:
+            file = pq.ParquetFile(handle)
+            if file.metadata.num_rows > MAX_ROWS:
+                raise GraphrecError(f"{path} has over {MAX_ROWS:,} rows, which is the limit.")
+            schema = file.schema_arrow
+            used = set(wanted.locate(schema.names, str(path)).values())
+            # Other columns matter only if they could be a label, and text may be very large.
+            small = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating)
+            used |= {n for n, kind in enumerate(schema.types) if any(test(kind) for test in small)}
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            names = [schema.names[number] for number in sorted(used)]
+            chunks = (group.column(n) for group in groups for n in range(group.num_columns))
+            sizes = (c.total_uncompressed_size for c in chunks if c.path_in_schema in names)
+            require_size(path, sum(sizes))
+            table = file.read(names).replace_schema_metadata()
+    except (pa.ArrowException, OSError) as error:
+        raise GraphrecError(f"Cannot read {path} as Parquet: {error}") from None
+    # Nullable integers, so that a blank does not turn a column of ids into floats.
+    frame = table.to_pandas(
+        types_mapper=lambda t: pd.ArrowDtype(t) if pa.types.is_integer(t) else None
+    )
+    return Table(frame.set_axis(sorted(used), axis=1), schema.names, "Parquet")
+
+
+def _read_workbook(path: Path, wanted: Wanted, sheet: str) -> Table:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            require_size(path, sum(member.file_size for member in archive.infolist()))
+        grids = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+        )
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
+        raise GraphrecError(f"Cannot read {path} as a workbook: {error}") from None
+    if sheet and sheet not in grids:
+        raise unknown_name("sheet", sheet, grids)
+    grids = {name: grid.map(cell_text) for name, grid in grids.items() if len(grid)}
+    heads = {
+        name: grid.head(10 * HEADER_WITHIN).to_numpy().tolist() for name, grid in grids.items()
+    }
+    headed = [name for name in grids if find_header(heads[name], wanted)[0] >= 20]
+    chosen = [name for name in grids if name == sheet] if sheet else headed or list(grids)
+    if not chosen:
+        raise GraphrecError(f"{path} is empty.")
+    if len(chosen) > 1:
+        raise GraphrecError(f"{path} has tables in the sheets {chosen}. Choose one with --sheet.")
+    head = heads[chosen[0]]
+    layout = find_layout(head, wanted, str(path))
+    above = Counter(
+        {"above the table": sum(map(any, head[: layout.first_row - (not layout.guess)]))}
+    )
+    frame = grids[chosen[0]].iloc[layout.first_row :].astype(str).reset_index(drop=True)
+    return Table(frame, layout.names, f"workbook, sheet {chosen[0]!r}", layout.guess, above)
+
+
+def _read_json(text: str, wanted: Wanted, path: Path) -> Table:
+    """JSON lines, or one list of objects. Numbers stay as written, for they may be ids."""
+    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
+
+    def parse(part: str) -> Any:
+        try:
+            return decode(part)
+        except (ValueError, RecursionError):
+            return None
+
+    listed = text.lstrip().startswith("[")
+    records = parse(text) or [] if listed else map(parse, filter(str.strip, text.split("\n")))
+    columns: dict[str, list[Any]] = {}
+    rows = broken = 0
+    for record in records:
+        if not isinstance(record, dict):
+            broken += 1
+            continue
+        for key, value in record.items():
+            if key in columns or rows < 1000 or wanted.header_score([key]):
+                column = columns.setdefault(key, [])
+                column.extend([None] * (rows - len(column)))
+                column.append(value)
+        rows += 1
+    if broken >= rows:
+        raise GraphrecError(f"{path} should hold one JSON object on each line, or a list of them.")
+    frame = pd.DataFrame({key: pd.Series(values, dtype=object) for key, values in columns.items()})
+    table = from_frame(frame.reindex(range(rows)), "JSON" if listed else "JSON lines")
+    table.dropped["not a JSON object"] = broken
+    return table

@@ -1,0 +1,94 @@
+"""What a data set holds, and whether it is enough to learn from."""
+
+import logging
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from graphrec.data.dataset import entry_for, load_dataset
+from graphrec.data.interactions import Interactions
+from graphrec.data.log import read_log
+from graphrec.progress import OnProgress, silent
+from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+_THIN_INTERACTIONS = 1000
+_THIN_DEGREE = 3
+
+
+def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) -> dict[str, Any]:
+    """Counts, degrees, time span and components. For a named set they are of the training part."""
+    if entry_for(source):
+        data = load_dataset(source, options, progress=progress)
+        rows = data.train
+        about = {"name": data.name, "test_interactions": len(data.test or ()), **data.facts}
+    else:
+        log = read_log(source, options)
+        rows = log.interactions
+        about = {"name": log.name, "reading": log.reading, "first_rows": log.first_rows}
+    span = None
+    if rows.times is not None:
+        span = [str(pd.Timestamp(int(time))) for time in rows.times.aminmax()]
+    return about | {
+        "users": len(rows.users),
+        "items": len(rows.items),
+        "interactions": len(rows),
+        "density": len(rows) / (len(rows.users) * len(rows.items)),
+        "user_degree": _spread(rows.user_degrees()),
+        "item_degree": _spread(rows.item_degrees()),
+        "time_span": span,
+        "components": _components(rows),
+        "thin": warn_if_thin(rows),
+    }
+
+
+def warn_if_thin(rows: Interactions) -> bool:
+    """Warn, and say so, if there is too little overlap between users for any model to learn."""
+    users, items = (int(degrees.median()) for degrees in (rows.user_degrees(), rows.item_degrees()))
+    shared = (rows.item_degrees()[rows.pairs[1]] > 1).double().mean()
+    if len(rows) < _THIN_INTERACTIONS:
+        reason = f"it has only {len(rows)} interactions"
+    elif users < _THIN_DEGREE:
+        reason = f"half of the users have at most {users} items, which --min-count 3 would drop"
+    elif shared < 0.5:
+        reason = f"most interactions are with items that have one user (the median has {items})"
+    else:
+        return False
+    logger.warning("The data may be too thin to learn from: %s.", reason)
+    return True
+
+
+def _spread(degrees: Tensor) -> dict[str, float]:
+    return {
+        "min": int(degrees.min()),
+        "median": int(degrees.median()),
+        "mean": degrees.double().mean().item(),
+        "max": int(degrees.max()),
+    }
+
+
+def _components(rows: Interactions) -> dict[str, Any]:
+    import networkx
+
+    # A user only ties their items together, so a chain from their first item to each other one
+    # has the same components. Distinct links among items are far fewer than the interactions.
+    user, item = rows.pairs
+    nodes = len(rows.items)
+    rank = rows.item_degrees()[item] * nodes + item
+    hub = (
+        torch.zeros(len(rows.users), dtype=torch.long).scatter_reduce_(0, user, rank, "amax")
+        % nodes
+    )
+    links = (hub[user] * nodes + item).unique()
+    sets = networkx.utils.UnionFind(range(nodes))
+    for first, second in zip((links // nodes).tolist(), (links % nodes).tolist(), strict=True):
+        sets.union(first, second)
+    component = torch.tensor([sets[node] for node in range(nodes)])
+    sizes = torch.cat([component, component[hub]]).bincount()
+    return {
+        "count": int(sizes.count_nonzero()),
+        "largest_share": int(sizes.max()) / (nodes + len(rows.users)),
+    }

@@ -1,0 +1,99 @@
+"""Cells as ids, numbers and labels."""
+
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from graphrec.errors import GraphrecError
+
+_LABELS = {
+    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "-1", "-1.0", "false", "no"), False),
+}
+
+
+def id_text(value: Any) -> str:
+    """An id as text: `7`, `7.0` and `"7"` are the same."""
+    if isinstance(value, str):
+        return value
+    value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def cell_text(value: Any) -> str:
+    """A spreadsheet's cell, spelled as a text file would have it."""
+    return value.isoformat(sep=" ") if isinstance(value, datetime) else id_text(value).strip()
+
+
+def texts(column: pd.Series) -> pd.Series:
+    """A column as categorical text without padding, and "" where it is missing.
+
+    The work is done once for each distinct value.
+    """
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError:  # lists or objects in the cells
+        codes, distinct = pd.factorize(column.map(repr))
+    if not isinstance(distinct.dtype, pd.StringDtype):
+        distinct = pd.Index([id_text(value) for value in distinct.tolist()], dtype=str)
+    merged, categories = pd.factorize(distinct.str.strip().append(pd.Index([""], dtype=str)))
+    cells = pd.Categorical.from_codes(merged.astype(np.int32)[codes], categories, validate=False)
+    return pd.Series(cells, index=column.index)
+
+
+def ids(column: pd.Series, name: str) -> pd.Series:
+    """A column of ids as text. It refuses what cannot be the ids that the user meant."""
+    if pd.api.types.is_float_dtype(column):
+        exact = 2.0 ** (24 if column.dtype.itemsize == 4 else 53)
+        if column.abs().max() >= exact:
+            raise GraphrecError(
+                f"Column {name!r} holds ids as floats too large to tell apart. Load it as text."
+            )
+    if column.dtype == object and column.map(type).isin([list, dict, set, np.ndarray]).any():
+        raise GraphrecError(f"Column {name!r} holds lists. Give one interaction in each row.")
+    cells = texts(column)
+    distinct = cells.cat.categories
+    if (broken := distinct.str.contains("\n", regex=False)).any():
+        raise GraphrecError(
+            f"An id in column {name!r} spans lines: {distinct[broken][0][:80]!r}. If a stray quote "
+            "joined them, pass --quotes literal."
+        )
+    return cells
+
+
+def numbers(column: pd.Series, name: str, strict: bool) -> np.ndarray:
+    """A column as floats, with a decimal comma or point. A blank is NaN.
+
+    So is any other text, unless `strict`, when it is an error.
+    """
+    cells = texts(column)
+    distinct = cells.cat.categories
+    values = pd.to_numeric(distinct.str.replace(",", ".").str.replace("−", "-"), errors="coerce")
+    doubtful = distinct.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")  # a thousand, or a fraction?
+    if strict and (wrong := (values.isna() & (distinct != "")) | doubtful).any():
+        raise GraphrecError(
+            f"{distinct[wrong][0]!r} in column {name!r} is not a plain number. Write it like 1234.5, "
+            "or choose another --rating-col."
+        )
+    return values.to_numpy(float)[cells.cat.codes]
+
+
+def is_negative(column: pd.Series) -> np.ndarray:
+    """By the sign alone, in any of the ways that accounts write it: -5, 5- or (5)."""
+    cells = texts(column)
+    negative = cells.cat.categories.str.fullmatch(r"[-−(].*[1-9].*|.*[1-9].*-")
+    return np.asarray(negative)[cells.cat.codes]
+
+
+def labels(column: pd.Series) -> pd.Series | None:
+    """A column of 1 and 0, true and false, or yes and no, as booleans; None for any other."""
+    cells = texts(column)
+    distinct = [text.lower() for text in cells.cat.categories]
+    if not set(distinct) <= {*_LABELS, ""}:
+        return None
+    values = pd.array([_LABELS.get(text) for text in distinct], dtype="boolean")
+    return pd.Series(values.take(cells.cat.codes.to_numpy()), index=column.index)

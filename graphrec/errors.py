@@ -1,0 +1,20 @@
+"""Errors meant for the user: each message names the cause and the cure."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GraphrecError(Exception):
+    """The job could not be done, for a reason that the message gives."""
+
+
+class UsageError(GraphrecError, ValueError):
+    """The call itself is wrong: an unknown name, or a value out of range."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a mistyped name, with the nearest of the known ones."""
+    choices = list(known)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return UsageError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(choices)}.")

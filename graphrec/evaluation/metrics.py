@@ -1,0 +1,26 @@
+"""Ranking metrics, as pure functions of where the hits are."""
+
+import torch
+from torch import Tensor
+
+
+def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> dict[str, Tensor]:
+    """Each user's metrics at `k`, in float64.
+
+    Args:
+        hits: Users × places, true where the list holds a held-out item. It may be narrower than k.
+        relevant: Each user's number of held-out items, at least 1.
+    """
+    hits = hits[:, :k].double()
+    ranks = torch.arange(1, hits.size(1) + 1).double()
+    attainable = relevant.clamp_max(k)
+    gains = 1 / torch.arange(2, max(len(ranks), int(attainable.max())) + 2).double().log2()
+    found = hits.sum(1)
+    return {
+        f"recall@{k}": found / relevant,
+        f"ndcg@{k}": hits @ gains[: len(ranks)] / gains.cumsum(0)[attainable - 1],
+        f"precision@{k}": found / k,
+        f"hr@{k}": found.clamp_max(1),
+        f"map@{k}": (hits * hits.cumsum(1) / ranks).sum(1) / attainable,
+        f"mrr@{k}": (hits / ranks).amax(1),
+    }

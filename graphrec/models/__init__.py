@@ -1,0 +1,1 @@
+"""The models. `table` names them all."""

@@ -1,0 +1,94 @@
+"""The middle of every trained model: hops of a layer over the graph, then a readout."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from graphrec.data.interactions import INTERACTS
+from graphrec.ops.sparse import Adjacency, csr, normalized_weights, pointers
+
+
+class NormalizedGraph(torch.nn.Module):
+    """The bipartite graph as one symmetric matrix over users, then items, normalised once.
+
+    It is a module so that it follows its model to a device; a run does not store it.
+    """
+
+    rowptr: Tensor
+    col: Tensor
+    value: Tensor
+    reverse: Tensor
+    degree: Tensor
+
+    def __init__(self, graph: HeteroData) -> None:
+        super().__init__()
+        nodes = graph.num_nodes
+        user, item = graph[INTERACTS].edge_index
+        item = item + graph["user"].num_nodes
+        row, col = torch.cat([user, item]), torch.cat([item, user])
+        order = (row * nodes + col).argsort()
+        row, col = row[order], col[order]
+        rowptr = pointers(row, nodes)
+        buffers = {
+            "rowptr": rowptr.int(),
+            "col": col.int(),
+            "value": normalized_weights(col, row, torch.ones(len(col)), (nodes, nodes)),
+            "reverse": col.argsort(stable=True).int(),  # where each edge's opposite is stored
+            "degree": rowptr.diff().float(),
+        }
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def adjacency(self, dtype: torch.dtype, dropout: float = 0.0) -> Adjacency:
+        """The matrix, with each directed edge dropped at the rate `dropout` and the rest scaled."""
+        value = transposed = self.value.to(dtype)
+        if dropout:
+            value = torch.nn.functional.dropout(value, dropout)
+            transposed = value.index_select(0, self.reverse)
+        nodes = len(self.degree)
+        return Adjacency(
+            csr(self.rowptr, self.col, value, nodes), csr(self.rowptr, self.col, transposed, nodes)
+        )
+
+
+class Encoder(torch.nn.Module, ABC):
+    """A stack of layers and the way that their outputs are read."""
+
+    linear = False  # whether the output is linear in the embeddings
+
+    def __init__(self, convs: list[torch.nn.Module]) -> None:
+        super().__init__()
+        self.convs = torch.nn.ModuleList(convs)
+
+    @abstractmethod
+    def readout(self, layers: list[Tensor]) -> Tensor:
+        """Each node's final vector, from its rows in layers 0 to L."""
+
+    def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
+        layers = [x]
+        if self.convs:
+            adjacency = graph.adjacency(x.dtype)
+            for conv in self.convs:
+                layers.append(conv(layers[-1], adjacency))
+        return layers
+
+    def forward(self, x: Tensor, graph: NormalizedGraph) -> Tensor:
+        return self.readout(self.layers(x, graph))
+
+    def attach(self, x: Tensor, neighbors: list[Tensor], weights: Tensor) -> Tensor:
+        """The final vectors of nodes that all link to the same neighbours, which stay as they are.
+
+        Args:
+            x: The nodes' layer-0 rows, n × F.
+            neighbors: The neighbours' rows in each layer, m × F.
+            weights: The normalised weights of the links, n × m.
+        """
+        n, m = weights.shape
+        rowptr, col = torch.arange(n + 1) * m, torch.arange(m).repeat(n)
+        links = csr(rowptr.to(x.device), col.to(x.device), x.new_ones(n * m), m)
+        layers = [x]
+        for conv, sources in zip(self.convs, neighbors, strict=False):
+            layers.append(conv((sources, layers[-1]), links, weights.flatten()))
+        return self.readout(layers)

@@ -1,0 +1,88 @@
+"""Row-wise operations on whole embedding tables, where torch's own cost more than the hop."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_DROPOUT_PATTERNS = 1024
+_ROWS_FOR_CONVOLUTION = 64
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """Dropout in which each row takes one of 1,024 fresh masks.
+
+    Every entry is still dropped with probability `p`. Drawing a number for each entry of a large
+    table would take longer than the rest of a layer.
+    """
+    if p == 0 or len(x) <= _DROPOUT_PATTERNS:
+        return functional.dropout(x, p)
+    patterns = functional.dropout(x.new_ones(_DROPOUT_PATTERNS, x.size(1)), p)
+    return x * patterns.index_select(0, torch.randint(len(patterns), (len(x),), device=x.device))
+
+
+def join_normalized(first: Tensor, *rest: Tensor) -> Tensor:
+    """`first`, with a copy of each other table beside it whose rows have unit length."""
+    return _JoinNormalized.apply(first, *rest)
+
+
+def inner_products(users: Tensor, items: Tensor) -> Tensor:
+    """`users @ items.mT`, for two tables or two batches of them."""
+    if users.dim() == 3:
+        return _GroupProducts.apply(users, items).mT
+    if users.is_cpu and len(users) >= _ROWS_FOR_CONVOLUTION:
+        # A 1 × 1 convolution is the same product through oneDNN, which on AMD processors is
+        # nearly three times as fast as the BLAS behind `mm`.
+        image = users[None, None].permute(0, 3, 1, 2)
+        return functional.conv2d(image, items[:, :, None, None])[0, :, 0].T.contiguous()
+    return users @ items.T
+
+
+def block_max(scores: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The largest of each `size` consecutive rows of every matrix in a batch, and its row.
+
+    Pooling is vectorised across the columns, which makes it far faster than `max` or `topk`.
+    """
+    as_image = scores.unsqueeze(1).permute(0, 3, 1, 2)
+    largest, rows = functional.max_pool2d(as_image, (1, size), return_indices=True)
+    return largest.squeeze(2).mT, rows.squeeze(2).mT
+
+
+# The two functions below keep their gradients contiguous, which autograd would not. Arithmetic on
+# strided bfloat16 tensors is ten times slower.
+
+
+class _JoinNormalized(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, first: Tensor, *rest: Tensor) -> Tensor:
+        scales = [x.norm(dim=1, keepdim=True).clamp_min_(1e-12).reciprocal_() for x in rest]
+        units = [x * scale for x, scale in zip(rest, scales, strict=True)]
+        ctx.widths = [x.size(1) for x in (first, *rest)]
+        ctx.save_for_backward(*units, *scales)
+        return torch.cat([first, *units], dim=1)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+        first, *rest = (
+            part.clone(memory_format=torch.contiguous_format)
+            for part in grads[0].split(ctx.widths, dim=1)
+        )
+        saved = ctx.saved_tensors
+        for grad, unit, scale in zip(rest, saved[: len(rest)], saved[len(rest) :], strict=True):
+            grad.addcmul_(unit, (grad * unit).sum(1, keepdim=True), value=-1).mul_(scale)
+        return first, *rest
+
+
+class _GroupProducts(torch.autograd.Function):
+    """Groups × items × users, the layout that `block_max` pools fastest."""
+
+    @staticmethod
+    def forward(ctx: Any, users: Tensor, items: Tensor) -> Tensor:
+        ctx.save_for_backward(users, items)
+        return items @ users.mT
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
+        users, items = ctx.saved_tensors
+        return grads[0].mT @ items, grads[0] @ users

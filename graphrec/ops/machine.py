@@ -1,0 +1,54 @@
+"""What this machine can do: its devices, its arithmetic and its allocator."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from graphrec.errors import UsageError
+
+# Parameters of glibc's mallopt.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+
+
+def pick_device(name: str) -> torch.device:
+    """The device for a name. `auto` is CUDA or else the CPU: Apple's MPS has no CSR tensors."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    available = ["cpu", *(["cuda", *gpus] if torch.cuda.is_available() else [])]
+    if name == "auto":
+        name = "cuda" if "cuda" in available else "cpu"
+    if name not in available:
+        raise UsageError(
+            f"Device {name!r} cannot be used here. Choose from: {', '.join(available)}."
+        )
+    return torch.device(name)
+
+
+def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 on a CPU with instructions for it; emulated, it would be slower."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    has = torch.cpu.get_capabilities()
+    native = device.type == "cpu" and (has.get("avx512_bf16") or has.get("amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Keep freed blocks in the process, since faulting in fresh pages takes a third of a step."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        # glibc's own thresholds settle at these values in a process that frees large blocks.
+        libc.mallopt(_MMAP_MAX, 65536)
+        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)

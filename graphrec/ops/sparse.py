@@ -1,0 +1,92 @@
+"""The sparse product, and the adjacency that it runs fastest on."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+
+def pointers(index: Tensor, size: int) -> Tensor:
+    """Where each of `size` values starts in `index` once it is sorted, and the last one ends."""
+    counts = index.new_zeros(size + 1).index_add_(0, index + 1, torch.ones_like(index))
+    return counts.cumsum_(0)
+
+
+def spmm(rowptr: Tensor, col: Tensor, value: Tensor | None, x: Tensor) -> Tensor:
+    """A CSR matrix times `x`, differentiable in `value` and `x`. No `value` means ones.
+
+    `embedding_bag` is this very product, and on a CPU several times as fast as `sparse.mm`.
+    """
+    if x.dim() > 2:
+        columns = x.movedim(-2, 0)
+        product = spmm(rowptr, col, value, columns.flatten(1))
+        return product.unflatten(1, columns.shape[1:]).movedim(0, -2)
+    weights = None if value is None else value.to(x.dtype)
+    return embedding_bag(
+        col,
+        x.contiguous(),
+        rowptr,
+        mode="sum",
+        per_sample_weights=weights,
+        include_last_offset=True,
+    )
+
+
+def normalized_weights(src: Tensor, dst: Tensor, weight: Tensor, size: tuple[int, int]) -> Tensor:
+    """Each edge's weight over √(its source's degree × its target's degree), with 1 / 0 as 0."""
+    for index, nodes, edges in ((src, size[0], weight), (dst, size[1], weight)):
+        degree = edges.new_zeros(nodes).index_add(0, index, edges)
+        scale = degree.masked_fill(degree == 0, torch.inf).rsqrt()
+        weight = weight * scale[index]
+    return weight
+
+
+class Adjacency(NamedTuple):
+    """A constant CSR matrix, targets by sources, that is normalised and knows its transpose."""
+
+    matrix: Tensor
+    transpose: Tensor
+
+
+def csr(rowptr: Tensor, col: Tensor, value: Tensor, columns: int) -> Tensor:
+    """A CSR tensor over these arrays, without copies or checks."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+        return torch.sparse_csr_tensor(
+            rowptr, col, value, (len(rowptr) - 1, columns), check_invariants=False
+        )
+
+
+def hop(matrix: Tensor, transpose: Tensor, x: Tensor) -> Tensor:
+    """`matrix @ x`, whose backward pass is one product with `transpose` and stores nothing."""
+    return _Hop.apply(x, Adjacency(matrix, transpose))
+
+
+def gather_rows(x: Tensor, index: Tensor) -> Tensor:
+    """`x[index]`, with a backward pass that is fast, deterministic and sums in float32."""
+    return _GatherRows.apply(x, index)
+
+
+class _Hop(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, adjacency: Adjacency) -> Tensor:
+        matrix, ctx.adjacency = adjacency.matrix, adjacency
+        return spmm(matrix.crow_indices(), matrix.col_indices(), matrix.values(), x)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return hop(ctx.adjacency.transpose, ctx.adjacency.matrix, grads[0]), None
+
+
+class _GatherRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, index: Tensor) -> Tensor:
+        ctx.index, ctx.rows = index, len(x)
+        return x.index_select(0, index)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        order = ctx.index.argsort(stable=True)
+        return spmm(pointers(ctx.index, ctx.rows), order, None, grads[0]), None

@@ -1,0 +1,36 @@
+"""Top-k with a fixed rule for ties: the lower column wins."""
+
+import torch
+from torch import Tensor
+
+_CHUNK = 32
+
+
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The best `k` float32 scores of each row and their columns, best first.
+
+    A score of -inf marks a column that is ruled out; where one fills a place, the column is -1.
+    """
+    rows, width = scores.shape
+    k = min(k, width)
+    columns = torch.arange(width, device=scores.device)
+    if width > 4 * k * _CHUNK:
+        # The best k entries lie in the k chunks with the best maxima, or in the ragged tail.
+        whole = width - width % _CHUNK
+        maxima = scores[:, :whole].unflatten(1, (-1, _CHUNK)).amax(2)
+        chunks = _best_columns(maxima, columns[: maxima.size(1)], k)
+        inside = (chunks.unsqueeze(2) * _CHUNK + columns[:_CHUNK]).flatten(1)
+        columns = torch.cat([inside, columns[whole:].expand(rows, -1)], 1)
+        best = _best_columns(scores.gather(1, columns), columns, k)
+    else:
+        best = _best_columns(scores, columns, k)
+    values = scores.gather(1, best)
+    return values, best.masked_fill_(values == -torch.inf, -1)
+
+
+def _best_columns(scores: Tensor, columns: Tensor, k: int) -> Tensor:
+    """Packs score and column into one integer, so that `topk` never meets a tie."""
+    bits = (scores + 0.0).view(torch.int32)  # adding zero turns -0.0 into 0.0
+    ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    packed = ordered.long().mul_(2**32).sub_(columns)
+    return packed.topk(k).values.neg_().bitwise_and_(2**32 - 1)

@@ -1,0 +1,105 @@
+"""The run folder: safetensors and JSON that stand alone. docs/runs.md describes the format."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from graphrec.data.interactions import Interactions
+from graphrec.errors import GraphrecError
+from graphrec.files import replacing_files
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a run stores besides its weights."""
+
+    report: dict[str, Any]
+    curve: list[dict[str, Any]]
+    seen: Interactions  # every pair that the model's users are known to have
+    trained: Tensor  # which of those pairs are edges of the model's graph
+    held_out: Interactions | None  # what the figures were measured on, unless it was then learned
+    fallback: Tensor  # each item's score for an unknown user
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / "run.json").is_file() and (folder / "weights.safetensors").is_file()
+
+
+def require_free(folder: Path, overwrite: bool) -> None:
+    """Only an empty folder, or a run when that is asked for, may be replaced."""
+    if is_run(folder):
+        if not overwrite:
+            raise GraphrecError(
+                f"{folder} already holds a run. Choose another --out, or pass --overwrite."
+            )
+    elif folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+        raise GraphrecError(f"{folder} exists and is not a run. Choose another --out.")
+
+
+def write_run(
+    folder: Path, contents: Contents, weights: dict[str, Tensor], overwrite: bool
+) -> None:
+    require_free(folder, overwrite)
+    tensors = {"trained": contents.trained, "fallback": contents.fallback}
+    ids = {}
+    for name, part in (("seen", contents.seen), ("held_out", contents.held_out)):
+        if part is not None:
+            tensors[name] = part.pairs.int()
+            ids[name] = {"users": part.users.tolist(), "items": part.items.tolist()}
+    files = {
+        "run.json": json.dumps({"format": FORMAT_VERSION, **contents.report}, indent=2).encode(),
+        "curve.json": json.dumps(contents.curve, indent=2).encode(),
+        "ids.json": json.dumps(ids).encode(),
+        "interactions.safetensors": save({k: v.contiguous() for k, v in tensors.items()}),
+        "weights.safetensors": save(weights),
+    }
+    with replacing_files(folder) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+
+
+def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
+    if not (folder / "run.json").is_file():
+        raise GraphrecError(f"There is no run in {folder}. Give the folder that train wrote.")
+    report = _read(folder / "run.json")
+    version = report.pop("format")
+    if version > FORMAT_VERSION:
+        raise GraphrecError(
+            f"{folder} has format {version}, and this graphrec reads up to {FORMAT_VERSION}. "
+            "Upgrade graphrec to open the newer format."
+        )
+    ids, tensors = _read(folder / "ids.json"), _read(folder / "interactions.safetensors")
+    parts = {
+        name: Interactions(
+            pd.Index(own["users"], dtype=str),
+            pd.Index(own["items"], dtype=str),
+            tensors[name].long(),
+        )
+        for name, own in ids.items()
+    }
+    contents = Contents(
+        report,
+        _read(folder / "curve.json"),
+        parts["seen"],
+        tensors["trained"],
+        parts.get("held_out"),
+        tensors["fallback"],
+    )
+    return contents, _read(folder / "weights.safetensors")
+
+
+def _read(path: Path) -> Any:
+    try:
+        return (json.loads if path.suffix == ".json" else load)(path.read_bytes())
+    except (FileNotFoundError, ValueError, SafetensorError):
+        raise GraphrecError(
+            f"{path} is missing or damaged. Copy the run again, or retrain."
+        ) from None

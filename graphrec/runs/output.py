@@ -1,0 +1,128 @@
+"""Streaming blocks of rows to a file, in the format that its name gives."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from graphrec.errors import GraphrecError, UsageError
+from graphrec.files import staged
+
+logger = logging.getLogger(__name__)
+
+Blocks = Iterable[pd.DataFrame]
+
+_XLSX_ROWS = 1_048_575
+_FORMULA = r"[=@]|[+-](?!\d+(\.\d+)?$)"  # a plain signed number is no formula
+
+
+def write_rows(blocks: Blocks, path: Path) -> int:
+    """Write all blocks, and return the number of rows. The file appears whole or not at all."""
+    if (write := _WRITERS.get(path.suffix.lower())) is None:
+        raise UsageError(f"Cannot tell the format of {path}. End it in {', '.join(_WRITERS)}.")
+    rows = 0
+
+    def counted() -> Iterator[pd.DataFrame]:
+        nonlocal rows
+        for block in blocks:
+            rows += len(block)
+            yield block
+
+    with staged(path) as draft:
+        write(counted(), draft)
+    return rows
+
+
+def write_csv(blocks: Blocks, file: TextIO, separator: str = ",") -> None:
+    """Text goes out unchanged, with a warning if a spreadsheet would take some for a formula."""
+    formula = None
+    for number, block in enumerate(blocks):
+        block.to_csv(file, sep=separator, header=number == 0, index=False, lineterminator="\n")
+        formula = formula or _first_formula(block)
+    if formula:
+        logger.warning(
+            "A spreadsheet would open %r as a formula. Write .xlsx to keep it as text.", formula
+        )
+
+
+def write_json(blocks: Blocks, file: TextIO) -> None:
+    """One JSON list of rows."""
+    file.write("[")
+    for number, block in enumerate(block for block in blocks if len(block)):
+        file.write((", " if number else "") + block.to_json(orient="records")[1:-1])
+    file.write("]\n")
+
+
+def _write_json_lines(blocks: Blocks, file: TextIO) -> None:
+    file.writelines(block.to_json(orient="records", lines=True) for block in blocks if len(block))
+
+
+def _first_formula(block: pd.DataFrame) -> str | None:
+    for name in block.select_dtypes(exclude=["number", "bool"]):
+        texts = pd.Series(block[name].unique(), dtype=object)
+        if (suspects := texts.str.match(_FORMULA)).any():
+            return texts[suspects].iloc[0]
+    return None
+
+
+def _as_text(write: Callable[[Blocks, TextIO], None]) -> Callable[[Blocks, Path], None]:
+    def write_path(blocks: Blocks, path: Path) -> None:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            write(blocks, file)
+
+    return write_path
+
+
+def _write_parquet(blocks: Blocks, path: Path) -> None:
+    tables = (pa.Table.from_pandas(block, preserve_index=False) for block in blocks)
+    first = next(tables)
+    with path.open("wb") as file, pq.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_xlsx(blocks: Blocks, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    # Gathered first, so that what a sheet cannot hold is refused before the slow part.
+    rows: list[tuple] = []
+    for block in blocks:
+        header = tuple(block.columns)
+        rows.extend(block.itertuples(index=False, name=None))
+        if len(rows) > _XLSX_ROWS:
+            raise GraphrecError(
+                f"A sheet holds {_XLSX_ROWS:,} rows. Write .csv or .parquet instead."
+            )
+    for text in {value for row in rows for value in row if isinstance(value, str)}:
+        if ILLEGAL_CHARACTERS_RE.search(text):
+            raise GraphrecError(f"A sheet cannot hold {text!r}. Write .csv or .parquet instead.")
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("recommendations")
+
+    def text_cell(text: str) -> object:
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = "s"  # or "=1+1" would be stored as a formula
+        return cell
+
+    for row in (header, *rows):
+        sheet.append([text_cell(value) if isinstance(value, str) else value for value in row])
+    book.save(path)
+
+
+_WRITERS = {
+    ".csv": _as_text(write_csv),
+    ".tsv": _as_text(lambda blocks, file: write_csv(blocks, file, "\t")),
+    ".jsonl": _as_text(_write_json_lines),
+    ".ndjson": _as_text(_write_json_lines),
+    ".json": _as_text(write_json),
+    ".parquet": _write_parquet,
+    ".xlsx": _write_xlsx,
+}

@@ -1,0 +1,84 @@
+"""Where a run goes, and the checkpoint folder beside it while it trains."""
+
+import itertools
+import json
+import logging
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from graphrec.errors import GraphrecError
+from graphrec.files import staged
+
+logger = logging.getLogger(__name__)
+
+_SUFFIX = ".checkpoint"
+
+
+def checkpoint_folder(run: Path) -> Path:
+    run = run.resolve()
+    return run.with_name(run.name + _SUFFIX)
+
+
+def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool) -> Path:
+    """The checkpoint folder, which holds nothing from a training other than this one."""
+    folder = checkpoint_folder(run)
+    marker = folder / "identity.json"
+    if resume and marker.exists():
+        require_same(json.loads(marker.read_bytes()), identity, run)
+        return folder
+    if marker.exists():
+        logger.warning("Starting afresh over an unfinished training. --resume would carry it on.")
+        discard_checkpoints(run)
+    elif resume:
+        logger.info("There is no checkpoint for %s, so training starts from the beginning.", run)
+    with staged(marker) as draft:
+        draft.write_text(json.dumps(identity))
+    return folder
+
+
+def require_same(earlier: dict[str, Any], identity: dict[str, Any], run: Path) -> None:
+    if changed := [key for key, value in identity.items() if earlier.get(key) != value]:
+        raise GraphrecError(
+            f"Cannot resume {run}: it was started with another {', '.join(changed)}. "
+            "Repeat the first command, or leave --resume out."
+        )
+
+
+def discard_checkpoints(run: Path) -> None:
+    folder = checkpoint_folder(run)
+    if (folder / "identity.json").exists():
+        # The marker goes last: without it, files left by a kill would pass for another run's.
+        for checkpoint in folder.glob("*.safetensors"):
+            checkpoint.unlink()
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def default_folder(model: str, dataset: str, resume: bool) -> Iterator[Path]:
+    """Reserve a new folder under `runs/`, or for `resume` give the latest unfinished one."""
+    parent = Path("runs")
+    name = re.sub(r"[^\w-]+", "-", f"{model}-{Path(dataset).name.split('.')[0]}")[:80]
+    unfinished = [
+        marker.parent
+        for marker in parent.glob(f"*{_SUFFIX}/identity.json")
+        if re.fullmatch(rf"{name}(-\d+)?", marker.parent.stem)
+    ]
+    if resume and unfinished:
+        yield max(unfinished, key=lambda folder: folder.stat().st_mtime).with_suffix("")
+        return
+    for number in itertools.count(1):
+        run = parent / (name if number == 1 else f"{name}-{number}")
+        if not run.exists():
+            with suppress(FileExistsError):  # another process was first
+                checkpoint_folder(run).mkdir(parents=True)
+                break
+    try:
+        yield run
+    finally:
+        for folder in (checkpoint_folder(run), parent):
+            with suppress(OSError):  # it is only removed if empty
+                folder.rmdir()

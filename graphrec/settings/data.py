@@ -1,0 +1,33 @@
+"""How a user's own data is read and split."""
+
+from dataclasses import dataclass
+
+from graphrec.settings.fields import setting
+
+FORMATS = ("csv", "tsv", "adjacency", "jsonl", "parquet", "xlsx")
+SPLITS = ("time", "random", "leave-one-out")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """Empty text means that the answer is worked out from the data."""
+
+    user_col: str = setting("", "Column of users: a name, or a position from 1.")
+    item_col: str = setting("", "Column of items: a name, or a position from 1.")
+    time_col: str = setting("", "Column of times; 'none' ignores them.")
+    rating_col: str = setting("", "Column of ratings.")
+    label_col: str = setting("", "Column of 1 and 0, such as clicks; only the 1s are kept.")
+    min_rating: float = setting(float("-inf"), "Drop rows rated below this.", least=float("-inf"))
+    min_count: int = setting(1, "Drop users and items with fewer interactions.", least=1)
+
+    split: str = setting("", "How to hold out the test part.", choices=SPLITS)
+    split_seed: int = setting(0, "Seed of the split, apart from the model's.", most=2**32 - 1)
+
+    format: str = setting("", "The file's format, if its name does not tell.", choices=FORMATS)
+    encoding: str = setting("utf-8-sig", "Encoding of a text file, such as cp1252.")
+    time_format: str = setting("", "Spelling of the times, such as '%d/%m/%Y %H:%M'.")
+    separator: str = setting("", "What separates the fields of a text file.")
+    quotes: str = setting(
+        "", "Whether quotes in a text file enclose fields.", choices=("enclose", "literal")
+    )
+    sheet: str = setting("", "The sheet to read from a workbook.")

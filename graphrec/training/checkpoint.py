@@ -1,0 +1,57 @@
+"""Saving a trainer between epochs, so that a killed run can go on to the same result."""
+
+import json
+import logging
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from graphrec.errors import GraphrecError
+from graphrec.files import staged
+from graphrec.training.trainer import History, Trainer
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_SAVES = 5.0
+
+
+class Checkpoint:
+    """One file that holds one trainer's weights, best weights, optimiser and history."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.saved_at = -_SECONDS_BETWEEN_SAVES
+
+    def save_if_due(self, trainer: Trainer) -> None:
+        if not trainer.finished() and time.monotonic() - self.saved_at < _SECONDS_BETWEEN_SAVES:
+            return
+        parts = {
+            "model": trainer.model.state_dict(),
+            "best": trainer.best,
+            "optimizer": trainer.optimizer.state(),
+        }
+        tensors = {f"{part}/{name}": parts[part][name] for part in parts for name in parts[part]}
+        with staged(self.path) as draft:
+            save_file(tensors, draft, {"history": json.dumps(asdict(trainer.history))})
+        self.saved_at = time.monotonic()
+
+    def restore(self, trainer: Trainer) -> None:
+        """Put the trainer where the checkpoint left it, if there is one."""
+        if not self.path.exists():
+            return
+        parts: dict[str, dict] = {"model": {}, "best": {}, "optimizer": {}}
+        try:
+            with safe_open(self.path, "pt", str(trainer.device)) as file:
+                history = json.loads(file.metadata()["history"])
+                for key in list(file.keys()):
+                    part, name = key.split("/")
+                    parts[part][name] = file.get_tensor(key).clone()
+        except SafetensorError:
+            raise GraphrecError(f"{self.path} is damaged. Train without --resume.") from None
+        trainer.model.load_state_dict(parts["model"])
+        trainer.optimizer.restore(parts["optimizer"])
+        trainer.best, trainer.history = parts["best"], History(**history)
+        logger.info("Resuming after epoch %d.", len(trainer.history.curve))

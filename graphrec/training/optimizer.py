@@ -1,0 +1,54 @@
+"""Adam, with the schedule and the scaling that very large batches need."""
+
+import torch
+from torch import Tensor
+
+from graphrec.models.embedding import EmbeddingModel
+from graphrec.settings.models import TrainedSettings
+
+
+def rate_factor(step: int, total: int, settings: TrainedSettings) -> float:
+    """A linear warm-up, a plateau, and a linear fall over the last `decay` share of the steps."""
+    rising = (step + 1) / max(settings.warmup, 1)
+    falling = (total - step) / (settings.decay * total) if settings.decay else 1.0
+    return min(1.0, rising, falling)
+
+
+class Optimizer:
+    def __init__(self, model: EmbeddingModel, settings: TrainedSettings, total_steps: int) -> None:
+        self.settings, self.total_steps = settings, total_steps
+        self.embedding = model.embedding
+        others = [weight for weight in model.parameters() if weight is not model.embedding]
+        self.adam = torch.optim.Adam([{"params": [self.embedding]}, {"params": others}], fused=True)
+        # With small batches Adam moves rare nodes less, which regularises them. Large batches
+        # touch every node in every step and lose that; scaling by degree gives it back.
+        degree = model.graph.degree.clamp_min(1).unsqueeze(1)
+        self.reach = (degree / degree.mean()) ** settings.degree_power
+
+    @torch.no_grad()
+    def step(self, step: int, uses: Tensor) -> None:
+        """Apply the gradients, adding that of ½ · l2 · uses · ‖embedding‖² for each node."""
+        settings, embedding = self.settings, self.embedding
+        rate = settings.lr * rate_factor(step, self.total_steps, settings)
+        for group, factor in zip(self.adam.param_groups, (1, settings.layer_lr), strict=True):
+            group["lr"] = rate * factor
+        assert embedding.grad is not None
+        embedding.grad.addcmul_(embedding, uses.unsqueeze(1), value=settings.l2)
+
+        before = embedding.clone() if settings.degree_power else None
+        self.adam.step()
+        if before is not None:
+            torch.lerp(before, embedding, self.reach, out=embedding)
+        self.adam.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        """Adam's moments as flat tensors, for a checkpoint."""
+        moments = self.adam.state_dict()["state"]
+        return {f"{n}.{key}": value for n in moments for key, value in moments[n].items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        moments: dict[int, dict[str, Tensor]] = {}
+        for name, value in state.items():
+            number, key = name.split(".")
+            moments.setdefault(int(number), {})[key] = value
+        self.adam.load_state_dict(self.adam.state_dict() | {"state": moments})

@@ -18,7 +18,7 @@ import graphrec
 def try_settings(model: str, dataset: str, trial: str) -> dict:
     given = dict(pair.split("=", 1) for pair in trial.split())
     run = graphrec.train(model, dataset, validate=True, **given)
-    report = run.report
+    report, checks = run.report, run.curve.set_index("epoch")["recall@20"].dropna()
     return {
         "dataset": report["dataset"]["name"],
         "model": model,
@@ -27,9 +27,7 @@ def try_settings(model: str, dataset: str, trial: str) -> dict:
         "kept_epoch": report["training"]["kept_epoch"],
         "seconds": round(report["seconds"]),
         "threads": torch.get_num_threads(),
-        "curve": {
-            row["epoch"]: round(row["recall@20"], 4) for row in run.curve if "recall@20" in row
-        },
+        "curve": checks.round(4).to_dict(),
         "settings": report["settings"],
     }
 

@@ -1,6 +1,6 @@
 """Errors meant for the user: each message names the cause and the cure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 
@@ -12,9 +12,13 @@ class UsageError(GraphrecError, ValueError):
     """The call itself is wrong: an unknown name, or a value out of range."""
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+def unknown_name(
+    kind: str, name: str, known: Iterable[str], synonyms: Mapping[str, str] | None = None
+) -> UsageError:
     """The error for a mistyped name, with the nearest of the known ones."""
     choices = list(known)
-    nearest = get_close_matches(name.lower(), choices, n=1)
-    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    meanings = {other: own for other, own in (synonyms or {}).items() if own in choices}
+    meanings |= {choice: choice for choice in choices}
+    nearest = get_close_matches(name.lower(), meanings, n=1)
+    hint = f"Did you mean {meanings[nearest[0]]!r}? " if nearest else ""
     return UsageError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(choices)}.")

@@ -96,6 +96,9 @@ def _year_first(cells: pd.Index) -> pd.Index:
     dates = cells[numeric].str.replace(_NUMERIC_DATE + ".*", r"\1\2\3\2\4", regex=True).unique()
     parts = dates.str.extract(_NUMERIC_DATE)
     first, second = parts[0].astype(int), parts[2].astype(int)
+    short = parts[3].str.len() == 2
+    if (short & (parts[1] == "-")).any():
+        raise _Unreadable(f"day and year cannot be told apart, as in {dates[short][0]!r}")
     day_first, month_first = (first > 12).any(), (second > 12).any()
     if day_first and month_first:
         raise _Unreadable(f"{dates[first > 12][0]!r} and {dates[second > 12][0]!r} differ in order")
@@ -103,9 +106,6 @@ def _year_first(cells: pd.Index) -> pd.Index:
         raise _Unreadable(
             f"day and month cannot be told apart, as in {dates[first != second][0]!r}"
         )
-    short = parts[3].str.len() == 2
-    if (short & (parts[1] == "-")).any():
-        raise _Unreadable(f"day and year cannot be told apart, as in {dates[short][0]!r}")
     for century, years in (("20", "[0-6]"), ("19", "[7-9]")) if short.any() else ():
         pattern = rf"^(\d\d?[./] ?\d\d?[./] ?)({years}\d)\b"
         cells = cells.str.replace(pattern, rf"\1#{century}\2", regex=True).str.replace("#", "")

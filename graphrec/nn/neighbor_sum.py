@@ -25,13 +25,18 @@ class NeighborSum(MessagePassing):
     def sum_neighbors(
         self, x: OptPairTensor, edge_index: Tensor | Adjacency, edge_weight: OptTensor, size: Size
     ) -> Tensor:
+        if self.flow != "source_to_target" and x[0] is not x[1]:
+            raise ValueError("With a pair of features, flip the edges instead of setting 'flow'")
         transpose = None
         if isinstance(edge_index, Adjacency):
             if edge_weight is not None:
                 raise ValueError("An Adjacency holds its own weights; pass no 'edge_weight'")
             edge_index, transpose = edge_index
         else:
-            if edge_index.layout != torch.strided and edge_index.layout != torch.sparse_csr:
+            if edge_index.layout == torch.strided:
+                if edge_index.dtype == torch.int32:  # PyG's sum has wrong gradients with these
+                    edge_index = edge_index.long()
+            elif edge_index.layout != torch.sparse_csr:
                 if edge_weight is not None:
                     raise ValueError("'edge_weight' needs an edge list or a CSR 'adj_t'")
                 edge_index = edge_index.to_sparse_csr()

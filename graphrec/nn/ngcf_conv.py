@@ -75,7 +75,6 @@ class NGCFConv(NeighborSum):
         if x[1] is None or x[0].size(-1) != x[1].size(-1):
             raise ValueError("NGCFConv needs target features 'x_dst' as wide as 'x_src'")
 
-        own = x[1] if self.flow == "source_to_target" else x[0]
         neighbors = self.sum_neighbors(x, edge_index, edge_weight, size)
-        out = self.lin_sum(neighbors + own) + self.lin_product(neighbors * own)
+        out = self.lin_sum(neighbors + x[1]) + self.lin_product(neighbors * x[1])
         return leaky_relu(out, self.negative_slope)

@@ -1,12 +1,12 @@
 """The run folder: safetensors and JSON that stand alone. docs/runs.md describes the format."""
 
 import json
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
@@ -55,12 +55,14 @@ def write_run(
             tensors[name] = part.pairs.int()
             ids[name] = {"users": part.users.tolist(), "items": part.items.tolist()}
     files = {
-        "run.json": json.dumps({"format": FORMAT_VERSION, **contents.report}, indent=2).encode(),
-        "curve.json": json.dumps(contents.curve, indent=2).encode(),
+        "curve.json": json.dumps(contents.curve).encode(),
         "ids.json": json.dumps(ids).encode(),
         "interactions.safetensors": save({k: v.contiguous() for k, v in tensors.items()}),
         "weights.safetensors": save(weights),
     }
+    checksums = {name: _checksum(content) for name, content in files.items()}
+    record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
+    files["run.json"] = json.dumps(record, indent=2).encode()
     with replacing_files(folder) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
@@ -69,37 +71,45 @@ def write_run(
 def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
     if not (folder / "run.json").is_file():
         raise GraphrecError(f"There is no run in {folder}. Give the folder that train wrote.")
-    report = _read(folder / "run.json")
-    version = report.pop("format")
-    if version > FORMAT_VERSION:
+    try:
+        report = json.loads((folder / "run.json").read_bytes())
+        version, checksums = report.pop("format"), report.pop("checksums", {})
+        newer = version > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise _damaged(folder / "run.json") from None
+    if newer:
         raise GraphrecError(
             f"{folder} has format {version}, and this graphrec reads up to {FORMAT_VERSION}. "
             "Upgrade graphrec to open the newer format."
         )
-    ids, tensors = _read(folder / "ids.json"), _read(folder / "interactions.safetensors")
+
+    def read(name: str) -> Any:
+        path = folder / name
+        if not path.is_file() or _checksum(content := path.read_bytes()) != checksums.get(name):
+            raise _damaged(path)
+        return json.loads(content) if path.suffix == ".json" else load(content)
+
+    tensors = read("interactions.safetensors")
     parts = {
         name: Interactions(
-            pd.Index(own["users"], dtype=str),
-            pd.Index(own["items"], dtype=str),
-            tensors[name].long(),
+            pd.Index(ids["users"], dtype=str), pd.Index(ids["items"], dtype=str), tensors[name].long()
         )
-        for name, own in ids.items()
+        for name, ids in read("ids.json").items()
     }
     contents = Contents(
         report,
-        _read(folder / "curve.json"),
+        read("curve.json"),
         parts["seen"],
         tensors["trained"],
         parts.get("held_out"),
         tensors["fallback"],
     )
-    return contents, _read(folder / "weights.safetensors")
+    return contents, read("weights.safetensors")
 
 
-def _read(path: Path) -> Any:
-    try:
-        return (json.loads if path.suffix == ".json" else load)(path.read_bytes())
-    except (FileNotFoundError, ValueError, SafetensorError):
-        raise GraphrecError(
-            f"{path} is missing or damaged. Copy the run again, or retrain."
-        ) from None
+def _checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
+
+
+def _damaged(path: Path) -> GraphrecError:
+    return GraphrecError(f"{path} is missing or damaged. Copy the run again, or train it again.")

@@ -61,7 +61,7 @@ class Run:
         """The PyTorch module."""
         return self._model
 
-    @property
+    @cached_property
     def graph(self) -> HeteroData:
         """The graph that the model was trained on. Each node type has its `ids`."""
         return self._contents.seen.select(self._contents.trained).to_graph()

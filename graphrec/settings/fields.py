@@ -8,6 +8,15 @@ from typing import Any
 
 from graphrec.errors import UsageError, unknown_name
 
+# What other toolkits call our settings.
+_OTHER_NAMES = {
+    "learning_rate": "lr",
+    "embedding_size": "dim",
+    "factors": "dim",
+    "n_layers": "hops",
+    "weight_decay": "l2",
+    "regularization": "l2",
+}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -40,7 +49,7 @@ def parse(settings: type, values: Mapping[str, Any], owner: str) -> dict[str, An
         if name == "layers" and "hops" in specs:
             raise UsageError("There is no setting 'layers': 'hops' counts the graph layers.")
         if name not in specs:
-            raise unknown_name(f"{owner} setting", key, specs)
+            raise unknown_name(f"{owner} setting", key, specs, _OTHER_NAMES)
         parsed[name] = _checked(specs[name], _typed(specs[name], value))
     return parsed
 

@@ -1,0 +1,127 @@
+import logging
+
+import networkx
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import graphrec
+from graphrec.data import splits
+from graphrec.data.dataset import load_dataset
+from graphrec.data.inspection import inspect
+from graphrec.data.interactions import Interactions
+from graphrec.settings.data import DataOptions
+from helpers import frame, interactions, pairs_of
+
+LOGS = st.lists(st.tuples(*[st.integers(0, n) for n in (6, 30, 9)]), min_size=1, max_size=120)
+
+
+def timed(rows):
+    return pd.DataFrame(rows, columns=["user", "item", "time"])
+
+
+def load(rows, **options):
+    return load_dataset(rows, DataOptions(**options))
+
+
+@given(LOGS, st.sampled_from(["random", "leave-one-out"]), st.integers(0, 5))
+def test_a_split_for_each_user_is_a_partition_that_leaves_everyone_in_train(rows, split, seed):
+    data = load(timed(rows), split=split, split_seed=seed)
+    train, test = pairs_of(data.train), pairs_of(data.test)
+    assert train | test == {(str(user), str(item)) for user, item, _ in rows}
+    assert not train & test
+    for total, held in zip(
+        data.whole.user_degrees().tolist(), data.test.user_degrees(), strict=True
+    ):
+        wanted = max(1, round(total / 5)) if split == "random" else 1
+        assert held == min(wanted, total - 1)
+
+
+@given(LOGS)
+def test_a_time_cut_puts_every_test_pair_after_every_training_pair(rows):
+    times = torch.tensor([time for *_, time in rows])
+    held = splits.from_time_cut(times)
+    assert held.sum() >= len(times) // 5
+    assert held.all() or times[~held].max() < times[held].min()
+
+
+def test_nothing_from_the_cut_on_is_trained_on_and_late_users_are_new():
+    early = [(f"e{n}", item, 1 + n % 3) for n in range(6) for item in "ab"]
+    late = [("u1", "a", 3), ("u1", "b", 11), ("u2", "a", 10), ("u2", "b", 11), ("u2", "c", 12)]
+    rows = timed([*early, *late])
+    data = load(rows, split="time")
+    assert data.train.times.max() < 10 * 10**9
+    assert "u2" not in data.train.users
+    assert "c" not in data.train.items
+    protocol = graphrec.train("pop", rows, split="time").report["protocol"]
+    assert (protocol["users"], protocol["new_users"]) == (1, 1)
+
+
+def test_leave_one_out_tells_seconds_apart():
+    rows = timed([("u1", "c", 1700000060), ("u1", "a", 1700000001), ("u1", "b", 1700000030)])
+    assert pairs_of(load(rows, split="leave-one-out").test) == {("u1", "c")}
+
+
+def test_among_equal_last_times_the_split_seed_picks():
+    rows = timed([("u1", "a", 1), ("u1", "b", 2), ("u1", "c", 2)])
+    held = [pairs_of(load(rows, split="leave-one-out", split_seed=n).test) for n in range(12)]
+    assert set.union(*held) == {("u1", "b"), ("u1", "c")}
+
+
+@pytest.mark.parametrize(("users", "split"), [(199, "random"), (200, "time")])
+def test_a_time_cut_is_the_default_if_it_leaves_enough_users(users, split, caplog):
+    caplog.set_level(logging.INFO, "graphrec")
+    rows = timed([(user, item, item) for user in range(users) for item in range(5)])
+    assert load(rows).split == split
+    assert ("would leave only 199 users" in caplog.text) == (split == "random")
+
+
+def test_recent_popularity_is_the_baseline_and_the_fallback_of_a_time_cut():
+    rows = [(user, f"old{n}", n) for user in range(250) for n in range(4)]
+    rows += [(user, "trend", 5 + (user >= 120)) for user in range(250)]
+    rows += [(user, f"rare{user}", 6) for user in range(151)]
+    run = graphrec.train("pop", timed(rows), k=1, refit=False)
+    assert run.report["baselines"]["recent_popularity"]["hr@1"] > 0.4
+    assert run.recommend("nobody", k=1)["item"].tolist() == ["trend"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split": "time"}, "needs times"),
+        ({"split": "random", "test": frame("u:a")}, "one of them"),
+    ],
+)
+def test_splits_that_cannot_be_made(options, message):
+    with pytest.raises(graphrec.UsageError, match=message):
+        graphrec.train("pop", frame("u1:a,b"), **options)
+
+
+def test_validation_is_a_tenth_even_of_light_users():
+    users = pd.Series(range(5000)).repeat(3)
+    rows = Interactions.from_ids(users, pd.Series([0, 1, 2] * 5000))
+    assert splits.validation_tenth(rows, 0).float().mean() == pytest.approx(0.1, abs=0.01)
+
+
+@given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=1, max_size=20))
+def test_inspect_finds_the_components_of_the_whole_graph(pairs):
+    found = inspect(pd.DataFrame(pairs, columns=["user", "item"]), DataOptions())["components"]
+    graph = networkx.Graph((("user", user), ("item", item)) for user, item in pairs)
+    sizes = [len(part) for part in networkx.connected_components(graph)]
+    assert found == {"count": len(sizes), "largest_share": max(sizes) / len(graph)}
+
+
+def test_inspect_warns_of_thin_data_only(shop, caplog):
+    assert not inspect(shop, DataOptions())["thin"]
+    assert not caplog.text
+    visitors = pd.DataFrame({"user": range(2000), "item": [n % 50 for n in range(2000)]})
+    assert inspect(visitors, DataOptions())["thin"]
+    assert "too thin" in caplog.text
+
+
+def test_held_out_ids_are_numbered_after_the_known_ones():
+    held = interactions("u0:a u2:z").numbered_like(interactions("u1:a u2:b"))
+    assert (held.users.tolist(), held.items.tolist()) == (["u1", "u2", "u0"], ["a", "b", "z"])
+    assert pairs_of(held) == {("u0", "a"), ("u2", "z")}

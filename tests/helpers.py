@@ -1,0 +1,68 @@
+"""Small inputs, written as `u1:a,b u2:a`."""
+
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from graphrec.data.interactions import Interactions
+from graphrec.data.log import read_log
+from graphrec.models.base import Scorer
+from graphrec.settings.data import DataOptions
+
+
+def frame(text):
+    entries = (entry.split(":") for entry in text.split())
+    rows = [(user, item) for user, items in entries for item in items.split(",")]
+    return pd.DataFrame(rows, columns=["user", "item"])
+
+
+def interactions(text):
+    rows = frame(text)
+    return Interactions.from_ids(rows["user"], rows["item"])
+
+
+def as_frame(rows):
+    user, item = rows.pairs.numpy()
+    return pd.DataFrame({"user": rows.users[user], "item": rows.items[item]})
+
+
+def pairs_of(rows):
+    return set(as_frame(rows).itertuples(index=False, name=None))
+
+
+def write(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def read(name, content=None, **options):
+    """Read a file as a log, writing it first if `content` is given."""
+    return read_log(name if content is None else write(name, content), DataOptions(**options))
+
+
+def same_weights(first, second):
+    one, other = first.model.state_dict(), second.model.state_dict()
+    return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
+
+
+def dense_adjacency(rows):
+    """S = [[0, N], [Nᵀ, 0]] in float64, straight from its definition."""
+    users, items = len(rows.users), len(rows.items)
+    ratings = torch.zeros(users, items, dtype=torch.float64)
+    ratings[tuple(rows.pairs)] = 1
+    scaled = (ratings / (ratings.sum(1, keepdim=True) * ratings.sum(0)).sqrt()).nan_to_num()
+    full = torch.zeros(users + items, users + items, dtype=torch.float64)
+    full[:users, users:], full[users:, :users] = scaled, scaled.T
+    return full
+
+
+class FixedScores(Scorer):
+    def __init__(self, table):
+        self.table = torch.as_tensor(table, dtype=torch.float32)
+
+    def scores(self, users):
+        return self.table[users].clone()
+
+    def history_scores(self, items):
+        raise NotImplementedError

@@ -1,0 +1,95 @@
+"""Whole models against dense float64 formulas."""
+
+import pytest
+import torch
+from torch.nn.functional import leaky_relu, normalize
+
+from graphrec.models.table import MODELS
+from helpers import dense_adjacency, interactions
+
+ROWS = interactions("u1:a,b,c u2:a,d u3:b,d,e u4:e")
+
+
+def build(name, **settings):
+    torch.manual_seed(0)
+    spec = MODELS[name]
+    return spec.build(spec.settings(dim=4, **settings), ROWS.to_graph())
+
+
+def formula(name, model, matrix):
+    layers = [model.embedding.double()]
+    for conv in model.encoder.convs:
+        own, near = layers[-1], matrix @ layers[-1]
+        if name == "ngcf":
+            w1, w2 = conv.lin_sum.weight.double().T, conv.lin_product.weight.double().T
+            near = leaky_relu((near + own) @ w1 + (near * own) @ w2 + conv.lin_sum.bias, 0.2)
+        layers.append(near)
+    if name == "ngcf":
+        return torch.cat([layers[0], *map(normalize, layers[1:])], 1)
+    return torch.stack(layers).mean(0)
+
+
+@pytest.mark.parametrize("name", ["ngcf", "lightgcn", "mf"])
+@pytest.mark.parametrize("hops", [0, 1, 3])
+def test_vectors_and_gradients_equal_the_formula(name, hops):
+    model = build(name, hops=hops).eval()
+    actual, expected = model(), formula(name, model, dense_adjacency(ROWS)).float()
+    torch.testing.assert_close(actual, expected)
+    pull = torch.randn_like(actual)
+    grads = [torch.autograd.grad(y, list(model.parameters()), pull) for y in (actual, expected)]
+    torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["ngcf", "lightgcn"])
+def test_bfloat16_stays_close_to_float32(name):
+    model = build(name).eval()
+    torch.testing.assert_close(model(torch.bfloat16).float(), model(), atol=0.02, rtol=0)
+
+
+def test_node_dropout_drops_edges_rescales_the_rest_and_keeps_the_transpose_true():
+    adjacency = build("ngcf").graph.adjacency(torch.float64, dropout=0.5)
+    matrix, full = adjacency.matrix.to_dense(), dense_adjacency(ROWS)
+    kept = matrix > 0
+    assert 0 < kept.sum() < (full > 0).sum()
+    torch.testing.assert_close(matrix[kept], 2 * full[kept], atol=1e-6, rtol=0)
+    assert torch.equal(adjacency.transpose.to_dense(), matrix.T)
+
+
+@pytest.mark.parametrize("kind", ["message_dropout", "node_dropout"])
+def test_dropout_acts_in_training_only(kind):
+    model = build("ngcf", **{"message_dropout": 0.0, kind: 0.5})
+    assert not torch.equal(model.train()(), model())
+    assert torch.equal(model.eval()(), model())
+
+
+def test_the_graph_has_each_training_pair_in_both_directions():
+    graph = interactions("u1:a u2:a,b u3:c").to_graph()
+    assert graph.validate()
+    assert graph.num_edges == 8
+    forward = graph["user", "interacts", "item"].edge_index
+    assert forward.tolist() == [[0, 1, 1, 2], [0, 0, 1, 2]]
+    assert torch.equal(graph["item", "rev_interacts", "user"].edge_index, forward.flip(0))
+
+
+def test_linear_contributions_leave_just_the_users_own_embedding():
+    model, matrix = build("lightgcn"), dense_adjacency(ROWS)
+    user, history, item = 0, torch.tensor([0, 1, 2]), 3
+    values, exact = model.scorer().contributions(user, history, item)
+
+    table, target = model.embedding.double(), formula("lightgcn", model, matrix)[4 + item]
+    below = sum(torch.matrix_power(matrix, n) for n in range(3)) @ table
+    expected = matrix[user, 4 + history] * (below[4 + history] @ target) / 4
+    assert exact
+    torch.testing.assert_close(values, expected.float())
+    score = model.scorer().scores(torch.tensor([user]))[0, item]
+    torch.testing.assert_close(score - values.sum(), (table[user] @ target / 4).float())
+
+
+def test_ngcf_attributions_add_up_to_what_the_users_edges_change():
+    model, matrix = build("ngcf").eval(), dense_adjacency(ROWS)
+    values, exact = model.scorer().contributions(0, torch.tensor([0, 1, 2]), 3)
+    vectors, alone = formula("ngcf", model, matrix), formula("ngcf", model, 0 * matrix)
+    assert not exact
+    assert values.sum().item() == pytest.approx(
+        ((vectors[0] - alone[0]) @ vectors[7]).item(), abs=0.03
+    )

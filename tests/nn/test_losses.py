@@ -1,0 +1,45 @@
+import math
+
+import pytest
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from graphrec.nn import bpr_loss, log_loss
+
+
+def test_bpr_is_finite_for_a_huge_gap():
+    assert bpr_loss(torch.tensor([0.0]), torch.tensor([[200.0]])) == 200
+
+
+@pytest.mark.parametrize("loss", [bpr_loss, log_loss])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 3), (4096, 8)])
+def test_zero_scores_give_ln_2_at_any_batch_size(loss, shape):
+    assert loss(torch.zeros(shape[0]), torch.zeros(shape)) == pytest.approx(math.log(2))
+
+
+def test_the_losses_equal_their_formulas():
+    torch.manual_seed(0)
+    positive, negative = torch.randn(5).double(), torch.randn(5, 3).double()
+    gaps = positive.unsqueeze(1) - negative
+    torch.testing.assert_close(bpr_loss(positive, negative), -gaps.sigmoid().log().mean())
+    logits, labels = torch.cat([positive, negative.flatten()]), (torch.arange(20) < 5).double()
+    expected = binary_cross_entropy_with_logits(logits, labels)
+    torch.testing.assert_close(log_loss(positive, negative), expected)
+
+
+@pytest.mark.parametrize("loss", [bpr_loss, log_loss])
+def test_masked_negatives_add_no_loss_and_no_gradient(loss):
+    positive = torch.tensor([1.0, 2.0], requires_grad=True)
+    negative = torch.tensor([[0.5, -math.inf], [-math.inf, -math.inf]], requires_grad=True)
+    value = loss(positive, negative)
+    value.backward()
+    assert value == loss(torch.tensor([1.0]), torch.tensor([[0.5]]))
+    assert positive.grad[1] == 0
+    assert negative.grad.flatten()[1:].tolist() == [0, 0, 0]
+    assert loss(positive[1:], negative[1:]) == 0
+
+
+@pytest.mark.parametrize("loss", [bpr_loss, log_loss])
+def test_one_negative_each_may_come_without_its_dimension(loss):
+    positive, negative = torch.tensor([1.0, -2.0]), torch.tensor([0.5, 3.0])
+    assert loss(positive, negative) == loss(positive, negative.unsqueeze(1))

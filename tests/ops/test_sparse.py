@@ -1,0 +1,56 @@
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+from graphrec.ops.pairs import PairSet
+from graphrec.ops.sparse import gather_rows, hop, spmm
+
+
+def sparse_matrix():
+    torch.manual_seed(0)
+    dense = torch.rand(6, 4, dtype=torch.float64) * (torch.rand(6, 4) < 0.5)
+    dense[2] = 0
+    return dense, dense.to_sparse_csr()
+
+
+def test_spmm_equals_the_dense_product_and_has_right_gradients():
+    dense, matrix = sparse_matrix()
+    x = torch.randn(4, 3, dtype=torch.float64, requires_grad=True)
+    arrays = (matrix.crow_indices(), matrix.col_indices())
+    torch.testing.assert_close(spmm(*arrays, matrix.values(), x), dense @ x)
+    assert gradcheck(spmm, (*arrays, matrix.values().clone().requires_grad_(), x))
+
+
+def test_hop_goes_back_through_the_transpose():
+    dense, matrix = sparse_matrix()
+    transpose = dense.T.to_sparse_csr()
+    x = torch.randn(4, 3, dtype=torch.float64, requires_grad=True)
+    torch.testing.assert_close(hop(matrix, transpose, x), dense @ x)
+    assert gradcheck(lambda x: hop(matrix, transpose, x), x)
+    assert gradgradcheck(lambda x: hop(matrix, transpose, x), x)
+
+
+def test_gather_rows_sums_the_gradients_of_repeats():
+    x = torch.randn(5, 2, dtype=torch.float64, requires_grad=True)
+    index = torch.tensor([3, 0, 3, 3, 1])
+    assert torch.equal(gather_rows(x, index), x[index])
+    assert gradcheck(lambda x: gather_rows(x, index), x)
+
+
+def test_gather_rows_counts_past_what_bfloat16_can_add_one_by_one():
+    x = torch.zeros(1, 4, dtype=torch.bfloat16, requires_grad=True)
+    gather_rows(x, torch.zeros(1024, dtype=torch.long)).sum().backward()
+    assert x.grad.tolist() == [[1024] * 4]
+
+
+def test_pair_set_agrees_with_a_dense_table():
+    torch.manual_seed(0)
+    table = torch.rand(7, 9) < 0.3
+    pairs = PairSet(table.nonzero().T.repeat(1, 2), 7, 9)
+    assert torch.equal(pairs.contains(torch.arange(7).unsqueeze(1), torch.arange(9)), table)
+    rows = torch.tensor([4, 0, 4, 6])
+    assert torch.equal(torch.stack(pairs.select(rows)), table[rows].nonzero().T)
+
+
+def test_the_filler_of_a_short_list_is_not_the_last_item_of_the_row_before():
+    pairs = PairSet(torch.tensor([[0], [2]]), 2, 3)
+    assert not pairs.contains(torch.tensor([1]), torch.tensor([-1]))

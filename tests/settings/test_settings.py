@@ -1,0 +1,81 @@
+import tomllib
+from importlib.resources import files
+
+import pytest
+
+import graphrec
+from graphrec.data.catalogue import CATALOGUE
+from graphrec.models.table import MODELS
+from graphrec.settings.fields import parse
+from graphrec.settings.fitted import Shape
+from graphrec.settings.models import MFSettings, NGCFSettings, TrainedSettings
+from graphrec.settings.resolve import PRESETS, find_preset, resolve
+from helpers import write
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "message"),
+    [
+        ("ngfc", {}, "Did you mean 'ngcf'"),
+        ("ngcf", {"dataset": "gowala"}, "Did you mean 'gowalla'"),
+        ("ngcf", {"learing_rate": 0.1}, "'learing_rate'. Did you mean 'lr'"),
+        ("lightgcn", {"message_dropout": 0.1}, "lightgcn setting 'message_dropout'"),
+        ("pop", {"hops": 2}, "pop setting 'hops'"),
+        ("ngcf", {"layers": 2}, "'hops' counts"),
+        ("ngcf", {"loss": "brp"}, "Did you mean 'bpr'"),
+        ("ngcf", {"preset": "papre"}, "Did you mean 'paper'"),
+        ("ngcf", {"preset": "paper", "loss": "log"}, "no paper preset"),
+        ("ngcf", {"dim": 0}, "dim must be at least 1"),
+        ("ngcf", {"dim": 2.5}, "dim must be a whole number"),
+        ("ngcf", {"dim": True}, "dim must be a whole number"),
+        ("ngcf", {"lr": "nan"}, "lr must be at least"),
+        ("ngcf", {"node_dropout": 1}, "between 0 and 0.99"),
+        ("ngcf", {"mask_seen": "maybe"}, "true or false"),
+        ("ngcf", {"k": 0}, "k must be"),
+        ("ngcf", {"device": "tpu"}, "Device 'tpu'"),
+        ("ngcf", {"config": "absent.toml"}, "Cannot read absent.toml"),
+        ("ngcf", {"split": "random"}, "one fixed split"),
+        ("ngcf", {"resume": True}, "resume needs out"),
+    ],
+)
+def test_wrong_usage_is_refused_before_any_data_is_fetched(model, arguments, message):
+    with pytest.raises(graphrec.UsageError, match=message):
+        graphrec.train(model, **{"dataset": "gowalla", **arguments})
+
+
+def test_text_becomes_typed_values():
+    given = {"lr": "1e-2", "batch-size": "8", "mask_seen": "False", "l2": 0}
+    expected = {"lr": 0.01, "batch_size": 8, "mask_seen": False, "l2": 0.0}
+    assert parse(TrainedSettings, given, "mf") == expected
+
+
+def test_arguments_override_the_config_which_overrides_the_preset(shop):
+    write("my.toml", "epochs = 1\nlr = 0.5\ndim = 4\n")
+    run = graphrec.train("lightgcn", shop, preset="paper", config="my.toml", lr=0.25)
+    settings = run.report["settings"]
+    assert [settings[key] for key in ("batch_size", "dim", "lr")] == [2048, 4, 0.25]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_is_valid_and_has_a_fixed_schedule(preset):
+    table = tomllib.loads(files("graphrec.settings").joinpath(f"{preset}.toml").read_text("utf-8"))
+    assert set(table) <= {"any", *CATALOGUE}
+    for models in table.values():
+        for model, losses in models.items():
+            for values in losses.values():
+                settings = MODELS[model].settings(**parse(MODELS[model].settings, values, model))
+                assert settings.patience == 0
+                assert settings.layer_lr > 0
+
+
+def test_lightgcn_without_hops_takes_the_preset_of_mf():
+    expected = find_preset("fast", "gowalla", "mf", MFSettings())
+    assert expected != find_preset("fast", "gowalla", "lightgcn", TrainedSettings())
+    assert find_preset("fast", "gowalla", "lightgcn", TrainedSettings(hops=0)) == expected
+
+
+def test_without_a_preset_batches_grow_with_the_data_and_validation_stops_training():
+    shapes = [Shape(10, 10, 30), Shape(600, 9000, 80_000), Shape(10**6, 10**5, 3 * 10**7)]
+    fitted = [resolve(NGCFSettings, {}, {}, shape) for shape in shapes]
+    assert fitted[0].batch_size < fitted[1].batch_size < fitted[2].batch_size
+    assert all(settings.patience > 0 for settings in fitted)

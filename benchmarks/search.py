@@ -18,16 +18,17 @@ import graphrec
 def try_settings(model: str, dataset: str, trial: str) -> dict:
     given = dict(pair.split("=", 1) for pair in trial.split())
     run = graphrec.train(model, dataset, validate=True, **given)
-    report, checks = run.report, run.curve.set_index("epoch")["recall@20"].dropna()
+    report = run.report
+    checks = run.curve.dropna().iloc[:, :4].drop(columns=["loss", "seconds"], errors="ignore")
     return {
         "dataset": report["dataset"]["name"],
         "model": model,
         "trial": trial,
-        **{name: round(run.metrics[name], 5) for name in ("recall@20", "ndcg@20")},
+        **{name: round(value, 5) for name, value in list(run.metrics.items())[:2]},
         "kept_epoch": report["training"]["kept_epoch"],
         "seconds": round(report["seconds"]),
         "threads": torch.get_num_threads(),
-        "curve": checks.round(4).to_dict(),
+        "curve": {epoch: round(figure, 4) for epoch, figure, _ in checks.itertuples(index=False)},
         "settings": report["settings"],
     }
 

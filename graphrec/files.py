@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,13 +28,13 @@ def staged(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_files(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder whose files all enter `folder` at once. Its other files stay."""
+def replacing_files(folder: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
+    """Yield an empty folder whose files all enter `folder` at once. Others stay, unless `stale`."""
     with staged(folder) as draft:
         draft.mkdir()
         yield draft
         if folder.is_dir():
-            written = [path.name for path in draft.iterdir()]
+            written = [*stale, *(path.name for path in draft.iterdir())]
             shutil.copytree(
                 folder,
                 draft,

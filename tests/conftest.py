@@ -1,9 +1,13 @@
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
 
 import graphrec
-from graphrec.data.synthetic import synthetic_shop
-from helpers import as_frame
+from graphrec.models.table import MODELS
+from graphrec.settings.models import TrainedSettings
+
+AISLES = ("tea", "yarn", "tent", "vinyl", "chess", "cactus", "bike", "paint")
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,8 +30,14 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def shop():
-    """A small log with planted tastes."""
-    return as_frame(synthetic_shop(users=200, items=300, purchases=4000, seed=1))
+    """A log with planted tastes: each user has 9 of the 16 items in one of eight aisles."""
+    random = np.random.default_rng(0)
+    rows = [
+        (f"u{user}", f"{AISLES[user % 8]}-{number}")
+        for user in range(200)
+        for number in random.permutation(16)[:9]
+    ]
+    return pd.DataFrame(rows, columns=["user", "item"])
 
 
 @pytest.fixture(scope="session")
@@ -37,8 +47,8 @@ def trained(shop):
 
     def get(model):
         if model not in runs:
-            quick = {} if model == "pop" else {"epochs": 8, "dim": 16}
-            runs[model] = graphrec.train(model, shop, **quick)
+            trains = issubclass(MODELS[model].settings, TrainedSettings)
+            runs[model] = graphrec.train(model, shop, **({"epochs": 25} if trains else {}))
         return runs[model]
 
     return get

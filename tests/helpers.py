@@ -36,9 +36,10 @@ def write(name, content):
     return name
 
 
-def read(name, content=None, **options):
+def read(name, content=None, clicks=False, **options):
     """Read a file as a log, writing it first if `content` is given."""
-    return read_log(name if content is None else write(name, content), DataOptions(**options))
+    source = name if content is None else write(name, content)
+    return read_log(source, DataOptions(**options), clicks=clicks)
 
 
 def same_weights(first, second):

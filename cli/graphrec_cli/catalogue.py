@@ -69,6 +69,7 @@ def inspect(
     time_col: o.TimeCol = None,
     rating_col: o.RatingCol = None,
     label_col: o.LabelCol = None,
+    positive_from: o.PositiveFrom = None,
     min_rating: o.MinRating = None,
     min_count: o.MinCount = None,
     format: o.Format = None,

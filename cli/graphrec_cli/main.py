@@ -67,6 +67,7 @@ for _command in (
     serving.recommend,
     serving.similar,
     serving.explain,
+    serving.predict,
     serving.export,
     catalogue.models,
 ):

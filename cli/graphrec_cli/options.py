@@ -11,7 +11,7 @@ from graphrec.settings.models import TrainedSettings
 
 _FIELDS = {spec.name: spec for kind in (DataOptions, TrainedSettings) for spec in fields(kind)}
 
-MODEL, RUN, FILE = "Model and training", "Result", "Your own file"
+MODEL, RUN, FILE, CLICKS = "Model and training", "Result", "Your own file", "Features and clicks"
 
 
 def flag(name: str, panel: str, metavar: str) -> Any:
@@ -32,7 +32,6 @@ UserCol = Annotated[str | None, flag("user_col", FILE, "C")]
 ItemCol = Annotated[str | None, flag("item_col", FILE, "C")]
 TimeCol = Annotated[str | None, flag("time_col", FILE, "C")]
 RatingCol = Annotated[str | None, flag("rating_col", FILE, "C")]
-LabelCol = Annotated[str | None, flag("label_col", FILE, "C")]
 MinRating = Annotated[float | None, flag("min_rating", FILE, "X")]
 MinCount = Annotated[int | None, flag("min_count", FILE, "N")]
 Format = Annotated[str | None, flag("format", FILE, "F")]
@@ -41,6 +40,8 @@ TimeFormat = Annotated[str | None, flag("time_format", FILE, "F")]
 Separator = Annotated[str | None, flag("separator", FILE, "S")]
 Quotes = Annotated[str | None, flag("quotes", FILE, "Q")]
 Sheet = Annotated[str | None, flag("sheet", FILE, "NAME")]
+LabelCol = Annotated[str | None, flag("label_col", CLICKS, "C")]
+PositiveFrom = Annotated[float | None, flag("positive_from", CLICKS, "X")]
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that train wrote.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.", rich_help_panel=RUN)]

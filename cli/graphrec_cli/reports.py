@@ -18,35 +18,54 @@ def _data_name(dataset: dict[str, Any]) -> str:
     return dataset["name"] + "".join(label for key, label in labels.items() if dataset.get(key))
 
 
-def _sizes(dataset: dict[str, Any]) -> str:
-    return ", ".join(f"{dataset[key]:,} {key}" for key in ("users", "items", "interactions"))
+def _sizes(dataset: dict[str, Any], rows: str = "interactions") -> str:
+    sizes = {"users": dataset["users"], "items": dataset["items"], rows: dataset["interactions"]}
+    return ", ".join(f"{count:,} {name}" for name, count in sizes.items() if count)
+
+
+def _measured_on(protocol: dict[str, Any]) -> str:
+    part = _SPLITS[protocol["split"]]
+    if protocol["part"] == "validation":
+        part = "validation, held out from the training part"
+    elif "rows" in protocol and protocol["split"] == "random":
+        part = "a random fifth of the rows"
+    ways = [f"{protocol['rows']:,} labelled rows"] if "rows" in protocol else []
+    if protocol["ranking"] == "sampled":
+        ways.append(f"Sampled ranking against {protocol['negatives']} negatives")
+    elif protocol["ranking"]:
+        ways.append("full ranking" if ways else "Full ranking")
+    users = f" for {protocol['users']:,} users" if protocol["ranking"] else ""
+    return f"{' and '.join(ways)}{users}, on {part}; seed {protocol['seed']}"
 
 
 def print_report(report: dict[str, Any]) -> None:
     dataset, protocol, training = report["dataset"], report["protocol"], report["training"]
-    say(f"{report['model']} on {_data_name(dataset)}: {_sizes(dataset)}")
-    part = _SPLITS[protocol["split"]]
-    if protocol["part"] == "validation":
-        part = "validation, a random tenth of the training part"
-    say(f"Full ranking for {protocol['users']:,} users, on {part}; seed {protocol['seed']}")
+    sizes = _sizes(dataset, "rows" if "rows" in protocol else "interactions")
+    say(f"{report['model']} on {_data_name(dataset)}: {sizes}")
+    say(_measured_on(protocol))
     print()
 
     columns = {report["model"]: report["metrics"]}
     columns |= {name.replace("_", " "): figures for name, figures in report["baselines"].items()}
     if report["new_user_metrics"]:
         columns[f"{protocol['new_users']:,} new users, by fallback"] = report["new_user_metrics"]
-    rows = ([name, *(figures[name] for figures in columns.values())] for name in report["metrics"])
-    print_table(["", *columns], rows)
+    rows = (
+        [name, *(figures.get(name, "") for figures in columns.values())]
+        for name in report["metrics"]
+    )
+    print_table(["sampled" if protocol["ranking"] == "sampled" else "", *columns], rows)
     print()
 
     for source, figures in report["published"].items():
         say(f"Published: {', '.join(f'{k} {v:.4f}' for k, v in figures.items())} for {source}")
-    if protocol["unknown_items"]:
-        say(
-            f"{protocol['unknown_items']:,} held-out items are not in training, and count as misses."
-        )
-    if protocol["skipped_users"]:
+    if protocol.get("unknown_items"):
+        say(f"{protocol['unknown_items']:,} held-out items are new to the model, and rank last.")
+    if protocol.get("skipped_users"):
         say(f"{protocol['skipped_users']:,} users have nothing held out, and are not counted.")
+    for field, counts in report.get("unknown_values", {}).items():
+        say(
+            f"Held-out {field!r}: {counts['blank']:,} blank, {counts['unseen']:,} unseen in training."
+        )
     if training["epochs"]:
         say(f"Kept epoch {training['kept_epoch']} of {training['epochs']}.")
     if protocol["before_refit"]:
@@ -55,7 +74,11 @@ def print_report(report: dict[str, Any]) -> None:
 
 
 def print_inspection(found: dict[str, Any]) -> None:
-    say(f"{_data_name(found)}: {_sizes(found)}, density {found['density']:.3%}")
+    say(f"{_data_name(found)}: {_sizes(found)}")
+    if "fields" in found:
+        say(
+            f"{found['labelled_rows']:,} labelled rows, with the fields {', '.join(found['fields'])}"
+        )
     if "test_interactions" in found:
         say(f"That is the training part; the test part has {found['test_interactions']:,} more.")
     if reading := found.get("reading"):
@@ -67,6 +90,8 @@ def print_inspection(found: dict[str, Any]) -> None:
         rows = found["first_rows"]
         cells = ([f"{v:g}" if isinstance(v, float) else v for v in row.values()] for row in rows)
         print_table(list(rows[0]), cells)
+    if not found["users"]:
+        return
     print()
     degrees = {"items a user": found["user_degree"], "users an item": found["item_degree"]}
     spreads = ([name, *(f"{round(v, 1):,}" for v in of.values())] for name, of in degrees.items())
@@ -74,5 +99,6 @@ def print_inspection(found: dict[str, Any]) -> None:
     print()
     if found["time_span"]:
         say("Times: from {} to {}".format(*found["time_span"]))
+    say(f"Density: {found['density']:.3%}")
     count, share = (found["components"][key] for key in ("count", "largest_share"))
     say(f"Connected components: {count:,}; the largest has {share:.1%} of the nodes")

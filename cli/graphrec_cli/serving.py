@@ -1,4 +1,4 @@
-"""The commands that use a saved run: `recommend`, `similar`, `explain` and `export`."""
+"""The commands that use a saved run: `recommend`, `similar`, `explain`, `predict` and `export`."""
 
 import sys
 from collections.abc import Iterable
@@ -21,6 +21,12 @@ Titles = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A table of items and titles to show.")
 ]
 Encoding = Annotated[str, typer.Option(metavar="E", help="Encoding of the files read here.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="A .csv, .parquet, .jsonl or .xlsx file.", rich_help_panel=o.RUN
+    ),
+]
 
 _ROWS_IN_A_TABLE = 2000
 
@@ -48,19 +54,12 @@ def recommend(
     titles: Titles = None,
     encoding: Encoding = DataOptions.encoding,
     device: o.Device = "cpu",
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="A .csv, .parquet, .jsonl or .xlsx file.", rich_help_panel=o.RUN
-        ),
-    ] = None,
+    out: Out = None,
     as_json: o.Json = False,
 ) -> None:
     """Recommend items for some users, for all, or for someone new."""
     if sum(map(bool, (user, all_users, history))) != 1:
         raise graphrec.UsageError("Give exactly one of --user, --all-users and --history.")
-    from graphrec.runs.output import write_rows
-
     blocks = graphrec.load(run, device=device).iter_recommendations(
         user or None,
         k,
@@ -71,19 +70,21 @@ def recommend(
         titles=titles,
         encoding=encoding,
     )
-    if out is None:
-        _print_rows(blocks, as_json, many=all_users or len(user or "1") * k > _ROWS_IN_A_TABLE)
-        return
-    rows = write_rows(blocks, out)
-    note(f"Wrote {rows:,} rows to {out}.")
-    if as_json:
-        print_json({"out": str(out), "rows": rows})
+    _deliver(blocks, as_json, out, many=all_users or len(user or "1") * k > _ROWS_IN_A_TABLE)
 
 
-def _print_rows(blocks: Iterable["pd.DataFrame"], as_json: bool, many: bool = False) -> None:
-    from graphrec.runs.output import write_csv, write_json
+def _deliver(
+    blocks: Iterable["pd.DataFrame"], as_json: bool, out: Path | None = None, many: bool = False
+) -> None:
+    """Rows go to a file, or else print as JSON, as CSV if `many` go to a pipe, or as a table."""
+    from graphrec.runs.output import write_csv, write_json, write_rows
 
-    if as_json:
+    if out is not None:
+        rows = write_rows(blocks, out)
+        note(f"Wrote {rows:,} rows to {out}.")
+        if as_json:
+            print_json({"out": str(out), "rows": rows})
+    elif as_json:
         write_json(blocks, sys.stdout)
     elif many and not sys.stdout.isatty():
         write_csv(blocks, sys.stdout)
@@ -100,8 +101,8 @@ def similar(
     encoding: Encoding = DataOptions.encoding,
     as_json: o.Json = False,
 ) -> None:
-    """List the items nearest to one, by the cosine of their vectors."""
-    _print_rows([graphrec.load(run).similar(item, k, titles=titles, encoding=encoding)], as_json)
+    """List the items that are most like one."""
+    _deliver([graphrec.load(run).similar(item, k, titles=titles, encoding=encoding)], as_json)
 
 
 def explain(
@@ -125,6 +126,27 @@ def explain(
     if len(rows) > k:
         rows[k:] = [(f"({len(rows) - k:,} other items)", sum(value for _, value in rows[k:]))]
     print_table(["item", "contribution"], [*rows, ("(remainder)", found.remainder)])
+
+
+def predict(
+    context: typer.Context,
+    run: o.RunFolder,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows with the training columns.")],
+    out: Out = None,
+    as_json: o.Json = False,
+    user_col: o.UserCol = None,
+    item_col: o.ItemCol = None,
+    format: o.Format = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    quotes: o.Quotes = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Score new rows with a click model: each gets its probability of a 1."""
+    if out is not None and out.resolve() == file.resolve():
+        raise graphrec.UsageError("--out names the input file. Choose another.")
+    rows = graphrec.load(run).predict(file, **o.given(context, DataOptions))
+    _deliver([rows], as_json, out, many=True)
 
 
 def export(

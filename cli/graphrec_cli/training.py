@@ -66,10 +66,16 @@ def train(
     time_col: o.TimeCol = None,
     rating_col: o.RatingCol = None,
     label_col: o.LabelCol = None,
+    positive_from: o.PositiveFrom = None,
     min_rating: o.MinRating = None,
     min_count: o.MinCount = None,
     split: Annotated[str | None, o.flag("split", o.FILE, "S")] = None,
     split_seed: Annotated[int | None, o.flag("split_seed", o.FILE, "N")] = None,
+    sampled_negatives: Annotated[int | None, o.flag("sampled_negatives", o.FILE, "N")] = None,
+    user_features: Annotated[Path | None, _option("A row for each user.", o.CLICKS, "FILE")] = None,
+    item_features: Annotated[Path | None, _option("A row for each item.", o.CLICKS, "FILE")] = None,
+    ignore_cols: Annotated[str | None, o.flag("ignore_cols", o.CLICKS, "C,C")] = None,
+    categorical_cols: Annotated[str | None, o.flag("categorical_cols", o.CLICKS, "C,C")] = None,
     format: o.Format = None,
     encoding: o.Encoding = None,
     time_format: o.TimeFormat = None,
@@ -89,9 +95,11 @@ def train(
             model,
             dataset,
             test=test,
+            user_features=user_features,
+            item_features=item_features,
             preset=preset,
             config=settings,
-            k=k or 20,
+            k=k or None,
             validate=validate,
             refit=not no_refit,
             device=device,
@@ -126,6 +134,7 @@ def evaluate(
     item_col: o.ItemCol = None,
     rating_col: o.RatingCol = None,
     label_col: o.LabelCol = None,
+    positive_from: o.PositiveFrom = None,
     min_rating: o.MinRating = None,
     format: o.Format = None,
     encoding: o.Encoding = None,
@@ -134,5 +143,7 @@ def evaluate(
     sheet: o.Sheet = None,
 ) -> None:
     """Measure a saved run again, on its own held-out part or on a test file."""
-    report = graphrec.load(run, device=device).evaluate(test, k, **o.given(context, DataOptions))
+    report = graphrec.load(run, device=device).evaluate(
+        test, k or None, **o.given(context, DataOptions)
+    )
     (print_json if as_json else print_report)(report)

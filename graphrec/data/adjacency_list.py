@@ -1,19 +1,8 @@
 """The papers' layout: on each line a user, then all of their items."""
 
-from pathlib import Path
-
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from graphrec.errors import GraphrecError
-
-
-def read_adjacency_list(path: Path) -> pd.DataFrame:
-    try:
-        return parse_adjacency_list(path.read_text(encoding="utf-8-sig").splitlines())
-    except UnicodeError:
-        raise GraphrecError(f"{path} is not UTF-8 text. Delete it to download it again.") from None
 
 
 def parse_adjacency_list(lines: list[str]) -> pd.DataFrame:

@@ -20,8 +20,12 @@ class Entry:
     about: str
     users: int
     items: int
+    split: str = "published"
+    format: str = ""
     url: str = ""
-    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    archive: str = ""  # the zip file that holds the files, if they do not come one by one
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role
+    metrics: tuple[str, ...] = ("recall@20", "ndcg@20")
     published: dict[str, dict[str, list[float]]] = field(default_factory=dict)
 
     @property
@@ -29,15 +33,20 @@ class Entry:
         root = os.environ.get("GRAPHREC_DATA") or pooch.os_cache("graphrec")
         return Path(root).expanduser() / self.name
 
+    def path(self, role: str) -> Path:
+        return self.folder / self.files[role]["name"]
+
     def address(self, file: str) -> str:
         mirror = os.environ.get("GRAPHREC_MIRROR")
         return f"{mirror.rstrip('/')}/{self.name}/{file}" if mirror else f"{self.url}/{file}"
 
-    def published_for(self, model: str) -> dict[str, dict[str, float]]:
-        """The published figures that stand beside this model's, by source."""
+    def published_figures(self) -> dict[str, dict[str, dict[str, float]]]:
+        """By model, the published figures that stand beside its own, by source."""
         return {
-            source: {"recall@20": recall, "ndcg@20": ndcg}
-            for source, (recall, ndcg) in self.published.get(model, {}).items()
+            model: {
+                source: dict(zip(self.metrics, row, strict=True)) for source, row in rows.items()
+            }
+            for model, rows in self.published.items()
         }
 
 
@@ -58,7 +67,7 @@ def list_datasets() -> list[dict[str, Any]]:
             "name": entry.name,
             "users": entry.users,
             "items": entry.items,
-            "present": all((entry.folder / file).is_file() for file in entry.files),
+            "present": all(entry.path(role).is_file() for role in entry.files),
             "about": entry.about,
         }
         for entry in CATALOGUE.values()

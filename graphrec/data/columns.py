@@ -1,5 +1,6 @@
 """Finding the columns of a table by their usual names, or by the user's flags."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,6 +51,11 @@ def plain(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
 
 
+def _named(options: DataOptions) -> dict[str, str]:
+    names = {role: getattr(options, f"{role}_col") for role in _FLAGS}
+    return {role: name for role, name in names.items() if name and (role, name) != ("time", "none")}
+
+
 @dataclass(frozen=True)
 class Wanted:
     """The roles that a table must fill and those that it may, with any columns that were named."""
@@ -57,14 +63,30 @@ class Wanted:
     required: tuple[str, ...]
     optional: tuple[str, ...]
     named: dict[str, str]
+    keyed: bool = False  # with no header, the first column is the id
+    context: tuple[str, ...] | None = None  # other columns that a trained model needs
 
     @classmethod
     def for_log(cls, options: DataOptions, timed: bool) -> Self:
-        named = {role: name for role in _FLAGS if (name := getattr(options, f"{role}_col"))}
         optional = ["rating", "quantity", "label"]
         if timed and options.time_col.lower() != "none":
             optional.append("time")
-        return cls(("user", "item"), tuple(optional), named)
+        return cls(("user", "item"), tuple(optional), _named(options))
+
+    @classmethod
+    def for_clicks(cls, options: DataOptions, label: bool, context: tuple[str, ...] | None) -> Self:
+        """The rating and the time are found even if they go unused, so as not to be features."""
+        named = _named(options)
+        source = "label" if "label" in named or options.positive_from == -math.inf else "rating"
+        if label and source == "label":
+            named.setdefault("label", "label")
+        required = (source,) if label else ()
+        optional = tuple(r for r in ("user", "item", "time", "rating") if r not in required)
+        return cls(required, optional, named, context=context)
+
+    @property
+    def needs_every_column(self) -> bool:
+        return self.required != ("user", "item") or self.context is not None
 
     def position(self, role: str) -> int | None:
         """The column's position from 0, if it was given as a number."""
@@ -85,7 +107,9 @@ class Wanted:
     def header_score(self, cells: Sequence[str]) -> int:
         """How much a row looks like this table's header: required roles count most."""
         roles = [r for r in (*self.required, *self.optional) if self.position(r) is None]
-        return sum(10 if r in self.required else 1 for r in roles if self.matches(r, cells))
+        telling = self.required or ("user", "item")
+        score = sum(10 if role in telling else 1 for role in roles if self.matches(role, cells))
+        return score + 10 * len(set(map(plain, self.context or ())) & set(map(plain, cells)))
 
     def locate(self, names: Sequence[str], source: str) -> dict[str, int]:
         """The position of each role's column. Doubt is an error that names the flag."""
@@ -107,6 +131,6 @@ class Wanted:
             elif given or role in self.required:
                 missing = f"column {given!r}" if given else f"{role} column under a usual name"
                 raise GraphrecError(f"{source} has no {missing}, only {listed}. {cure}")
-        if "user" in found and found["user"] == found["item"]:
+        if "user" in found and found["user"] == found.get("item"):
             raise GraphrecError("--user-col and --item-col name the same column.")
         return found

@@ -11,14 +11,13 @@ import pyarrow.csv
 
 from graphrec.data.adjacency_list import parse_adjacency_list
 from graphrec.data.columns import Wanted
-from graphrec.data.layouts import Rows, find_header, find_layout, usual_width
-from graphrec.data.table import Table
+from graphrec.data.layouts import CRITEO, Rows, find_header, find_layout, usual_width
+from graphrec.data.table import MALFORMED, Table
 from graphrec.data.unpack import MAX_LINE
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 
 SEPARATORS = ("\t", "::", ";", ",", "|", " ")
-MALFORMED = "wrong number of fields"
 
 _SAMPLE_LINES = 500
 _UNIT_SEPARATOR = "\x1f"  # stands in for separators of several characters, which Arrow lacks
@@ -35,11 +34,12 @@ def read_delimited(text: str, wanted: Wanted, options: DataOptions, source: str)
     quoted = options.quotes == "enclose" if options.quotes else separator in ",;"
     rows = _split(head, separator, quoted)
 
-    headerless = not find_header(rows, wanted)[0] and "user" in wanted.required
+    headerless = not find_header(rows, wanted)[0] and wanted.required == ("user", "item")
     may_be_list = separator == " " and headerless and not options.format and not wanted.named
     if options.format == "adjacency" or (may_be_list and _is_adjacency_list(text, source)):
         frame = parse_adjacency_list(text.split("\n")).set_axis([0, 1], axis=1)
-        return Table(frame, ["user", "item"], "adjacency list", "a user, then all their items")
+        guess = None if options.format else "a user, then all their items"
+        return Table(frame, ["user", "item"], "adjacency list", guess)
 
     layout = find_layout(rows, wanted, source)
     start = sum(len(line) + 1 for line in text[: 2 * MAX_LINE].split("\n", layout.first_row)[:-1])
@@ -47,14 +47,15 @@ def read_delimited(text: str, wanted: Wanted, options: DataOptions, source: str)
     frame, dropped = _parse(body, separator, quoted, len(layout.names), options, text, source)
     above = rows[: layout.first_row - (layout.guess is None)]
     dropped["above the table"] = sum(map(any, above))
-    return Table(frame, layout.names, f"text separated by {separator!r}", layout.guess, dropped)
+    kind, labelled = f"text separated by {separator!r}", layout.names == CRITEO
+    return Table(frame, layout.names, kind, layout.guess, dropped, labelled)
 
 
 def _given_separator(options: DataOptions) -> str:
     separator = {"\\t": "\t", "tab": "\t"}.get(options.separator, options.separator)
     if set(separator) & set('"\r\n'):
         raise UsageError("--separator cannot be a quote or a line end.")
-    return separator or ("\t" if options.format == "tsv" else "")
+    return separator or ("\t" if options.format in ("tsv", "criteo") else "")
 
 
 def _split(lines: list[str], separator: str, quoted: bool) -> Rows:

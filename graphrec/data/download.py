@@ -1,62 +1,85 @@
 """Fetching the files of a named data set, and checking them."""
 
 import hashlib
+import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pooch
 
-from graphrec.data.adjacency_list import read_adjacency_list
 from graphrec.data.catalogue import Entry
+from graphrec.data.examples import positives
 from graphrec.data.interactions import Interactions
+from graphrec.data.log import read_log
+from graphrec.data.unpack import require_size
 from graphrec.errors import GraphrecError
 from graphrec.files import staged
 from graphrec.progress import OnProgress, Progress, silent
-
-
-def read_file(entry: Entry, file: str, progress: OnProgress = silent) -> tuple[Interactions, bool]:
-    """A file of a named data set, downloaded if absent, and whether it is the published one."""
-    path = entry.folder / file
-    if not path.exists():
-        _download(entry, file, progress)
-    return _read_and_check(path, entry.files[file])
+from graphrec.settings.data import DataOptions
 
 
 def fetch(entry: Entry, progress: OnProgress = silent) -> dict[str, Any]:
     """Download whichever files are absent, and check them all."""
-    published = [read_file(entry, file, progress)[1] for file in entry.files]
+    paths = {role: local_file(entry, role, progress) for role in entry.files}
+    differs = not all(is_published(entry, role, path) for role, path in paths.items())
     folder = str(entry.folder) if entry.files else None
-    return {"name": entry.name, "folder": folder, "differs_from_published": not all(published)}
+    return {"name": entry.name, "folder": folder, "differs_from_published": differs}
 
 
-def _download(entry: Entry, file: str, progress: OnProgress) -> None:
-    address = entry.address(file)
-    bar = _Bar(f"Downloading {entry.name}/{file}", progress)
-    try:
-        with staged(entry.folder / file) as draft:
-            pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16)(address, str(draft), None)
-            if not _read_and_check(draft, entry.files[file])[1]:
-                raise GraphrecError("it is not the published file")
-    except (OSError, GraphrecError) as error:
-        cause = "it is not the published file" if isinstance(error, GraphrecError) else error
-        raise GraphrecError(
-            f"Could not fetch {address}: {cause}. Try again, or put {' and '.join(entry.files)} "
-            f"in {entry.folder} by hand. GRAPHREC_DATA moves that folder."
-        ) from None
+def local_file(entry: Entry, role: str, progress: OnProgress = silent) -> Path:
+    """The path of one of the data set's files, downloaded if it is absent."""
+    if not entry.path(role).exists():
+        address = entry.address(entry.archive or entry.path(role).name)
+        try:
+            _download(entry, role, address, progress)
+        except (OSError, GraphrecError, zipfile.BadZipFile, KeyError) as error:
+            cause = error if isinstance(error, OSError) else "it is not the published file"
+            names = ", ".join(entry.path(each).name for each in entry.files)
+            raise GraphrecError(
+                f"Could not fetch {address}: {cause}. Try again, or put {names} in {entry.folder} "
+                "by hand. GRAPHREC_DATA moves that folder."
+            ) from None
+    return entry.path(role)
 
 
-def _read_and_check(path: Path, expected: dict[str, str]) -> tuple[Interactions, bool]:
-    rows = read_adjacency_list(path)
-    interactions = Interactions.from_ids(rows["user"], rows["item"])
+def read_pairs(entry: Entry, path: Path) -> Interactions:
+    options = DataOptions(format=entry.format, user_col="1", item_col="2")
+    return positives(read_log(path, options, timed=False).rows)
+
+
+def is_published(entry: Entry, role: str, path: Path, pairs: Interactions | None = None) -> bool:
+    """Whether a file passes its check. Give its `pairs` if they have been read already."""
+    expected = entry.files[role]
     if "blob" in expected:
         content = path.read_bytes()
         blob = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
-        return interactions, blob.hexdigest() == expected["blob"]
-    return interactions, _pairs_digest(interactions) == expected["pairs"]
+        return blob.hexdigest() == expected["blob"]
+    return "pairs" not in expected or _digest(pairs or read_pairs(entry, path)) == expected["pairs"]
 
 
-def _pairs_digest(interactions: Interactions) -> str | None:
+def _download(entry: Entry, role: str, address: str, progress: OnProgress) -> None:
+    """Nothing enters the data folder until all that was fetched has passed its check."""
+    bar = _Bar(f"Downloading {entry.name}/{address.rsplit('/')[-1]}", progress)
+    with tempfile.TemporaryDirectory() as scratch:
+        fetched = Path(scratch, "download")
+        pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16)(address, str(fetched), None)
+        drafts = {role: fetched}
+        if entry.archive:
+            with zipfile.ZipFile(fetched) as archive:
+                require_size(fetched, sum(member.file_size for member in archive.infolist()))
+                members = {each: f"{entry.name}/{entry.path(each).name}" for each in entry.files}
+                drafts = {each: Path(archive.extract(members[each], scratch)) for each in members}
+        if not all(is_published(entry, each, draft) for each, draft in drafts.items()):
+            raise GraphrecError
+        for each, draft in drafts.items():
+            if not entry.path(each).exists():
+                with staged(entry.path(each)) as copy:
+                    copy.write_bytes(draft.read_bytes())
+
+
+def _digest(interactions: Interactions) -> str | None:
     """SHA-256 of the sorted pairs in their own integer ids, whatever the order of the lines."""
     try:
         users, items = (ids.to_numpy("<i8") for ids in (interactions.users, interactions.items))

@@ -1,6 +1,7 @@
 """Every kind of file, as a `Table`."""
 
 import json
+import os
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -13,10 +14,11 @@ import pyarrow.parquet as pq
 from graphrec.data.columns import Wanted
 from graphrec.data.delimited import read_delimited
 from graphrec.data.layouts import HEADER_WITHIN, find_header, find_layout
+from graphrec.data.libfm import looks_like_libfm, read_libfm
 from graphrec.data.table import Table
 from graphrec.data.unpack import inner_suffix, read_text, require_size
 from graphrec.data.values import cell_text
-from graphrec.errors import GraphrecError, unknown_name
+from graphrec.errors import GraphrecError, UsageError, unknown_name
 from graphrec.settings.data import DataOptions
 
 MAX_ROWS = 500_000_000
@@ -32,6 +34,20 @@ def require_file(path: Path) -> None:
         raise GraphrecError(f"Cannot read {path.suffix} files. Save {path} as .xlsx or .csv.")
 
 
+def is_tabular(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike | pd.DataFrame)
+
+
+def open_table(source: Any, wanted: Wanted, options: DataOptions) -> tuple[Table, str]:
+    """A path or a DataFrame as a table, and its name for messages."""
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source), "DataFrame"
+    if not is_tabular(source):
+        raise UsageError(f"Give a path or a DataFrame here, not {type(source).__name__}.")
+    path = Path(source).expanduser()
+    return read_table(path, wanted, options), path.name
+
+
 def read_table(path: Path, wanted: Wanted, options: DataOptions) -> Table:
     require_file(path)
     kind = options.format or BINARY_SUFFIXES.get(inner_suffix(path))
@@ -44,6 +60,8 @@ def read_table(path: Path, wanted: Wanted, options: DataOptions) -> Table:
         raise GraphrecError(f"{path} is empty.")
     if kind == "jsonl" or (not kind and "".join(start.split()).startswith(('{"', '[{"'))):
         return _read_json(text, wanted, path)
+    if kind == "libfm" or (not kind and looks_like_libfm(text)):
+        return read_libfm(text, wanted.context, str(path))
     return read_delimited(text, wanted, options, str(path))
 
 
@@ -61,7 +79,9 @@ def _read_parquet(path: Path, wanted: Wanted) -> Table:
             if file.metadata.num_rows > MAX_ROWS:
                 raise GraphrecError(f"{path} has over {MAX_ROWS:,} rows, which is the limit.")
             schema = file.schema_arrow
-            used = set(wanted.locate(schema.names, str(path)).values())
+            used = set(range(len(schema)))
+            if not wanted.needs_every_column:
+                used = set(wanted.locate(schema.names, str(path)).values())
             # Other columns matter only if they could be a label, and text may be very large.
             small = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating)
             used |= {n for n, kind in enumerate(schema.types) if any(test(kind) for test in small)}
@@ -95,7 +115,11 @@ def _read_workbook(path: Path, wanted: Wanted, sheet: str) -> Table:
     heads = {
         name: grid.head(10 * HEADER_WITHIN).to_numpy().tolist() for name, grid in grids.items()
     }
-    headed = [name for name in grids if find_header(heads[name], wanted)[0] >= 20]
+    headed = [
+        name
+        for name in grids
+        if find_header(heads[name], wanted)[0] >= 10 * max(1, len(wanted.required))
+    ]
     chosen = [name for name in grids if name == sheet] if sheet else headed or list(grids)
     if not chosen:
         raise GraphrecError(f"{path} is empty.")

@@ -7,8 +7,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from graphrec.data.dataset import entry_for, load_dataset
+from graphrec.data.examples import Examples, positives
 from graphrec.data.interactions import Interactions
+from graphrec.data.loading import entry_for, load_dataset
 from graphrec.data.log import read_log
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions
@@ -22,17 +23,22 @@ _THIN_DEGREE = 3
 def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) -> dict[str, Any]:
     """Counts, degrees, time span and components. For a named set they are of the training part."""
     if entry_for(source):
-        data = load_dataset(source, options, progress=progress)
-        rows = data.train
+        data = load_dataset(source, options, clicks=True, progress=progress)
+        found = data.train
         about = {"name": data.name, "test_interactions": len(data.test or ()), **data.facts}
     else:
-        log = read_log(source, options)
-        rows = log.interactions
+        log = read_log(source, options, clicks=True)
+        found = log.rows
         about = {"name": log.name, "reading": log.reading, "first_rows": log.first_rows}
+    rows = positives(found)
+    if isinstance(found, Examples):
+        about |= {"labelled_rows": len(found), "fields": found.frame.columns.tolist()}
+    if not len(rows):
+        return about | {"users": None, "items": None, "interactions": len(found)}
     span = None
-    if rows.times is not None:
-        span = [str(pd.Timestamp(int(time))) for time in rows.times.aminmax()]
-    return about | {
+    if found.times is not None:
+        span = [str(pd.Timestamp(int(time))) for time in found.times.aminmax()]
+    return {
         "users": len(rows.users),
         "items": len(rows.items),
         "interactions": len(rows),
@@ -40,9 +46,9 @@ def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) ->
         "user_degree": _spread(rows.user_degrees()),
         "item_degree": _spread(rows.item_degrees()),
         "time_span": span,
-        "components": _components(rows),
+        "components": _components(rows.compact()),
         "thin": warn_if_thin(rows),
-    }
+    } | about
 
 
 def warn_if_thin(rows: Interactions) -> bool:

@@ -14,7 +14,7 @@ from graphrec.settings.data import DataOptions
 
 def read_titles(path: Path, encoding: str) -> dict[str, str]:
     """Each item's first title, from named columns or from the first two."""
-    wanted = Wanted(("item", "title"), (), {})
+    wanted = Wanted(("item", "title"), (), {}, keyed=True)
     table = read_table(path, wanted, DataOptions(encoding=encoding))
     names = list(table.names)
     for role, position in (("item", 0), ("title", 1)):

@@ -25,6 +25,8 @@ HEADERLESS = {
     "rated pairs": {"user": _ID, "item": _ID, "rating": _RATING},
     "pairs": {"user": _ID, "item": _ID},
 }
+CRITEO = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}:token" for n in range(1, 27))]
+BY_POSITION = "the columns given by position"
 _EPOCH_OR_DATE = r"1\d{9}(\d{3})?|\d{1,4}[-./]\d{1,2}[-./]\d{2,4}([ T].*)?"
 
 
@@ -69,10 +71,12 @@ def find_layout(rows: Rows, wanted: Wanted, source: str) -> Layout:
         return Layout(start + 1, list(body[0]))
 
     names = [f"column {number + 1}" for number in range(width)]
-    if "title" in wanted.required:
-        return Layout(start, ["item", "title", *names[2:]], "items and titles")
-    if all(wanted.position(role) is not None for role in wanted.required):
-        return Layout(start, names, "the columns given by position")
+    if wanted.keyed:
+        return Layout(start, [wanted.required[0], *names[1:]], "an id, then its features")
+    if any(wanted.position(role) is not None for role in ("user", "item", "label")):
+        return Layout(start, names, BY_POSITION)
+    if width in (len(CRITEO), len(CRITEO) - 1) and _fits("[0-9a-f]{8}", body, width - 26):
+        return Layout(start, CRITEO[-width:], "Criteo's layout")
     if _is_like_the_rest(body) and not _fits(_EPOCH_OR_DATE, body, 0, unless_also=width - 1):
         for guess, patterns in HEADERLESS.items():
             fits = (_fits(pattern, body, n) for n, pattern in enumerate(patterns.values()))

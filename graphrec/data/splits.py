@@ -8,6 +8,7 @@ from graphrec.data.interactions import Interactions
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
+USUAL_NEGATIVES = 99
 
 
 def random_fifth(interactions: Interactions, seed: int) -> Tensor:
@@ -34,6 +35,15 @@ def validation_tenth(interactions: Interactions, seed: int) -> Tensor:
     rounding = torch.from_numpy(random.random(len(interactions.users)))
     counts = (interactions.user_degrees() * VALIDATION_SHARE + rounding).floor()
     return _last_of_each_user(interactions, counts, random)
+
+
+def random_rows(labels: Tensor, share: float, seed: int) -> Tensor:
+    """That share of the rows of each class, and at least one if another can stay."""
+    order = torch.from_numpy(np.random.default_rng([seed, 2]).permutation(len(labels)))
+    held = torch.zeros_like(labels)
+    for rows in (order[labels[order]], order[~labels[order]]):
+        held[rows[: min(max(1, round(share * len(rows))), len(rows) - 1)]] = True
+    return held
 
 
 def _last_of_each_user(

@@ -9,7 +9,7 @@ import pandas as pd
 from graphrec.errors import GraphrecError
 
 _LABELS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
+    **dict.fromkeys(("1", "+1", "1.0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "-1", "-1.0", "false", "no"), False),
 }
 
@@ -45,6 +45,14 @@ def texts(column: pd.Series) -> pd.Series:
     return pd.Series(cells, index=column.index)
 
 
+def feature_texts(column: pd.Series) -> pd.Series:
+    """As `texts`, with a list in a cell spelled `a|b`."""
+    if column.dtype == object:
+        several = (list, tuple, set, np.ndarray)
+        column = column.map(lambda c: "|".join(map(id_text, c)) if isinstance(c, several) else c)
+    return texts(column)
+
+
 def ids(column: pd.Series, name: str) -> pd.Series:
     """A column of ids as text. It refuses what cannot be the ids that the user meant."""
     if pd.api.types.is_float_dtype(column):
@@ -76,8 +84,8 @@ def numbers(column: pd.Series, name: str, strict: bool) -> np.ndarray:
     doubtful = distinct.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")  # a thousand, or a fraction?
     if strict and (wrong := (values.isna() & (distinct != "")) | doubtful).any():
         raise GraphrecError(
-            f"{distinct[wrong][0]!r} in column {name!r} is not a plain number. Write it like 1234.5, "
-            "or choose another --rating-col."
+            f"{distinct[wrong][0]!r} in column {name!r} is not a plain number. Write it like "
+            "1234.5, or choose another --rating-col."
         )
     return values.to_numpy(float)[cells.cat.codes]
 
@@ -93,7 +101,8 @@ def labels(column: pd.Series) -> pd.Series | None:
     """A column of 1 and 0, true and false, or yes and no, as booleans; None for any other."""
     cells = texts(column)
     distinct = [text.lower() for text in cells.cat.categories]
-    if not set(distinct) <= {*_LABELS, ""}:
+    three_levels = {"-1", "0", "1"} <= {text.removesuffix(".0") for text in distinct}
+    if three_levels or not set(distinct) <= {*_LABELS, ""}:
         return None
     values = pd.array([_LABELS.get(text) for text in distinct], dtype="boolean")
     return pd.Series(values.take(cells.cat.codes.to_numpy()), index=column.index)

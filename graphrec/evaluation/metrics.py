@@ -1,7 +1,8 @@
-"""Ranking metrics, as pure functions of where the hits are."""
+"""Metrics, as pure functions."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 
 def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> dict[str, Tensor]:
@@ -24,3 +25,14 @@ def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> dict[str, Tensor]:
         f"map@{k}": (hits * hits.cumsum(1) / ranks).sum(1) / attainable,
         f"mrr@{k}": (hits / ranks).amax(1),
     }
+
+
+def auc(logits: Tensor, labels: Tensor) -> float:
+    """The chance that a positive outscores a negative, with a tie counting half."""
+    negatives = logits[~labels].sort().values
+    below, up_to = (torch.searchsorted(negatives, logits[labels], right=r) for r in (False, True))
+    return (below + up_to).double().mean().item() / 2 / len(negatives)
+
+
+def logloss(logits: Tensor, labels: Tensor) -> float:
+    return binary_cross_entropy_with_logits(logits.double(), labels.double()).item()

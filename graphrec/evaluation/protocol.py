@@ -1,6 +1,6 @@
 """A whole measurement: who is counted, the model's figures, and the baselines beside them."""
 
-import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
@@ -16,7 +16,7 @@ from graphrec.models.popularity import CountScorer, popularity
 from graphrec.ops.pairs import PairSet
 from graphrec.progress import OnProgress, silent
 
-logger = logging.getLogger(__name__)
+CHECKED_USERS = 8192  # a check between epochs ranks at most this many, always the same ones
 
 
 def cutoffs(k: int | Iterable[int]) -> list[int]:
@@ -27,22 +27,48 @@ def cutoffs(k: int | Iterable[int]) -> list[int]:
     return sorted(set(map(int, ks)))
 
 
-class HeldOut:
-    """Held-out interactions, set against those that the model's users are known to have.
+class NothingToScore(GraphrecError):
+    """The held-out part cannot give a figure."""
+
+
+class Protocol(ABC):
+    """A held-out part and the way that a model is measured on it."""
+
+    facts: dict[str, Any]  # what a result records about it
+    negatives: Interactions | None = None  # those of sampled ranking
+
+    @abstractmethod
+    def check(self, scorer: Scorer) -> dict[str, float]:
+        """Quick figures between epochs. Training watches the first."""
+
+    @abstractmethod
+    def measure(
+        self, scorer: Scorer, ks: list[int], fallback: Tensor, progress: OnProgress = silent
+    ) -> dict[str, Any]:
+        """The `metrics`, their `baselines`, and `new_user_metrics` if there are new users.
+
+        `fallback` scores the items for new users. If it is not all-time popularity, it is recent
+        popularity, and a second baseline.
+        """
+
+
+class FullRanking(Protocol):
+    """Each user's held-out items, among all the items that they are not known to have.
 
     A held-out pair that is also known could never be recommended, so it is left out and counted.
     """
 
-    def __init__(self, known: Interactions, held: Interactions) -> None:
-        held = held.numbered_like(known)
-        self.known = known
-        self.seen = PairSet(known.pairs, len(held.users), len(held.items))
-        repeated = self.seen.contains(*held.pairs)
-        self.truth = held.select(~repeated).by_user()
-        scored, familiar = self.truth.degree > 0, self.seen.degree > 0
+    def __init__(self, known: Interactions, held: Interactions, device: torch.device) -> None:
+        self.known, self.held, self.device = known, held.numbered_like(known), device
+        seen = PairSet(known.pairs, len(self.held.users), len(self.held.items))
+        repeated = seen.contains(*self.held.pairs)
+        self.seen = PairSet(known.pairs.to(device), seen.rows, len(known.items))
+        self.truth = self.held.select(~repeated).by_user()
+        scored, familiar = self.truth.degree > 0, seen.degree > 0
         self.users = (scored & familiar).nonzero().flatten()
         self.new_users = (scored & ~familiar).nonzero().flatten()
-        self.counts = {
+        self.facts = {
+            "ranking": "full",
             "users": len(self.users),
             "skipped_users": int((familiar & ~scored).sum()),
             "new_users": len(self.new_users),
@@ -51,45 +77,35 @@ class HeldOut:
             "unknown_items": len(self.truth.col[self.truth.col >= len(known.items)].unique()),
         }
         if not len(self.users):
-            raise GraphrecError(
+            raise NothingToScore(
                 f"There is nothing to score: of {len(held)} held-out interactions, "
-                f"{self.counts['already_seen']} were trained on and {len(self.truth.col)} belong to "
-                "users that the model does not know. Users need two or more distinct items, and "
-                "a test file must use the training data's ids."
+                f"{self.facts['already_seen']} were trained on and {len(self.truth.col)} belong "
+                "to users that the model does not know. Users need two or more distinct items, "
+                "and a test file must use the training data's ids."
             )
-        if repeated.any():
-            logger.warning(
-                "%d of %d test interactions are also in the training data, and are not scored.",
-                self.counts["already_seen"],
-                len(held),
-            )
+
+    def figures(
+        self, scorer: Scorer, ks: list[int], users: Tensor, progress: OnProgress = silent
+    ) -> dict[str, float]:
+        return evaluate(scorer, self.seen, self.truth, ks, users, progress=progress)
+
+    def checked_users(self) -> Tensor:
+        order = torch.randperm(len(self.users), generator=torch.Generator().manual_seed(0))
+        return self.users[order[:CHECKED_USERS]]
+
+    def check(self, scorer: Scorer) -> dict[str, float]:
+        figures = self.figures(scorer, [20], self.checked_users())
+        return {name: figures[name] for name in ("recall@20", "ndcg@20")}
 
     def measure(
-        self,
-        scorer: Scorer,
-        ks: list[int],
-        device: torch.device,
-        fallback: Tensor,
-        progress: OnProgress = silent,
+        self, scorer: Scorer, ks: list[int], fallback: Tensor, progress: OnProgress = silent
     ) -> dict[str, Any]:
-        """The `metrics` of known users, their `baselines`, and `new_user_metrics` if any.
-
-        `fallback` scores the items for new users. If it is not all-time popularity, it is recent
-        popularity, and a second baseline.
-        """
-        seen = PairSet(self.known.pairs.to(device), self.truth.rows, len(self.known.items))
-
         def by_counts(counts: Tensor, users: Tensor) -> dict[str, float]:
-            return evaluate(CountScorer(counts.to(device)), seen, self.truth, ks, users)
+            return self.figures(CountScorer(counts.to(self.device)), ks, users)
 
-        metrics = evaluate(scorer, seen, self.truth, ks, self.users, progress=progress)
-        baselines = {"popularity": by_counts(popularity(self.known), self.users)}
-        if not torch.equal(fallback, popularity(self.known)):
+        metrics, all_time = self.figures(scorer, ks, self.users, progress), popularity(self.known)
+        baselines = {"popularity": by_counts(all_time, self.users)}
+        if not torch.equal(fallback, all_time):
             baselines["recent_popularity"] = by_counts(fallback, self.users)
-        return {
-            "metrics": metrics,
-            "baselines": baselines,
-            "new_user_metrics": by_counts(fallback, self.new_users)
-            if len(self.new_users)
-            else None,
-        }
+        newcomers = by_counts(fallback, self.new_users) if len(self.new_users) else None
+        return {"metrics": metrics, "baselines": baselines, "new_user_metrics": newcomers}

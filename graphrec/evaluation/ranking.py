@@ -23,6 +23,13 @@ class Ranked(NamedTuple):
     scores: Tensor
 
 
+def require_finite(scores: Tensor) -> Tensor:
+    """`topk` would rank a NaN first, so none may reach it."""
+    if not math.isfinite(scores.sum()):
+        raise GraphrecError("The model gives scores that are not finite. Train with a lower --lr.")
+    return scores
+
+
 def best_items(
     scores: Tensor,
     k: int,
@@ -33,8 +40,7 @@ def best_items(
 
     It writes into `scores`.
     """
-    if not math.isfinite(scores.sum()):  # `topk` would rank a NaN first
-        raise GraphrecError("The model gives scores that are not finite. Train with a lower --lr.")
+    require_finite(scores)
     if seen is not None:
         scores[seen] = -torch.inf
     if ruled_out is not None:

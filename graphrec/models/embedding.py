@@ -2,79 +2,132 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 from torch_geometric.data import HeteroData
 
-from graphrec.models.base import Model, Scorer
+from graphrec.models.base import Model, Scorer, cosines
 from graphrec.models.encoder import Encoder, NormalizedGraph
-from graphrec.nn.heads import DotHead
+from graphrec.nn.heads import Head, InnerProductHead
+from graphrec.ops.dense import inner_products
 from graphrec.settings.models import TrainedSettings
 
 _ATTRIBUTION_STEPS = 64
+_LOOKALIKES = 30
 
 
 class EmbeddingModel(Model):
-    """Users and items share one table of embeddings, users first."""
+    """One table of embeddings: the users, the items, then the rows of any other `features`."""
 
-    def __init__(self, settings: TrainedSettings, graph: HeteroData, encoder: Encoder) -> None:
+    def __init__(
+        self,
+        settings: TrainedSettings,
+        graph: HeteroData,
+        encoder: Encoder,
+        head: Head,
+        dim: int | None = None,
+        features: int = 0,
+    ) -> None:
         super().__init__()
-        self.num_users = graph["user"].num_nodes
-        self.graph = NormalizedGraph(graph)
-        self.encoder = encoder
-        self.head = DotHead()
-        self.embedding = torch.nn.Parameter(torch.empty(graph.num_nodes, settings.dim))
-        for table in self.embedding.data.tensor_split([self.num_users]):
+        self.num_users, self.num_nodes = graph["user"].num_nodes, graph.num_nodes
+        self.graph, self.encoder, self.head = NormalizedGraph(graph), encoder, head
+        self.embedding = torch.nn.Parameter(
+            torch.empty(self.num_nodes + features, dim or settings.dim)
+        )
+        for table in self.embedding.data.tensor_split([self.num_users, self.num_nodes]):
             if settings.init_std:
                 torch.nn.init.normal_(table, std=settings.init_std)
-            else:
+            elif len(table):
                 torch.nn.init.xavier_uniform_(table)
 
     def forward(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Every node's final vector, computed in `dtype`."""
-        with torch.autocast(self.embedding.device.type, dtype, enabled=dtype == torch.bfloat16):
+        with self.computing_in(dtype):
             return self.encoder(self.embedding.to(dtype), self.graph).to(dtype)
 
+    def computing_in(self, dtype: torch.dtype) -> torch.autocast:
+        """Products run in `dtype`, while the weights stay in float32."""
+        return torch.autocast(self.embedding.device.type, dtype, enabled=dtype == torch.bfloat16)
+
     def scorer(self) -> Scorer:
-        return EmbeddingScorer(self.eval())
+        with torch.no_grad():
+            layers = self.eval().encoder.layers(self.embedding.detach(), self.graph)
+            return LayerScorer(self, self.encoder.readout(layers), layers)
 
 
-class EmbeddingScorer(Scorer):
+class VectorScorer(Scorer):
+    """A head over every node's final vector."""
+
     @torch.no_grad()
-    def __init__(self, model: EmbeddingModel) -> None:
-        self.model = model
-        self.layers = model.encoder.layers(model.embedding.detach(), model.graph)
-        self.users, self.items = model.encoder.readout(self.layers).tensor_split([model.num_users])
+    def __init__(self, model: EmbeddingModel, vectors: Tensor) -> None:
+        self.model, self.head = model, model.head
+        self.users, self.items = vectors.tensor_split([model.num_users])
+        self.mapped: tuple[Tensor, Tensor] | None = None
+        if isinstance(self.head, InnerProductHead):
+            self.mapped = self.head.map_users(self.users), self.head.map_items(self.items)
 
+    @torch.no_grad()
     def scores(self, users: Tensor) -> Tensor:
-        return self.model.head.all_pairs(self.users.index_select(0, users), self.items)
+        if self.mapped:
+            return inner_products(self.mapped[0].index_select(0, users), self.mapped[1])
+        return self.head.all_pairs(self.users[users], self.items)
+
+    @torch.no_grad()
+    def candidate_scores(self, users: Tensor, items: Tensor) -> Tensor:
+        return self.head(self.users[users].unsqueeze(1), self.items[items])
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.users, self.items
+        return self.mapped or super().vectors()
+
+    def similarities(self, item: int) -> Tensor:
+        return cosines(self.items, item)
 
     @torch.no_grad()
     def history_scores(self, items: Tensor) -> Tensor:
-        """Link a new node to the items and run its hops, starting from their weighted sum."""
+        return self.head.all_pairs(self._newcomer(items), self.items)[0]
+
+    def _newcomer(self, items: Tensor) -> Tensor:
+        """Under any head, someone new is a weighted mean of the users who are most like them."""
+        history = self.users.new_zeros(self.model.num_nodes, 1)
+        history[items + self.model.num_users] = 1
+        likeness = self.model.graph.spread(history)[: self.model.num_users, 0]
+        weights, users = likeness.topk(min(_LOOKALIKES, len(likeness)))
+        return (normalize(weights.square(), p=1, dim=0) @ self.users[users]).unsqueeze(0)
+
+
+class LayerScorer(VectorScorer):
+    """It keeps each layer, to run the hops of one node again."""
+
+    def __init__(self, model: EmbeddingModel, vectors: Tensor, layers: list[Tensor]) -> None:
+        super().__init__(model, vectors)
+        self.layers = layers
+
+    def _newcomer(self, items: Tensor) -> Tensor:
+        """Link a new node to the items and run its hops, starting from their weighted sum.
+
+        That start needs users and items to share one space, as they do under an inner product.
+        """
+        if not self.head.linear:
+            return super()._newcomer(items)
         neighbors, weights = self._links(items)
-        start = weights @ neighbors[0]
-        return self.model.head.all_pairs(
-            self.model.encoder.attach(start, neighbors, weights), self.items
-        )[0]
+        return self.model.encoder.attach(weights @ neighbors[0], neighbors, weights)
 
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
         """Integrated gradients as the user's edges fade in, with all other nodes held fixed.
 
-        A linear encoder has the same gradient all along the way, so one step is exact.
+        A linear model has the same gradient all along the way, so one step is exact.
         """
         encoder = self.model.encoder
-        if not encoder.convs:
+        if not encoder.hops:
             return super().contributions(user, history, item)
-        steps = 1 if encoder.linear else _ATTRIBUTION_STEPS
+        exact = encoder.linear and self.head.linear
+        steps = 1 if exact else _ATTRIBUTION_STEPS
         neighbors, weights = self._links(history)
         strength = (torch.arange(steps, device=weights.device).unsqueeze(1) + 0.5) / steps
         with torch.enable_grad():
             faded = (strength * weights).requires_grad_()
             vectors = encoder.attach(self.layers[0][user].expand(steps, -1), neighbors, faded)
-            (slopes,) = torch.autograd.grad(self.model.head(vectors, self.items[item]).sum(), faded)
-        return slopes.mean(0) * weights[0], encoder.linear
+            (slopes,) = torch.autograd.grad(self.head(vectors, self.items[item]).sum(), faded)
+        return slopes.mean(0) * weights[0], exact
 
     def _links(self, items: Tensor) -> tuple[list[Tensor], Tensor]:
         """The items' rows in each layer, and the weights, 1 × m, of one user's edges to them."""

@@ -1,13 +1,14 @@
 """The middle of every trained model: hops of a layer over the graph, then a readout."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from graphrec.data.interactions import INTERACTS
-from graphrec.ops.sparse import Adjacency, csr, normalized_weights, pointers
+from graphrec.ops.sparse import Adjacency, csr, normalized_weights, pointers, spmm
 
 
 class NormalizedGraph(torch.nn.Module):
@@ -41,6 +42,10 @@ class NormalizedGraph(torch.nn.Module):
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor, persistent=False)
 
+    def spread(self, x: Tensor) -> Tensor:
+        """One hop, outside of any layer."""
+        return spmm(self.rowptr, self.col, self.value, x)
+
     def adjacency(self, dtype: torch.dtype, dropout: float = 0.0) -> Adjacency:
         """The matrix, with each directed edge dropped at the rate `dropout` and the rest scaled."""
         value = transposed = self.value.to(dtype)
@@ -58,9 +63,13 @@ class Encoder(torch.nn.Module, ABC):
 
     linear = False  # whether the output is linear in the embeddings
 
-    def __init__(self, convs: list[torch.nn.Module]) -> None:
+    def __init__(self, convs: Sequence[torch.nn.Module]) -> None:
         super().__init__()
-        self.convs = torch.nn.ModuleList(convs)
+        self.convs, self.hops = torch.nn.ModuleList(convs), len(convs)
+
+    def width(self, dim: int) -> int:
+        """That of the output, for embeddings of width `dim`."""
+        return dim
 
     @abstractmethod
     def readout(self, layers: list[Tensor]) -> Tensor:
@@ -92,3 +101,29 @@ class Encoder(torch.nn.Module, ABC):
         for conv, sources in zip(self.convs, neighbors, strict=False):
             layers.append(conv((sources, layers[-1]), links, weights.flatten()))
         return self.readout(layers)
+
+
+class SideBySide(Encoder):
+    """Several encoders with the same hops, each on its own columns of the table."""
+
+    def __init__(self, parts: list[Encoder], dims: list[int]) -> None:
+        super().__init__([])
+        self.parts, self.dims = parts, dims
+        self.registered = torch.nn.ModuleList(parts)
+        self.hops = parts[0].hops
+
+    def _split(self, layers: list[Tensor]) -> Iterator[tuple[Encoder, list[Tensor]]]:
+        columns = [layer.split(self.dims, 1) for layer in layers]
+        for number, part in enumerate(self.parts):
+            yield part, [layer[number].contiguous() for layer in columns]
+
+    def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
+        stacks = [part.layers(own[0], graph) for part, own in self._split([x])]
+        return [torch.cat(layer, 1) for layer in zip(*stacks, strict=True)]
+
+    def readout(self, layers: list[Tensor]) -> Tensor:
+        return torch.cat([part.readout(own) for part, own in self._split(layers)], 1)
+
+    def attach(self, x: Tensor, neighbors: list[Tensor], weights: Tensor) -> Tensor:
+        parts = self._split([x, *neighbors])
+        return torch.cat([part.attach(own[0], own[1:], weights) for part, own in parts], 1)

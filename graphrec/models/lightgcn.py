@@ -5,7 +5,7 @@ from torch_geometric.data import HeteroData
 
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.models.encoder import Encoder
-from graphrec.nn import LightGCNConv
+from graphrec.nn import DotHead, LightGCNConv
 from graphrec.settings.models import TrainedSettings
 
 
@@ -18,8 +18,8 @@ class LightGCNEncoder(Encoder):
         super().__init__([LightGCNConv(normalize=False) for _ in range(hops)])
 
     def readout(self, layers: list[Tensor]) -> Tensor:
-        return sum(layers[1:], layers[0]) / len(layers)
+        return sum(layers[1:], layers[0]) / len(layers) if self.convs else layers[0]
 
 
 def lightgcn(settings: TrainedSettings, graph: HeteroData) -> EmbeddingModel:
-    return EmbeddingModel(settings, graph, LightGCNEncoder(settings.hops))
+    return EmbeddingModel(settings, graph, LightGCNEncoder(settings.hops), DotHead())

@@ -6,7 +6,7 @@ from torch_geometric.data import HeteroData
 
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.models.encoder import Encoder, NormalizedGraph
-from graphrec.nn import NGCFConv
+from graphrec.nn import DotHead, NGCFConv
 from graphrec.ops.dense import dropout, join_normalized
 from graphrec.settings.models import NGCFSettings
 
@@ -15,13 +15,18 @@ class NGCFEncoder(Encoder):
     """Joins layer 0 with a unit-length copy of each layer; the raw layer feeds the next."""
 
     def __init__(self, settings: NGCFSettings) -> None:
-        dim = settings.dim
-        super().__init__([NGCFConv(dim, dim, normalize=False) for _ in range(settings.hops)])
-        self.settings = settings
+        convs = [
+            NGCFConv(settings.dim, settings.dim, normalize=False) for _ in range(settings.hops)
+        ]
         if settings.layer_init == "identity":
-            for conv in self.convs:
+            for conv in convs:
                 torch.nn.init.eye_(conv.lin_sum.weight)
                 conv.lin_product.weight.data.mul_(0.1)
+        super().__init__(convs)
+        self.settings = settings
+
+    def width(self, dim: int) -> int:
+        return dim * (len(self.convs) + 1)
 
     def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         if not self.training:
@@ -37,4 +42,4 @@ class NGCFEncoder(Encoder):
 
 
 def ngcf(settings: NGCFSettings, graph: HeteroData) -> EmbeddingModel:
-    return EmbeddingModel(settings, graph, NGCFEncoder(settings))
+    return EmbeddingModel(settings, graph, NGCFEncoder(settings), DotHead())

@@ -19,6 +19,9 @@ class CountScorer(Scorer):
     def scores(self, users: Tensor) -> Tensor:
         return self.counts.repeat(len(users), 1)
 
+    def candidate_scores(self, users: Tensor, items: Tensor) -> Tensor:
+        return self.counts[items]
+
     def history_scores(self, items: Tensor) -> Tensor:
         return self.counts.clone()
 

@@ -6,25 +6,41 @@ from typing import Any, NamedTuple
 from torch_geometric.data import HeteroData
 
 from graphrec.errors import unknown_name
+from graphrec.models import zero_hop
 from graphrec.models.base import Model
+from graphrec.models.field_model import with_fm, without_fm
+from graphrec.models.item_weights import EASE, ItemKNN
+from graphrec.models.least_squares import LeastSquares
 from graphrec.models.lightgcn import lightgcn
 from graphrec.models.ngcf import ngcf
 from graphrec.models.popularity import Popularity
+from graphrec.settings import models as s
 from graphrec.settings.fields import describe
-from graphrec.settings.models import MFSettings, NGCFSettings, Settings, TrainedSettings
 
 
 class ModelSpec(NamedTuple):
     build: Callable[[Any, HeteroData], Model]
-    settings: type[Settings]
+    settings: type[s.Settings]
     about: str
 
 
 MODELS = {
-    "ngcf": ModelSpec(ngcf, NGCFSettings, "Neural graph collaborative filtering"),
-    "lightgcn": ModelSpec(lightgcn, TrainedSettings, "Linear propagation, the mean of all hops"),
-    "mf": ModelSpec(lightgcn, MFSettings, "Matrix factorisation: a dot product with no hops"),
-    "pop": ModelSpec(Popularity, Settings, "The most popular items, for everyone"),
+    "ngcf": ModelSpec(ngcf, s.NGCFSettings, "Neural graph collaborative filtering"),
+    "lightgcn": ModelSpec(lightgcn, s.TrainedSettings, "Linear propagation, the mean of all hops"),
+    "mf": ModelSpec(zero_hop.mf, s.MFSettings, "Matrix factorisation: a dot product with no hops"),
+    "gmf": ModelSpec(zero_hop.gmf, s.GMFSettings, "A dot product with a weight for each factor"),
+    "mlp": ModelSpec(zero_hop.mlp, s.TowerSettings, "An MLP over the user and the item"),
+    "neumf": ModelSpec(zero_hop.neumf, s.NeuMFSettings, "GMF and MLP, pre-trained and joined"),
+    "two-tower": ModelSpec(zero_hop.two_tower, s.TwoTowerSettings, "A dot product of two MLPs"),
+    "lr": ModelSpec(without_fm, s.LRSettings, "Clicks: logistic regression over fields"),
+    "fm": ModelSpec(with_fm, s.FieldSettings, "Clicks: a factorisation machine"),
+    "wide-deep": ModelSpec(without_fm, s.DeepFieldSettings, "Clicks: a linear term and an MLP"),
+    "deepfm": ModelSpec(with_fm, s.DeepFieldSettings, "Clicks: FM and an MLP on shared embeddings"),
+    "itemknn": ModelSpec(ItemKNN, s.ItemKNNSettings, "Solved: nearest items by cosine"),
+    "als": ModelSpec(LeastSquares, s.ALSSettings, "Solved: implicit alternating least squares"),
+    "eals": ModelSpec(LeastSquares, s.EALSSettings, "Solved: ALS weighted by popularity"),
+    "ease": ModelSpec(EASE, s.EASESettings, "Solved: a linear item-to-item model"),
+    "pop": ModelSpec(Popularity, s.Settings, "The most popular items, for everyone"),
 }
 
 

@@ -5,9 +5,10 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 
-from graphrec.errors import UsageError
+from graphrec.errors import GraphrecError, UsageError
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
@@ -33,6 +34,19 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     has = torch.cpu.get_capabilities()
     native = device.type == "cpu" and (has.get("avx512_bf16") or has.get("amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def require_memory(needed: float, device: torch.device, cure: str) -> None:
+    """Refuse at once a job that needs more bytes than the device has."""
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    else:
+        memory = psutil.virtual_memory().total
+    if needed > memory:
+        raise GraphrecError(
+            f"This model needs at least {needed / 1e9:,.0f} GB of memory, and the {device.type} "
+            f"has {memory / 1e9:,.0f} GB. {cure}"
+        )
 
 
 @contextmanager

@@ -59,6 +59,12 @@ def csr(rowptr: Tensor, col: Tensor, value: Tensor, columns: int) -> Tensor:
         )
 
 
+def sampled_products(rowptr: Tensor, col: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.T`, only at the entries of a CSR pattern."""
+    pattern = csr(rowptr, col, left.new_zeros(len(col)), len(right))
+    return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
+
+
 def hop(matrix: Tensor, transpose: Tensor, x: Tensor) -> Tensor:
     """`matrix @ x`, whose backward pass is one product with `transpose` and stores nothing."""
     return _Hop.apply(x, Adjacency(matrix, transpose))

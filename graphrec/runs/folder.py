@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from graphrec.data.examples import Examples, Rows
 from graphrec.data.interactions import Interactions
+from graphrec.data.schema import Schema
 from graphrec.errors import GraphrecError
 from graphrec.files import replacing_files
 
@@ -25,8 +28,10 @@ class Contents:
     curve: list[dict[str, Any]]
     seen: Interactions  # every pair that the model's users are known to have
     trained: Tensor  # which of those pairs are edges of the model's graph
-    held_out: Interactions | None  # what the figures were measured on, unless it was then learned
     fallback: Tensor  # each item's score for an unknown user
+    held_out: Rows | None  # what the figures were measured on, unless it was then learned
+    negatives: Interactions | None  # those of sampled ranking
+    schema: Schema | None  # the fields of a click model
 
 
 def is_run(folder: Path) -> bool:
@@ -50,8 +55,8 @@ def write_run(
     require_free(folder, overwrite)
     tensors = {"trained": contents.trained, "fallback": contents.fallback}
     ids = {}
-    for name, part in (("seen", contents.seen), ("held_out", contents.held_out)):
-        if part is not None:
+    for name in ("seen", "held_out", "negatives"):
+        if isinstance(part := getattr(contents, name), Interactions):
             tensors[name] = part.pairs.int()
             ids[name] = {"users": part.users.tolist(), "items": part.items.tolist()}
     files = {
@@ -60,10 +65,17 @@ def write_run(
         "interactions.safetensors": save({k: v.contiguous() for k, v in tensors.items()}),
         "weights.safetensors": save(weights),
     }
+    if contents.schema:
+        files["fields.json"] = json.dumps(contents.schema.to_json()).encode()
+    if isinstance(held := contents.held_out, Examples):
+        columns = {name: held.frame[name].tolist() for name in held.frame}
+        files["rows.json"] = json.dumps(
+            {"columns": columns, "labels": held.labels.tolist()}
+        ).encode()
     checksums = {name: _checksum(content) for name, content in files.items()}
     record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
     files["run.json"] = json.dumps(record, indent=2).encode()
-    with replacing_files(folder) as draft:
+    with replacing_files(folder, stale=("fields.json", "rows.json")) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
 
@@ -92,17 +104,25 @@ def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
     tensors = read("interactions.safetensors")
     parts = {
         name: Interactions(
-            pd.Index(ids["users"], dtype=str), pd.Index(ids["items"], dtype=str), tensors[name].long()
+            pd.Index(ids["users"], dtype=str),
+            pd.Index(ids["items"], dtype=str),
+            tensors[name].long(),
         )
         for name, ids in read("ids.json").items()
     }
+    held: Rows | None = parts.get("held_out")
+    if "rows.json" in checksums:
+        rows = read("rows.json")
+        held = Examples.of(pd.DataFrame(rows["columns"], dtype=str), torch.tensor(rows["labels"]))
     contents = Contents(
         report,
         read("curve.json"),
         parts["seen"],
         tensors["trained"],
-        parts.get("held_out"),
         tensors["fallback"],
+        held,
+        parts.get("negatives"),
+        Schema.from_json(read("fields.json")) if "fields.json" in checksums else None,
     )
     return contents, read("weights.safetensors")
 

@@ -3,13 +3,16 @@
 import logging
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.data.dataset import load_dataset
+import torch
+
+from graphrec.data.examples import Examples, positives
 from graphrec.data.inspection import warn_if_thin
-from graphrec.errors import UsageError
+from graphrec.data.loading import load_dataset
+from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.models.table import find_model
 from graphrec.ops.machine import pick_device
@@ -22,9 +25,9 @@ from graphrec.runs.run import Run, load
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 from graphrec.settings.fitted import Shape
+from graphrec.settings.models import FieldSettings
 from graphrec.settings.resolve import find_preset, read_config, resolve
-from graphrec.training.fitting import Fitter, require_memory
-from graphrec.training.trainer import DivergedError
+from graphrec.training.fitting import Fitter
 
 logger = logging.getLogger(__name__)
 
@@ -34,9 +37,11 @@ def train(
     dataset: Any = "demo",
     *,
     test: Any = None,
+    user_features: Any = None,
+    item_features: Any = None,
     preset: str = "fast",
     config: str | Path | Mapping[str, Any] | None = None,
-    k: int | Iterable[int] = 20,
+    k: int | Iterable[int] | None = None,
     validate: bool = False,
     refit: bool = True,
     device: str = "auto",
@@ -52,9 +57,11 @@ def train(
         model: A name from `list_models`.
         dataset: A data set's name, a path, a DataFrame, a SciPy matrix or a `HeteroData`.
         test: Test interactions in any of those forms but a name, instead of a split.
+        user_features: For a click model, a path or a DataFrame with a row for each user.
+        item_features: The same for items.
         preset: `fast`, or `paper` for the paper's own recipe.
         config: Settings in a TOML file or a mapping. They override the preset.
-        k: The cut-offs of the metrics.
+        k: The cut-offs of the metrics: by default 20, or 10 with sampled negatives.
         validate: Report on a validation part of the training data, and never open the test part.
         refit: Train again on every row that the final model may know.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
@@ -66,62 +73,87 @@ def train(
             options for your own data, such as `user_col="customer"`.
     """
     started = time.perf_counter()
-    spec, ks, target = find_model(model), cutoffs(k), pick_device(str(device))
+    spec, target = find_model(model), pick_device(str(device))
+    ks = None if k is None else cutoffs(k)
     about_data = {f.name: settings.pop(f.name) for f in fields(DataOptions) if f.name in settings}
     given_options = parse(DataOptions, about_data, "data")
     options = DataOptions(**given_options)
     configured = config if isinstance(config, Mapping) else read_config(config) if config else {}
     given = parse(spec.settings, {**configured, **settings}, model)
-    name = dataset if isinstance(dataset, str) else None
-    preset_values = find_preset(preset, name, model, spec.settings(**given))
+    preset_values = find_preset(preset, dataset, model, spec.settings, given)
+    spec.settings(**{**preset_values, **given}).refuse_unused(given)
+    tables = {"user": user_features, "item": item_features}
+    features = {side: table for side, table in tables.items() if table is not None}
+    clicks = issubclass(spec.settings, FieldSettings)
+    if not clicks and (features or options.ignore_cols or options.categorical_cols):
+        raise UsageError(f"{model} takes no features. lr, fm, wide-deep and deepfm do.")
     folder = None if out is None else Path(out)
     if folder is not None:
         require_free(folder, overwrite or resume)
     elif resume:
         raise UsageError("resume needs out, the folder of the run to carry on.")
 
-    data = load_dataset(dataset, options, test, open_test=not validate, progress=progress)
-    if data.entry is None:
-        warn_if_thin(data.rows)
-    shape = Shape(len(data.train.users), len(data.train.items), len(data.train))
+    data = load_dataset(
+        dataset,
+        options,
+        test,
+        clicks=clicks,
+        features=features,
+        open_test=not validate,
+        progress=progress,
+    )
+    labelled = isinstance(data.train, Examples)
+    if "reading" in data.facts and not labelled:
+        warn_if_thin(positives(data.rows))
+    shape = Shape(len(data.train.users), len(data.train.items), len(data.train), labelled)
     chosen = resolve(spec.settings, preset_values, given, shape)
-    require_memory(chosen, data.rows, target)
-    heading = {
+    fitter = Fitter(spec, chosen, target, data.features, options.categorical_cols, None, progress)
+    plan = Plan(
+        data, fitter, ks or [10 if data.sampled else 20], options.split_seed, validate, refit
+    )
+    heading: dict[str, Any] = {
         "model": model,
         "preset": preset if preset_values else None,
         "settings": reports.describe_settings(chosen),
         "dataset": reports.describe_dataset(data),
         "data_options": given_options,
         "protocol": reports.describe_protocol(data, chosen, options.split_seed, validate),
-        "published": reports.published_figures(data, model, validate),
+        "published": {} if validate else data.published.get(model, {}),
     }
-    plan = Plan(data, chosen, ks, options.split_seed, validate, refit)
 
-    heading["identity"] = {"model": model, **asdict(chosen), **plan.identity()}
-
-    checkpoints = None
     if folder is not None:
-        if resume and is_run(folder) and not overwrite:
-            earlier = load(folder, device=str(target))
-            workspace.require_same(earlier.report.get("identity", {}), heading["identity"], folder)
-            if not earlier.report["training"]["interrupted"]:
-                workspace.discard_checkpoints(folder)
-                return earlier
-        checkpoints = workspace.open_checkpoints(folder, heading["identity"], resume)
-
+        identity = {"model": model, **heading["settings"], **plan.identity()}
+        identity["categorical_cols"] = list(options.categorical_cols)
+        if (
+            resume
+            and is_run(folder)
+            and not overwrite
+            and (finished := _finished(folder, identity, target))
+        ):
+            return finished
+        heading["identity"] = identity
+        fitter = replace(fitter, checkpoints=workspace.open_checkpoints(folder, identity, resume))
     try:
-        fitted, contents = plan.carry_out(
-            Fitter(spec, chosen, target, checkpoints, progress), heading
-        )
-    except DivergedError:
+        fitted, contents = plan.carry_out(fitter, heading)
+    except GraphrecError:
         if folder is not None:
             workspace.discard_checkpoints(folder)
         raise
     contents.report["seconds"] = time.perf_counter() - started
-    reports.warn_unless_learned(contents.report)
+    reports.warn_unless_learned(contents.report, contents.curve)
     run = Run(fitted, contents)
     if folder is not None:
         run.save(folder, overwrite=overwrite or resume)
         if not run.report["training"]["interrupted"]:
             workspace.discard_checkpoints(folder)
     return run
+
+
+def _finished(folder: Path, identity: dict[str, Any], device: torch.device) -> Run | None:
+    """The run in `folder` if it needs no resuming. It must be this same training."""
+    earlier = load(folder, device=str(device))
+    workspace.require_same(earlier.report.get("identity", {}), identity, folder)
+    if earlier.report["training"]["interrupted"]:
+        return None
+    workspace.discard_checkpoints(folder)
+    return earlier

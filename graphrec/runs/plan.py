@@ -1,58 +1,102 @@
 """Which rows are learned from, which choose the epoch, and which are measured."""
 
 import logging
+import zlib
+from contextlib import suppress
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from graphrec.data import splits
 from graphrec.data.dataset import Dataset
+from graphrec.data.examples import Examples, Rows, positives
 from graphrec.data.interactions import Interactions
-from graphrec.data.splits import validation_tenth
-from graphrec.evaluation.protocol import HeldOut
+from graphrec.evaluation.labelled import LabelledRows
+from graphrec.evaluation.protocol import FullRanking, NothingToScore, Protocol
+from graphrec.evaluation.sampled import SampledRanking
 from graphrec.models.base import Model
+from graphrec.models.field_model import FieldModel
 from graphrec.models.popularity import popularity
 from graphrec.runs.folder import Contents
 from graphrec.runs.report import describe_training
-from graphrec.settings.models import Settings, TrainedSettings
+from graphrec.settings.models import TrainedSettings
 from graphrec.training.fitting import Fitter
 from graphrec.training.trainer import History
 
 logger = logging.getLogger(__name__)
 
 
+def choose_protocol(
+    known: Interactions,
+    held: Rows,
+    device: torch.device,
+    negatives: Interactions | int,
+    seed: int,
+    rate: float,
+) -> Protocol:
+    """The protocol that fits the held-out rows. `rate` is the share of 1s in labelled training."""
+    if isinstance(held, Examples):
+        return LabelledRows(known, rate, held, device)
+    if negatives:
+        return SampledRanking(known, held, device, negatives, seed)
+    return FullRanking(known, held, device)
+
+
+def warn_of_overlap(protocol: Protocol) -> None:
+    if isinstance(protocol, FullRanking) and protocol.facts["already_seen"]:
+        logger.warning(
+            "%d of %d test interactions are also in the training data, and are not scored.",
+            protocol.facts["already_seen"],
+            len(protocol.held),
+        )
+
+
 class Plan:
     """Train, measure and refit, in an order that keeps the test part from steering anything."""
 
     def __init__(
-        self,
-        data: Dataset,
-        settings: Settings,
-        ks: list[int],
-        split_seed: int,
-        validate: bool,
-        refit: bool,
+        self, data: Dataset, fitter: Fitter, ks: list[int], seed: int, validate: bool, refit: bool
     ) -> None:
-        self.data, self.ks, self.validate = data, ks, validate
-        self.refit = refit and not validate
-        stops_early = isinstance(settings, TrainedSettings) and settings.patience > 0
-        self.trained = torch.ones(len(data.train), dtype=torch.bool)
-        if validate or stops_early:
-            self.trained = ~validation_tenth(data.train, split_seed)
-        self.rows, self.validation = (
-            data.train.select(self.trained),
-            data.train.select(~self.trained),
-        )
-        self.split_seed = split_seed
+        self.data, self.ks, self.seed, self.device = data, ks, seed, fitter.device
+        self.validate, self.refit = validate, refit and not validate
+        self.rows, self.validation = data.train, None
+        if validate or (isinstance(fitter.settings, TrainedSettings) and fitter.settings.patience):
+            cut = self._validation_cut()
+            rows, self.held = data.train.select(~cut), data.train.select(cut)
+            with suppress(*(() if validate else (NothingToScore,))):  # too few rows to spare any
+                self.rows, self.validation = rows, self._protocol(rows, self.held, data.sampled)
 
         # Built now, so that a test part with nothing to score is refused before any training.
-        self.held = self.validation if validate or data.test is None else data.test
-        self.held_out = HeldOut(self.rows if validate else data.train, self.held)
+        if validate and self.validation:
+            self.known, self.protocol = self.rows, self.validation
+        else:
+            assert data.test is not None
+            self.known, self.held = data.train, data.test
+            self.protocol = self._protocol(data.train, data.test, data.negatives or data.sampled)
+            warn_of_overlap(self.protocol)
+
+    def _validation_cut(self) -> Tensor:
+        rows = self.data.train
+        if self.data.validation is not None:
+            return self.data.validation
+        if isinstance(rows, Examples):
+            return splits.random_rows(rows.labels, splits.VALIDATION_SHARE, self.seed + 1)
+        if self.data.sampled:
+            return splits.leave_one_out(rows, self.seed + 1)
+        return splits.validation_tenth(rows, self.seed)
+
+    def _protocol(self, known: Rows, held: Rows, negatives: Interactions | int) -> Protocol:
+        rate = known.labels.double().mean().item() if isinstance(known, Examples) else 0.0
+        return choose_protocol(positives(known), held, self.device, negatives, self.seed, rate)
 
     def identity(self) -> dict[str, Any]:
         """What must stay the same, besides the settings, for a training to be resumed."""
+        features = {side: table.to_csv().encode() for side, table in self.data.features.items()}
         return {
             "data": self.data.rows.fingerprint(),
-            "split": [self.data.split, self.split_seed, self.held.fingerprint()],
+            "features": {side: zlib.crc32(content) for side, content in features.items()},
+            "split": [self.data.split, self.seed, self.data.sampled, self.held.fingerprint()],
             "k": self.ks,
             "validate": self.validate,
             "refit": self.refit,
@@ -60,40 +104,38 @@ class Plan:
 
     def carry_out(self, fitter: Fitter, heading: dict[str, Any]) -> tuple[Model, Contents]:
         data, recent = self.data, self.data.split == "time"
-        validation = self.validation if len(self.validation) else None
-        model, history = fitter.fit("Training", self.rows, validation)
-        seen, trained, refitted = data.train, self.trained, None
-
-        # A test file stays apart for good, so the model to keep is also the one to measure.
-        if data.whole is None and validation is not None:
-            refitted = self._refit(fitter, data.train, history)
-            if refitted is not None:
-                model, trained = refitted, torch.ones_like(trained)
-        fallback = popularity(self.held_out.known, recent)
-        figures = self.held_out.measure(
-            model.scorer(), self.ks, fitter.device, fallback, fitter.progress
+        model, history = fitter.fit(
+            "Training", self.rows, self.validation.check if self.validation else None
         )
-        held: Interactions | None = self.held
-        if data.whole is not None:
-            refitted = self._refit(fitter, data.whole, history)
-            if refitted is not None:
-                model, seen, held = refitted, data.whole, None
-                trained, fallback = (
-                    torch.ones(len(seen), dtype=torch.bool),
-                    popularity(seen, recent),
-                )
+        learned, seen = self.rows, data.train
+
+        # A test part that stays apart for good: the model to keep is also the one to measure.
+        if data.whole is None and self.validation and (again := self._refit(fitter, seen, history)):
+            model, learned = again, seen
+        fallback = popularity(positives(self.known), recent)
+        figures = self.protocol.measure(model.scorer(), self.ks, fallback, fitter.progress)
+        if data.whole is not None and (again := self._refit(fitter, data.whole, history)):
+            model, learned, seen = again, data.whole, data.whole
+            fallback = popularity(positives(seen), recent)
 
         if history.interrupted:
             logger.warning("Interrupted. The model is the best one so far.")
+        spent = learned is data.whole
         report = heading | figures
-        report["protocol"] = heading["protocol"] | self.held_out.counts
-        report["protocol"] |= {"k": self.ks, "before_refit": held is None}
-        report["training"] = describe_training(
-            fitter.settings, history, fitter.device, refitted is not None
+        report["protocol"] |= self.protocol.facts | {"k": self.ks, "before_refit": spent}
+        report["training"] = describe_training(fitter, history, refit=learned is not self.rows)
+        return model, Contents(
+            report,
+            history.curve,
+            seen=positives(seen),
+            trained=positives(learned).by_user().contains(*positives(seen).pairs),
+            fallback=fallback,
+            held_out=None if spent else self.held,
+            negatives=None if spent else self.protocol.negatives,
+            schema=model.schema if isinstance(model, FieldModel) else None,
         )
-        return model, Contents(report, history.curve, seen, trained, held, fallback)
 
-    def _refit(self, fitter: Fitter, rows: Interactions, history: History) -> Model | None:
+    def _refit(self, fitter: Fitter, rows: Rows, history: History) -> Model | None:
         """A model on `rows`, stopped at the epoch that validation chose; None if there is none."""
         if not self.refit or history.interrupted:
             return None

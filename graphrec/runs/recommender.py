@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from graphrec.data.item_files import read_item_list, read_titles
 from graphrec.data.values import id_text
@@ -83,10 +82,8 @@ class Recommender:
 
     def similar(self, item: Id, k: int, titles: Any, encoding: str) -> pd.DataFrame:
         number, (k,) = self.find("item", item), cutoffs([k])
-        directions = normalize(self.scorer.vectors()[1], dim=1)
-        scores, items = best_items(
-            (directions @ directions[number]).unsqueeze(0), k, ruled_out=self._tensor([number])
-        )
+        likeness = self.scorer.similarities(number).unsqueeze(0)
+        scores, items = best_items(likeness, k, ruled_out=self._tensor([number]))
         frame = self._frame([""], items.numpy(), scores.numpy(), np.array([False]))
         return _with_titles(frame[["rank", "item", "score"]], _titles(titles, encoding))
 

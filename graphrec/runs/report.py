@@ -1,14 +1,18 @@
 """The record of a result: what `--json` prints and `run.json` stores."""
 
+import json
 import logging
+import math
 from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from graphrec.data.dataset import Dataset
+from graphrec.data.examples import Examples
 from graphrec.ops.machine import pick_dtype
 from graphrec.settings.models import Settings, TrainedSettings
+from graphrec.training.fitting import Fitter
 from graphrec.training.sampler import describe_sampler
 from graphrec.training.trainer import History
 
@@ -16,32 +20,35 @@ logger = logging.getLogger(__name__)
 
 
 def describe_settings(settings: Settings) -> dict[str, Any]:
-    return {"hops": 0, "dim": None, "loss": None} | asdict(settings)
+    return {"hops": 0, "dim": None, "loss": None} | json.loads(json.dumps(asdict(settings)))
 
 
 def describe_dataset(data: Dataset) -> dict[str, Any]:
     rows = data.rows
-    sizes = {"users": len(rows.users), "items": len(rows.items), "interactions": len(rows)}
+    sizes = {"users": len(rows.users) or None, "items": len(rows.items) or None}
+    sizes["interactions"] = len(rows)
     return {"name": data.name, **sizes, **data.facts}
 
 
 def describe_protocol(
     data: Dataset, settings: Settings, split_seed: int, validate: bool
 ) -> dict[str, Any]:
+    sampler = None
+    if isinstance(settings, TrainedSettings):
+        labelled = isinstance(data.train, Examples)
+        sampler = "the labelled rows, shuffled" if labelled else describe_sampler(settings)
     return {
         "split": data.split,
         "part": "validation" if validate else "test",
-        "ranking": "full",
-        "sampler": describe_sampler(settings) if isinstance(settings, TrainedSettings) else None,
+        "sampler": sampler,
         "fingerprint": data.train.fingerprint(),
         "seed": settings.seed,
         "split_seed": split_seed,
     }
 
 
-def describe_training(
-    settings: Settings, history: History, device: torch.device, refit: bool
-) -> dict[str, Any]:
+def describe_training(fitter: Fitter, history: History, refit: bool) -> dict[str, Any]:
+    settings, device = fitter.settings, fitter.device
     precision = settings.precision if isinstance(settings, TrainedSettings) else "float32"
     return {
         "epochs": len(history.curve),
@@ -54,23 +61,23 @@ def describe_training(
     }
 
 
-def published_figures(data: Dataset, model: str, validate: bool) -> dict[str, dict[str, float]]:
-    """Published figures stand only beside a result on the published test file."""
-    if data.entry is None or validate or data.facts.get("differs_from_published"):
-        return {}
-    return data.entry.published_for(model)
-
-
-def warn_unless_learned(report: dict[str, Any]) -> None:
-    """Say so if a model is no better than a baseline that knows nothing about the user."""
+def warn_unless_learned(report: dict[str, Any], curve: list[dict[str, Any]]) -> None:
+    """Say so if a model is stuck, or no better than a baseline that knows nothing of the user."""
+    guessing = report["settings"]["loss"] in ("bpr", "log") and curve
+    if guessing and math.isclose(curve[-1]["loss"], math.log(2), abs_tol=1e-3):
+        logger.warning(
+            "The loss is stuck at ln 2 = 0.693, that of equal scores: the model has not learned. "
+            "Lower --set l2, or raise --lr."
+        )
     name = next(iter(report["metrics"]))
-    baseline, figures = max(report["baselines"].items(), key=lambda pair: pair[1][name])
-    if report["model"] != "pop" and report["metrics"][name] <= figures[name]:
+    rivals = {baseline: of[name] for baseline, of in report["baselines"].items() if name in of}
+    best = max(rivals, key=rivals.__getitem__)
+    if report["model"] != "pop" and report["metrics"][name] <= rivals[best]:
         logger.warning(
             "The model's %s, %.4f, is not above %s's %.4f. It has learned too little to be of "
             "use: train for longer, or on more data.",
             name,
             report["metrics"][name],
-            baseline.replace("_", " "),
-            figures[name],
+            best.replace("_", " "),
+            rivals[best],
         )

@@ -11,15 +11,17 @@ import pandas as pd
 import torch
 from torch_geometric.data import HeteroData
 
-from graphrec.data.log import read_test_log
+from graphrec.data.log import read_test
 from graphrec.errors import GraphrecError
-from graphrec.evaluation.protocol import HeldOut, cutoffs
-from graphrec.models.base import Model
+from graphrec.evaluation.protocol import cutoffs
+from graphrec.models.base import Model, Scorer
 from graphrec.models.table import find_model
 from graphrec.ops.machine import pick_device
 from graphrec.runs.explanation import Explanation, explain
 from graphrec.runs.export import export_vectors
 from graphrec.runs.folder import Contents, read_run, write_run
+from graphrec.runs.plan import choose_protocol, warn_of_overlap
+from graphrec.runs.prediction import predict
 from graphrec.runs.recommender import Id, Ids, Recommender
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
@@ -66,10 +68,20 @@ class Run:
         """The graph that the model was trained on. Each node type has its `ids`."""
         return self._contents.seen.select(self._contents.trained).to_graph()
 
+    @property
+    def _device(self) -> torch.device:
+        return next(self._model.buffers()).device
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        with torch.no_grad():
+            return self._model.scorer()
+
     @cached_property
     def _recommender(self) -> Recommender:
-        device = next(self._model.buffers()).device
-        return Recommender(self._model.scorer(), self._contents, device)
+        if not len(self._contents.seen.items):
+            raise GraphrecError("This run's data has no users and items. Use predict instead.")
+        return Recommender(self._scorer, self._contents, self._device)
 
     def recommend(
         self,
@@ -112,7 +124,7 @@ class Run:
     def similar(
         self, item: Id, k: int = 20, *, titles: Titles = None, encoding: str = DataOptions.encoding
     ) -> pd.DataFrame:
-        """The `k` other items nearest to this one by cosine, as `rank, item, score`."""
+        """The `k` other items most like this one, as `rank, item, score`."""
         return self._recommender.similar(item, k, titles, encoding)
 
     def explain(self, user: Id, item: Id) -> Explanation:
@@ -141,26 +153,49 @@ class Run:
         started = time.perf_counter()
         contents, report = self._contents, self.report
         ks = report["protocol"]["k"] if k is None else cutoffs(k)
-        known, held = contents.seen, contents.held_out
+        protocol, device = report["protocol"], self._device
+        known, held, negatives = contents.seen, contents.held_out, contents.negatives
         if test is not None:
-            reading = DataOptions(**parse(DataOptions, report["data_options"] | options, "data"))
-            held = read_test_log(test, reading)
+            schema = contents.schema if "rows" in protocol else None
+            context = tuple(schema.context) if schema else None
+            held, negatives = read_test(test, self._reading(options), context)
             report["published"] = {}
-            report["protocol"] = report["protocol"] | {"split": "given test file", "part": "test"}
+            protocol = protocol | {"split": "given test file", "part": "test"}
         elif held is None:
-            if set(ks) <= set(report["protocol"]["k"]):
+            if set(ks) <= set(protocol["k"]):
                 return report
             raise GraphrecError(
                 "This model was refitted on all rows, so none is left to measure another K on. "
                 "Give --test with later rows, or train with that --k or with --no-refit."
             )
-        elif report["protocol"]["part"] == "validation":
+        elif protocol["part"] == "validation":
             known = known.select(contents.trained)
 
-        held_out, recommender = HeldOut(known, held), self._recommender
-        report |= held_out.measure(recommender.scorer, ks, recommender.device, contents.fallback)
-        report["protocol"] = report["protocol"] | held_out.counts | {"k": ks, "before_refit": False}
+        seed, rate = protocol["split_seed"], protocol.get("training_rate", 0.0)
+        chosen = choose_protocol(known, held, device, negatives or 0, seed, rate)
+        warn_of_overlap(chosen)
+        report |= chosen.measure(self._scorer, ks, contents.fallback)
+        if test is not None:
+            protocol = {key: protocol[key] for key in protocol if not key.startswith("negatives")}
+        report["protocol"] = chosen.facts | protocol if test is None else protocol | chosen.facts
+        report["protocol"] |= {"k": ks, "before_refit": False}
         return report | {"seconds": time.perf_counter() - started}
+
+    def predict(self, rows: Any, **options: Any) -> pd.DataFrame:
+        """Score new rows with a click model: the rows again, with a probability as `score`.
+
+        Args:
+            rows: A path or a DataFrame with the columns that the model was trained on.
+            **options: How to read them, such as `encoding`.
+        """
+        return predict(self._scorer, rows, self._reading(options))
+
+    def _reading(self, options: dict[str, Any]) -> DataOptions:
+        """Another file has the training file's columns and filters, but may be saved otherwise."""
+        saved = ("format", "encoding", "separator", "quotes", "sheet")
+        trained = self._contents.report["data_options"]
+        inherited = {key: value for key, value in trained.items() if key not in saved}
+        return DataOptions(**parse(DataOptions, inherited | options, "data"))
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the run as a folder that stands alone. It appears whole or not at all."""
@@ -174,9 +209,13 @@ def load(folder: str | Path, *, device: str = "cpu") -> Run:
     contents, weights = read_run(Path(folder))
     spec, stored = find_model(contents.report["model"]), contents.report["settings"]
     names = {field.name for field in fields(spec.settings)}
-    settings = spec.settings(**{name: value for name, value in stored.items() if name in names})
+    own = {name: value for name, value in stored.items() if name in names}
+    settings = spec.settings(**parse(spec.settings, own, "stored"))
+    graph = contents.seen.select(contents.trained).to_graph()
+    if contents.schema:
+        graph.schema = contents.schema
     with torch.random.fork_rng([]):
-        model = spec.build(settings, contents.seen.select(contents.trained).to_graph())
+        model = spec.build(settings, graph)
     try:
         model.load_state_dict(weights)
     except RuntimeError:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from graphrec.settings.fields import setting
 
-FORMATS = ("csv", "tsv", "adjacency", "jsonl", "parquet", "xlsx")
+FORMATS = ("csv", "tsv", "adjacency", "jsonl", "parquet", "xlsx", "libfm", "criteo")
 SPLITS = ("time", "random", "leave-one-out")
 
 
@@ -16,12 +16,21 @@ class DataOptions:
     item_col: str = setting("", "Column of items: a name, or a position from 1.")
     time_col: str = setting("", "Column of times; 'none' ignores them.")
     rating_col: str = setting("", "Column of ratings.")
-    label_col: str = setting("", "Column of 1 and 0, such as clicks; only the 1s are kept.")
+    label_col: str = setting(
+        "", "Column of 1 and 0, such as clicks. Other than click models keep the 1s."
+    )
+    positive_from: float = setting(
+        float("-inf"), "Label a row 1 if rated at least this, and else 0.", least=float("-inf")
+    )
     min_rating: float = setting(float("-inf"), "Drop rows rated below this.", least=float("-inf"))
     min_count: int = setting(1, "Drop users and items with fewer interactions.", least=1)
 
     split: str = setting("", "How to hold out the test part.", choices=SPLITS)
     split_seed: int = setting(0, "Seed of the split, apart from the model's.", most=2**32 - 1)
+    sampled_negatives: int = setting(0, "Rank each held-out item against this many others only.")
+
+    ignore_cols: tuple[str, ...] = setting((), "Columns that are no features, with commas.")
+    categorical_cols: tuple[str, ...] = setting((), "Columns of numbers that are mere labels.")
 
     format: str = setting("", "The file's format, if its name does not tell.", choices=FORMATS)
     encoding: str = setting("utf-8-sig", "Encoding of a text file, such as cp1252.")

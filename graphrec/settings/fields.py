@@ -1,10 +1,11 @@
 """Declaring a setting once, for the constructor, `--set`, the help and the saved run."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import Field, field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from graphrec.errors import UsageError, unknown_name
 
@@ -35,6 +36,12 @@ def setting(
     )
 
 
+def redefault(settings: type, name: str, default: Any) -> Any:
+    """A setting of another class, with a new default."""
+    metadata = next(spec.metadata for spec in fields(settings) if spec.name == name)
+    return field(default=default, metadata=metadata)
+
+
 def describe(settings: type) -> dict[str, str]:
     """The help text of each setting in a class."""
     return {spec.name: spec.metadata["about"] for spec in fields(settings)}
@@ -47,16 +54,29 @@ def parse(settings: type, values: Mapping[str, Any], owner: str) -> dict[str, An
     for key, value in values.items():
         name = key.replace("-", "_")
         if name == "layers" and "hops" in specs:
-            raise UsageError("There is no setting 'layers': 'hops' counts the graph layers.")
+            raise UsageError(
+                "There is no 'layers': --hops counts the graph layers, and an MLP's tower is "
+                "--set hidden=64,32,16."
+            )
         if name not in specs:
             raise unknown_name(f"{owner} setting", key, specs, _OTHER_NAMES)
-        parsed[name] = _checked(specs[name], _typed(specs[name], value))
+        parsed[name] = _value(specs[name], value)
     return parsed
 
 
-def _typed(spec: Field, value: Any) -> Any:
-    kind: Any = spec.type
-    accepted = {int: Integral, float: Real}.get(kind, kind)
+def _value(spec: Field, value: Any) -> Any:
+    if get_origin(spec.type) is not tuple:
+        return _checked(spec, _typed(spec.name, spec.type, value))
+    parts = value.split(",") if isinstance(value, str) else value
+    parts = parts if isinstance(parts, list | tuple) else [parts]
+    kind = get_args(spec.type)[0]
+    if not parts and spec.default:
+        raise UsageError(f"{spec.name} cannot be empty.")
+    return tuple(_checked(spec, _typed(spec.name, kind, part)) for part in parts)
+
+
+def _typed(name: str, kind: Any, value: Any) -> Any:
+    accepted = {int: Integral, float: Real}.get(kind, Integral | os.PathLike)
     try:
         if kind is bool:
             return {"true": True, "false": False}[str(value).lower()]
@@ -64,14 +84,14 @@ def _typed(spec: Field, value: Any) -> Any:
             return kind(value)
     except (KeyError, ValueError):
         pass
-    raise UsageError(f"{spec.name} must be {_KINDS[kind]}, not {value!r}.")
+    raise UsageError(f"{name} must be {_KINDS[kind]}, not {value!r}.")
 
 
 def _checked(spec: Field, value: Any) -> Any:
     least, most, choices = (spec.metadata[key] for key in ("least", "most", "choices"))
     if choices and value not in choices:
         raise unknown_name(spec.name, value, choices)
-    if spec.type in (int, float) and not (least <= value <= most and value < math.inf):
+    if isinstance(value, int | float) and not (least <= value <= most and value < math.inf):
         bounds = f"at least {least}" if most == math.inf else f"between {least} and {most}"
         raise UsageError(f"{spec.name} must be {bounds}, not {value}.")
     return value

@@ -1,10 +1,16 @@
-"""Defaults that follow from the data's size and density, for data without a preset."""
+"""Defaults that follow from the data's size and density, for data without a preset.
+
+They were chosen on the validation parts of several data sets; see benchmarks/search.
+"""
 
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from graphrec.settings.models import NGCFSettings, Settings, TrainedSettings
+from graphrec.settings import models as s
+
+_STEPS = 600  # a step propagates the whole graph, so their number does not grow with it
+_CHECKS = 12
 
 
 class Shape(NamedTuple):
@@ -12,29 +18,69 @@ class Shape(NamedTuple):
 
     users: int
     items: int
-    interactions: int
+    rows: int
+    labelled: bool = False
 
 
-def fitted_defaults(chosen: Settings, given: Collection[str], shape: Shape) -> dict[str, Any]:
-    if not isinstance(chosen, TrainedSettings):
+def fitted_defaults(chosen: s.Settings, given: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+    if isinstance(chosen, s.EASESettings):
+        return {"l2": float(_power_of_two(4 * shape.rows / shape.items, 16, 4096))}
+    if isinstance(chosen, s.LeastSquaresSettings):
+        return _for_least_squares(chosen, shape)
+    if not isinstance(chosen, s.TrainedSettings):
         return {}
-    batch_size = min(32768, 2 ** round(math.log2(max(shape.interactions / 16, 256))))
-    epochs = math.ceil(500 / math.ceil(shape.interactions / batch_size))
-    fitted = dict(
-        batch_size=batch_size,
-        epochs=epochs,
-        negatives=8,
-        hardest_of=8,
-        shared_by=256,
-        lr=0.03,
-        l2=1e-3,
-        warmup=10,
-        decay=0.5,
-        patience=4,
-        check_every=max(1, epochs // 12),
-    )
-    if isinstance(chosen, NGCFSettings):
-        fitted |= dict(
-            lr=0.006, layer_lr=0.15, degree_power=0.5, init_std=0.01, layer_init="identity"
-        )
-    return fitted
+    recipe = _for_labels(chosen) if shape.labelled else _for_ranking(chosen, shape)
+    return recipe | _schedule(given, shape)
+
+
+def _power_of_two(value: float, least: int, most: int) -> int:
+    return 2 ** round(math.log2(min(max(value, least), most)))
+
+
+def _for_least_squares(chosen: s.LeastSquaresSettings, shape: Shape) -> dict[str, Any]:
+    """The penalty is set to silence factors no stronger than those of a random graph."""
+    noise = math.sqrt(shape.rows / shape.users) + math.sqrt(shape.rows / shape.items)
+    pairs = shape.users * shape.items
+    weight = min(0.5, 1.2 * math.sqrt(shape.rows / pairs))
+    l2 = 1.3 * noise * (1 / math.sqrt(pairs) if isinstance(chosen, s.ALSSettings) else weight)
+    return {"missing_weight": float(f"{weight:.2g}"), "l2": float(f"{l2:.2g}")}
+
+
+def _schedule(given: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+    largest = 4096 if shape.labelled else max(32_768, shape.rows // 64)
+    batch_size = given.get("batch_size", _power_of_two(shape.rows / 16, 256, largest))
+    steps = math.ceil(shape.rows / batch_size)
+    epochs = given.get("epochs", min(100, max(10, math.ceil(_STEPS / steps))))
+    return {
+        "batch_size": batch_size,
+        "epochs": epochs,
+        "warmup": min(10, epochs * steps // 10),
+        "decay": 0.8,
+        "check_every": math.ceil(epochs / _CHECKS),
+        "patience": 5,
+    }
+
+
+def _for_labels(chosen: s.TrainedSettings) -> dict[str, Any]:
+    rate = 0.05 if isinstance(chosen, s.LRSettings) else 0.01
+    return {"lr": rate, "layer_lr": 0.3, "init_std": 0.01, "l2": 1e-3}
+
+
+def _for_ranking(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
+    recipe: dict[str, Any] = {"draw": "edges", "shared_by": 256, "layer_lr": 0.1}
+    if type(chosen) in (s.TowerSettings, s.DeepFieldSettings):
+        # An MLP runs on every pair, so it gets few negatives.
+        return recipe | {"negatives": 4, "shared_by": 16, "lr": 0.02, "layer_lr": 0.5, "l2": 1e-3}
+    if chosen.loss in ("log", "squared"):
+        recipe |= {"negatives": 32, "negative_weight": 0.125, "lr": 0.02, "l2": 3e-3}
+    else:
+        # The larger the catalogue, the fewer of its items are worth telling from a positive.
+        hardest_of = _power_of_two(shape.items / 350, 1, 64)
+        negatives = _power_of_two(128 / hardest_of, 4, 32)
+        recipe |= {"negatives": negatives, "hardest_of": hardest_of, "lr": 0.05, "l2": 5e-3}
+        if not chosen.hops:  # nothing smooths the embeddings but the penalty
+            recipe |= {"draw": "users", "lr": 0.03, "l2": 2e-2}
+    if chosen.uses_ngcf:
+        recipe |= {"lr": 0.01, "layer_lr": 0.15, "degree_power": 0.5, "l2": 2e-2}
+        recipe |= {"init_std": 0.01, "layer_init": "identity", "message_dropout": 0.05}
+    return recipe

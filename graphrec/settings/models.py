@@ -1,8 +1,12 @@
 """The settings of each family of models."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from graphrec.settings.fields import setting
+from graphrec.errors import UsageError
+from graphrec.settings.fields import redefault, setting
+
+Widths = tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,6 +14,15 @@ class Settings:
     """What every model has."""
 
     seed: int = setting(0, "Seed of the first weights and the batches.", most=2**32 - 1)
+
+    def unused(self) -> dict[str, str]:
+        """The settings that others make pointless, each with the reason."""
+        return {}
+
+    def refuse_unused(self, given: Collection[str]) -> None:
+        for name, reason in self.unused().items():
+            if name in given:
+                raise UsageError(f"The setting {name!r} has no effect {reason}. Leave it out.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,20 +33,22 @@ class TrainedSettings(Settings):
     dim: int = setting(64, "Width of the embeddings.", least=1)
     init_std: float = setting(0.1, "Spread of the first embeddings; 0 takes Xavier's rule.")
 
-    loss: str = setting("bpr", "The loss.", choices=("bpr", "log"))
+    loss: str = setting("bpr", "The loss.", choices=("bpr", "log", "hinge", "squared"))
     l2: float = setting(1e-4, "Penalty on the batch's layer-0 embeddings.")
 
-    batch_size: int = setting(2048, "Positive pairs in a step.", least=1)
+    batch_size: int = setting(2048, "Positive pairs, or labelled rows, in a step.", least=1)
     draw: str = setting(
         "users", "Draw positives uniformly over users, or over edges.", choices=("users", "edges")
     )
     negatives: int = setting(1, "Negatives that each positive meets in the loss.", least=1)
+    negative_weight: float = setting(1.0, "A negative's weight in the log and squared losses.")
     hardest_of: int = setting(1, "Each negative is the hardest of this many candidates.", least=1)
     shared_by: int = setting(1, "Positives that share one set of candidates.", least=1)
     mask_seen: bool = setting(True, "Never use a user's training item as their negative.")
 
     epochs: int = setting(100, "Passes over the training pairs, at most.", least=1)
-    lr: float = setting(1e-3, "Adam's learning rate.", least=1e-12)
+    optimizer: str = setting("adam", "The optimiser.", choices=("adam", "sgd"))
+    lr: float = setting(1e-3, "Learning rate.", least=1e-12)
     warmup: int = setting(0, "Steps over which the rate rises from zero.")
     decay: float = setting(0.0, "Last share of the epochs, in which the rate falls to 0.", most=1)
     degree_power: float = setting(
@@ -51,18 +66,137 @@ class TrainedSettings(Settings):
         0, "Stop after this many checks without a gain; 0 runs every epoch and keeps the last."
     )
 
+    @property
+    def uses_ngcf(self) -> bool:
+        return False
 
-@dataclass(frozen=True, kw_only=True)
-class MFSettings(TrainedSettings):
-    hops: int = setting(0, "Number of graph layers.", most=32)
+    def unused(self) -> dict[str, str]:
+        pairwise = self.loss in ("bpr", "hinge")
+        return {"negative_weight": f"with the {self.loss} loss"} if pairwise else {}
 
 
 @dataclass(frozen=True, kw_only=True)
 class NGCFSettings(TrainedSettings):
-    message_dropout: float = setting(0.1, "Share of each layer's output dropped.", most=0.99)
-    node_dropout: float = setting(0.0, "Share of the edges dropped in each step.", most=0.99)
+    message_dropout: float = setting(0.1, "Share of each NGCF layer's output dropped.", most=0.99)
+    node_dropout: float = setting(0.0, "Share of NGCF's edges dropped in each step.", most=0.99)
     layer_init: str = setting(
         "xavier",
-        "First layer weights: xavier, or identity (W1 = I and W2 small).",
+        "NGCF's first weights: xavier, or identity (W1 = I and W2 small).",
         choices=("xavier", "identity"),
     )
+
+    @property
+    def uses_ngcf(self) -> bool:
+        return self.hops > 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadSettings(NGCFSettings):
+    """A model that has no hops unless asked, and then takes either layer."""
+
+    hops: int = redefault(TrainedSettings, "hops", 0)
+    encoder: str = setting("lightgcn", "The layer of any hops.", choices=("lightgcn", "ngcf"))
+
+    @property
+    def uses_ngcf(self) -> bool:
+        return self.hops > 0 and self.encoder == "ngcf"
+
+    def unused(self) -> dict[str, str]:
+        unused = super().unused() | ({} if self.hops else {"encoder": "without hops"})
+        if self.encoder != "ngcf":
+            only_ngcf = ("message_dropout", "node_dropout", "layer_init")
+            unused |= dict.fromkeys(only_ngcf, "without encoder=ngcf")
+        return unused
+
+
+@dataclass(frozen=True, kw_only=True)
+class MFSettings(HeadSettings):
+    biases: bool = setting(False, "Add global, user and item biases, in place of one factor.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GMFSettings(HeadSettings):
+    loss: str = redefault(TrainedSettings, "loss", "log")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TowerSettings(GMFSettings):
+    hidden: Widths = setting((64, 32, 16), "Widths of the MLP's layers, such as 64,32,16.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoTowerSettings(TowerSettings):
+    hidden: Widths = redefault(TowerSettings, "hidden", (128, 64))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuMFSettings(TowerSettings):
+    """`dim`, `lr`, `l2` and the sampler's settings are the GMF's, or from scratch the whole's."""
+
+    mlp_dim: int = setting(32, "Width of the MLP's own embeddings.", least=1)
+    pretrain: bool = setting(True, "Train GMF and MLP first, join them, and go on with SGD.")
+    alpha: float = setting(0.5, "GMF's share in the joined score.", most=1)
+    mlp_lr: float = setting(0.01, "Learning rate of the MLP's pre-training.", least=1e-12)
+    mlp_l2: float = setting(1e-3, "Penalty on the MLP's embeddings in pre-training.")
+    mlp_negatives: int = setting(4, "Negatives for a positive, once the MLP takes part.", least=1)
+    joint_epochs: int = setting(2, "Epochs of SGD after joining.", least=1)
+    joint_lr: float = setting(0.01, "Learning rate of SGD after joining.", least=1e-12)
+
+    def unused(self) -> dict[str, str]:
+        staged = ("alpha", "mlp_lr", "mlp_l2", "mlp_negatives", "joint_epochs", "joint_lr")
+        return super().unused() | dict.fromkeys(() if self.pretrain else staged, "from scratch")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldSettings(TrainedSettings):
+    """A model over fields. On labelled rows it draws no negatives."""
+
+    hops: int = redefault(TrainedSettings, "hops", 0)
+    dim: int = redefault(TrainedSettings, "dim", 16)
+    loss: str = redefault(TrainedSettings, "loss", "log")
+    weight_decay: float = setting(0.0, "Penalty on all embeddings, in the batch or not.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LRSettings(FieldSettings):
+    dim: int = setting(0, "A linear model has no embeddings.")
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | {"dim": "in a linear model"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepFieldSettings(FieldSettings):
+    hidden: Widths = redefault(TowerSettings, "hidden", (64, 32))
+    dropout: float = setting(0.0, "Share of each MLP layer's output dropped.", most=0.99)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemKNNSettings(Settings):
+    neighbors: int = setting(200, "Similar items that count towards an item's score.", least=1)
+    shrink: float = setting(10.0, "Added to the cosine's denominator, to distrust rare items.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EASESettings(Settings):
+    l2: float = setting(500.0, "Penalty on the item-to-item weights.", least=1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeastSquaresSettings(Settings):
+    dim: int = redefault(TrainedSettings, "dim", 64)
+    epochs: int = setting(10, "Sweeps over the items and the users.", least=1)
+    l2: float = setting(0.005, "Penalty on the embeddings.", least=1e-9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ALSSettings(LeastSquaresSettings):
+    missing_weight: float = setting(0.1, "Weight that pulls every score towards 0.", least=1e-9)
+    l2_power: float = setting(1.0, "l2 is scaled by a row's total weight to this power.", most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EALSSettings(LeastSquaresSettings):
+    l2: float = redefault(LeastSquaresSettings, "l2", 1.0)
+    missing_weight: float = setting(0.1, "Mean weight of a missing pair.", least=1e-9)
+    popularity_power: float = setting(0.25, "That weight follows popularity to this power.", most=1)

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import fields
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -24,21 +25,28 @@ def read_config(path: str | Path) -> dict[str, Any]:
         ) from None
 
 
-def find_preset(preset: str, dataset: str | None, model: str, chosen: Settings) -> dict[str, Any]:
+def find_preset(
+    preset: str, dataset: object, model: str, kind: type[Settings], given: Mapping[str, Any]
+) -> dict[str, Any]:
     """The preset's settings for this data set, model and loss; empty if `fast` has none."""
+    chosen = kind(**given)
     if preset not in PRESETS:
         raise unknown_name("preset", preset, PRESETS)
-    if not isinstance(chosen, TrainedSettings):
-        return {}
-    if model in ("mf", "lightgcn"):  # one model under two names
-        model = "lightgcn" if chosen.hops else "mf"
+    loss = chosen.loss if isinstance(chosen, TrainedSettings) else "solved"
+    if isinstance(chosen, TrainedSettings) and model in ("mf", "lightgcn"):
+        model = "lightgcn" if chosen.hops else "mf"  # one model under two names
     table = tomllib.loads(files(__package__).joinpath(f"{preset}.toml").read_text("utf-8"))
-    for key in (dataset, "any"):
-        if found := table.get(key or "", {}).get(model, {}).get(chosen.loss):
-            return found
+    for name in (dataset if isinstance(dataset, str) else "any", "any"):
+        by_loss = table.get(name, {}).get(model, {})
+        if by_loss and "loss" not in given:
+            loss = next(iter(by_loss))  # a model's first preset also chooses its loss
+        if loss in by_loss:
+            values = by_loss[loss] | ({} if loss == "solved" else {"loss": loss})
+            own = {spec.name for spec in fields(kind)}  # lightgcn lacks some of mf's settings
+            return parse(kind, {key: values[key] for key in values if key in own}, "preset")
     if preset == "paper":
         raise UsageError(
-            f"There is no paper preset for {model} with the {chosen.loss} loss. Leave --preset out."
+            f"There is no paper preset for {model} with this loss. Leave --preset out."
         )
     return {}
 
@@ -47,5 +55,16 @@ def resolve(
     kind: type[Settings], preset: Mapping[str, Any], given: Mapping[str, Any], shape: Shape
 ) -> Settings:
     """What the user gave, over the preset or, without one, over defaults that fit the data."""
-    base = preset or fitted_defaults(kind(**given), given, shape)
-    return kind(**parse(kind, {**base, **given}, "preset"))
+    if shape.labelled:
+        _refuse_for_labels(given, shape)
+    return kind(**{**(preset or fitted_defaults(kind(**given), given, shape)), **given})
+
+
+def _refuse_for_labels(given: Mapping[str, Any], shape: Shape) -> None:
+    if given.get("loss", "log") != "log":
+        raise UsageError(f"Labelled rows train with the log loss, not {given['loss']}.")
+    if given.get("hops") and not shape.users:
+        raise UsageError("--hops needs users and items, and this data has none.")
+    for name in ("draw", "negatives", "negative_weight", "hardest_of", "shared_by", "mask_seen"):
+        if name in given:
+            raise UsageError(f"Labelled rows draw no negatives, so {name!r} has no effect.")

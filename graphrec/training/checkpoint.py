@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -23,7 +24,7 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.saved_at = -_SECONDS_BETWEEN_SAVES
+        self.saved_at = -math.inf
 
     def save_if_due(self, trainer: Trainer) -> None:
         if not trainer.finished() and time.monotonic() - self.saved_at < _SECONDS_BETWEEN_SAVES:

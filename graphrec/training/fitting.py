@@ -1,23 +1,26 @@
-"""From settings and interactions to a fitted model, whether it is trained or solved."""
+"""From settings and rows to a fitted model, whether it is trained, trained in stages or solved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import psutil
 import torch
+from torch_geometric.data import HeteroData
 
-from graphrec.data.interactions import Interactions
-from graphrec.errors import GraphrecError
-from graphrec.evaluation.evaluator import evaluate
-from graphrec.models.base import Model, Scorer
+from graphrec.data.examples import Examples, Rows
+from graphrec.data.schema import Features, Schema
+from graphrec.models import zero_hop
+from graphrec.models.base import Model
 from graphrec.models.embedding import EmbeddingModel
+from graphrec.models.field_model import FieldModel
 from graphrec.models.table import ModelSpec
 from graphrec.progress import OnProgress, silent
-from graphrec.settings.models import Settings, TrainedSettings
+from graphrec.settings.models import FieldSettings, NeuMFSettings, Settings, TrainedSettings
 from graphrec.training.checkpoint import Checkpoint
+from graphrec.training.memory import require_room_to_train
+from graphrec.training.objective import LabelObjective, Objective, RankingObjective
 from graphrec.training.trainer import History, Trainer, Validate
 
-VALIDATION_USERS = 8192  # checks between epochs rank at most this many, always the same ones
+_MLP_SHARED_BY = 16  # an MLP scores few negatives, so few positives may share them
 
 
 @dataclass(frozen=True)
@@ -27,63 +30,97 @@ class Fitter:
     spec: ModelSpec
     settings: Settings
     device: torch.device
+    features: Features = field(default_factory=dict)
+    categorical: tuple[str, ...] = ()
     checkpoints: Path | None = None
     progress: OnProgress = silent
 
     def fit(
-        self,
-        stage: str,
-        rows: Interactions,
-        validation: Interactions | None = None,
-        epochs: int | None = None,
+        self, stage: str, rows: Rows, validate: Validate | None = None, epochs: int | None = None
     ) -> tuple[Model, History]:
         """A new model on `rows`. The caller's random state is left as it was."""
-        settings = self.settings
+        settings, graph = self.settings, rows.to_graph()
+        if isinstance(settings, FieldSettings):
+            graph.schema = Schema.fit(rows, self.features, self.categorical)
+        if isinstance(settings, TrainedSettings):
+            require_room_to_train(settings, graph, len(rows), self.device)
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(settings.seed)
-            model = self.spec.build(settings, rows.to_graph()).to(self.device)
+            model = self.spec.build(settings, graph).to(self.device)
             if not (isinstance(model, EmbeddingModel) and isinstance(settings, TrainedSettings)):
+                model.solve(self.progress)
                 return model, History()
-            validate = None if validation is None else self._validator(rows, validation)
-            trainer = Trainer(model, rows.by_user(self.device), settings, validate, epochs)
-            if self.checkpoints is None:
-                return model, trainer.fit(stage, self.progress)
-            checkpoint = Checkpoint(self.checkpoints / f"{stage.lower()}.safetensors")
-            checkpoint.restore(trainer)
-            return model, trainer.fit(stage, self.progress, checkpoint.save_if_due)
+            if isinstance(settings, NeuMFSettings) and settings.pretrain:
+                if self._pretrain(stage, model, settings, rows, graph):
+                    return model, History(interrupted=True)
+                settings = _joint_stage(settings)
+            return model, self._train(stage, model, settings, rows, validate, epochs)
 
-    def _validator(self, rows: Interactions, validation: Interactions) -> Validate:
-        seen, truth = rows.by_user(self.device), validation.by_user()
-        users = truth.degree.nonzero().flatten()
-        order = torch.randperm(len(users), generator=torch.Generator().manual_seed(0))
-        sample = users[order[:VALIDATION_USERS]]
+    def _train(
+        self,
+        stage: str,
+        model: EmbeddingModel,
+        settings: TrainedSettings,
+        rows: Rows,
+        validate: Validate | None = None,
+        epochs: int | None = None,
+    ) -> History:
+        objective: Objective
+        if isinstance(rows, Examples):
+            assert isinstance(model, FieldModel)
+            objective = LabelObjective(model, rows, settings)
+        else:
+            objective = RankingObjective(model, rows, settings)
+        trainer = Trainer(objective, settings, validate, epochs)
+        if self.checkpoints is None:
+            return trainer.fit(stage, self.progress)
+        checkpoint = Checkpoint(self.checkpoints / f"{stage.lower()}.safetensors")
+        checkpoint.restore(trainer)
+        return trainer.fit(stage, self.progress, checkpoint.save_if_due)
 
-        def validate(scorer: Scorer) -> dict[str, float]:
-            metrics = evaluate(scorer, seen, truth, [20], sample)
-            return {name: metrics[name] for name in ("recall@20", "ndcg@20")}
+    def _pretrain(
+        self,
+        stage: str,
+        joint: EmbeddingModel,
+        settings: NeuMFSettings,
+        rows: Rows,
+        graph: HeteroData,
+    ) -> bool:
+        """Train GMF and an MLP on fixed schedules and join them. True if Ctrl-C cut that short."""
+        for_mlp = _mlp_stage(settings)
+        gmf = zero_hop.gmf(settings, graph).to(self.device)
+        mlp = zero_hop.mlp(for_mlp, graph).to(self.device)
+        alpha = 1.0
+        interrupted = self._train(f"{stage} GMF", gmf, settings, rows).interrupted
+        if not interrupted:
+            alpha, interrupted = (
+                settings.alpha,
+                self._train(f"{stage} MLP", mlp, for_mlp, rows).interrupted,
+            )
+        zero_hop.join_pretrained(joint, gmf, mlp, alpha)
+        return interrupted
 
-        return validate
+
+def _mlp_stage(settings: NeuMFSettings) -> NeuMFSettings:
+    return replace(
+        settings,
+        dim=settings.mlp_dim,
+        lr=settings.mlp_lr,
+        l2=settings.mlp_l2,
+        layer_lr=1.0,
+        negatives=settings.mlp_negatives,
+        negative_weight=1.0,
+        hardest_of=1,
+        shared_by=min(settings.shared_by, _MLP_SHARED_BY),
+    )
 
 
-def require_memory(settings: Settings, rows: Interactions, device: torch.device) -> None:
-    """Refuse at once a model whose tables and batch clearly exceed the device's memory."""
-    if not isinstance(settings, TrainedSettings):
-        return
-    nodes, batch = len(rows.users) + len(rows.items), min(settings.batch_size, len(rows))
-    candidates = settings.negatives * settings.hardest_of
-    # Weights, gradients, Adam's two moments and the best copy; then an output and its gradient
-    # for each layer.
-    tables = nodes * settings.dim * (5 + 2 * (settings.hops + 1))
-    tables += 4 * settings.hops * settings.dim**2 * hasattr(settings, "layer_init")
-    step = 2 * batch * (candidates + settings.dim * (2 + candidates / settings.shared_by))
-    needed = 4 * (tables + step)
-    if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-    else:
-        memory = psutil.virtual_memory().total
-    if needed > memory:
-        cure = "--dim or --hops" if tables > step else "--batch-size or --set negatives"
-        raise GraphrecError(
-            f"This model needs at least {needed / 1e9:,.0f} GB of memory, and the {device.type} "
-            f"has {memory / 1e9:,.0f} GB. Lower {cure}."
-        )
+def _joint_stage(settings: NeuMFSettings) -> NeuMFSettings:
+    """Plain SGD, as in the paper: Adam's moments belong to the two separate models."""
+    return replace(
+        _mlp_stage(settings),
+        optimizer="sgd",
+        lr=settings.joint_lr,
+        epochs=settings.joint_epochs,
+        check_every=1,
+    )

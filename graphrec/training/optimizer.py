@@ -1,10 +1,10 @@
-"""Adam, with the schedule and the scaling that very large batches need."""
+"""Adam or SGD, with the schedule and the scaling that very large batches need."""
 
 import torch
 from torch import Tensor
 
 from graphrec.models.embedding import EmbeddingModel
-from graphrec.settings.models import TrainedSettings
+from graphrec.settings.models import FieldSettings, TrainedSettings
 
 
 def rate_factor(step: int, total: int, settings: TrainedSettings) -> float:
@@ -19,31 +19,38 @@ class Optimizer:
         self.settings, self.total_steps = settings, total_steps
         self.embedding = model.embedding
         others = [weight for weight in model.parameters() if weight is not model.embedding]
-        self.adam = torch.optim.Adam([{"params": [self.embedding]}, {"params": others}], fused=True)
+        decay = settings.weight_decay if isinstance(settings, FieldSettings) else 0.0
+        groups: list[dict] = [
+            {"params": [self.embedding], "weight_decay": decay},
+            {"params": others},
+        ]
+        kind = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.SGD
+        self.inner = kind(groups, fused=True)
         # With small batches Adam moves rare nodes less, which regularises them. Large batches
         # touch every node in every step and lose that; scaling by degree gives it back.
-        degree = model.graph.degree.clamp_min(1).unsqueeze(1)
-        self.reach = (degree / degree.mean()) ** settings.degree_power
+        degree = model.graph.degree.clamp_min(1)
+        self.reach = self.embedding.new_ones(len(self.embedding), 1)
+        self.reach[: len(degree), 0] = (degree / degree.mean()) ** settings.degree_power
 
     @torch.no_grad()
     def step(self, step: int, uses: Tensor) -> None:
-        """Apply the gradients, adding that of ½ · l2 · uses · ‖embedding‖² for each node."""
+        """Apply the gradients, adding that of ½ · l2 · uses · ‖embedding‖² for each row."""
         settings, embedding = self.settings, self.embedding
         rate = settings.lr * rate_factor(step, self.total_steps, settings)
-        for group, factor in zip(self.adam.param_groups, (1, settings.layer_lr), strict=True):
+        for group, factor in zip(self.inner.param_groups, (1, settings.layer_lr), strict=True):
             group["lr"] = rate * factor
         assert embedding.grad is not None
         embedding.grad.addcmul_(embedding, uses.unsqueeze(1), value=settings.l2)
 
         before = embedding.clone() if settings.degree_power else None
-        self.adam.step()
+        self.inner.step()
         if before is not None:
             torch.lerp(before, embedding, self.reach, out=embedding)
-        self.adam.zero_grad()
+        self.inner.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
         """Adam's moments as flat tensors, for a checkpoint."""
-        moments = self.adam.state_dict()["state"]
+        moments = self.inner.state_dict()["state"]
         return {f"{n}.{key}": value for n in moments for key, value in moments[n].items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -51,4 +58,4 @@ class Optimizer:
         for name, value in state.items():
             number, key = name.split(".")
             moments.setdefault(int(number), {})[key] = value
-        self.adam.load_state_dict(self.adam.state_dict() | {"state": moments})
+        self.inner.load_state_dict(self.inner.state_dict() | {"state": moments})

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,24 +11,16 @@ from torch import Tensor
 
 from graphrec.errors import GraphrecError
 from graphrec.models.base import Scorer
-from graphrec.models.embedding import EmbeddingModel
 from graphrec.ops.machine import pick_dtype, reusing_memory
-from graphrec.ops.pairs import PairSet
 from graphrec.progress import OnProgress, Progress, silent
 from graphrec.settings.models import TrainedSettings
-from graphrec.training.objective import batch_loss
+from graphrec.training.objective import Objective
 from graphrec.training.optimizer import Optimizer
-from graphrec.training.sampler import Sampler
 
 # Adam's steps are bounded, so a run that blows up may never reach infinity.
 _DIVERGED_LOSS, _DIVERGED_WEIGHT = 1e3, 1e4
 
-Validate = Callable[[Scorer], dict[str, float]]
-WATCHED = "recall@20"
-
-
-class DivergedError(GraphrecError):
-    """The loss or the weights blew up."""
+Validate = Callable[[Scorer], dict[str, float]]  # the first figure is watched; higher is better
 
 
 @dataclass
@@ -37,9 +28,13 @@ class History:
     """How training went. `curve` has a row for each finished epoch."""
 
     curve: list[dict[str, Any]] = field(default_factory=list)
+    watched: str = ""
     best_epoch: int = 0  # by validation; 0 before the first check
     kept_epoch: int = 0
     interrupted: bool = False
+
+    def best_figure(self) -> float:
+        return self.curve[self.best_epoch - 1][self.watched]
 
 
 class Trainer:
@@ -47,18 +42,16 @@ class Trainer:
 
     def __init__(
         self,
-        model: EmbeddingModel,
-        train: PairSet,
+        objective: Objective,
         settings: TrainedSettings,
         validate: Validate | None = None,
         epochs: int | None = None,
     ) -> None:
-        self.model, self.settings, self.validate = model, settings, validate
-        self.epochs = epochs or settings.epochs
-        self.device = model.embedding.device
+        self.objective, self.settings, self.validate = objective, settings, validate
+        self.model, self.epochs = objective.model, epochs or settings.epochs
+        self.device = self.model.embedding.device
         self.dtype = pick_dtype(settings.precision, self.device)
-        self.sampler = Sampler(train, settings)
-        self.optimizer = Optimizer(model, settings, settings.epochs * self.sampler.steps)
+        self.optimizer = Optimizer(self.model, settings, settings.epochs * objective.steps)
         self.history = History()
         self.best: dict[str, Tensor] = {}
 
@@ -77,8 +70,6 @@ class Trainer:
                     if after_epoch:
                         after_epoch(self)
         except KeyboardInterrupt:
-            if not self.optimizer.state():
-                raise  # not one step was made, so there is nothing to keep
             history.interrupted = True
         history.kept_epoch = len(history.curve)
         if self.best and (self.settings.patience or history.interrupted):
@@ -96,7 +87,7 @@ class Trainer:
 
     def _run_epoch(self, stage: str, progress: OnProgress) -> None:
         started = time.perf_counter()
-        history, steps = self.history, self.sampler.steps
+        history, steps = self.history, self.objective.steps
         epoch = len(history.curve) + 1
         # Seeds depend on the epoch alone, so a checkpoint needs no random state.
         seeds = np.random.SeedSequence([self.settings.seed, epoch]).generate_state(2).tolist()
@@ -105,9 +96,9 @@ class Trainer:
 
         self.model.train()
         total = 0.0
-        for done, batch in enumerate(self.sampler.epoch(generator), 1):
+        for done, batch in enumerate(self.objective.epoch(generator), 1):
             step = (epoch - 1) * steps + done
-            loss, uses = batch_loss(self.model, batch, self.settings, self.dtype)
+            loss, uses = self.objective.loss(batch, self.dtype)
             loss.backward()
             self.optimizer.step(step - 1, uses)
             total += loss.item()
@@ -115,25 +106,26 @@ class Trainer:
             progress(Progress(stage, step, self.epochs * steps, note))
         self._require_stable(total / steps)
 
-        row = {"epoch": epoch, "loss": total / steps}
-        if self.validate and (epoch % self.settings.check_every == 0 or epoch == self.epochs):
-            row |= self.validate(self.model.scorer())
-        history.curve.append(row | {"seconds": time.perf_counter() - started})
-        if WATCHED in row and row[WATCHED] > self._best_figure():
-            self.best = {name: value.clone() for name, value in self.model.state_dict().items()}
-            history.best_epoch = epoch
-
-    def _best_figure(self) -> float:
-        history = self.history
-        return history.curve[history.best_epoch - 1][WATCHED] if history.best_epoch else -math.inf
+        due = epoch % self.settings.check_every == 0 or epoch == self.epochs
+        figures = self.validate(self.model.scorer()) if self.validate and due else {}
+        seconds = time.perf_counter() - started
+        history.curve.append({"epoch": epoch, "loss": total / steps, **figures, "seconds": seconds})
+        if figures:
+            history.watched = name = next(iter(figures))
+            if not self.best or figures[name] > history.best_figure():
+                self.best = {key: value.clone() for key, value in self.model.state_dict().items()}
+                history.best_epoch = epoch
 
     def _best_note(self) -> str:
-        return f", best validation {WATCHED} {self._best_figure():.4f}" if self.best else ""
+        history = self.history
+        return (
+            f", best validation {history.watched} {history.best_figure():.4f}" if self.best else ""
+        )
 
     def _require_stable(self, loss: float) -> None:
         largest = torch.stack([w.detach().abs().max() for w in self.model.parameters()]).max()
         if not (loss < _DIVERGED_LOSS and largest < _DIVERGED_WEIGHT):
-            raise DivergedError(
+            raise GraphrecError(
                 f"Training diverged (loss {loss:.3g}, largest weight {largest:.3g}), so nothing "
                 f"was saved. Try a --lr below {self.settings.lr:g}."
             )

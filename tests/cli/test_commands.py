@@ -122,6 +122,22 @@ def test_using_a_run(saved, trained):
     assert "against exact search" in call("export run --out vectors").stdout
 
 
+def test_clicks_from_training_to_predictions(shop):
+    shop.assign(stars=shop.index % 5 + 1, day=shop.index % 7).to_csv("ratings.csv", index=False)
+    result = call(
+        "train deepfm --dataset ratings.csv --positive-from 4 --epochs 1 --set hidden=8,4 --out run"
+    )
+    assert all(text in result.stdout for text in ("labelled rows", "auc", "constant", "recall@20"))
+    rows = call_json("predict run ratings.csv")
+    assert (len(rows), list(rows[0])) == (len(shop), ["user", "item", "stars", "day", "score"])
+    assert call_json("data inspect ratings.csv --positive-from 4")["labelled_rows"] == len(shop)
+
+
+def test_a_sampled_figure_is_labelled(log):
+    output = call("train pop --dataset shop.csv --sampled-negatives 20").stdout
+    assert "Sampled ranking against 20 negatives" in output
+
+
 def test_an_ngcf_explanation_says_that_it_is_approximate(trained):
     trained("ngcf").save("run")
     assert "approximate" in call("explain run --user u1 --item tea-0 --k 2").stdout
@@ -134,7 +150,7 @@ def test_listing_and_inspecting(log, shop):
     assert call_json("data inspect demo")["users"] == 1500
     found = call_json("data inspect shop.csv")
     assert (found["users"], found["interactions"]) == (200, len(shop))
-    assert "Connected components: 1" in call("data inspect shop.csv").stdout
+    assert "Connected components: 8" in call("data inspect shop.csv").stdout
 
 
 def test_ids_stay_text_in_the_terminal():
@@ -163,18 +179,19 @@ def start(folder, hash_seed, *flags):
 def test_other_processes_and_killed_ones_reach_the_same_weights(shop):
     shop.assign(item="é" + shop["item"]).to_csv("mes données.csv", index=False)
     unbroken = start("unbroken", "1")
-    for folder, stop in (("killed", signal.SIGKILL), ("interrupted", signal.SIGINT)):
-        process = start(folder, "2")
-        while not Path(f"{folder}.checkpoint/training.safetensors").exists():
+    for stop, flags in ((signal.SIGINT, []), (signal.SIGKILL, ["--resume"])):
+        process, saved = (
+            start("broken", "2", *flags),
+            Path("broken.checkpoint/training.safetensors"),
+        )
+        before = saved.exists() and saved.stat().st_ino
+        while (saved.exists() and saved.stat().st_ino) == before:
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.005)
         process.send_signal(stop)
-        messages = process.communicate()[1]
-        if stop == signal.SIGINT:
-            assert (process.returncode, "Traceback" in messages) == (1, False)
-            assert graphrec.load(folder).report["training"]["interrupted"]
-    resumed = [start(folder, "3", "--resume") for folder in ("killed", "interrupted")]
-    assert all("Resuming after epoch" in process.communicate()[1] for process in resumed)
+        assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == (1 if stop == signal.SIGINT else -stop)
+        assert graphrec.load("broken").report["training"]["interrupted"]
+    assert "Resuming after epoch" in start("broken", "3", "--resume").communicate()[1]
     assert "recall@20" in unbroken.communicate()[0]
-    for folder in ("killed", "interrupted"):
-        assert same_weights(graphrec.load("unbroken"), graphrec.load(folder))
+    assert same_weights(graphrec.load("unbroken"), graphrec.load("broken"))

@@ -4,6 +4,8 @@ import functools
 import hashlib
 import subprocess
 import threading
+import zipfile
+from dataclasses import replace
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -30,11 +32,12 @@ def served(tmp_path, monkeypatch):
     (folder / "test.txt").write_text(TEST)
     blob = subprocess.check_output(["git", "hash-object", folder / "test.txt"], text=True).strip()
     checks = {
-        "train.txt": {"pairs": pairs_digest([(10, 2), (10, 0), (2, 1), (2, 0)])},
-        "test.txt": {"blob": blob},
+        "train": {"name": "train.txt", "pairs": pairs_digest([(10, 2), (10, 0), (2, 1), (2, 0)])},
+        "test": {"name": "test.txt", "blob": blob},
     }
     published = {"pop": {"A paper": [0.5, 0.25]}}
-    monkeypatch.setitem(CATALOGUE, "tiny", Entry("tiny", "", 2, 3, "", checks, published))
+    entry = Entry("tiny", "", 2, 3, format="adjacency", files=checks, published=published)
+    monkeypatch.setitem(CATALOGUE, "tiny", entry)
 
     handler = functools.partial(SimpleHTTPRequestHandler, directory=folder.parent)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -79,9 +82,7 @@ def test_a_failed_or_corrupt_download_leaves_nothing(served, content):
         (served / "train.txt").unlink()
     else:
         (served / "train.txt").write_bytes(content)
-    with pytest.raises(
-        graphrec.GraphrecError, match=r"put train.txt and test.txt in .*tiny by hand"
-    ):
+    with pytest.raises(graphrec.GraphrecError, match=r"put train.txt, test.txt in .*tiny by hand"):
         fetch(CATALOGUE["tiny"])
     assert cached() == []
 
@@ -98,7 +99,7 @@ def test_a_local_copy_that_differs_is_used_and_says_so(served, caplog):
     assert report["dataset"]["users"] == 3
     assert report["dataset"]["differs_from_published"]
     assert report["published"] == {}
-    assert "differ from the published" in caplog.text
+    assert "train.txt differs from the published" in caplog.text
 
 
 def test_validating_never_touches_the_test_file(served):
@@ -106,6 +107,82 @@ def test_validating_never_touches_the_test_file(served):
     Path("cache/tiny/train.txt").write_text("1 " + " ".join(map(str, range(30))))
     assert graphrec.train("pop", "tiny", validate=True).report["protocol"]["part"] == "validation"
     assert cached() == ["train.txt"]
+
+
+def serve_as(name, served, files, monkeypatch, **checks):
+    """Serve made-up files under a real entry's names and layout, with these checks for its own."""
+    entry = CATALOGUE[name]
+    roles = {
+        role: {key: about[key] for key in about if key not in ("pairs", "blob")}
+        | checks.get(role, {})
+        for role, about in entry.files.items()
+    }
+    monkeypatch.setitem(CATALOGUE, name, replace(entry, files=roles))
+    (folder := served.parent / name).mkdir()
+    for file, content in files.items():
+        if entry.archive:
+            with zipfile.ZipFile(folder / entry.archive, "a") as archive:
+                archive.writestr(f"{name}/{file}", content.encode("latin-1"))
+        else:
+            (folder / file).write_text(content)
+
+
+RATED = [(user, item) for user in range(1, 9) for item in range(1, 8)]
+MOVIELENS = {
+    "ml-1m": {
+        "ratings.dat": "".join(f"{u}::{i}::{1 + u * i % 5}::97800{u}{i}00\n" for u, i in RATED),
+        "users.dat": "".join(f"{u}::{'FM'[u % 2]}::{u}::{u}::0123{u}\n" for u in range(1, 9)),
+        "movies.dat": "".join(f"{i}::Café {i}, The::Drama|War\n" for i in range(1, 8)),
+    },
+    "ml-100k": {
+        "u.data": "".join(f"{u}\t{i}\t{1 + u * i % 5}\t88100{u}{i}00\n" for u, i in RATED),
+        "u.user": "".join(f"{u}|{u}0|{'FM'[u % 2]}|cook|0123{u}\n" for u in range(1, 9)),
+        "u.item": "".join(f"{i}|Café {i}|01-Jan-1990||x{'|1' * 19}\n" for i in range(1, 8)),
+    },
+}
+
+
+@pytest.mark.parametrize("name", MOVIELENS)
+def test_movielens_comes_in_a_zip_with_its_features(served, monkeypatch, name):
+    serve_as(name, served, MOVIELENS[name], monkeypatch, ratings={"pairs": pairs_digest(RATED)})
+    run = graphrec.train("fm", name, positive_from=4, epochs=1)
+    assert cached() == sorted(MOVIELENS[name])
+    kinds = {field.name: field.kind for field in run.model.schema.fields}
+    assert (kinds["age"], kinds["zip"]) == ("number", "category")
+    assert "rating" not in kinds
+    assert graphrec.train("pop", name, split="random").report["protocol"]["users"] == 8
+
+
+def test_a_zip_with_other_ratings_leaves_nothing(served, monkeypatch):
+    serve_as("ml-1m", served, MOVIELENS["ml-1m"], monkeypatch, ratings={"pairs": "0"})
+    with pytest.raises(graphrec.GraphrecError, match="not the published file"):
+        fetch(CATALOGUE["ml-1m"])
+    assert cached() == []
+
+
+def test_an_ncf_set_is_ranked_against_its_own_negatives(served, monkeypatch):
+    files = {
+        "pinterest-20.train.rating": "0\t1\t1\t0\n1\t1\t1\t0\n1\t2\t1\t0\n2\t3\t1\t0\n",
+        "pinterest-20.test.rating": "0\t3\t1\t0\n2\t2\t1\t0\n",
+        "pinterest-20.test.negative": "(0,3)\t2\n(2,2)\t9\n",
+    }
+    serve_as("pinterest-ncf", served, files, monkeypatch)
+    report = graphrec.train("pop", "pinterest-ncf").report
+    assert (report["protocol"]["ranking"], report["metrics"]["mrr@10"]) == ("sampled", 0.75)
+
+
+def test_frappe_validates_on_its_own_validation_file(served, monkeypatch):
+    def lines(count):
+        return "".join(
+            f"{(-1) ** n} {n % 3}:1 {10 + n % 5}:1 {20 + n % 7}:1\n" for n in range(count)
+        )
+
+    sizes = {"train": 40, "validation": 14, "test": 6}
+    serve_as(
+        "frappe", served, {f"frappe.{k}.libfm": lines(n) for k, n in sizes.items()}, monkeypatch
+    )
+    runs = [graphrec.train("lr", "frappe", epochs=1, validate=v) for v in (True, False)]
+    assert [run.report["protocol"]["rows"] for run in runs] == [14, 6]
 
 
 def test_the_demo_has_the_size_that_the_catalogue_gives():

@@ -59,7 +59,7 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_every_way_of_saving_gives_the_same_rows(name):
     log = read(name, SAVED[name])
-    assert pairs_of(log.interactions) == PAIRS
+    assert pairs_of(log.rows) == PAIRS
     assert log.first_rows[0] == {"user": "u1", "item": "café", "rating": 4.5}
     reading = log.reading
     assert reading["rows"] == reading["kept"] + reading["merged"] + sum(reading["dropped"].values())
@@ -68,7 +68,7 @@ def test_every_way_of_saving_gives_the_same_rows(name):
 def test_a_zip_must_hold_one_file():
     with zipfile.ZipFile("log.zip", "w") as archive:
         archive.writestr("export/log.csv", CLEAN)
-    assert pairs_of(read("log.zip").interactions) == PAIRS
+    assert pairs_of(read("log.zip").rows) == PAIRS
     with zipfile.ZipFile("log.zip", "a") as archive:
         archive.writestr("other.csv", CLEAN)
     with pytest.raises(GraphrecError, match="holds 2 files"):
@@ -81,7 +81,7 @@ def test_parquet_keeps_large_integer_ids_beside_a_blank():
         "x.parquet",
     )
     log = read("x.parquet")
-    assert pairs_of(log.interactions) == {("9007199254740993", "a"), ("9007199254740992", "c")}
+    assert pairs_of(log.rows) == {("9007199254740993", "a"), ("9007199254740992", "c")}
     assert log.reading["dropped"] == {"no user": 1}
 
 
@@ -100,14 +100,14 @@ def test_a_workbook_with_a_title_numbers_dates_and_other_sheets():
         sheet.append(row)
     book.save("shop.xlsx")
     log = read("shop.xlsx")
-    assert pairs_of(log.interactions) == {("17850", "007"), ("17850", "NA")}
+    assert pairs_of(log.rows) == {("17850", "007"), ("17850", "NA")}
     assert log.first_rows[0]["time"] == "2011-04-03 09:05:00"
 
     book.copy_worksheet(sheet)
     book.save("shop.xlsx")
     with pytest.raises(GraphrecError, match="--sheet"):
         read("shop.xlsx")
-    assert len(read("shop.xlsx", sheet="Orders").interactions) == 2
+    assert len(read("shop.xlsx", sheet="Orders").rows) == 2
 
 
 AMAZON = {"reviewerID": "A1", "asin": "01", "overall": 5.0, "reviewTime": "01 2, 2014"}
@@ -141,9 +141,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_the_layouts_that_users_bring(name):
     content, pairs = LAYOUTS[name]
-    assert pairs_of(read(name, content).interactions) == {
-        tuple(p.split()) for p in pairs.split(",")
-    }
+    assert pairs_of(read(name, content).rows) == {tuple(p.split()) for p in pairs.split(",")}
 
 
 def test_a_guessed_layout_is_shown_with_its_first_rows(caplog):
@@ -175,7 +173,7 @@ def test_doubt_names_the_flag_that_settles_it(case):
     content, message, flags, interactions = DOUBTFUL[case]
     with pytest.raises(GraphrecError, match=message):
         read("log.txt", content)
-    assert len(read("log.txt", **flags).interactions) == interactions
+    assert len(read("log.txt", **flags).rows) == interactions
 
 
 @pytest.mark.parametrize(
@@ -216,4 +214,4 @@ def test_a_file_that_unpacks_past_the_limits_is_refused(monkeypatch, limit, mess
 
 def test_a_data_frame_may_keep_ids_in_its_index():
     rows = pd.DataFrame({"user": [7.0, None], "item": ["a", "b"]}).set_index("item")
-    assert pairs_of(read(rows).interactions) == {("7", "a")}
+    assert pairs_of(read(rows).rows) == {("7", "a")}

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import graphrec
 from graphrec.data import splits
-from graphrec.data.dataset import load_dataset
 from graphrec.data.inspection import inspect
 from graphrec.data.interactions import Interactions
+from graphrec.data.loading import load_dataset
 from graphrec.settings.data import DataOptions
 from helpers import frame, interactions, pairs_of
 
@@ -79,11 +79,13 @@ def test_a_time_cut_is_the_default_if_it_leaves_enough_users(users, split, caplo
 
 
 def test_recent_popularity_is_the_baseline_and_the_fallback_of_a_time_cut():
-    rows = [(user, f"old{n}", n) for user in range(250) for n in range(4)]
-    rows += [(user, "trend", 5 + (user >= 120)) for user in range(250)]
-    rows += [(user, f"rare{user}", 6) for user in range(151)]
+    rows = [(user, f"old{n}", n) for user in range(300) for n in range(4)]
+    rows += [(user, "stale", 4) for user in range(200)]
+    rows += [(user, "trend", 5 if user < 180 else 6) for user in range(300)]
+    rows += [(user, f"rare{user}", 6) for user in range(300)]
     run = graphrec.train("pop", timed(rows), k=1, refit=False)
-    assert run.report["baselines"]["recent_popularity"]["hr@1"] > 0.4
+    hit_rates = {name: figures["hr@1"] for name, figures in run.report["baselines"].items()}
+    assert hit_rates == pytest.approx({"popularity": 20 / 300, "recent_popularity": 120 / 300})
     assert run.recommend("nobody", k=1)["item"].tolist() == ["trend"]
 
 

@@ -10,13 +10,13 @@ from torch_geometric import metrics as pyg
 import graphrec
 from graphrec.evaluation.evaluator import evaluate
 from graphrec.evaluation.metrics import user_metrics
-from graphrec.evaluation.protocol import HeldOut
+from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import best_items
 from graphrec.models.encoder import Encoder
 from graphrec.models.popularity import popularity
 from graphrec.models.table import MODELS
 from graphrec.ops.pairs import PairSet
-from helpers import FixedScores, interactions
+from helpers import FixedScores, frame, interactions
 
 
 def pair_set(table):
@@ -25,9 +25,8 @@ def pair_set(table):
 
 def measure(known, held, scores, k=20):
     known = interactions(known)
-    held_out = HeldOut(known, interactions(held))
-    found = held_out.measure(FixedScores(scores), [k], torch.device("cpu"), popularity(known))
-    return found | held_out.counts
+    protocol = FullRanking(known, interactions(held), torch.device("cpu"))
+    return protocol.measure(FixedScores(scores), [k], popularity(known)) | protocol.facts
 
 
 def test_ndcg_divides_by_the_ideal_list_of_all_held_out_items():
@@ -67,6 +66,7 @@ def test_new_users_are_scored_apart_by_the_fallback():
 def test_test_rows_that_were_trained_on_are_reported_and_not_scored(caplog):
     found = measure("u1:a u2:b", "u1:a,b", torch.zeros(2, 2))
     assert (found["already_seen"], found["metrics"]["recall@20"]) == (1, 1)
+    graphrec.train("pop", frame("u1:a u2:b"), test=frame("u1:a,b"))
     assert "1 of 2 test interactions are also in the training data" in caplog.text
 
 

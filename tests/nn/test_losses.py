@@ -2,9 +2,9 @@ import math
 
 import pytest
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, margin_ranking_loss, mse_loss
 
-from graphrec.nn import bpr_loss, log_loss
+from graphrec.nn import bpr_loss, hinge_loss, log_loss, squared_loss
 
 
 def test_bpr_is_finite_for_a_huge_gap():
@@ -27,7 +27,7 @@ def test_the_losses_equal_their_formulas():
     torch.testing.assert_close(log_loss(positive, negative), expected)
 
 
-@pytest.mark.parametrize("loss", [bpr_loss, log_loss])
+@pytest.mark.parametrize("loss", [bpr_loss, log_loss, hinge_loss, squared_loss])
 def test_masked_negatives_add_no_loss_and_no_gradient(loss):
     positive = torch.tensor([1.0, 2.0], requires_grad=True)
     negative = torch.tensor([[0.5, -math.inf], [-math.inf, -math.inf]], requires_grad=True)
@@ -43,3 +43,16 @@ def test_masked_negatives_add_no_loss_and_no_gradient(loss):
 def test_one_negative_each_may_come_without_its_dimension(loss):
     positive, negative = torch.tensor([1.0, -2.0]), torch.tensor([0.5, 3.0])
     assert loss(positive, negative) == loss(positive, negative.unsqueeze(1))
+
+
+def test_hinge_squared_and_weighted_log_losses_equal_torchs():
+    torch.manual_seed(0)
+    positive, negative = torch.randn(5).double(), torch.randn(5, 3).double()
+    pairs = (positive.repeat_interleave(3), negative.flatten(), torch.ones(15))
+    torch.testing.assert_close(hinge_loss(positive, negative), margin_ranking_loss(*pairs, 1.0))
+
+    scores, labels = torch.cat([positive, negative.flatten()]), (torch.arange(20) < 5).double()
+    torch.testing.assert_close(squared_loss(positive, negative), mse_loss(scores, labels))
+    weights = labels + (1 - labels) / 4
+    total = binary_cross_entropy_with_logits(scores, labels, weights, reduction="sum")
+    torch.testing.assert_close(log_loss(positive, negative, 0.25), total / weights.sum())

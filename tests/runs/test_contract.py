@@ -10,8 +10,9 @@ import pytest
 import graphrec
 from graphrec.models.table import MODELS
 
-WITHOUT_VECTORS = {"pop"}
-WITHOUT_EXPLANATIONS = {"pop", "mf"}
+IMPERSONAL = {"pop", "lr"}  # they order the items alike for everyone
+WITH_VECTORS = {"ngcf", "lightgcn", "mf", "gmf", "two-tower", "als", "eals"}
+WITH_EXPLANATIONS = {"ngcf", "lightgcn", "itemknn", "ease", "als", "eals"}
 
 
 @pytest.fixture(params=MODELS)
@@ -24,18 +25,34 @@ def name_of(run):
 
 
 def cluster(item):
-    return int(item.split("-")[1]) % 6
+    return item.split("-")[0]
 
 
 def test_it_learns_the_planted_tastes(run):
     gain = run.metrics["recall@20"] / run.report["baselines"]["popularity"]["recall@20"]
-    assert gain == 1 if name_of(run) == "pop" else gain > 1.2
+    assert gain < 2 if name_of(run) in IMPERSONAL else gain > 3
 
 
-@pytest.mark.parametrize("model", ["ngcf", "lightgcn", "mf"])
-def test_it_learns_with_the_log_loss(shop, model):
-    report = graphrec.train(model, shop, loss="log", epochs=12, dim=16, refit=False).report
-    assert report["metrics"]["recall@20"] > 1.2 * report["baselines"]["popularity"]["recall@20"]
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        *((model, {"loss": "log"}) for model in ("ngcf", "lightgcn", "mf")),
+        *((model, {"loss": "bpr"}) for model in ("gmf", "mlp", "neumf", "two-tower", "deepfm")),
+        ("mf", {"loss": "hinge"}),
+        ("mf", {"loss": "squared", "biases": True}),
+        ("gmf", {"hops": 2}),
+        ("fm", {"hops": 2}),
+        ("mlp", {"hops": 1, "encoder": "ngcf"}),
+        ("neumf", {"hops": 2, "encoder": "ngcf"}),
+        ("neumf", {"pretrain": False}),
+    ],
+)
+def test_heads_losses_and_hops_combine(shop, model, settings):
+    run = graphrec.train(model, shop, epochs=20, dim=16, refit=False, out="run", **settings)
+    assert run.metrics["recall@20"] > 3 * run.report["baselines"]["popularity"]["recall@20"]
+    assert graphrec.load("run").recommend().equals(run.recommend())
+    if settings.get("hops") and model != "fm":
+        assert run.explain("u1", "yarn-0").exact == (model == "gmf")
 
 
 def test_saved_and_loaded_it_gives_the_same_lists(run):
@@ -57,24 +74,24 @@ def test_a_history_brings_more_of_its_cluster(run):
     assert len(found) == 10
     assert not found["fallback"].any()
     assert not set(history) & set(found["item"])
-    if name_of(run) != "pop":
-        assert sum(cluster(item) == 1 for item in found["item"]) >= 7
+    if name_of(run) not in IMPERSONAL:
+        assert sum(cluster(item) == "yarn" for item in found["item"]) >= 7
 
 
 def test_similar_items_share_a_cluster(run):
-    if name_of(run) in WITHOUT_VECTORS:
-        with pytest.raises(graphrec.GraphrecError, match="no vectors"):
+    if name_of(run) in IMPERSONAL:
+        with pytest.raises(graphrec.GraphrecError, match="does not relate items"):
             run.similar("yarn-1")
         return
     found = run.similar("yarn-1", k=10)
     assert "yarn-1" not in found["item"].tolist()
     assert found["score"].is_monotonic_decreasing
-    assert sum(cluster(item) == 1 for item in found["item"]) >= 7
+    assert sum(cluster(item) == "yarn" for item in found["item"]) >= 7
 
 
 def test_an_explanation_covers_the_users_items_and_the_recommended_score(run, shop):
     best = run.recommend("u3", k=1).iloc[0]
-    if name_of(run) in WITHOUT_EXPLANATIONS:
+    if name_of(run) not in WITH_EXPLANATIONS:
         with pytest.raises(graphrec.GraphrecError, match="cannot be traced"):
             run.explain("u3", best["item"])
         return
@@ -89,7 +106,7 @@ def test_an_explanation_covers_the_users_items_and_the_recommended_score(run, sh
 
 
 def test_exported_vectors_give_the_runs_own_lists(run):
-    if name_of(run) in WITHOUT_VECTORS:
+    if name_of(run) not in WITH_VECTORS:
         with pytest.raises(graphrec.GraphrecError, match="no vectors"):
             run.export("out")
         return
@@ -99,8 +116,10 @@ def test_exported_vectors_give_the_runs_own_lists(run):
         json.loads(Path(f"out/{k}_ids.json").read_text()) for k in ("user", "item")
     )
     exact = np.argsort(-(users @ items.T), axis=1)[:, :20]
-    expected = run.recommend(user_ids[5], include_seen=True)["item"].tolist()
-    assert [item_ids[number] for number in exact[5]] == expected
+    expected = run.recommend(user_ids[5], include_seen=True)
+    numbers = [item_ids.index(item) for item in expected["item"]]
+    np.testing.assert_allclose(items[numbers] @ users[5], expected["score"], atol=1e-5)
+    np.testing.assert_allclose(items[exact[5]] @ users[5], expected["score"], atol=1e-5)
 
     found = faiss.read_index("out/items.faiss").search(users, 20)[1]
     recall = np.mean([np.isin(a, b).mean() for a, b in zip(exact, found, strict=True)])

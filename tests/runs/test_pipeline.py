@@ -106,8 +106,8 @@ def test_the_report_names_its_protocol(shop):
     assert len(protocol["fingerprint"]) == 64
 
 
-def test_a_run_that_did_not_learn_says_so(shop, caplog):
-    graphrec.train("mf", shop, lr=1e-9, **QUICK)
+def test_a_run_that_did_not_learn_says_so(caplog):
+    graphrec.train("mf", "demo", lr=1e-9, **QUICK)
     assert "is not above popularity" in caplog.text
 
 

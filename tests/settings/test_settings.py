@@ -21,7 +21,7 @@ from helpers import write
         ("ngcf", {"learing_rate": 0.1}, "'learing_rate'. Did you mean 'lr'"),
         ("lightgcn", {"message_dropout": 0.1}, "lightgcn setting 'message_dropout'"),
         ("pop", {"hops": 2}, "pop setting 'hops'"),
-        ("ngcf", {"layers": 2}, "'hops' counts"),
+        ("ngcf", {"layers": 2}, "--hops counts.*--set hidden"),
         ("ngcf", {"loss": "brp"}, "Did you mean 'bpr'"),
         ("ngcf", {"preset": "papre"}, "Did you mean 'paper'"),
         ("ngcf", {"preset": "paper", "loss": "log"}, "no paper preset"),
@@ -35,6 +35,15 @@ from helpers import write
         ("ngcf", {"device": "tpu"}, "Device 'tpu'"),
         ("ngcf", {"config": "absent.toml"}, "Cannot read absent.toml"),
         ("ngcf", {"split": "random"}, "one fixed split"),
+        ("als", {"loss": "bpr"}, "als setting 'loss'"),
+        ("lr", {"dim": 8}, "no effect in a linear model"),
+        ("gmf", {"hidden": "8,4"}, "gmf setting 'hidden'"),
+        ("mlp", {"hidden": "8,0"}, "hidden must be at least 1"),
+        ("mlp", {"encoder": "ngcf"}, "no effect without hops"),
+        ("mf", {"hops": 2, "node_dropout": 0.1}, "without encoder=ngcf"),
+        ("mf", {"negative_weight": 2}, "no effect with the bpr loss"),
+        ("neumf", {"pretrain": False, "alpha": 0.3}, "no effect from scratch"),
+        ("ngcf", {"item_features": "items.csv"}, "takes no features"),
         ("ngcf", {"resume": True}, "resume needs out"),
     ],
 )
@@ -64,14 +73,15 @@ def test_every_preset_is_valid_and_has_a_fixed_schedule(preset):
         for model, losses in models.items():
             for values in losses.values():
                 settings = MODELS[model].settings(**parse(MODELS[model].settings, values, model))
-                assert settings.patience == 0
-                assert settings.layer_lr > 0
+                if isinstance(settings, TrainedSettings):
+                    assert settings.patience == 0
+                    assert settings.layer_lr > 0
 
 
 def test_lightgcn_without_hops_takes_the_preset_of_mf():
-    expected = find_preset("fast", "gowalla", "mf", MFSettings())
-    assert expected != find_preset("fast", "gowalla", "lightgcn", TrainedSettings())
-    assert find_preset("fast", "gowalla", "lightgcn", TrainedSettings(hops=0)) == expected
+    expected = find_preset("fast", "gowalla", "mf", MFSettings, {})
+    assert expected != find_preset("fast", "gowalla", "lightgcn", TrainedSettings, {})
+    assert find_preset("fast", "gowalla", "lightgcn", TrainedSettings, {"hops": 0}) == expected
 
 
 def test_without_a_preset_batches_grow_with_the_data_and_validation_stops_training():

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 import torch
 from torch.nn.functional import logsigmoid
@@ -8,7 +9,7 @@ from graphrec.data.interactions import Interactions
 from graphrec.evaluation.evaluator import evaluate
 from graphrec.models.table import MODELS
 from graphrec.settings.models import TrainedSettings
-from graphrec.training.objective import batch_loss
+from graphrec.training.objective import RankingObjective
 from graphrec.training.optimizer import Optimizer, rate_factor
 from graphrec.training.sampler import Sampler
 from graphrec.training.trainer import Trainer
@@ -34,7 +35,7 @@ def test_steps_equal_the_papers_objective_under_plain_adam():
     optimizer, batch = Optimizer(model, settings, 5), first_batch(ROWS, settings)
     nodes = torch.cat([batch.users, batch.positives + 4, batch.candidates + 4], 1).T
     for step in range(5):
-        loss, uses = batch_loss(model, batch, settings, torch.float32)
+        loss, uses = RankingObjective(model, ROWS, settings).loss(batch, torch.float32)
         loss.backward()
         optimizer.step(step, uses)
 
@@ -57,17 +58,20 @@ def test_hard_negatives_are_the_best_scored_unseen_candidates():
     )
     gaps = scores[batch.users, batch.positives].unsqueeze(2) - hardest
     expected = -logsigmoid(gaps[gaps.isfinite()]).mean()
-    torch.testing.assert_close(batch_loss(model, batch, settings, torch.float32)[0], expected)
+    torch.testing.assert_close(
+        RankingObjective(model, ROWS, settings).loss(batch, torch.float32)[0], expected
+    )
 
 
-@pytest.mark.parametrize("loss", ["bpr", "log"])
+@pytest.mark.parametrize("loss", ["bpr", "log", "hinge", "squared"])
 @pytest.mark.parametrize("shared_by", [1, 4])
 def test_a_user_who_has_every_item_keeps_their_edges_and_adds_no_loss(loss, shared_by):
     rows = interactions("u1:a,b,c u2:a")
     model, settings = lightgcn(
         rows, hops=0, draw="edges", loss=loss, shared_by=shared_by, negatives=9
     )
-    batch_loss(model, first_batch(rows, settings), settings, torch.float32)[0].backward()
+    objective = RankingObjective(model, rows, settings)
+    objective.loss(first_batch(rows, settings), torch.float32)[0].backward()
     assert model.graph.degree[0] == 3
     assert not model.embedding.grad[0].any()
     assert model.embedding.grad[1].any()
@@ -78,7 +82,7 @@ def test_updates_scale_with_degree():
     for power in (0.0, 0.5):
         model, settings = lightgcn(degree_power=power, epochs=1, lr=0.1)
         before = model.embedding.detach().clone()
-        Trainer(model, ROWS.by_user(), settings).fit()
+        Trainer(RankingObjective(model, ROWS, settings), settings).fit()
         moves.append(model.embedding.detach() - before)
     degree = torch.cat([ROWS.user_degrees(), ROWS.item_degrees()]).unsqueeze(1)
     torch.testing.assert_close(moves[1], moves[0] * (degree / 2).sqrt())
@@ -101,7 +105,9 @@ def fit_with_figures(figures, interrupt_at=None, **given):
         if event.done == interrupt_at:
             raise KeyboardInterrupt
 
-    history = Trainer(model, ROWS.by_user(), settings, validate).fit(progress=progress)
+    history = Trainer(RankingObjective(model, ROWS, settings), settings, validate).fit(
+        progress=progress
+    )
     assert torch.equal(model.embedding, weights[history.kept_epoch - 1])
     return history
 
@@ -139,11 +145,11 @@ class LargestTensor(TorchDispatchMode):
 
 def test_nothing_of_users_by_items_is_built():
     nodes = torch.arange(200_000)
-    ids = ROWS.users.__class__(nodes.numpy()).astype(str)
+    ids = pd.RangeIndex(len(nodes)).astype(str)
     rows = Interactions.merged(ids, ids, nodes.repeat(2), torch.cat([nodes, nodes.roll(1)]), None)
     with LargestTensor() as largest:
         model, settings = lightgcn(rows, epochs=1, batch_size=200_000, shared_by=256, hardest_of=8)
-        Trainer(model, rows.by_user(), settings).fit()
+        Trainer(RankingObjective(model, rows, settings), settings).fit()
         evaluate(model.scorer(), rows.by_user(), rows.by_user(), [20], nodes[:300])
     assert 400_000 < largest.size <= 20 * len(rows)
 

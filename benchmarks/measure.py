@@ -1,0 +1,95 @@
+"""Time whole `graphrec train` commands beside PyG's LightGCN, and record their figures.
+
+    python benchmarks/measure.py GROUP... [--only TEXT] [--keep DIR]
+
+The groups are in jobs.toml. Run it on an idle machine, with GRAPHREC_DATA set. Each result goes
+into results/GROUP.json as it finishes; tables.py then writes them into the docs.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from importlib.metadata import version
+from pathlib import Path
+
+HERE = Path(__file__).parent
+GROUPS = tomllib.loads((HERE / "jobs.toml").read_text())
+KEPT = ("metrics", "baselines", "published", "settings", "protocol", "training")
+
+
+def describe_machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    name = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    processor = name[1] if name else platform.processor()
+    versions = f"torch {version('torch')}, PyG {version('torch-geometric')}"
+    return f"{processor}, {os.cpu_count()} cores, {versions}"
+
+
+def record(group: str, name: str, result: dict) -> None:
+    path = HERE / "results" / f"{group}.json"
+    path.parent.mkdir(exist_ok=True)
+    results = json.loads(path.read_text()) if path.exists() else {}
+    results[name] = result | {"machine": describe_machine()}
+    path.write_text(json.dumps(results, indent=1) + "\n")
+
+
+def run_process(*arguments: str) -> tuple[str, float, float]:
+    """A Python process's output, its seconds from start to exit, and its peak memory in GB."""
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as child:
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"Failed: {' '.join(arguments)}")
+    bytes_in_a_unit = 1 if sys.platform == "darwin" else 1024
+    return output, time.perf_counter() - started, usage.ru_maxrss * bytes_in_a_unit / 1e9
+
+
+def write_as_csv(job: str, data: Path, folder: Path) -> None:
+    for name, part in re.findall(r"\{csv\}/(\S+)-(\w+)\.csv", job):
+        lines = (line.split() for line in (data / name / f"{part}.txt").read_text().splitlines())
+        rows = (f"{ids[0]},{item}\n" for ids in lines for item in ids[1:])
+        (folder / f"{name}-{part}.csv").write_text("user,item\n" + "".join(rows))
+
+
+def measure(job: str, scratch: Path, runs: Path) -> dict:
+    data = Path(os.environ["GRAPHREC_DATA"])
+    write_as_csv(job, data, scratch)
+    words = [word.format(data=data, csv=scratch) for word in job.split()]
+    out = runs / re.sub(r"\W+", "-", job)
+    command = ["-m", "graphrec_cli", "train", *words, "--out", str(out), "--overwrite", "--json"]
+    output, seconds, memory = run_process(*command)
+    report = json.loads(output)
+    differs = report["dataset"].get("differs_from_published", False)
+    found = {"seconds": round(seconds, 1), "peak_gb": round(memory, 2), "data_differs": differs}
+    return found | {key: report[key] for key in KEPT}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="+", choices=list(GROUPS))
+    parser.add_argument("--only", default="", help="run only the jobs that match this pattern")
+    parser.add_argument("--keep", type=Path, help="keep the runs in this folder")
+    arguments = parser.parse_args()
+    yardstick = float(run_process(str(HERE / "yardstick.py"))[0])
+    print(f"Y = {yardstick} s", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for group in arguments.groups:
+            for job in (job for job in GROUPS[group]["jobs"] if re.search(arguments.only, job)):
+                result = measure(job, Path(scratch), arguments.keep or Path(scratch))
+                record(group, job, result | {"yardstick": yardstick})
+                figures = {
+                    name: round(result["metrics"][name], 4) for name in GROUPS[group]["metrics"]
+                }
+                print(job, figures, f"{result['seconds']} s, {result['peak_gb']} GB", flush=True)
+
+
+if __name__ == "__main__":
+    main()

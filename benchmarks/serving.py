@@ -1,0 +1,108 @@
+"""Measure what happens around training, into results/serving.json.
+
+python benchmarks/serving.py history FILE   what --history loses against training
+python benchmarks/serving.py latency RUN    one user's top 20, against the bare product
+python benchmarks/serving.py reading        a CSV of 10 million rows, against pandas
+"""
+
+import logging
+import statistics
+import sys
+import tempfile
+import timeit
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.csv
+import torch
+
+import graphrec
+from graphrec.data.log import read_log
+from graphrec.data.splits import random_fifth
+from graphrec.settings.data import DataOptions
+from measure import record, run_process
+
+
+def history(file: str) -> None:
+    """A fifth of the users are served by a model that trained on them, and by one that did not."""
+    rows = read_log(file, DataOptions(), timed=False).rows
+    user, item = rows.pairs.numpy()
+    log = pd.DataFrame({"user": rows.users[user], "item": rows.items[item]})
+    held = random_fifth(rows, seed=0).numpy()
+    new = (np.random.default_rng(0).random(len(rows.users)) < 0.2)[user]
+    histories, truths = (log[new & part].groupby("user")["item"].agg(set) for part in (~held, held))
+
+    def recall(recommend) -> float:
+        return statistics.mean(
+            len(truth & set(recommend(user)["item"])) / len(truth) for user, truth in truths.items()
+        )
+
+    for model in ("lightgcn", "ngcf", "mf"):
+        knowing = graphrec.train(model, log[~held], test=log[held])
+        unknowing = graphrec.train(model, log[~held & ~new], test=log[held])
+        result = {
+            "users": len(truths),
+            "trained": recall(knowing.recommend),
+            "history": recall(lambda user, run=unknowing: run.recommend(history=histories[user])),
+            "fallback": recall(unknowing.recommend),
+        }
+        record("serving", f"history, {Path(file).name}, {model}", result)
+        print(model, result)
+
+
+def latency(folder: str) -> None:
+    run = graphrec.load(folder)
+    users, items = (table.clone() for table in run.model.scorer().vectors())
+    name = run.graph["user"].ids[7]
+    calls = {
+        "recommend": lambda: run.recommend([name]),
+        "bare": lambda: (items @ users[7]).topk(20),
+    }
+    with torch.no_grad():
+        result = {
+            key: statistics.median(timeit.repeat(call, number=1, repeat=2000)) * 1e3
+            for key, call in calls.items()
+        }
+    record("serving", f"latency, {run.report['dataset']['name']}, {run.report['model']}", result)
+    print(result)
+
+
+TIMED_READ = """
+import sys, time, pandas
+from graphrec.data.log import read_log
+from graphrec.settings.data import DataOptions
+started = time.perf_counter()
+{}
+print(time.perf_counter() - started)
+"""
+
+
+def reading(rows: int = 10_000_000) -> None:
+    random = np.random.default_rng(0)
+    bounds = {"user": (0, 200_000), "item": (0, 50_000), "rating": (1, 6)}
+    bounds["timestamp"] = (1_500_000_000, 1_600_000_000)
+    readers = {
+        "pandas": "pandas.read_csv(sys.argv[1])",
+        "graphrec": "read_log(sys.argv[1], DataOptions())",
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        path = str(Path(scratch, "log.csv"))
+        columns = {name: random.integers(*bound, rows) for name, bound in bounds.items()}
+        pyarrow.csv.write_csv(pyarrow.table(columns), path)
+        del columns
+        result = {}
+        for name, call in readers.items():
+            runs = [run_process("-c", TIMED_READ.format(call), path) for _ in range(3)]
+            result[name] = statistics.median(float(output) for output, _, _ in runs)
+            result[f"{name}_peak_gb"] = max(memory for *_, memory in runs)
+    record("serving", "reading", result)
+    print(result)
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # unknown users and items are the point of `history`
+    commands = {"history": history, "latency": latency, "reading": reading}
+    if len(sys.argv) < 2 or sys.argv[1] not in commands:
+        raise SystemExit(__doc__)
+    commands[sys.argv[1]](*sys.argv[2:])

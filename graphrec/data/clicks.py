@@ -1,0 +1,134 @@
+"""From a user's table to labelled rows, or to rows that a click model is to score."""
+
+import logging
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from graphrec.data import values
+from graphrec.data.columns import Wanted, plain
+from graphrec.data.examples import Examples
+from graphrec.data.table import Table
+from graphrec.data.times import MISSING, parse_times
+from graphrec.errors import GraphrecError, UsageError, unknown_name
+from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+_ROWS_FOR_EACH_VALUE = 10  # with fewer, a column may match the label by chance
+
+
+def examples_from(
+    table: Table, wanted: Wanted, options: DataOptions, name: str, timed: bool
+) -> tuple[Examples, dict[str, Any]]:
+    """The rows and how they were read. Blank cells stay, and rows are never merged."""
+    if options.min_count > 1 or options.min_rating > -np.inf:
+        raise UsageError("--min-count and --min-rating do not apply to labelled rows.")
+    places = wanted.locate(table.names, name)
+    titles = {role: table.names[place] for role, place in places.items()}
+    frame = field_frame(table, places, wanted.context, options.ignore_cols, name)
+    labels = read_labels(table.frame[places[wanted.required[0]]], titles, options)
+
+    dropped, keep = Counter(table.dropped), labels.notna().to_numpy()
+    dropped["no label"] = int((~keep).sum())
+    times = None
+    if timed and "time" in places and options.time_col.lower() != "none":
+        stamps = parse_times(table.frame[places["time"]], titles["time"], options.time_format)
+        if len(np.unique(stamps[stamps != MISSING])) > 1:
+            dropped["no time"] = int((keep & (stamps == MISSING)).sum())
+            keep = keep & (stamps != MISSING)
+            times = torch.from_numpy(stamps[keep])
+    frame, truth = frame[keep], labels[keep].to_numpy(bool)
+    require_both_classes(truth, name)
+
+    if wanted.context is None:
+        context = frame.columns.difference(["user", "item"], sort=False)
+        leaks = [column for column in context if _gives_label_away(frame[column], truth)]
+        for column in leaks:
+            logger.warning("Column %r gives the label away, so it is not a feature.", column)
+        frame = frame.drop(columns=leaks)
+    if frame.columns.empty:
+        raise GraphrecError(f"{name} has no column to predict the label from.")
+    reading = table.describe(titles, dropped, merged=0)
+    return Examples.of(frame, torch.tensor(truth), times), reading
+
+
+def require_both_classes(labels: np.ndarray, name: str) -> None:
+    if labels.all() or not labels.any():
+        raise GraphrecError(
+            f"The labels of {name} are of one class: {labels.sum():,} of {len(labels):,} are 1. "
+            "Both classes are needed. Check --label-col or --positive-from, or give more rows."
+        )
+
+
+def read_labels(column: pd.Series, titles: dict[str, str], options: DataOptions) -> pd.Series:
+    """Booleans, with a blank as missing."""
+    if options.positive_from > -np.inf:
+        ratings = values.numbers(column, titles.get("label") or titles["rating"], strict=True)
+        labels = pd.Series(ratings >= options.positive_from, column.index, dtype="boolean")
+        return labels.mask(np.isnan(ratings))
+    if (labels := values.labels(column)) is None:
+        found = ", ".join(map(repr, values.texts(column).unique()[:5]))
+        raise GraphrecError(
+            f"Column {titles['label']!r} is not binary: it holds {found}. Labels are 1 and 0; to "
+            "make them from ratings, pass --positive-from."
+        )
+    return labels
+
+
+def field_frame(
+    table: Table,
+    places: dict[str, int],
+    context: tuple[str, ...] | None,
+    ignored: tuple[str, ...],
+    name: str,
+) -> pd.DataFrame:
+    """`user` and `item` if there are both, and the `context`: by default all other columns.
+
+    The label, the rating and the time are never among those.
+    """
+    paired = "user" in places and "item" in places
+    columns = {
+        role: values.ids(table.frame[places[role]], table.names[places[role]])
+        for role in (("user", "item") if paired else ())
+    }
+    taken = {place for role, place in places.items() if paired or role not in ("user", "item")}
+    # A column with no name is a row number, or the result of a trailing separator.
+    spare = {n: title for n, title in enumerate(table.names) if n not in taken and title.strip()}
+    by_name = {plain(title): place for place, title in spare.items()}
+    if len(by_name) < len(spare):
+        raise GraphrecError(f"Two columns of {name} have the same name. Rename one.")
+    if context is None:
+        for title in ignored:
+            if by_name.pop(plain(title), None) is None:
+                raise unknown_name("column to ignore", title, spare.values())
+        context = tuple(spare[place] for place in by_name.values())
+    for title in context:
+        if plain(title) not in by_name:
+            raise GraphrecError(f"{name} has no column {title!r}, which the model was trained on.")
+        key = f"{title}:token" if title in ("user", "item") else title
+        columns[key] = values.feature_texts(table.frame[by_name[plain(title)]])
+    return pd.DataFrame(columns, index=table.frame.index)
+
+
+def unlabelled(options: DataOptions) -> DataOptions:
+    """The same way of reading, for rows that need have no label, rating or time."""
+    return replace(options, label_col="", rating_col="", time_col="none", positive_from=-np.inf)
+
+
+def _gives_label_away(column: pd.Series, labels: np.ndarray) -> bool:
+    """Whether the label is a function of the column's value, or a threshold on its number."""
+    codes = column.cat.codes.to_numpy()
+    with_one, with_zero = np.unique(codes[labels]), np.unique(codes[~labels])
+    if len(np.intersect1d(with_one, with_zero)):
+        return False
+    if len(labels) >= _ROWS_FOR_EACH_VALUE * (len(with_one) + len(with_zero)):
+        return True
+    numbers = np.nan_to_num(values.numbers(column, "", strict=False), nan=-np.inf)
+    ones, zeros = numbers[labels], numbers[~labels]
+    apart = ones.min() > zeros.max() or zeros.min() > ones.max()
+    return bool(apart) and min(len(ones), len(zeros)) >= _ROWS_FOR_EACH_VALUE

@@ -1,0 +1,73 @@
+"""Tables with a row of features for each user, or for each item."""
+
+import logging
+from typing import Any
+
+import pandas as pd
+
+from graphrec.data import values
+from graphrec.data.columns import Wanted
+from graphrec.data.formats import open_table
+from graphrec.errors import GraphrecError
+from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+_ENOUGH_TO_TELL = 20
+
+
+def read_features(
+    source: Any, side: str, options: DataOptions, names: list[str] | None = None
+) -> pd.DataFrame:
+    """Text indexed by id. The ids are the column named as in the log, or else the first.
+
+    `names` replaces the columns' names; a column with an empty one is left out.
+    """
+    wanted = Wanted((side,), (), {}, keyed=True, context=())
+    table, name = open_table(source, wanted, DataOptions(encoding=options.encoding))
+    titles = names or table.names
+    as_in_log = Wanted((side,), (), {side: getattr(options, f"{side}_col")})
+    key = (as_in_log.matches(side, titles) or wanted.matches(side, titles) or [0])[0]
+    ids = pd.Index(values.ids(table.frame[key], titles[key]).astype(str))
+    named = ids != ""
+    if (repeated := ids.duplicated() & named).any():
+        raise GraphrecError(
+            f"{name} has repeated ids in column {titles[key]!r}, such as {ids[repeated][0]!r}. "
+            f"Keep one row for each {side}."
+        )
+    if lost := table.malformed():
+        logger.warning("%s: left out %d rows with the wrong number of fields.", name, lost)
+
+    columns = {}
+    for place, title in enumerate(titles):
+        if place == key or not title.strip():
+            continue
+        cells = values.feature_texts(table.frame[place]).astype(str)[named]
+        if len(cells) >= _ENOUGH_TO_TELL and _are_names(cells):
+            logger.info("%s: column %r names each %s, so it is not a feature.", name, title, side)
+        else:
+            columns[title] = cells.to_numpy()
+    if not columns:
+        raise GraphrecError(f"{name} has no features beside its ids.")
+    return pd.DataFrame(columns, ids[named], dtype=str)
+
+
+def _are_names(cells: pd.Series) -> bool:
+    """Text that nearly no two rows share tells no more than the id."""
+    plain_text = cells.str.contains(r"[^\W\d]{2}") & ~cells.str.contains("|", regex=False)
+    return cells.nunique() > 0.95 * len(cells) and plain_text.mean() > 0.9
+
+
+def require_matching_ids(features: pd.DataFrame, side: str, ids: pd.Index) -> int:
+    """The number of the log's ids that the features lack; an error if that is all of them."""
+    missing = int((~ids.isin(features.index)).sum())
+    if missing == len(ids):
+        raise GraphrecError(
+            f"The {side} features have none of the data's {side}s. Their ids look like "
+            f"{features.index[:3].tolist()}, and the data's like {ids[:3].tolist()}."
+        )
+    if missing:
+        logger.warning(
+            "%d of %d %ss are missing from the %s features.", missing, len(ids), side, side
+        )
+    return missing

@@ -1,0 +1,57 @@
+"""From whatever the user names as their data to a `Dataset`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from graphrec.data.catalogue import CATALOGUE, Entry, find_entry
+from graphrec.data.columns import plain
+from graphrec.data.dataset import Dataset, load_own
+from graphrec.data.examples import Examples
+from graphrec.data.feature_files import read_features, require_matching_ids
+from graphrec.data.named import load_named
+from graphrec.errors import UsageError, unknown_name
+from graphrec.progress import OnProgress, silent
+from graphrec.settings.data import DataOptions
+
+
+def entry_for(source: Any) -> Entry | None:
+    """The catalogue's entry if `source` is a name in it, and None for a user's own data."""
+    if not isinstance(source, str) or (source not in CATALOGUE and Path(source).exists()):
+        return None
+    looks_like_a_name = not Path(source).suffix and Path(source).name == source
+    return find_entry(source) if looks_like_a_name else None
+
+
+def load_dataset(
+    source: Any,
+    options: DataOptions,
+    test: Any = None,
+    *,
+    clicks: bool = False,
+    features: dict[str, Any] | None = None,
+    open_test: bool = True,
+    progress: OnProgress = silent,
+) -> Dataset:
+    """Read and split. `features` gives a table for `user` or `item`, for a model of `clicks`."""
+    if entry := entry_for(source):
+        if test is not None:
+            raise UsageError(f"{entry.name} has one fixed split, so --test does not apply.")
+        data = load_named(entry, options, clicks, open_test, progress)
+    else:
+        data = load_own(source, options, test, clicks, open_test)
+
+    given = {side: read_features(table, side, options) for side, table in (features or {}).items()}
+    if given and not len(data.train.users):
+        raise UsageError(f"{data.name} has no users and items for the features to describe.")
+    tables = {**data.features, **given}
+    ids = {"user": data.rows.users, "item": data.rows.items}
+    missing = {side: require_matching_ids(tables[side], side, ids[side]) for side in tables}
+
+    columns = [name for table in tables.values() for name in table]
+    columns += data.train.context if isinstance(data.train, Examples) else []
+    for name in options.categorical_cols:
+        if plain(name) not in map(plain, columns):
+            raise unknown_name("categorical column", name, columns)
+    facts = data.facts | ({"ids_without_features": missing} if missing else {})
+    return replace(data, features=tables, facts=facts)

@@ -1,0 +1,109 @@
+"""Loading the named data sets, each with its one fixed split."""
+
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from graphrec.data import splits
+from graphrec.data.catalogue import Entry
+from graphrec.data.dataset import Dataset, load_own
+from graphrec.data.download import is_published, local_file, read_pairs
+from graphrec.data.examples import Examples, positives
+from graphrec.data.feature_files import read_features
+from graphrec.data.interactions import Interactions
+from graphrec.data.log import read_log
+from graphrec.data.negative_file import read_negative_file
+from graphrec.data.synthetic import synthetic_shop
+from graphrec.errors import UsageError
+from graphrec.progress import OnProgress
+from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+_DEMO_PURCHASES = 36_000
+
+
+def load_named(
+    entry: Entry, options: DataOptions, clicks: bool, open_test: bool, progress: OnProgress
+) -> Dataset:
+    """With `open_test` false, no test file is downloaded or read."""
+    fixed = DataOptions(split=entry.split if options.split else "")
+    changed = {key for key, value in asdict(options).items() if value != getattr(fixed, key)}
+    allowed = {"positive_from", "min_rating"} if "ratings" in entry.files else set()
+    if refused := changed - allowed - {"encoding", "categorical_cols"}:
+        raise UsageError(
+            f"{entry.name} has one fixed split, so --{min(refused).replace('_', '-')} does not "
+            "apply. Pass a file's path to use it."
+        )
+    if not entry.files:
+        shop = synthetic_shop(entry.users, entry.items, _DEMO_PURCHASES)
+        held = splits.random_fifth(shop, seed=0)
+        train, test = shop.select(~held).compact(), shop.select(held)
+        return Dataset(entry.name, entry.split, train, test, facts={"synthetic": True})
+
+    roles = [role for role in entry.files if open_test or role not in ("test", "negatives")]
+    paths = {role: local_file(entry, role, progress) for role in roles}
+    pairs: dict[str, Interactions] = {}
+    if "ratings" in paths:
+        data = _load_ratings(entry, paths, options, clicks)
+    elif entry.format == "libfm":
+        data = _load_libfm(entry, paths, clicks)
+    else:
+        pairs = {
+            role: read_pairs(entry, paths[role]) for role in ("train", "test") if role in paths
+        }
+        data = Dataset(entry.name, entry.split, pairs["train"], pairs.get("test"))
+    if "negatives" in entry.files:
+        negatives = read_negative_file(paths["negatives"], "utf-8")[1] if open_test else None
+        data = replace(data, sampled=splits.USUAL_NEGATIVES, negatives=negatives)
+
+    differing = [p.name for r, p in paths.items() if not is_published(entry, r, p, pairs.get(r))]
+    if differing:
+        logger.warning(
+            "In %s, %s differs from the published file, so results may not compare with published "
+            "figures. Delete it to download it again.",
+            entry.folder,
+            " and ".join(differing),
+        )
+    facts: dict[str, Any] = {"differs_from_published": bool(differing)}
+    if data.test is not None:  # the papers count the ids of both parts
+        facts["users"] = len(data.train.users.union(data.test.users))
+        facts["items"] = len(data.train.items.union(data.test.items))
+        facts["test_interactions"] = len(data.test)
+    published = {} if differing or changed & allowed else entry.published_figures()
+    return replace(data, published=published, facts=facts)
+
+
+def _load_ratings(
+    entry: Entry, paths: dict[str, Path], options: DataOptions, clicks: bool
+) -> Dataset:
+    options = replace(
+        options, split="random", user_col="1", item_col="2", rating_col="3", time_col="4"
+    )
+    data = load_own(paths["ratings"], options, None, clicks, open_test=True)
+    reading = DataOptions(encoding="latin-1")
+    features = {
+        side: read_features(paths[side], side, reading, entry.files[side]["columns"])
+        for side in (("user", "item") if clicks else ())
+    }
+    return replace(data, name=entry.name, whole=None, features=features)
+
+
+def _load_libfm(entry: Entry, paths: dict[str, Path], clicks: bool) -> Dataset:
+    options = DataOptions(format="libfm", user_col="2", item_col="3")
+    parts = {
+        role: read_log(path, options, timed=False, clicks=True).rows for role, path in paths.items()
+    }
+    first, second = parts["train"], parts["validation"]
+    assert isinstance(first, Examples)
+    assert isinstance(second, Examples)
+    frame = pd.concat([first.frame, second.frame]).astype("category")
+    train, test = Examples.of(frame, torch.cat([first.labels, second.labels])), parts.get("test")
+    if not clicks:
+        return Dataset(entry.name, entry.split, train.positives, test and positives(test))
+    validation = torch.arange(len(train)) >= len(first)
+    return Dataset(entry.name, entry.split, train, test, validation=validation)

@@ -1,0 +1,29 @@
+"""NCF's `.negative` layout: on each line `(user,item)`, then the items to rank it against."""
+
+import re
+from pathlib import Path
+
+from graphrec.data.adjacency_list import parse_adjacency_list
+from graphrec.data.formats import require_file
+from graphrec.data.interactions import Interactions
+from graphrec.data.unpack import read_text
+from graphrec.errors import GraphrecError
+
+
+def read_negative_file(path: Path, encoding: str) -> tuple[Interactions, Interactions]:
+    """The held-out pairs, and each user's negatives."""
+    require_file(path)
+    held, negatives = [], []
+    for number, line in enumerate(read_text(path, encoding).split("\n"), 1):
+        if match := re.fullmatch(r"\s*\(\s*([^\s,]+)\s*,\s*([^\s,]+)\s*\)\s+(\S.*)", line):
+            held.append(f"{match[1]} {match[2]}")
+            negatives.append(f"{match[1]} {match[3]}")
+        elif line.strip():
+            raise GraphrecError(
+                f"Line {number} of {path} is not (user,item) and then its negatives."
+            )
+    first, second = (parse_adjacency_list(lines) for lines in (held, negatives))
+    return (
+        Interactions.from_ids(first["user"], first["item"]),
+        Interactions.from_ids(second["user"], second["item"]),
+    )

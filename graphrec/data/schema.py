@@ -1,0 +1,134 @@
+"""The fields of a click model, and rows encoded as slots in its table of embeddings."""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from graphrec.data.columns import plain
+from graphrec.data.examples import Examples, Rows
+from graphrec.data.field import Field
+from graphrec.data.values import texts
+from graphrec.ops.pairs import expand_ranges
+
+logger = logging.getLogger(__name__)
+
+Features = Mapping[str, pd.DataFrame]  # by side, tables of text indexed by id
+_EMPTY = 0  # the cell with no features
+
+
+class Bags(NamedTuple):
+    """Rows × fields of cells. Each distinct cell is a bag of weighted slots, stored once."""
+
+    cells: Tensor
+    bounds: Tensor  # where each distinct cell's features start and end
+    slots: Tensor
+    weights: Tensor
+
+    def to(self, device: torch.device) -> "Bags":
+        return Bags(*(part.to(device) for part in self))
+
+    def select(self, rows: Tensor) -> "Bags":
+        return self._replace(cells=self.cells[rows])
+
+    def features(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Every feature of every row, as (row × fields + field, slot, weight)."""
+        cells = self.cells.flatten()
+        starts = self.bounds[cells]
+        owner, places = expand_ranges(starts, self.bounds[cells + 1] - starts)
+        return owner, self.slots[places], self.weights[places]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Slots run through the fields' values in order, and end with an unknown for each field.
+
+    The users and the items come first, so their slots are their numbers in the graph.
+    """
+
+    fields: list[Field]
+    features: Features
+
+    @classmethod
+    def fit(cls, rows: Rows, features: Features, categorical: Collection[str]) -> Self:
+        """Vocabularies and buckets come from the training rows alone."""
+        forced = set(map(plain, categorical))
+        ids = {"user": rows.users, "item": rows.items} if len(rows.users) else {}
+        fields = [Field(side, side, "id", ids[side].tolist()) for side in ids]
+        tables = {side: table[table.index.isin(ids[side])] for side, table in features.items()}
+        if isinstance(rows, Examples):
+            tables["context"] = rows.frame[rows.context]
+        for side, table in tables.items():
+            fields += [Field.fit(name, side, table[name], plain(name) in forced) for name in table]
+        return cls(fields, features)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        features = {
+            side: pd.DataFrame(**table, dtype=str) for side, table in stored["features"].items()
+        }
+        return cls([Field(**field) for field in stored["fields"]], features)
+
+    def to_json(self) -> dict[str, Any]:
+        features = {side: table.to_dict("split") for side, table in self.features.items()}
+        return {"fields": [asdict(field) for field in self.fields], "features": features}
+
+    @property
+    def size(self) -> int:
+        return sum(len(field.values) + 1 for field in self.fields)
+
+    @property
+    def context(self) -> list[str]:
+        return [field.name for field in self.fields if field.side == "context"]
+
+    def unknown_slots(self) -> Tensor:
+        return torch.arange(self.size - len(self.fields), self.size)
+
+    def encode(self, rows: pd.DataFrame) -> tuple[Bags, dict[str, dict[str, int]]]:
+        """The rows, and by field how many were `blank` or `unseen` in training.
+
+        An id that a feature file lacks has blank features.
+        """
+        cells, lengths, slots, weights = [], [np.zeros(1, int)], [], []
+        unknown: dict[str, dict[str, int]] = {}
+        first_slot, first_cell = 0, _EMPTY + 1
+        for field, spare in zip(self.fields, self.unknown_slots().tolist(), strict=True):
+            column = texts(rows[field.name if field.side == "context" else field.side])
+            distinct, codes = column.cat.categories, column.cat.codes.to_numpy().astype(np.int64)
+            if field.side != "context" and field.kind != "id":
+                distinct = pd.Index(
+                    self.features[field.side][field.name].reindex(distinct).fillna("")
+                )
+            tokens = field.tokens(distinct)
+            places = field.places(tokens["token"])
+            cells.append(codes + first_cell)
+            lengths.append(np.bincount(tokens.index, minlength=len(distinct)))
+            slots.append(np.where(places < 0, spare, places + first_slot))
+            weights.append(tokens["weight"].to_numpy(np.float32))
+            first_slot, first_cell = first_slot + len(field.values), first_cell + len(distinct)
+
+            blank = np.asarray(distinct == "")
+            unplaced = np.bincount(tokens.index, places < 0, len(distinct)) > 0
+            counts = {"blank": blank[codes].sum(), "unseen": (unplaced & ~blank)[codes].sum()}
+            if any(counts.values()):
+                unknown[field.name] = {cause: int(count) for cause, count in counts.items()}
+        bounds = np.concatenate([[0], *lengths]).cumsum()
+        arrays = (np.column_stack(cells), bounds, np.concatenate(slots), np.concatenate(weights))
+        return Bags(*map(torch.from_numpy, arrays)), unknown
+
+    def encode_nodes(self) -> Bags:
+        """A row for each user, with the usual context, then one for each item."""
+        ids = {field.side: field.values for field in self.fields if field.kind == "id"}
+        users, items = ids.get("user", []), ids.get("item", [])
+        rows = pd.DataFrame({"user": users + [""] * len(items), "item": [""] * len(users) + items})
+        usual = {field.name: field.usual for field in self.fields if field.side == "context"}
+        bags = self.encode(rows.assign(**usual))[0]
+        about_items = torch.tensor([field.side == "item" for field in self.fields])
+        bags.cells[: len(users), about_items] = _EMPTY
+        bags.cells[len(users) :, ~about_items] = _EMPTY
+        return bags

@@ -1,0 +1,39 @@
+"""A ReLU tower, and a way to run it on every (user, item) pair."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from graphrec.ops.dense import dropout
+
+_VALUES_IN_A_CHUNK = 2_000_000
+
+
+class Tower(torch.nn.Module):
+    """Linear layers with ReLU, then one score.
+
+    The first layer is linear, so a caller applies it to users and to items apart and adds the
+    results. That is far less work than applying it to each pair.
+    """
+
+    def __init__(self, in_channels: int, hidden: Sequence[int], dropout: float = 0.0) -> None:
+        super().__init__()
+        self.first = torch.nn.Linear(in_channels, hidden[0])
+        self.rest = torch.nn.ModuleList(torch.nn.Linear(*size) for size in pairwise([*hidden, 1]))
+        self.dropout = dropout
+
+    def finish(self, x: Tensor) -> Tensor:
+        """The score, from the first layer's output."""
+        shape, x = x.shape[:-1], x.reshape(-1, x.size(-1))
+        for layer in self.rest:
+            x = layer(dropout(x.relu(), self.dropout) if self.training else x.relu())
+        return x.view(shape)
+
+    def finish_all_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        """The scores (*, U, I), from the users' and the items' parts of that output."""
+        if users.dim() > 2:
+            return self.finish(users.unsqueeze(-2) + items.unsqueeze(-3))
+        chunks = users.split(max(1, _VALUES_IN_A_CHUNK // items.numel()))
+        return torch.cat([self.finish(chunk.unsqueeze(1) + items) for chunk in chunks])

@@ -19,7 +19,7 @@ def try_settings(model: str, dataset: str, trial: str) -> dict:
     given = dict(pair.split("=", 1) for pair in trial.split())
     run = graphrec.train(model, dataset, validate=True, **given)
     report = run.report
-    checks = run.curve.dropna().iloc[:, :4].drop(columns=["loss", "seconds"], errors="ignore")
+    checks = run.curve.dropna().drop(columns=["loss", "seconds"], errors="ignore").to_numpy()
     return {
         "dataset": report["dataset"]["name"],
         "model": model,
@@ -28,7 +28,7 @@ def try_settings(model: str, dataset: str, trial: str) -> dict:
         "kept_epoch": report["training"]["kept_epoch"],
         "seconds": round(report["seconds"]),
         "threads": torch.get_num_threads(),
-        "curve": {epoch: round(figure, 4) for epoch, figure, _ in checks.itertuples(index=False)},
+        "curve": {int(epoch): round(figure, 4) for epoch, figure, *_ in checks.tolist()},
         "settings": report["settings"],
     }
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,9 @@ from graphrec.ops.topk import top_k
 _SCORES_IN_A_BLOCK = 8_000_000  # 32 MB, which the allocator reuses and the cache mostly holds
 
 
+Scores = TypeVar("Scores", Tensor, np.ndarray)
+
+
 class Ranked(NamedTuple):
     """The lists of some users, on the CPU. An item of -1 fills a list that ran out."""
 
@@ -23,7 +27,7 @@ class Ranked(NamedTuple):
     scores: Tensor
 
 
-def require_finite(scores: Tensor) -> Tensor:
+def require_finite(scores: Scores) -> Scores:
     """`topk` would rank a NaN first, so none may reach it."""
     if not math.isfinite(scores.sum()):
         raise GraphrecError("The model gives scores that are not finite. Train with a lower --lr.")

@@ -21,6 +21,10 @@ class Scorer(ABC):
     def history_scores(self, items: Tensor) -> Tensor:
         """The score of every item, as a new tensor, for someone new who has these items."""
 
+    def user_scores(self, user: int) -> Tensor:
+        """One user's row of `scores`."""
+        return self.scores(torch.tensor([user]))[0]
+
     def candidate_scores(self, users: Tensor, items: Tensor) -> Tensor:
         """Each user's scores for their own row of `items`."""
         return self.scores(users).gather(1, items)

@@ -71,6 +71,9 @@ class VectorScorer(Scorer):
             return inner_products(self.mapped[0].index_select(0, users), self.mapped[1])
         return self.head.all_pairs(self.users[users], self.items)
 
+    def user_scores(self, user: int) -> Tensor:
+        return self.mapped[1] @ self.mapped[0][user] if self.mapped else super().user_scores(user)
+
     @torch.no_grad()
     def candidate_scores(self, users: Tensor, items: Tensor) -> Tensor:
         return self.head(self.users[users].unsqueeze(1), self.items[items])

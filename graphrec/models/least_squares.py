@@ -110,7 +110,7 @@ class _FactorScorer(Scorer):
         self.model, self.gram = model, model.item_gram()
 
     def scores(self, users: Tensor) -> Tensor:
-        return inner_products(self.model.users.index_select(0, users), self.model.items)
+        return inner_products(self.model.users[users], self.model.items)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.model.users, self.model.items

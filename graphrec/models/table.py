@@ -29,7 +29,7 @@ MODELS = {
     "lightgcn": ModelSpec(lightgcn, s.TrainedSettings, "Linear propagation, the mean of all hops"),
     "mf": ModelSpec(zero_hop.mf, s.MFSettings, "Matrix factorisation: a dot product with no hops"),
     "gmf": ModelSpec(zero_hop.gmf, s.GMFSettings, "A dot product with a weight for each factor"),
-    "mlp": ModelSpec(zero_hop.mlp, s.TowerSettings, "An MLP over the user and the item"),
+    "mlp": ModelSpec(zero_hop.mlp, s.MLPSettings, "An MLP over the user and the item"),
     "neumf": ModelSpec(zero_hop.neumf, s.NeuMFSettings, "GMF and MLP, pre-trained and joined"),
     "two-tower": ModelSpec(zero_hop.two_tower, s.TwoTowerSettings, "A dot product of two MLPs"),
     "lr": ModelSpec(without_fm, s.LRSettings, "Clicks: logistic regression over fields"),

@@ -1,5 +1,6 @@
 """Top-k with a fixed rule for ties: the lower column wins."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,19 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
         best = _best_columns(scores, columns, k)
     values = scores.gather(1, best)
     return values, best.masked_fill_(values == -torch.inf, -1)
+
+
+def top_k_of_row(scores: np.ndarray, k: int) -> np.ndarray:
+    """The columns that `top_k` would give for one row, without any filler.
+
+    For a single list the time goes into calls, not arithmetic, and NumPy's are far cheaper.
+    """
+    floor = np.finfo(scores.dtype).min
+    if len(scores) >= k * _CHUNK:  # the k-th best of the chunks' maxima bounds the k-th score
+        maxima = scores[: len(scores) - len(scores) % _CHUNK].reshape(_CHUNK, -1).max(0)
+        floor = max(floor, np.partition(maxima, -k)[-k])
+    columns = (scores >= floor).nonzero()[0]
+    return columns[(-scores[columns]).argsort(kind="stable")[:k]]
 
 
 def _best_columns(scores: Tensor, columns: Tensor, k: int) -> Tensor:

@@ -3,8 +3,6 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from graphrec.runs.recommender import Id, Recommender
 
 if TYPE_CHECKING:
@@ -55,8 +53,7 @@ def explain(recommender: Recommender, user: Id, item: Id) -> Explanation:
     history = items[contents.trained & (users == user_number)]
 
     values, exact = scorer.contributions(user_number, history.to(recommender.device), item_number)
-    scores = scorer.scores(torch.tensor([user_number], device=recommender.device))
-    score = scores[0, item_number].item()
+    score = scorer.user_scores(user_number)[item_number].item()
     pairs = zip(recommender.items[history.numpy()], values.tolist(), strict=True)
     return Explanation(
         user=recommender.users[user_number],

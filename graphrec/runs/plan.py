@@ -59,9 +59,12 @@ class Plan:
         self, data: Dataset, fitter: Fitter, ks: list[int], seed: int, validate: bool, refit: bool
     ) -> None:
         self.data, self.ks, self.seed, self.device = data, ks, seed, fitter.device
-        self.validate, self.refit = validate, refit and not validate
+        # A published validation part is never learned from, so that figures stay comparable.
+        set_apart = data.validation is not None
+        self.validate, self.refit = validate, refit and not (validate or set_apart)
         self.rows, self.validation = data.train, None
-        if validate or (isinstance(fitter.settings, TrainedSettings) and fitter.settings.patience):
+        stops_early = isinstance(fitter.settings, TrainedSettings) and fitter.settings.patience
+        if validate or set_apart or stops_early:
             cut = self._validation_cut()
             rows, self.held = data.train.select(~cut), data.train.select(cut)
             with suppress(*(() if validate else (NothingToScore,))):  # too few rows to spare any

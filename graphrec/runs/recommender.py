@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
+from pandas.api.internals import create_dataframe_from_blocks
 from torch import Tensor
 
 from graphrec.data.item_files import read_item_list, read_titles
 from graphrec.data.values import id_text
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.protocol import cutoffs
-from graphrec.evaluation.ranking import best_items, rank
+from graphrec.evaluation.ranking import rank, require_finite
 from graphrec.models.base import Scorer
-from graphrec.models.popularity import CountScorer
+from graphrec.ops.topk import top_k_of_row
 from graphrec.runs.folder import Contents
 from graphrec.settings.data import DataOptions
 
@@ -29,6 +31,8 @@ Ids = Id | Path | Iterable[Id]
 NEWCOMER = "(history)"  # the `user` of a list made from a history
 _ROWS_IN_A_BLOCK = 100_000
 _COLUMNS = pd.Index(["user", "rank", "item", "score", "fallback"])
+_PLACES = np.arange(len(_COLUMNS)).reshape(-1, 1)
+_TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 class Recommender:
@@ -36,6 +40,8 @@ class Recommender:
         self.scorer, self.contents, self.device = scorer, contents, device
         self.users, self.items = contents.seen.users, contents.seen.items
         self.seen = contents.seen.by_user(device)
+        self._starts, self._seen_items = self.seen.rowptr.cpu().numpy(), self.seen.col.cpu().numpy()
+        self._item_ids = self.items.to_numpy(object)
 
     @cached_property
     def user_numbers(self) -> dict[str, int]:
@@ -70,64 +76,73 @@ class Recommender:
         """The lists, in the order asked for. Every argument is checked before the first block."""
         if users is not None and history is not None:
             raise UsageError("Give users or a history, not both.")
-        k = min(cutoffs([k])[0], len(self.items))
+        k = min(cutoffs([k])[0], len(self._item_ids))
         allow, block = (self._listed(items, encoding) for items in (allow, block))
         ruled_out, names = self._ruled_out(allow, block), _titles(titles, encoding)
         if history is not None:
             frames: Iterable = [self._for_history(history, k, ruled_out, include_seen)]
+        elif len(ids := self.users.tolist() if users is None else _texts(users)) == 1:
+            frames = [self._for_one(ids[0], k, ruled_out, include_seen)]
         else:
-            ids = self.users.tolist() if users is None else _texts(users)
-            frames = self._for_users(ids, k, ruled_out, include_seen)
-        return (_with_titles(frame, names) for frame in frames)
+            frames = self._for_many(ids, k, ruled_out, include_seen)
+        return iter(frames) if names is None else (_with_titles(frame, names) for frame in frames)
 
     def similar(self, item: Id, k: int, titles: Any, encoding: str) -> pd.DataFrame:
         number, (k,) = self.find("item", item), cutoffs([k])
-        likeness = self.scorer.similarities(number).unsqueeze(0)
-        scores, items = best_items(likeness, k, ruled_out=self._tensor([number]))
-        frame = self._frame([""], items.numpy(), scores.numpy(), np.array([False]))
+        frame = self._list("", *_best(self.scorer.similarities(number), k, [number]))
         return _with_titles(frame[["rank", "item", "score"]], _titles(titles, encoding))
 
-    def _for_users(
-        self, ids: list[str], k: int, ruled_out: Tensor | None, include_seen: bool
+    def _for_one(self, user: str, k: int, ruled_out: Any, include_seen: bool) -> pd.DataFrame:
+        if (number := self.user_numbers.get(user)) is None:
+            _warn_unknown("users", [user], "get popular items")
+            return self._list(user, *self._popular(k, ruled_out), fallback=True)
+        seen = (
+            None
+            if include_seen
+            else self._seen_items[self._starts[number] : self._starts[number + 1]]
+        )
+        return self._list(user, *_best(self.scorer.user_scores(number), k, seen, ruled_out))
+
+    def _for_history(
+        self, history: Ids, k: int, ruled_out: Any, include_seen: bool
+    ) -> pd.DataFrame:
+        known = self._known_items(history, "in the history")
+        if not known:
+            return self._list(NEWCOMER, *self._popular(k, ruled_out), fallback=True)
+        scores = self.scorer.history_scores(torch.tensor(known, device=self.device))
+        return self._list(NEWCOMER, *_best(scores, k, None if include_seen else known, ruled_out))
+
+    def _for_many(
+        self, ids: list[str], k: int, ruled_out: Any, include_seen: bool
     ) -> Iterator[pd.DataFrame]:
         numbers = np.array([self.user_numbers.get(user, -1) for user in ids], dtype=np.int64)
-        unknown = numbers < 0
-        if unknown.any():
+        if (unknown := numbers < 0).any():
             _warn_unknown("users", [ids[n] for n in unknown.nonzero()[0]], "get popular items")
-            popular = self._popular(k, ruled_out)
+        popular_items, popular_scores = self._popular(k, ruled_out)
+        excluded = None if ruled_out is None else torch.from_numpy(ruled_out).to(self.device)
         step = max(1, _ROWS_IN_A_BLOCK // k)
         for start in range(0, max(len(ids), 1), step):
             part = slice(start, start + step)
             fallback = unknown[part]
-            items = np.empty((len(fallback), k), np.int64)
-            scores = np.empty((len(fallback), k), np.float32)
-            if fallback.any():
-                scores[fallback], items[fallback] = popular
+            items, scores = (
+                np.full((len(fallback), k), -1),
+                np.zeros((len(fallback), k), np.float32),
+            )
+            items[fallback, : len(popular_items)] = popular_items
+            scores[fallback, : len(popular_items)] = popular_scores
             places = (~fallback).nonzero()[0]
             known = torch.from_numpy(numbers[part][places])
             for ranked in rank(
-                self.scorer, known, k, self.seen, include_seen=include_seen, ruled_out=ruled_out
+                self.scorer, known, k, self.seen, include_seen=include_seen, ruled_out=excluded
             ):
                 rows, places = places[: len(ranked.users)], places[len(ranked.users) :]
                 items[rows], scores[rows] = ranked.items.numpy(), ranked.scores.numpy()
-            yield self._frame(ids[part], items, scores, fallback)
+            row, place = filled = (items >= 0).nonzero()
+            users = np.array(ids[part], dtype=object)[row]
+            yield self._frame(users, place + 1, items[filled], scores[filled], fallback[row])
 
-    def _for_history(
-        self, history: Ids, k: int, ruled_out: Tensor | None, include_seen: bool
-    ) -> pd.DataFrame:
-        known = self._known_items(history, "in the history")
-        if len(known):
-            seen = None if include_seen else (torch.zeros_like(known), known)
-            all_scores = self.scorer.history_scores(known).unsqueeze(0)
-            scores, items = (part.numpy() for part in best_items(all_scores, k, seen, ruled_out))
-        else:
-            scores, items = self._popular(k, ruled_out)
-        return self._frame([NEWCOMER], items, scores, np.array([not len(known)]))
-
-    def _popular(self, k: int, ruled_out: Tensor | None) -> tuple[np.ndarray, np.ndarray]:
-        counts = CountScorer(self.contents.fallback.to(self.device)).scores(self._tensor([0]))
-        scores, items = best_items(counts, k, ruled_out=ruled_out)
-        return scores.numpy(), items.numpy()
+    def _popular(self, k: int, ruled_out: Any) -> tuple[np.ndarray, np.ndarray]:
+        return _best(self.contents.fallback.clone(), k, ruled_out)
 
     def _listed(self, items: Ids | None, encoding: str) -> Ids | None:
         """The ids in a file, if `items` is a path and not an item's id."""
@@ -135,42 +150,65 @@ class Recommender:
             return read_item_list(Path(items), self.item_numbers, encoding)
         return items
 
-    def _ruled_out(self, allow: Ids | None, block: Ids | None) -> Tensor | None:
+    def _ruled_out(self, allow: Ids | None, block: Ids | None) -> np.ndarray | None:
         if allow is None and block is None:
             return None
-        out = torch.full((len(self.items),), allow is not None, device=self.device)
+        out = np.full(len(self.items), allow is not None)
         if allow is not None:
             out[self._known_items(allow, "to allow")] = False
             if out.all():
                 raise GraphrecError(
-                    f"This run knows none of the items to allow. Its ids look like {self.items[0]!r}."
+                    f"This run knows no item to allow. Its ids look like {self.items[0]!r}."
                 )
         if block is not None:
             out[self._known_items(block, "to block")] = True
-        return out.nonzero().flatten()
+        return out.nonzero()[0]
 
-    def _known_items(self, given: Ids, role: str) -> Tensor:
+    def _known_items(self, given: Ids, role: str) -> list[int]:
         numbers, ids = self.item_numbers, _texts(given)
         if unknown := [item for item in ids if item not in numbers]:
             _warn_unknown(f"items {role}", unknown, "are ignored")
-        return self._tensor(sorted({numbers[item] for item in ids if item in numbers}))
+        return sorted({numbers[item] for item in ids if item in numbers})
 
-    def _tensor(self, numbers: list[int]) -> Tensor:
-        return torch.tensor(numbers, dtype=torch.long, device=self.device)
+    def _list(
+        self, user: str, items: np.ndarray, scores: np.ndarray, fallback: bool = False
+    ) -> pd.DataFrame:
+        length = len(items)
+        ranks, marks = np.arange(1, length + 1), np.full(length, fallback)
+        return self._frame([user] * length, ranks, items, scores, marks)
 
     def _frame(
-        self, users: list[str], items: np.ndarray, scores: np.ndarray, fallback: np.ndarray
+        self,
+        users: Any,
+        ranks: np.ndarray,
+        items: np.ndarray,
+        scores: np.ndarray,
+        marks: np.ndarray,
     ) -> pd.DataFrame:
-        filled = items >= 0
-        row, place = filled.nonzero()
+        """Built from blocks, because the usual constructor takes longer than ranking one user."""
         columns = (
-            pd.array(users, dtype=self.users.dtype).take(row),
-            place + 1,
-            self.items.array.take(items[filled]),
-            scores[filled],
-            fallback[row],
+            _text(users),
+            ranks[None],
+            _text(self._item_ids[items]),
+            scores[None],
+            marks[None],
         )
-        return pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True)), copy=False)
+        blocks = list(zip(columns, _PLACES, strict=True))
+        return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(ranks)), _COLUMNS.view())
+
+
+def _best(scores: Tensor, k: int, *excluded: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The best items of one row of scores, which it writes into, and their scores."""
+    row = require_finite(scores.cpu().numpy())
+    for items in excluded:
+        if items is not None:
+            row[items] = -np.inf
+    best = top_k_of_row(row, k)
+    return best, row[best]
+
+
+def _text(values: Any) -> Any:
+    return pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()), dtype=_TEXT)
 
 
 def _texts(ids: Any) -> list[str]:

@@ -68,7 +68,7 @@ def _for_labels(chosen: s.TrainedSettings) -> dict[str, Any]:
 
 def _for_ranking(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
     recipe: dict[str, Any] = {"draw": "edges", "shared_by": 256, "layer_lr": 0.1}
-    if type(chosen) in (s.TowerSettings, s.DeepFieldSettings):
+    if type(chosen) in (s.MLPSettings, s.DeepFieldSettings):
         # An MLP runs on every pair, so it gets few negatives.
         return recipe | {"negatives": 4, "shared_by": 16, "lr": 0.02, "layer_lr": 0.5, "l2": 1e-3}
     if chosen.loss in ("log", "squared"):

@@ -120,17 +120,22 @@ class GMFSettings(HeadSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TowerSettings(GMFSettings):
-    hidden: Widths = setting((64, 32, 16), "Widths of the MLP's layers, such as 64,32,16.", least=1)
+class MLPSettings(GMFSettings):
+    hidden: Widths = setting((128, 64, 32), "Widths of the MLP's layers, such as 64,32,16.", least=1)
+    tower_init: str = setting(
+        "random",
+        "The tower's first weights: random, or distance (near minus the L1 distance).",
+        choices=("random", "distance"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwoTowerSettings(TowerSettings):
-    hidden: Widths = redefault(TowerSettings, "hidden", (128, 64))
+class TwoTowerSettings(GMFSettings):
+    hidden: Widths = redefault(MLPSettings, "hidden", (128, 64))
 
 
 @dataclass(frozen=True, kw_only=True)
-class NeuMFSettings(TowerSettings):
+class NeuMFSettings(MLPSettings):
     """`dim`, `lr`, `l2` and the sampler's settings are the GMF's, or from scratch the whole's."""
 
     mlp_dim: int = setting(32, "Width of the MLP's own embeddings.", least=1)
@@ -167,7 +172,7 @@ class LRSettings(FieldSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DeepFieldSettings(FieldSettings):
-    hidden: Widths = redefault(TowerSettings, "hidden", (64, 32))
+    hidden: Widths = redefault(MLPSettings, "hidden", (64, 32))
     dropout: float = setting(0.0, "Share of each MLP layer's output dropped.", most=0.99)
 
 

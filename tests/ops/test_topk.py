@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from graphrec.errors import UsageError
 from graphrec.ops.machine import pick_device, pick_dtype
-from graphrec.ops.topk import top_k
+from graphrec.ops.topk import top_k, top_k_of_row
 
 
 @given(
@@ -23,6 +23,7 @@ def test_top_k_equals_a_stable_sort(width, k, levels, masked, seed):
     values, columns = top_k(scores, k)
     assert torch.equal(values, expected.values[:, :k])
     assert torch.equal(columns, expected.indices[:, :k].masked_fill(values == -torch.inf, -1))
+    assert top_k_of_row(scores[0].numpy(), k).tolist() == columns[0, columns[0] >= 0].tolist()
 
 
 def test_both_zeros_tie():

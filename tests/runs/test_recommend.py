@@ -54,7 +54,7 @@ def test_allow_block_and_include_seen(small, caplog):
     assert items(small.recommend("u1", include_seen=True)) == ["a", "b", "c"]
     assert items(small.recommend(["7", "nobody"], allow=["b", "c", "z"], block="b")) == ["c", "c"]
     assert "Unknown items to allow are ignored: 'z'" in caplog.text
-    with pytest.raises(graphrec.GraphrecError, match="none of the items to allow"):
+    with pytest.raises(graphrec.GraphrecError, match="knows no item to allow"):
         small.recommend("u1", allow=["z"])
 
 

@@ -80,7 +80,7 @@ def print_inspection(found: dict[str, Any]) -> None:
             f"{found['labelled_rows']:,} labelled rows, with the fields {', '.join(found['fields'])}"
         )
     if "test_interactions" in found:
-        say(f"That is the training part; the test part has {found['test_interactions']:,} more.")
+        say(f"{found['test_interactions']:,} are the test part. What follows is of the rest.")
     if reading := found.get("reading"):
         guess = f", with no header, guessed to be {reading['guess']}" if reading["guess"] else ""
         say(f"Read as {reading['format']}{guess}")

@@ -34,6 +34,7 @@ class Dataset:
     negatives: Interactions | None = None  # those of the test part, if they are given
     features: Features = field(default_factory=dict)
     published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # to read more files of a named set
     facts: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -54,7 +55,7 @@ def load_own(
     if isinstance(rows, Examples) and (sampled or options.split == "leave-one-out"):
         raise UsageError("Labelled rows are split by time or at random, with no sampled negatives.")
     if test is None:
-        split, held = (_split_examples if isinstance(rows, Examples) else _split)(rows, options)
+        split, held = _split(rows, options)
         train = rows.select(~held).compact()
         return Dataset(log.name, split, train, rows.select(held), rows, None, sampled, facts=facts)
     context = tuple(rows.context) if isinstance(rows, Examples) else None
@@ -66,30 +67,22 @@ def load_own(
     )
 
 
-def _split_examples(whole: Any, options: DataOptions) -> tuple[str, Tensor]:
-    _require_times(whole, options)
-    if options.split != "random" and whole.times is not None:
-        return "time", splits.from_time_cut(whole.times)
-    return "random", splits.random_rows(whole.labels, splits.TEST_SHARE, options.split_seed)
-
-
-def _require_times(whole: Rows, options: DataOptions) -> None:
-    if options.split == "time" and whole.times is None:
+def _split(whole: Rows, options: DataOptions) -> tuple[str, Tensor]:
+    """The name of the split, and which rows it holds out."""
+    split, times = options.split, whole.times
+    if split == "time" and times is None:
         raise UsageError("--split time needs times that differ. Name them with --time-col.")
-
-
-def _split(whole: Any, options: DataOptions) -> tuple[str, Tensor]:
-    split, times = (
-        options.split or ("leave-one-out" if options.sampled_negatives else ""),
-        whole.times,
-    )
+    if isinstance(whole, Examples):
+        if times is not None:
+            return "time", splits.from_time_cut(times)
+        return "random", splits.random_rows(whole.labels, splits.TEST_SHARE, options.split_seed)
+    split = split or ("leave-one-out" if options.sampled_negatives else "")
     if split == "leave-one-out":
         if times is None:
             logger.warning("There are no times, so each user's held-out item is drawn at random.")
         return split, splits.leave_one_out(whole, options.split_seed)
     if options.sampled_negatives:
         raise UsageError("--sampled-negatives ranks one item a user. Use --split leave-one-out.")
-    _require_times(whole, options)
     if split != "random" and times is not None:
         held = splits.from_time_cut(times)
         users = int(torch.isin(whole.pairs[0, held].unique(), whole.pairs[0, ~held]).sum())

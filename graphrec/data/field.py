@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from graphrec.data.values import NO_VALUE
 from graphrec.errors import GraphrecError
 
 WEIGHTED = "features:libfm"  # the column of libFM rows that do not line up as fields
 
 _BUCKETS = 32
 _MANY_VALUES = 1000
-_MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "?")
 _NAMES_A_CODE = r"(?i:(^|[\W_])(id|code|zip)|zipcode|postcode|:token)$|[a-z](Id|ID|Code)$"
 
 
@@ -85,7 +85,7 @@ def _kind(name: str, cells: pd.Index) -> str:
         return "weighted"
     if name.endswith(":token_seq") or cells.str.contains("|", regex=False).any():
         return "list"
-    cells = cells[~cells.str.lower().isin(_MISSING)]
+    cells = cells[~cells.str.lower().isin(NO_VALUE)]
     coded = re.search(_NAMES_A_CODE, name) or cells.str.match(r"0\d").any()
     return (
         "number" if len(cells) and not coded and np.isfinite(_numbers(cells)).all() else "category"

@@ -21,11 +21,11 @@ _THIN_DEGREE = 3
 
 
 def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) -> dict[str, Any]:
-    """Counts, degrees, time span and components. For a named set they are of the training part."""
+    """Counts, degrees, time span and components. Of a named set, only the counts take in the test."""
     if entry_for(source):
         data = load_dataset(source, options, clicks=True, progress=progress)
         found = data.train
-        about = {"name": data.name, "test_interactions": len(data.test or ()), **data.facts}
+        about = {"name": data.name, **data.facts}
     else:
         log = read_log(source, options, clicks=True)
         found = log.rows

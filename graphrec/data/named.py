@@ -12,7 +12,7 @@ from graphrec.data import splits
 from graphrec.data.catalogue import Entry
 from graphrec.data.dataset import Dataset, load_own
 from graphrec.data.download import is_published, local_file, read_pairs
-from graphrec.data.examples import Examples, positives
+from graphrec.data.examples import Examples, Rows, positives
 from graphrec.data.feature_files import read_features
 from graphrec.data.interactions import Interactions
 from graphrec.data.log import read_log
@@ -43,7 +43,9 @@ def load_named(
         shop = synthetic_shop(entry.users, entry.items, _DEMO_PURCHASES)
         held = splits.random_fifth(shop, seed=0)
         train, test = shop.select(~held).compact(), shop.select(held)
-        return Dataset(entry.name, entry.split, train, test, facts={"synthetic": True})
+        return Dataset(
+            entry.name, entry.split, train, test, facts={"synthetic": True} | _sizes(train, test)
+        )
 
     roles = [role for role in entry.files if open_test or role not in ("test", "negatives")]
     paths = {role: local_file(entry, role, progress) for role in roles}
@@ -70,12 +72,22 @@ def load_named(
             " and ".join(differing),
         )
     facts: dict[str, Any] = {"differs_from_published": bool(differing)}
-    if data.test is not None:  # the papers count the ids of both parts
-        facts["users"] = len(data.train.users.union(data.test.users))
-        facts["items"] = len(data.train.items.union(data.test.items))
-        facts["test_interactions"] = len(data.test)
+    facts |= _sizes(data.train, data.test)
     published = {} if differing or changed & allowed else entry.published_figures()
     return replace(data, published=published, facts=facts)
+
+
+def _sizes(train: Rows, test: Rows | None) -> dict[str, Any]:
+    """Those of both parts together, as the papers count them."""
+    if test is None:
+        return {}
+    return {
+        "users": len(train.users.union(test.users)),
+        "items": len(train.items.union(test.items)),
+        "interactions": len(train) + len(test),
+        "train_interactions": len(train),
+        "test_interactions": len(test),
+    }
 
 
 def _load_ratings(
@@ -94,7 +106,10 @@ def _load_ratings(
 
 
 def _load_libfm(entry: Entry, paths: dict[str, Path], clicks: bool) -> Dataset:
-    options = DataOptions(format="libfm", user_col="2", item_col="3")
+    columns = {"user_col": "field 1", "item_col": "field 2"}
+    options = DataOptions(
+        format="libfm", user_col=columns["user_col"], item_col=columns["item_col"]
+    )
     parts = {
         role: read_log(path, options, timed=False, clicks=True).rows for role, path in paths.items()
     }
@@ -104,6 +119,8 @@ def _load_libfm(entry: Entry, paths: dict[str, Path], clicks: bool) -> Dataset:
     frame = pd.concat([first.frame, second.frame]).astype("category")
     train, test = Examples.of(frame, torch.cat([first.labels, second.labels])), parts.get("test")
     if not clicks:
-        return Dataset(entry.name, entry.split, train.positives, test and positives(test))
+        return Dataset(
+            entry.name, entry.split, train.positives, test and positives(test), options=columns
+        )
     validation = torch.arange(len(train)) >= len(first)
-    return Dataset(entry.name, entry.split, train, test, validation=validation)
+    return Dataset(entry.name, entry.split, train, test, validation=validation, options=columns)

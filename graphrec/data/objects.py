@@ -18,7 +18,7 @@ from graphrec.settings.data import DataOptions
 
 def read_object(source: Any, options: DataOptions) -> tuple[Interactions, dict[str, Any]]:
     """The interactions and how they were read. Rows and nodes without any keep their place."""
-    if options.label_col or options.positive_from > -np.inf:
+    if options.labelled:
         raise UsageError("Labels need a file or a DataFrame, with a row for each example.")
     times = None
     if scipy.sparse.issparse(source) and source.ndim == 2:

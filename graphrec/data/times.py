@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from graphrec.data.values import texts
+from graphrec.data.values import NO_VALUE, texts
 from graphrec.errors import GraphrecError
 
 MISSING = np.iinfo(np.int64).min
@@ -15,6 +15,7 @@ MISSING = np.iinfo(np.int64).min
 _NUMERIC_DATE = r"^(\d{1,2})([./-]) ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b"
 _COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _LARGEST = 9e18
+_SERIAL_DAYS, _SERIAL_1970 = (30_000, 60_000), 25_569  # spreadsheets count days from 1900
 
 
 class _Unreadable(Exception):
@@ -29,7 +30,7 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
         if not spelling and (whole := _as_integers(column)) is not None:
             return _from_numbers(whole)
         cells = texts(column)
-        filled = cells.cat.categories != ""
+        filled = ~cells.cat.categories.str.lower().isin(NO_VALUE)
         times = np.full(len(filled), MISSING)
         if filled.any():
             times[filled] = _from_text(cells.cat.categories[filled], spelling)
@@ -51,7 +52,7 @@ def _as_integers(column: pd.Series) -> np.ndarray | None:
 
 
 def _from_numbers(values: np.ndarray) -> np.ndarray:
-    """Dates such as 20110403; or seconds, milliseconds, microseconds or nanoseconds, by size."""
+    """Dates such as 20110403, a spreadsheet's days, or seconds to nanoseconds, by their size."""
     low, high = values.min(), values.max()
     spelling = _COMPACT_DATES.get(len(str(high)))
     if spelling and "19" <= str(low)[:2] <= str(high)[:2] <= "20":
@@ -59,6 +60,8 @@ def _from_numbers(values: np.ndarray) -> np.ndarray:
         dates = pd.to_datetime(distinct.astype(str), format=spelling, errors="coerce")
         if not dates.hasnans:
             return _nanoseconds(dates)[codes]
+    if _SERIAL_DAYS[0] < low <= high < _SERIAL_DAYS[1]:
+        return np.round((values - _SERIAL_1970) * 86_400_000).astype(np.int64) * 10**6
     scale = next((s for s in (10**9, 10**6, 10**3, 1) if max(high, -low) < _LARGEST / s), None)
     if scale is None:
         raise _Unreadable(f"{high} is too large for a time")

@@ -8,6 +8,9 @@ import pandas as pd
 
 from graphrec.errors import GraphrecError
 
+# Among numbers and times these mean a blank. Among ids they are ids.
+NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "?")
+
 _LABELS = {
     **dict.fromkeys(("1", "+1", "1.0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "-1", "-1.0", "false", "no"), False),
@@ -82,7 +85,10 @@ def numbers(column: pd.Series, name: str, strict: bool) -> np.ndarray:
     distinct = cells.cat.categories
     values = pd.to_numeric(distinct.str.replace(",", ".").str.replace("−", "-"), errors="coerce")
     doubtful = distinct.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")  # a thousand, or a fraction?
-    if strict and (wrong := (values.isna() & (distinct != "")) | doubtful).any():
+    if (
+        strict
+        and (wrong := (values.isna() & ~distinct.str.lower().isin(NO_VALUE)) | doubtful).any()
+    ):
         raise GraphrecError(
             f"{distinct[wrong][0]!r} in column {name!r} is not a plain number. Write it like "
             "1234.5, or choose another --rating-col."

@@ -10,7 +10,13 @@ from graphrec.models.encoder import Encoder, SideBySide
 from graphrec.models.lightgcn import LightGCNEncoder
 from graphrec.models.ngcf import NGCFEncoder
 from graphrec.nn import DotHead, GMFHead, MLPHead, NeuMFHead, TwoTowerHead
-from graphrec.settings.models import HeadSettings, MFSettings, MLPSettings, NeuMFSettings, TwoTowerSettings
+from graphrec.settings.models import (
+    HeadSettings,
+    MFSettings,
+    MLPSettings,
+    NeuMFSettings,
+    TwoTowerSettings,
+)
 
 
 def _encoder(settings: HeadSettings) -> Encoder:
@@ -26,7 +32,7 @@ def _start_tower(head: MLPHead, settings: MLPSettings) -> None:
     """
     if settings.tower_init == "random":
         return
-    first, *middle, last = head.tower.first, *head.tower.rest
+    first, *middle, last = (m for m in head.modules() if isinstance(m, torch.nn.Linear))
     for weight in head.parameters():
         weight.mul_(0.1)
     units, channels = torch.arange(first.out_features), first.in_features // 2

@@ -116,7 +116,7 @@ def train(
         "preset": preset if preset_values else None,
         "settings": reports.describe_settings(chosen),
         "dataset": reports.describe_dataset(data),
-        "data_options": given_options,
+        "data_options": data.options | given_options,
         "protocol": reports.describe_protocol(data, chosen, options.split_seed, validate),
         "published": {} if validate else data.published.get(model, {}),
     }

@@ -47,11 +47,11 @@ class Recommender:
     def user_numbers(self) -> dict[str, int]:
         """Users with no interactions, such as a matrix's empty rows, count as unknown."""
         degrees = self.seen.degree.tolist()
-        return {user: n for n, user in enumerate(self.users.tolist()) if degrees[n]}
+        return _with_aliases({user: n for n, user in enumerate(self.users.tolist()) if degrees[n]})
 
     @cached_property
     def item_numbers(self) -> dict[str, int]:
-        return {item: number for number, item in enumerate(self.items.tolist())}
+        return _with_aliases({item: number for number, item in enumerate(self.items.tolist())})
 
     def find(self, kind: str, given: Id) -> int:
         """The number of a user or an item that must be known."""
@@ -195,6 +195,11 @@ class Recommender:
         )
         blocks = list(zip(columns, _PLACES, strict=True))
         return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(ranks)), _COLUMNS.view())
+
+
+def _with_aliases(numbers: dict[str, int]) -> dict[str, int]:
+    """pandas saves a column of ids that has blanks as `17850.0`, so `17850` finds that too."""
+    return {text[:-2]: n for text, n in numbers.items() if text.endswith(".0")} | numbers
 
 
 def _best(scores: Tensor, k: int, *excluded: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -40,3 +40,7 @@ class DataOptions:
         "", "Whether quotes in a text file enclose fields.", choices=("enclose", "literal")
     )
     sheet: str = setting("", "The sheet to read from a workbook.")
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.label_col) or self.positive_from > float("-inf")

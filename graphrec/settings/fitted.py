@@ -29,7 +29,7 @@ def fitted_defaults(chosen: s.Settings, given: Mapping[str, Any], shape: Shape) 
         return _for_least_squares(chosen, shape)
     if not isinstance(chosen, s.TrainedSettings):
         return {}
-    recipe = _for_labels(chosen) if shape.labelled else _for_ranking(chosen, shape)
+    recipe = _for_labels(chosen, shape) if shape.labelled else _for_ranking(chosen, shape)
     return recipe | _schedule(given, shape)
 
 
@@ -50,7 +50,8 @@ def _schedule(given: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     largest = 4096 if shape.labelled else max(32_768, shape.rows // 64)
     batch_size = given.get("batch_size", _power_of_two(shape.rows / 16, 256, largest))
     steps = math.ceil(shape.rows / batch_size)
-    epochs = given.get("epochs", min(100, max(10, math.ceil(_STEPS / steps))))
+    planned = _STEPS / 2 if shape.labelled else _STEPS  # labelled rows are soon memorised
+    epochs = given.get("epochs", min(100, max(8, math.ceil(planned / steps))))
     return {
         "batch_size": batch_size,
         "epochs": epochs,
@@ -61,18 +62,23 @@ def _schedule(given: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     }
 
 
-def _for_labels(chosen: s.TrainedSettings) -> dict[str, Any]:
-    rate = 0.05 if isinstance(chosen, s.LRSettings) else 0.01
-    return {"lr": rate, "layer_lr": 0.3, "init_std": 0.01, "l2": 1e-3}
+def _for_labels(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
+    """A decay of 1 / rows is a fixed prior on each embedding, which more data outweighs."""
+    rate, prior = (0.05, 1) if isinstance(chosen, s.LRSettings) else (0.01, 15)
+    decay = float(f"{min(prior / shape.rows, 1e-3):.1g}")
+    return {"lr": rate, "layer_lr": 0.3, "init_std": 0.01, "l2": 0.0, "weight_decay": decay}
 
 
 def _for_ranking(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
     recipe: dict[str, Any] = {"draw": "edges", "shared_by": 256, "layer_lr": 0.1}
+    if isinstance(chosen, s.MLPSettings):
+        recipe["tower_init"] = "distance"
     if type(chosen) in (s.MLPSettings, s.DeepFieldSettings):
         # An MLP runs on every pair, so it gets few negatives.
-        return recipe | {"negatives": 4, "shared_by": 16, "lr": 0.02, "layer_lr": 0.5, "l2": 1e-3}
-    if chosen.loss in ("log", "squared"):
-        recipe |= {"negatives": 32, "negative_weight": 0.125, "lr": 0.02, "l2": 3e-3}
+        recipe |= {"negatives": 4, "shared_by": 16, "lr": 0.02, "l2": 8e-3}
+    elif chosen.loss in ("log", "squared"):
+        recipe |= {"negatives": 32, "negative_weight": 0.125, "lr": 0.02, "l2": 7e-3}
+        recipe["layer_lr"] = 0.02  # or GMF's h would grow while its embeddings shrink
     else:
         # The larger the catalogue, the fewer of its items are worth telling from a positive.
         hardest_of = _power_of_two(shape.items / 350, 1, 64)
@@ -80,6 +86,8 @@ def _for_ranking(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
         recipe |= {"negatives": negatives, "hardest_of": hardest_of, "lr": 0.05, "l2": 5e-3}
         if not chosen.hops:  # nothing smooths the embeddings but the penalty
             recipe |= {"draw": "users", "lr": 0.03, "l2": 2e-2}
+    if isinstance(chosen, s.TwoTowerSettings):  # its towers can undo any penalty
+        recipe |= {"l2": 1e-4, "layer_lr": 0.1}
     if chosen.uses_ngcf:
         recipe |= {"lr": 0.01, "layer_lr": 0.15, "degree_power": 0.5, "l2": 2e-2}
         recipe |= {"init_std": 0.01, "layer_init": "identity", "message_dropout": 0.05}

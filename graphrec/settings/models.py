@@ -121,7 +121,9 @@ class GMFSettings(HeadSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class MLPSettings(GMFSettings):
-    hidden: Widths = setting((128, 64, 32), "Widths of the MLP's layers, such as 64,32,16.", least=1)
+    hidden: Widths = setting(
+        (128, 64, 32), "Widths of the MLP's layers, such as 64,32,16.", least=1
+    )
     tower_init: str = setting(
         "random",
         "The tower's first weights: random, or distance (near minus the L1 distance).",
@@ -138,17 +140,26 @@ class TwoTowerSettings(GMFSettings):
 class NeuMFSettings(MLPSettings):
     """`dim`, `lr`, `l2` and the sampler's settings are the GMF's, or from scratch the whole's."""
 
-    mlp_dim: int = setting(32, "Width of the MLP's own embeddings.", least=1)
+    mlp_dim: int = setting(64, "Width of the MLP's own embeddings.", least=1)
     pretrain: bool = setting(True, "Train GMF and MLP first, join them, and go on with SGD.")
     alpha: float = setting(0.5, "GMF's share in the joined score.", most=1)
-    mlp_lr: float = setting(0.01, "Learning rate of the MLP's pre-training.", least=1e-12)
-    mlp_l2: float = setting(1e-3, "Penalty on the MLP's embeddings in pre-training.")
+    mlp_lr: float = setting(0.02, "Learning rate of the MLP's pre-training.", least=1e-12)
+    mlp_layer_lr: float = setting(0.1, "Rate of its tower, as a multiple of mlp_lr.")
+    mlp_l2: float = setting(8e-3, "Penalty on the MLP's embeddings in pre-training.")
     mlp_negatives: int = setting(4, "Negatives for a positive, once the MLP takes part.", least=1)
     joint_epochs: int = setting(2, "Epochs of SGD after joining.", least=1)
     joint_lr: float = setting(0.01, "Learning rate of SGD after joining.", least=1e-12)
 
     def unused(self) -> dict[str, str]:
-        staged = ("alpha", "mlp_lr", "mlp_l2", "mlp_negatives", "joint_epochs", "joint_lr")
+        staged = (
+            "alpha",
+            "mlp_lr",
+            "mlp_layer_lr",
+            "mlp_l2",
+            "mlp_negatives",
+            "joint_epochs",
+            "joint_lr",
+        )
         return super().unused() | dict.fromkeys(() if self.pretrain else staged, "from scratch")
 
 

@@ -107,7 +107,7 @@ def _mlp_stage(settings: NeuMFSettings) -> NeuMFSettings:
         dim=settings.mlp_dim,
         lr=settings.mlp_lr,
         l2=settings.mlp_l2,
-        layer_lr=1.0,
+        layer_lr=settings.mlp_layer_lr,
         negatives=settings.mlp_negatives,
         negative_weight=1.0,
         hardest_of=1,
@@ -120,6 +120,7 @@ def _joint_stage(settings: NeuMFSettings) -> NeuMFSettings:
     return replace(
         _mlp_stage(settings),
         optimizer="sgd",
+        layer_lr=1.0,
         lr=settings.joint_lr,
         epochs=settings.joint_epochs,
         check_every=1,

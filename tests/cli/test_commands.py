@@ -167,11 +167,13 @@ def start(folder, hash_seed, *flags):
     environment |= {"PYTHONCOERCECLOCALE": "0", "OMP_NUM_THREADS": "1"}
     line = ["train", "ngcf", "--dataset", "mes données.csv", "--dim", "8", "--set", "patience=0"]
     return subprocess.Popen(
-        [*COMMAND, *line, "--epochs", "25", "--out", folder, *flags],
+        [*COMMAND, *line, "--epochs", "60", "--out", folder, *flags],
         env=os.environ | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        # A shell that runs the tests in the background passes on an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

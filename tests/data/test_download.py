@@ -15,6 +15,7 @@ import pytest
 import graphrec
 from graphrec.data.catalogue import CATALOGUE, Entry, list_datasets
 from graphrec.data.download import fetch
+from helpers import same_weights
 
 TRAIN, TEST = "10 2 0\n2 1 0\n", "2 2\n10 1\n"
 
@@ -183,6 +184,8 @@ def test_frappe_validates_on_its_own_validation_file(served, monkeypatch):
     )
     runs = [graphrec.train("lr", "frappe", epochs=1, validate=v) for v in (True, False)]
     assert [run.report["protocol"]["rows"] for run in runs] == [14, 6]
+    assert len(runs[1].predict(served.parent / "frappe" / "frappe.test.libfm")) == 6
+    assert same_weights(*runs)
 
 
 def test_the_demo_has_the_size_that_the_catalogue_gives():

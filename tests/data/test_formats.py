@@ -123,8 +123,14 @@ LAYOUTS = {
     "ncf.rating": ("0\t32\t4\t978000330\n", "0 32"),
     "reviews.json": (json.dumps(AMAZON | {"unixReviewTime": 1388620800}), "A1 01"),
     "2023.jsonl": ('{"asin": "X", "parent_asin": "B1", "user_id": 1e3, "timestamp": 1}', "1e3 B1"),
-    "2018.csv": ("B00ABCDE12,A2XYZ9,5.0,1388620800\n012345678X,A3XYZ9,1.0,1388620801\n", "A2XYZ9 B00ABCDE12, A3XYZ9 012345678X"),
-    "events.csv": ("timestamp,visitorid,event,itemid,transactionid\n1433000000000,9,view,4,\n", "9 4"),
+    "2018.csv": (
+        "B00ABCDE12,A2XYZ9,5.0,1388620800\n012345678X,A3XYZ9,1.0,1388620801\n",
+        "A2XYZ9 B00ABCDE12, A3XYZ9 012345678X",
+    ),
+    "events.csv": (
+        "timestamp,visitorid,event,itemid,transactionid\n1433000000000,9,view,4,\n",
+        "9 4",
+    ),
     "user_artists.dat": ("userID\tartistID\tweight\n2\t51\t13000\n", "2 51"),
     "shop.csv": (
         "InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country\n"
@@ -135,7 +141,7 @@ LAYOUTS = {
     "names.csv": ("ann,tea\nbob,tea\n", "ann tea, bob tea"),
     "stray.tsv": ('u1\t"Big\t3\nu2\tx\t1\nu3\tEnd"\t2\n', 'u1 "Big, u2 x, u3 End"'),
     "review.csv": ('user,item,text\nu1,a,"Good.\nI like it"\nu2,b,ok\n', "u1 a, u2 b"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -153,19 +159,49 @@ def test_a_guessed_layout_is_shown_with_its_first_rows(caplog):
 DOUBTFUL = {
     "cp1252": (CLEAN.encode("cp1252"), "Line 2 .*--encoding", {"encoding": "cp1252"}, 4),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}, 4),
-    "odd names": ("who,what\nu1,i1\n", "'who', 'what'.*--user-col", {"user_col": "WHO", "item_col": "what"}, 1),
+    "odd names": (
+        "who,what\nu1,i1\n",
+        "'who', 'what'.*--user-col",
+        {"user_col": "WHO", "item_col": "what"},
+        1,
+    ),
     "one odd name": ("user,what\nann,tea\n", "--item-col", {"item_col": "2"}, 1),
-    "two users": ("user_id,customer_id,item\n1,2,3\n", "'user_id'.*'customer_id'.*--user-col", {"user_col": "user_id"}, 1),
+    "two users": (
+        "user_id,customer_id,item\n1,2,3\n",
+        "'user_id'.*'customer_id'.*--user-col",
+        {"user_col": "user_id"},
+        1,
+    ),
     "header or not": ("ann,tea\nbob,jam\n", "positions", {"user_col": "1", "item_col": "2"}, 2),
-    "time first": ("1433000000,7,20\n1433000001,7,21\n", "positions", {"user_col": "2", "item_col": "3"}, 2),
+    "time first": (
+        "1433000000,7,20\n1433000001,7,21\n",
+        "positions",
+        {"user_col": "2", "item_col": "3"},
+        2,
+    ),
     "wide": ("a,1,2,3,4\nb,1,2,3,4\n", "--user-col", {"user_col": "1", "item_col": "5"}, 2),
     "list or table": ("0 1 2\n1 3 4\n", "--format adjacency", {"format": "adjacency"}, 4),
     "table or list": ("0 1 2\n1 3 4\n", "--format csv", {"format": "csv"}, 2),
     "separator": ("user~item\nu1~a\n", "--separator", {"separator": "~"}, 1),
-    "quote in an id": ('user,item,n\nu1,"Big,3\nu2,x,1\nu3,End",2\n', "line 2.*--quotes", {"quotes": "literal"}, 3),
-    "quote in a note": ('user,item,n\nu1,a,"Big\nu2,x,y\nu3,c,End"\n', "line 2.*--quotes", {"quotes": "literal"}, 3),
-    "quote left open": ('user,item,n\nu0,a,b\nu1,a,"Big\nu2,x,y\n', "line 3.*--quotes", {"quotes": "literal"}, 3),
-}  # fmt: skip
+    "quote in an id": (
+        'user,item,n\nu1,"Big,3\nu2,x,1\nu3,End",2\n',
+        "line 2.*--quotes",
+        {"quotes": "literal"},
+        3,
+    ),
+    "quote in a note": (
+        'user,item,n\nu1,a,"Big\nu2,x,y\nu3,c,End"\n',
+        "line 2.*--quotes",
+        {"quotes": "literal"},
+        3,
+    ),
+    "quote left open": (
+        'user,item,n\nu0,a,b\nu1,a,"Big\nu2,x,y\n',
+        "line 3.*--quotes",
+        {"quotes": "literal"},
+        3,
+    ),
+}
 
 
 @pytest.mark.parametrize("case", DOUBTFUL)

@@ -27,6 +27,7 @@ def parse(cells, spelling=""):
         ["1301821500.0", "1303750800.0"],
         ["1301821500000", "1303750800000"],
         [1301821500000000, 1303750800000000],
+        ["40636.37847222222", "40658.70833333333"],
         ["20110403090500", "20110425170000"],
         pd.to_datetime(["2011-04-03 11:05", "2011-04-25 19:00"]).tz_localize("Europe/Paris"),
     ],
@@ -36,7 +37,9 @@ def test_spellings(cells):
 
 
 def test_a_blank_is_missing():
-    assert parse(["1301821500", ""]) == parse(["2011-04-03 09:05", None]) == [EXPECTED[0], MISSING]
+    assert (
+        parse(["1301821500", "N/A"]) == parse(["2011-04-03 09:05", None]) == [EXPECTED[0], MISSING]
+    )
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,11 @@ def test_a_number_finds_the_id_that_is_written_the_same(small, seven):
     assert small.recommend(seven, k=1).to_numpy().tolist() == [["7", 1, "b", 2, False]]
 
 
+def test_ids_saved_with_a_decimal_point_are_found_without_it():
+    run = graphrec.train("pop", frame("7.0:1.0,2.0 8.0:1.0,3.0"))
+    assert run.recommend(7)[["item", "fallback"]].to_numpy().tolist() == [["3.0", False]]
+
+
 def test_allow_block_and_include_seen(small, caplog):
     assert items(small.recommend("u1", include_seen=True)) == ["a", "b", "c"]
     assert items(small.recommend(["7", "nobody"], allow=["b", "c", "z"], block="b")) == ["c", "c"]

@@ -1,0 +1,126 @@
+"""From a table to interactions, counting every row that is dropped or merged."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from graphrec.data import values
+from graphrec.data.clicks import read_labels
+from graphrec.data.columns import Wanted
+from graphrec.data.interactions import Interactions
+from graphrec.data.layouts import BY_POSITION
+from graphrec.data.table import Table
+from graphrec.data.times import MISSING, parse_times
+from graphrec.errors import GraphrecError, UsageError
+from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+PREVIEW_ROWS = 5
+
+
+def interactions_from(
+    table: Table, wanted: Wanted, options: DataOptions, name: str
+) -> tuple[Interactions, dict[str, Any], list[dict[str, Any]]]:
+    """The interactions, how they were read, and the first rows that were kept."""
+    places = wanted.locate(table.names, name)
+    titles = {role: table.names[place] for role, place in places.items()}
+    rows = pd.DataFrame({role: table.frame[place] for role, place in places.items()}, copy=False)
+    dropped = Counter(table.dropped)
+
+    def drop(cause: str, unwanted: Any) -> None:
+        nonlocal rows
+        if count := int(unwanted.sum()):
+            dropped[cause] += count
+            rows = rows[~np.asarray(unwanted)]
+
+    for role in ("user", "item"):
+        rows[role] = values.ids(rows[role], titles[role])
+    drop("empty", (rows["user"] == "") & (rows["item"] == ""))
+    drop("no user", rows["user"] == "")
+    drop("no item", rows["item"] == "")
+    if not table.guess:
+        drop("repeated header", (rows["user"] == titles["user"]) & (rows["item"] == titles["item"]))
+    if "quantity" in rows:
+        drop("negative quantity", values.is_negative(rows["quantity"]))
+
+    filtered = options.min_rating > -np.inf
+    if (label := _label_role(rows, titles, options, filtered)) is not None:
+        drop("no label", label.isna())
+        drop("labelled 0", ~label.dropna().astype(bool))
+    elif not filtered and table.guess != BY_POSITION:
+        _warn_of_labels(table, places)
+    if filtered and "rating" not in rows:
+        raise UsageError(f"--min-rating needs ratings, and {name} shows none. Give --rating-col.")
+    if filtered:
+        rows["rating"] = values.numbers(rows["rating"], titles["rating"], strict=True)
+        drop("no rating", rows["rating"].isna())
+        drop("below --min-rating", rows["rating"] < options.min_rating)
+
+    times = None
+    if "time" in rows:
+        rows["time"] = parse_times(rows["time"], titles["time"], options.time_format)
+        if (rows["time"] != MISSING).any():
+            drop("no time", rows["time"] == MISSING)
+        times = rows["time"].to_numpy() if rows["time"].min() < rows["time"].max() else None
+
+    interactions = Interactions.from_ids(rows["user"], rows["item"], times)
+    reading = table.describe(titles, dropped, merged=len(rows) - len(interactions))
+    return interactions, reading, _preview(rows.head(PREVIEW_ROWS))
+
+
+def _label_role(
+    rows: pd.DataFrame, titles: dict[str, str], options: DataOptions, filtered: bool
+) -> pd.Series | None:
+    """The labels that the options ask for, or a named `rating_col` that holds only 1 and 0."""
+    if "label" in rows:
+        return read_labels(rows["label"], titles, options)
+    if options.positive_from > -np.inf:
+        if "rating" not in rows:
+            raise UsageError("--positive-from needs ratings. Name them with --rating-col.")
+        return read_labels(rows["rating"], titles, options)
+    return values.labels(rows["rating"]) if options.rating_col and not filtered else None
+
+
+def _warn_of_labels(table: Table, places: dict[str, int]) -> None:
+    """A row with `clicked` = 0 is no interaction, but only the user can say that it is a label."""
+    taken = {place for role, place in places.items() if role != "rating"}
+    for place, column in table.frame.items():
+        if place in taken or values.labels(column.head(1000)) is None:
+            continue
+        if (labels := values.labels(column)) is not None and labels.nunique() == 2:
+            logger.warning(
+                "Column %r looks like a label, but every row counts as an interaction. To keep "
+                "only its 1s, pass --label-col %r.",
+                table.names[place],
+                table.names[place] if not table.guess else str(place + 1),
+            )
+
+
+def _preview(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    shown = {role: rows[role].tolist() for role in ("user", "item")}
+    if "rating" in rows:
+        ratings = values.numbers(rows["rating"], "rating", strict=False).tolist()
+        shown["rating"] = [rating if np.isfinite(rating) else None for rating in ratings]
+    if "time" in rows:
+        shown["time"] = [None if t == MISSING else str(pd.Timestamp(t)) for t in rows["time"]]
+    return [dict(zip(shown, row, strict=True)) for row in zip(*shown.values(), strict=True)]
+
+
+def k_core(interactions: Interactions, least: int) -> Interactions:
+    """Drop thin users and items until none is left, since each drop can thin others."""
+    kept = interactions
+    while len(kept):
+        user, item = kept.pairs
+        enough = torch.minimum(kept.user_degrees()[user], kept.item_degrees()[item]) >= least
+        if enough.all():
+            return kept.compact()
+        kept = kept.select(enough)
+    raise GraphrecError(
+        f"--min-count {least} leaves 0 of {len(interactions):,} interactions, 0 of "
+        f"{len(interactions.users):,} users and 0 of {len(interactions.items):,} items. Lower it."
+    )

@@ -48,7 +48,9 @@ def trained(shop):
     def get(model):
         if model not in runs:
             trains = issubclass(MODELS[model].settings, TrainedSettings)
-            runs[model] = graphrec.train(model, shop, **({"epochs": 25} if trains else {}))
+            runs[model] = graphrec.train(
+                model, shop, **({"epochs": 25, "patience": 0} if trains else {})
+            )
         return runs[model]
 
     return get

@@ -1,4 +1,4 @@
-"""The docs' `python` and `console` blocks run, their links lead somewhere, their tables are current."""
+"""The docs' `python` and `console` blocks run, links lead somewhere, and tables are current."""
 
 import re
 import shlex

@@ -59,13 +59,11 @@ def print_report(report: dict[str, Any]) -> None:
     for source, figures in report["published"].items():
         say(f"Published: {', '.join(f'{k} {v:.4f}' for k, v in figures.items())} for {source}")
     if protocol.get("unknown_items"):
-        say(f"{protocol['unknown_items']:,} held-out items are new to the model, and rank last.")
+        say(f"{protocol['unknown_items']:,} held-out items are new to the model.")
     if protocol.get("skipped_users"):
         say(f"{protocol['skipped_users']:,} users have nothing held out, and are not counted.")
     for field, counts in report.get("unknown_values", {}).items():
-        say(
-            f"Held-out {field!r}: {counts['blank']:,} blank, {counts['unseen']:,} unseen in training."
-        )
+        say(f"Held-out {field!r}: {counts['blank']:,} blank, {counts['unseen']:,} unseen.")
     if training["epochs"]:
         say(f"Kept epoch {training['kept_epoch']} of {training['epochs']}.")
     if protocol["before_refit"]:
@@ -76,9 +74,7 @@ def print_report(report: dict[str, Any]) -> None:
 def print_inspection(found: dict[str, Any]) -> None:
     say(f"{_data_name(found)}: {_sizes(found)}")
     if "fields" in found:
-        say(
-            f"{found['labelled_rows']:,} labelled rows, with the fields {', '.join(found['fields'])}"
-        )
+        say(f"{found['labelled_rows']:,} labelled rows of {', '.join(found['fields'])}")
     if "test_interactions" in found:
         say(f"{found['test_interactions']:,} are the test part. What follows is of the rest.")
     if reading := found.get("reading"):

@@ -21,7 +21,7 @@ _THIN_DEGREE = 3
 
 
 def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) -> dict[str, Any]:
-    """Counts, degrees, time span and components. Of a named set, only the counts take in the test."""
+    """Counts, degrees, time span and components. Only the counts include a named set's test."""
     if entry_for(source):
         data = load_dataset(source, options, clicks=True, progress=progress)
         found = data.train

@@ -17,7 +17,7 @@ from graphrec.progress import OnProgress, silent
 
 
 class LabelledRows(Protocol):
-    """`known` holds the positives that ranking leaves out, and `rate` is their share in training."""
+    """`known` has the positives that ranking leaves out; `rate` is their share in training."""
 
     def __init__(
         self, known: Interactions, rate: float, held: Examples, device: torch.device

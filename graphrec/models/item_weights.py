@@ -86,7 +86,7 @@ class EASE(ItemWeightModel):
     def __init__(self, settings: EASESettings, graph: HeteroData) -> None:
         super().__init__(graph)
         self.l2, items = settings.l2, self.shape[1]
-        cure = f"EASE holds three tables of {items:,} × {items:,} items. Raise --min-count, or use als."
+        cure = f"EASE grows with the square of the {items:,} items. Raise --min-count, or use als."
         require_memory(3 * 4 * items**2, torch.device("cpu"), cure)
         self.register_buffer("weights", torch.empty(items, items))
 

@@ -42,8 +42,8 @@ def _start_tower(head: MLPHead, settings: MLPSettings) -> None:
     for layer in middle:
         inputs = torch.arange(layer.in_features)
         layer.weight[inputs // 2 % layer.out_features, inputs] += 1
-    last.weight -= 1
-    last.bias += 0.5 * first.out_features * settings.init_std  # about the mean distance
+    last.weight.sub_(1)
+    last.bias.add_(0.5 * first.out_features * settings.init_std)  # about the mean distance
 
 
 def mf(settings: MFSettings, graph: HeteroData) -> EmbeddingModel:

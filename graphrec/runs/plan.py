@@ -59,9 +59,9 @@ class Plan:
         self, data: Dataset, fitter: Fitter, ks: list[int], seed: int, validate: bool, refit: bool
     ) -> None:
         self.data, self.ks, self.seed, self.device = data, ks, seed, fitter.device
+        self.validate, self.refit = validate, refit and not validate
         # A published validation part is never learned from, so that figures stay comparable.
         set_apart = data.validation is not None
-        self.validate, self.refit = validate, refit and not (validate or set_apart)
         self.rows, self.validation = data.train, None
         stops_early = isinstance(fitter.settings, TrainedSettings) and fitter.settings.patience
         if validate or set_apart or stops_early:
@@ -69,6 +69,11 @@ class Plan:
             rows, self.held = data.train.select(~cut), data.train.select(cut)
             with suppress(*(() if validate else (NothingToScore,))):  # too few rows to spare any
                 self.rows, self.validation = rows, self._protocol(rows, self.held, data.sampled)
+
+        # Once it has chosen the epoch, validation is learned too, so that the model is measured on
+        # the same rows as its baselines. With a test part that stays apart, that is the refit.
+        may_retrain = self.validation and not (validate or set_apart)
+        self.retrain = bool(may_retrain and (refit or data.whole is not None))
 
         # Built now, so that a test part with nothing to score is refused before any training.
         if validate and self.validation:
@@ -111,13 +116,15 @@ class Plan:
             "Training", self.rows, self.validation.check if self.validation else None
         )
         learned, seen = self.rows, data.train
-
-        # A test part that stays apart for good: the model to keep is also the one to measure.
-        if data.whole is None and self.validation and (again := self._refit(fitter, seen, history)):
+        if self.retrain and (again := self._again(fitter, "Retraining", seen, history)):
             model, learned = again, seen
         fallback = popularity(positives(self.known), recent)
         figures = self.protocol.measure(model.scorer(), self.ks, fallback, fitter.progress)
-        if data.whole is not None and (again := self._refit(fitter, data.whole, history)):
+        if (
+            self.refit
+            and data.whole
+            and (again := self._again(fitter, "Refitting", data.whole, history))
+        ):
             model, learned, seen = again, data.whole, data.whole
             fallback = popularity(positives(seen), recent)
 
@@ -126,7 +133,8 @@ class Plan:
         spent = learned is data.whole
         report = heading | figures
         report["protocol"] |= self.protocol.facts | {"k": self.ks, "before_refit": spent}
-        report["training"] = describe_training(fitter, history, refit=learned is not self.rows)
+        refitted = learned is data.rows and learned is not self.rows
+        report["training"] = describe_training(fitter, history, refitted)
         return model, Contents(
             report,
             history.curve,
@@ -138,12 +146,12 @@ class Plan:
             schema=model.schema if isinstance(model, FieldModel) else None,
         )
 
-    def _refit(self, fitter: Fitter, rows: Rows, history: History) -> Model | None:
-        """A model on `rows`, stopped at the epoch that validation chose; None if there is none."""
-        if not self.refit or history.interrupted:
+    def _again(self, fitter: Fitter, stage: str, rows: Rows, history: History) -> Model | None:
+        """A model on `rows`, stopped at the epoch that validation chose; None after Ctrl-C."""
+        if history.interrupted:
             return None
         try:
-            model, again = fitter.fit("Refitting", rows, epochs=history.kept_epoch)
+            model, again = fitter.fit(stage, rows, epochs=history.kept_epoch)
             history.interrupted = again.interrupted
         except KeyboardInterrupt:
             history.interrupted = True

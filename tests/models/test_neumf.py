@@ -30,7 +30,7 @@ def test_the_joined_model_starts_as_the_blend_of_its_parts(hops):
 )
 def test_one_call_runs_every_stage(shop, pretrain, stages):
     events = []
-    graphrec.train("neumf", shop, pretrain=pretrain, progress=events.append, **QUICK)
+    graphrec.train("neumf", shop, validate=True, pretrain=pretrain, progress=events.append, **QUICK)
     assert list(dict.fromkeys(event.stage for event in events)) == stages
 
 

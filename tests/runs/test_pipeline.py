@@ -61,7 +61,7 @@ def test_testing_masks_validation_items_and_validating_does_not(parts):
 def test_the_refit_learns_every_row_and_changes_no_figure(shop):
     refitted, plain = (graphrec.train("mf", shop, refit=r, **QUICK) for r in (True, False))
     assert refitted.metrics == plain.metrics
-    assert edges(plain) < edges(refitted) == len(shop)
+    assert edges(refitted) == edges(plain) + plain.report["protocol"]["interactions"] == len(shop)
     assert refitted.recommend(k=1000).merge(shop).empty
     assert plain.evaluate(k=5)["metrics"]["recall@5"] > 0
 
@@ -142,7 +142,8 @@ def stop_at(stage, share, error):
 
 @pytest.mark.parametrize("error", [Killed, KeyboardInterrupt])
 @pytest.mark.parametrize(
-    ("stage", "share"), [("Training", 0.1), ("Training", 0.6), ("Ranking", 0), ("Refitting", 0.9)]
+    ("stage", "share"),
+    [("Training", 0.1), ("Training", 0.6), ("Retraining", 0.9), ("Ranking", 0), ("Refitting", 0.9)],
 )
 def test_resuming_gives_the_result_of_an_unbroken_run(shop, monkeypatch, stage, share, error):
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)

@@ -60,6 +60,7 @@ def recommend(
     """Recommend items for some users, for all, or for someone new."""
     if sum(map(bool, (user, all_users, history))) != 1:
         raise graphrec.UsageError("Give exactly one of --user, --all-users and --history.")
+    _require_apart(out, run, allow, block, titles)
     blocks = graphrec.load(run, device=device).iter_recommendations(
         user or None,
         k,
@@ -71,6 +72,15 @@ def recommend(
         encoding=encoding,
     )
     _deliver(blocks, as_json, out, many=all_users or len(user or "1") * k > _ROWS_IN_A_TABLE)
+
+
+def _require_apart(out: Path | None, run: Path, *inputs: Path | None) -> None:
+    """Writing replaces a file, so it must not be one that this command reads."""
+    from graphrec.runs.folder import FILES
+
+    read = [*filter(None, inputs), *(run / name for name in FILES)]
+    if out is not None and out.resolve() in [path.resolve() for path in read]:
+        raise graphrec.UsageError(f"--out would replace {out}, which is an input. Choose another.")
 
 
 def _deliver(
@@ -143,8 +153,7 @@ def predict(
     sheet: o.Sheet = None,
 ) -> None:
     """Score new rows with a click model: each gets its probability of a 1."""
-    if out is not None and out.resolve() == file.resolve():
-        raise graphrec.UsageError("--out names the input file. Choose another.")
+    _require_apart(out, run, file)
     rows = graphrec.load(run).predict(file, **o.given(context, DataOptions))
     _deliver([rows], as_json, out, many=True)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphrec.data.columns import Wanted
 from graphrec.data.interactions import Interactions
 from graphrec.data.layouts import BY_POSITION
 from graphrec.data.table import Table
-from graphrec.data.times import MISSING, parse_times
+from graphrec.data.times import MISSING, read_times
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 
@@ -63,7 +64,8 @@ def interactions_from(
 
     times = None
     if "time" in rows:
-        rows["time"] = parse_times(rows["time"], titles["time"], options.time_format)
+        kept = table.frame if len(rows) == len(table.frame) else table.frame.loc[rows.index]
+        rows["time"] = read_times(replace(table, frame=kept), places["time"], options.time_format)
         if (rows["time"] != MISSING).any():
             drop("no time", rows["time"] == MISSING)
         times = rows["time"].to_numpy() if rows["time"].min() < rows["time"].max() else None

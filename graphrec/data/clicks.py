@@ -13,7 +13,7 @@ from graphrec.data import values
 from graphrec.data.columns import Wanted, plain
 from graphrec.data.examples import Examples
 from graphrec.data.table import Table
-from graphrec.data.times import MISSING, parse_times
+from graphrec.data.times import MISSING, read_times
 from graphrec.errors import GraphrecError, UsageError, unknown_name
 from graphrec.settings.data import DataOptions
 
@@ -37,7 +37,7 @@ def examples_from(
     dropped["no label"] = int((~keep).sum())
     times = None
     if timed and "time" in places and options.time_col.lower() != "none":
-        stamps = parse_times(table.frame[places["time"]], titles["time"], options.time_format)
+        stamps = read_times(table, places["time"], options.time_format)
         if len(np.unique(stamps[stamps != MISSING])) > 1:
             dropped["no time"] = int((keep & (stamps == MISSING)).sum())
             keep = keep & (stamps != MISSING)
@@ -104,8 +104,9 @@ def field_frame(
         raise GraphrecError(f"Two columns of {name} have the same name. Rename one.")
     if context is None:
         for title in ignored:
-            if by_name.pop(plain(title), None) is None:
-                raise unknown_name("column to ignore", title, spare.values())
+            if plain(title) not in map(plain, table.names):
+                raise unknown_name("column to ignore", title, table.names)
+            by_name.pop(plain(title), None)
         context = tuple(spare[place] for place in by_name.values())
     for title in context:
         if plain(title) not in by_name:

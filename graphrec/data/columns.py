@@ -3,30 +3,32 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
 
-def _with_ids(nouns: str) -> tuple[str, str]:
-    """Names that say that they are ids, then the bare nouns."""
+def _ids_of(nouns: str) -> str:
     endings = ("id", "idx", "code", "no", "number", "key")
-    ids = " ".join(noun + ending for noun in nouns.split() for ending in endings)
-    return ids, " ".join(f"{noun} {noun}s" for noun in nouns.split())
+    return " ".join(noun + ending for noun in nouns.split() for ending in endings)
 
+
+_USERS = "customer client member reviewer visitor buyer shopper reader"
+_ITEMS = "product movie article artist track song book business game video"
 
 # For each role, names in tiers, without case or punctuation. The first tier that matches wins.
 USUAL_NAMES = {
     "user": (
-        *_with_ids("user customer client member reviewer visitor buyer shopper account reader"),
-        "uid username customername",
+        f"user users {_ids_of('user account ' + _USERS)}",
+        f"{_USERS} customers uid username customername",
     ),
     "item": (
         "parentasin",
-        *_with_ids("item product movie stock article artist track song book business game video"),
-        "iid asin sku isbn itemname productname",
+        f"item items {_ids_of('item ' + _ITEMS)} stockcode",
+        "asin sku isbn iid",
+        f"{_ITEMS} products itemname productname",
     ),
     "time": (
         "timestamp unixreviewtime unixtime ts",
@@ -99,16 +101,21 @@ class Wanted:
         if given := self.named.get(role):
             exact = [n for n, name in enumerate(names) if name == given]
             return exact or [n for n, name in enumerate(plains) if name and name == plain(given)]
-        for tier in USUAL_NAMES[role]:
+        # Beside a label, `weight` or `score` is a feature like any other.
+        beside_label = role == "rating" and self.required == ("label",)
+        for tier in USUAL_NAMES[role][: 1 if beside_label else None]:
             if found := [n for n, name in enumerate(plains) if name in tier.split()]:
-                return found
+                return [
+                    n for n in found if f"{plains[n]}id" not in plains
+                ] or found  # item_id, not item
         return []
 
     def header_score(self, cells: Sequence[str]) -> int:
         """How much a row looks like this table's header: required roles count most."""
-        roles = [r for r in (*self.required, *self.optional) if self.position(r) is None]
+        by_name = replace(self, named={r: n for r, n in self.named.items() if not n.isdecimal()})
         telling = self.required or ("user", "item")
-        score = sum(10 if role in telling else 1 for role in roles if self.matches(role, cells))
+        roles = [role for role in (*self.required, *self.optional) if by_name.matches(role, cells)]
+        score = sum(10 if role in telling else 1 for role in roles)
         return score + 10 * len(set(map(plain, self.context or ())) & set(map(plain, cells)))
 
     def locate(self, names: Sequence[str], source: str) -> dict[str, int]:
@@ -134,3 +141,17 @@ class Wanted:
         if "user" in found and found["user"] == found.get("item"):
             raise GraphrecError("--user-col and --item-col name the same column.")
         return found
+
+
+def key_column(names: Sequence[str], side: str, in_log: str) -> int:
+    """Where a table about users or items has its ids.
+
+    That is the column named as in the log, or `id`, or one whose name says that it holds this
+    side's ids, or else the first.
+    """
+    plains = [plain(name) for name in names]
+    surely_ids = [name for tier in USUAL_NAMES[side][:-1] for name in tier.split()]
+    for candidates in ([plain(in_log)], ["id"], surely_ids):
+        if found := [place for place, name in enumerate(plains) if name and name in candidates]:
+            return found[0]
+    return 0

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from graphrec.data import splits
-from graphrec.data.examples import Examples, Rows
+from graphrec.data.clicks import require_both_classes
+from graphrec.data.examples import Examples, Rows, without_seen
 from graphrec.data.interactions import Interactions
 from graphrec.data.log import read_log, read_test
 from graphrec.data.schema import Features
@@ -50,16 +51,21 @@ def load_own(
     if test is not None and options.split:
         raise UsageError("--test and --split both choose the test part. Give one of them.")
     log = read_log(source, options, test is None and options.split != "random", clicks)
-    logger.info("%s: %s", log.name, log.reading["summary"])
+    columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
+    logger.info("%s: %s%s", log.name, log.reading["summary"], columns and f" Columns: {columns}.")
     rows, sampled, facts = log.rows, options.sampled_negatives, {"reading": log.reading}
     if isinstance(rows, Examples) and (sampled or options.split == "leave-one-out"):
         raise UsageError("Labelled rows are split by time or at random, with no sampled negatives.")
     if test is None:
         split, held = _split(rows, options)
         train = rows.select(~held).compact()
+        if isinstance(train, Examples):
+            require_both_classes(train.labels.numpy(), f"the training part of {log.name}")
         return Dataset(log.name, split, train, rows.select(held), rows, None, sampled, facts=facts)
     context = tuple(rows.context) if isinstance(rows, Examples) else None
     given, negatives = read_test(test, options, context) if open_test else (None, None)
+    if isinstance(rows, Examples) and isinstance(given, Examples):
+        given = without_seen(given, rows.hashes())
     if str(test).endswith(".negative"):
         sampled = sampled or splits.USUAL_NEGATIVES
     return Dataset(

@@ -35,8 +35,12 @@ def read_delimited(text: str, wanted: Wanted, options: DataOptions, source: str)
     rows = _split(head, separator, quoted)
 
     headerless = not find_header(rows, wanted)[0] and wanted.required == ("user", "item")
-    may_be_list = separator == " " and headerless and not options.format and not wanted.named
-    if options.format == "adjacency" or (may_be_list and _is_adjacency_list(text, source)):
+    may_be_list = headerless and not options.format and not wanted.named
+    if separator == "\t":  # tables are so common with tabs that only a very ragged file is a list
+        may_be_list &= len({len(row) for row in rows if any(row)}) > 2 and " " not in "".join(head)
+    if options.format == "adjacency" or (
+        may_be_list and separator in " \t" and _is_adjacency_list(text, source)
+    ):
         frame = parse_adjacency_list(text.split("\n")).set_axis([0, 1], axis=1)
         guess = None if options.format else "a user, then all their items"
         return Table(frame, ["user", "item"], "adjacency list", guess)
@@ -92,9 +96,9 @@ def _is_adjacency_list(text: str, source: str) -> bool:
     widths = pc.list_value_length(tokens).to_numpy()
     users = pc.count_distinct(pc.list_element(tokens, 0)).as_py()
     width, count = Counter(widths.tolist()).most_common(1)[0]
-    even = count >= 0.9 * len(widths)
-    if width > 4 or not even:
-        return width > 4 or users >= 0.9 * len(widths)
+    once_each = users >= 0.9 * len(widths)
+    if width > 4 or count < 0.9 * len(widths):
+        return once_each
     if width > 2 and users == len(widths):
         raise GraphrecError(
             f"Each line of {source} could be a user and {width - 1} items, or a user, an item and "
@@ -175,7 +179,7 @@ def _require_closed_quotes(
         for value in column[column.str.contains("\n", regex=False)]:
             first, *later = (line.count(delimiter) for line in value.rstrip("\n").split("\n"))
             last = frame.shape[1] - 1
-            if later and first == last - number and later[0] in (last, number):
+            if last in later or (later and first >= last - number and later[-1] == number):
                 suspects.append(value)
     if suspects:
         start = suspects[0].split("\n")[0]

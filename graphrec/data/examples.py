@@ -1,6 +1,7 @@
 """Labelled rows, such as clicks. Unlike interactions, they are never merged."""
 
 import hashlib
+import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,6 +13,9 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from graphrec.data.interactions import INTERACTS, Interactions
+from graphrec.errors import GraphrecError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,10 +63,13 @@ class Examples:
         """Without the ids that no row uses."""
         return self.of(self.frame, self.labels, self.times)
 
+    def hashes(self) -> Tensor:
+        """One integer for each row with its label."""
+        rows = pd.util.hash_pandas_object(self.frame, index=False).to_numpy().view(np.int64)
+        return torch.tensor(rows) ^ self.labels
+
     def fingerprint(self) -> str:
-        """SHA-256 of the rows and their labels."""
-        rows = pd.util.hash_pandas_object(self.frame, index=False).to_numpy()
-        return hashlib.sha256(rows.tobytes() + self.labels.numpy().tobytes()).hexdigest()
+        return hashlib.sha256(self.hashes().numpy().tobytes()).hexdigest()
 
     def to_graph(self) -> HeteroData:
         """The graph of the positives, with every row that has both ids as supervision."""
@@ -81,6 +88,24 @@ Rows = Interactions | Examples
 
 def positives(rows: Rows) -> Interactions:
     return rows.positives if isinstance(rows, Examples) else rows
+
+
+def without_seen(test: Examples, trained: Tensor) -> Examples:
+    """The test rows, less those that were copied from the rows with the hashes `trained`.
+
+    Equal rows also occur by chance, about as often as they do within the training rows. So they
+    are left out only if they are clearly more common than that.
+    """
+    hashes = test.hashes()
+    seen, repeats = torch.isin(hashes, trained), trained.unique(return_counts=True)[1]
+    by_chance = (repeats[repeats > 1].sum() / len(trained)).item() + 2 / len(test) ** 0.5 + 0.02
+    copied = torch.equal(hashes.sort().values, trained.sort().values)
+    if not (copied or seen.double().mean() > by_chance):
+        return test
+    if seen.all():
+        raise GraphrecError("There is nothing to score: every test row is also a training row.")
+    logger.warning("%d test rows are also training rows, and are not scored.", seen.sum())
+    return test.select(~seen)
 
 
 def _pairs(frame: pd.DataFrame, times: np.ndarray | None = None) -> Interactions:

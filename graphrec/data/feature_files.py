@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from graphrec.data import values
-from graphrec.data.columns import Wanted
+from graphrec.data.columns import Wanted, key_column
 from graphrec.data.formats import open_table
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
@@ -17,26 +17,25 @@ _ENOUGH_TO_TELL = 20
 
 
 def read_features(
-    source: Any, side: str, options: DataOptions, names: list[str] | None = None
+    source: Any, side: str, encoding: str, in_log: str = "", names: list[str] | None = None
 ) -> pd.DataFrame:
-    """Text indexed by id. The ids are the column named as in the log, or else the first.
+    """Text indexed by id. `in_log` is the name of the log's column of these ids.
 
     `names` replaces the columns' names; a column with an empty one is left out.
     """
-    wanted = Wanted((side,), (), {}, keyed=True, context=())
-    table, name = open_table(source, wanted, DataOptions(encoding=options.encoding))
+    wanted = Wanted((side,), (), {}, keyed=True, context=("id", in_log or side))
+    table, name = open_table(source, wanted, DataOptions(encoding=encoding))
     titles = names or table.names
-    as_in_log = Wanted((side,), (), {side: getattr(options, f"{side}_col")})
-    key = (as_in_log.matches(side, titles) or wanted.matches(side, titles) or [0])[0]
+    key = key_column(titles, side, in_log)
     ids = pd.Index(values.ids(table.frame[key], titles[key]).astype(str))
     named = ids != ""
     if (repeated := ids.duplicated() & named).any():
         raise GraphrecError(
             f"{name} has repeated ids in column {titles[key]!r}, such as {ids[repeated][0]!r}. "
-            f"Keep one row for each {side}."
+            f"Keep one row for each {side}, and call the column of ids 'id'."
         )
     if lost := table.malformed():
-        logger.warning("%s: left out %d rows with the wrong number of fields.", name, lost)
+        logger.warning("%s: left out %d malformed rows.", name, lost)
 
     columns = {}
     for place, title in enumerate(titles):

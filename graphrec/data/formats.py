@@ -15,7 +15,7 @@ from graphrec.data.columns import Wanted
 from graphrec.data.delimited import read_delimited
 from graphrec.data.layouts import HEADER_WITHIN, find_header, find_layout
 from graphrec.data.libfm import looks_like_libfm, read_libfm
-from graphrec.data.table import Table
+from graphrec.data.table import NOT_JSON, Table
 from graphrec.data.unpack import inner_suffix, read_text, require_size
 from graphrec.data.values import cell_text
 from graphrec.errors import GraphrecError, UsageError, unknown_name
@@ -82,14 +82,15 @@ def _read_parquet(path: Path, wanted: Wanted) -> Table:
             used = set(range(len(schema)))
             if not wanted.needs_every_column:
                 used = set(wanted.locate(schema.names, str(path)).values())
-            # Other columns matter only if they could be a label, and text may be very large.
-            small = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating)
-            used |= {n for n, kind in enumerate(schema.types) if any(test(kind) for test in small)}
-            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            sizes: Counter[str] = Counter()
+            for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
+                for chunk in map(group.column, range(group.num_columns)):
+                    sizes[chunk.path_in_schema.split(".")[0]] += chunk.total_uncompressed_size
+            # Other columns matter only if they could be a label, which packs into a few bits.
+            small = 2 * file.metadata.num_rows + 1000
+            used |= {n for n, name in enumerate(schema.names) if 0 < sizes[name] < small}
             names = [schema.names[number] for number in sorted(used)]
-            chunks = (group.column(n) for group in groups for n in range(group.num_columns))
-            sizes = (c.total_uncompressed_size for c in chunks if c.path_in_schema in names)
-            require_size(path, sum(sizes))
+            require_size(path, sum(sizes[name] for name in names))
             table = file.read(names).replace_schema_metadata()
     except (pa.ArrowException, OSError) as error:
         raise GraphrecError(f"Cannot read {path} as Parquet: {error}") from None
@@ -156,11 +157,16 @@ def _read_json(text: str, wanted: Wanted, path: Path) -> Table:
             if key in columns or rows < 1000 or wanted.header_score([key]):
                 column = columns.setdefault(key, [])
                 column.extend([None] * (rows - len(column)))
-                column.append(value)
+                column.append(_mended(value) if isinstance(value, str) else value)
         rows += 1
     if broken >= rows:
         raise GraphrecError(f"{path} should hold one JSON object on each line, or a list of them.")
     frame = pd.DataFrame({key: pd.Series(values, dtype=object) for key, values in columns.items()})
     table = from_frame(frame.reindex(range(rows)), "JSON" if listed else "JSON lines")
-    table.dropped["not a JSON object"] = broken
+    table.dropped[NOT_JSON] = broken
     return table
+
+
+def _mended(text: str) -> str:
+    """Text cut in the middle of an emoji holds half of a pair, which no table can store."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -2,46 +2,45 @@
 
 from collections.abc import Container
 from pathlib import Path
+from typing import Any
 
-from graphrec.data.columns import Wanted
+from graphrec.data.columns import Wanted, key_column
 from graphrec.data.delimited import SEPARATORS
-from graphrec.data.formats import BINARY_SUFFIXES, read_table, require_file
+from graphrec.data.formats import BINARY_SUFFIXES, open_table, read_table, require_file
 from graphrec.data.unpack import inner_suffix, read_text
 from graphrec.data.values import texts
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
 
-def read_titles(path: Path, encoding: str) -> dict[str, str]:
-    """Each item's first title, from named columns or from the first two."""
-    wanted = Wanted(("item", "title"), (), {}, keyed=True)
-    table = read_table(path, wanted, DataOptions(encoding=encoding))
-    names = list(table.names)
-    for role, position in (("item", 0), ("title", 1)):
-        unnamed = not wanted.matches(role, names) and len(names) > 1
-        if unnamed and not wanted.header_score([names[position]]):
-            names[position] = role
-    items, titles = (
-        texts(table.frame[place]) for place in wanted.locate(names, str(path)).values()
-    )
+def read_titles(source: Any, encoding: str, in_log: str) -> dict[str, str]:
+    """Each item's first title: from a column named like one, or else the first other column."""
+    wanted = Wanted(("item", "title"), (), {}, keyed=True, context=("id", in_log or "item"))
+    table, name = open_table(source, wanted, DataOptions(encoding=encoding))
+    key = key_column(table.names, "item", in_log)
+    named = wanted.matches("title", table.names)
+    others = [place for place in (*named, *range(len(table.names))) if place != key]
+    if not others:
+        raise GraphrecError(f"{name} needs a column of titles beside the items.")
+    items, titles = texts(table.frame[key]), texts(table.frame[others[0]])
     titled = titles != ""
     return dict(zip(items[titled][::-1], titles[titled][::-1], strict=True))
 
 
-def read_item_list(path: Path, known: Container[str], encoding: str) -> list[str]:
+def read_item_list(path: Path, known: Container[str], encoding: str, in_log: str) -> list[str]:
     """The ids in a file with one on each line, or in a table with a column of items."""
     require_file(path)
-    wanted = Wanted(("item",), (), {})
+    wanted = Wanted(("item",), (), {}, keyed=True, context=("id", in_log or "item"))
     if inner_suffix(path) not in BINARY_SUFFIXES:
         lines = [_unquoted(line) for line in read_text(path, encoding).split("\n") if line.strip()]
         bare = [line in known or not any(s in line for s in SEPARATORS[:-1]) for line in lines]
         if 2 * sum(bare) >= len(lines) and not (lines and lines[0].startswith("{")):
-            headed = lines and lines[0] not in known and wanted.matches("item", lines[:1])
+            headed = lines and lines[0] not in known and wanted.header_score(lines[:1])
             return lines[1:] if headed else lines
     table = read_table(path, wanted, DataOptions(encoding=encoding))
     if table.guess and len(table.names) > 1:
         raise GraphrecError(f"{path} should have one item on each line, or a column called 'item'.")
-    items = texts(table.frame[wanted.locate(table.names, str(path))["item"]])
+    items = texts(table.frame[key_column(table.names, "item", in_log)])
     return items[items != ""].tolist()
 
 

@@ -59,7 +59,8 @@ def find_layout(rows: Rows, wanted: Wanted, source: str) -> Layout:
         return Layout(position + 1, list(rows[position]))
     width = usual_width(rows)
     # A title has fewer cells than the table, or fewer that are filled.
-    starts = (n for n, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) > 1)
+    least = 1 if wanted.keyed and width == 1 else 2
+    starts = (n for n, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) >= least)
     start = next(starts, None)
     if start is None:
         raise GraphrecError(
@@ -73,19 +74,30 @@ def find_layout(rows: Rows, wanted: Wanted, source: str) -> Layout:
     names = [f"column {number + 1}" for number in range(width)]
     if wanted.keyed:
         return Layout(start, [wanted.required[0], *names[1:]], "an id, then its features")
-    if any(wanted.position(role) is not None for role in ("user", "item", "label")):
-        return Layout(start, names, BY_POSITION)
+    guess = _fitting_layout(body)
+    positions = {role: wanted.position(role) for role in ("user", "item", "label")}
+    if any(position is not None for position in positions.values()):
+        # The layout still tells which of the other columns is the rating, and which the time.
+        usual = {positions["user"], positions["item"]} == {0, 1} and positions["label"] is None
+        later = list(HEADERLESS[guess])[2:] if guess and usual else names[2:]
+        return Layout(start, [*names[:2], *later], BY_POSITION)
     if width in (len(CRITEO), len(CRITEO) - 1) and _fits("[0-9a-f]{8}", body, width - 26):
         return Layout(start, CRITEO[-width:], "Criteo's layout")
-    if _is_like_the_rest(body) and not _fits(_EPOCH_OR_DATE, body, 0, unless_also=width - 1):
-        for guess, patterns in HEADERLESS.items():
-            fits = (_fits(pattern, body, n) for n, pattern in enumerate(patterns.values()))
-            if len(patterns) == width and all(fits):
-                return Layout(start, list(patterns), guess)
+    time_first = _fits(_EPOCH_OR_DATE, body, 0, unless_also=width - 1)
+    if guess and _is_like_the_rest(body) and not time_first:
+        return Layout(start, list(HEADERLESS[guess]), guess)
     raise GraphrecError(
         f"Cannot tell the columns of {source}, which starts with {list(body[0])[:10]}. Give "
         "--user-col and --item-col: names if that row is a header, or else positions from 1."
     )
+
+
+def _fitting_layout(body: Rows) -> str | None:
+    for name, patterns in HEADERLESS.items():
+        fits = (_fits(pattern, body, n) for n, pattern in enumerate(patterns.values()))
+        if len(patterns) == len(body[0]) and all(fits):
+            return name
+    return None
 
 
 def _fits(pattern: str, body: Rows, column: int, unless_also: int | None = None) -> bool:
@@ -100,14 +112,16 @@ def _has_digit(cell: str) -> bool:
 
 
 def _is_unlike_the_rest(body: Rows) -> bool:
-    """Words above a column of numbers or codes are a header."""
+    """A first row is a header if it has a word above every column of numbers or codes."""
     first, *rest = body
-    if any(cell.isdigit() for cell in first) or not rest:
+    if any(cell.isdigit() for cell in first):
         return False
-    return any(
-        cell and not _has_digit(cell) and any(below) and all(map(_has_digit, filter(None, below)))
+    above_codes = [
+        cell
         for cell, *below in zip(first, *rest, strict=True)
-    )
+        if cell and any(below) and all(map(_has_digit, filter(None, below)))
+    ]
+    return bool(above_codes) and not any(map(_has_digit, above_codes))
 
 
 def _is_like_the_rest(body: Rows) -> bool:

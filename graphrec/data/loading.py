@@ -41,7 +41,11 @@ def load_dataset(
     else:
         data = load_own(source, options, test, clicks, open_test)
 
-    given = {side: read_features(table, side, options) for side, table in (features or {}).items()}
+    in_log = data.facts.get("reading", {}).get("columns", {})
+    given = {
+        side: read_features(table, side, options.encoding, in_log.get(side, ""))
+        for side, table in (features or {}).items()
+    }
     if given and not len(data.train.users):
         raise UsageError(f"{data.name} has no users and items for the features to describe.")
     tables = {**data.features, **given}

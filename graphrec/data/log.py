@@ -14,7 +14,6 @@ from graphrec.data.interactions import Interactions
 from graphrec.data.layouts import BY_POSITION
 from graphrec.data.negative_file import read_negative_file
 from graphrec.data.objects import read_object
-from graphrec.data.table import MALFORMED
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 
@@ -52,7 +51,7 @@ def read_log(
 
     table, name = open_table(source, wanted(options), options)
     if table.malformed():
-        logger.warning("%s: left out %d rows with the %s.", name, table.malformed(), MALFORMED)
+        logger.warning("%s: left out %d malformed rows.", name, table.malformed())
     if table.labelled:
         options = replace(options, label_col=options.label_col or "label")
         if not (clicks or options.user_col):

@@ -97,9 +97,8 @@ def _load_ratings(
         options, split="random", user_col="1", item_col="2", rating_col="3", time_col="4"
     )
     data = load_own(paths["ratings"], options, None, clicks, open_test=True)
-    reading = DataOptions(encoding="latin-1")
     features = {
-        side: read_features(paths[side], side, reading, entry.files[side]["columns"])
+        side: read_features(paths[side], side, "latin-1", names=entry.files[side]["columns"])
         for side in (("user", "item") if clicks else ())
     }
     return replace(data, name=entry.name, whole=None, features=features)

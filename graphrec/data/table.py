@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-MALFORMED = "wrong number of fields"
+MALFORMED, NOT_JSON = "wrong number of fields", "not a JSON object"
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Table:
     labelled: bool = False  # the layout itself says that the first column is a label
 
     def malformed(self) -> int:
-        return self.dropped[MALFORMED]
+        return self.dropped[MALFORMED] + self.dropped[NOT_JSON]
 
     def describe(
         self, columns: dict[str, str], dropped: Counter[str], merged: int

@@ -1,5 +1,6 @@
 """Times in any usual spelling, as nanoseconds since 1970. Doubt is an error."""
 
+import re
 import warnings
 
 import numpy as np
@@ -7,19 +8,40 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
+from graphrec.data.columns import plain
+from graphrec.data.table import Table
 from graphrec.data.values import NO_VALUE, texts
 from graphrec.errors import GraphrecError
 
 MISSING = np.iinfo(np.int64).min
 
 _NUMERIC_DATE = r"^(\d{1,2})([./-]) ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b"
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_LARGEST = 9e18
+_LARGEST, _DAY = 9e18, 86_400 * 10**9
 _SERIAL_DAYS, _SERIAL_1970 = (30_000, 60_000), 25_569  # spreadsheets count days from 1900
 
 
 class _Unreadable(Exception):
     """The reason why a column is not times."""
+
+
+def read_times(table: Table, place: int, spelling: str) -> np.ndarray:
+    """The times in a table's column, with those of the day if a column `time` holds them apart."""
+    column, name = table.frame[place], table.names[place]
+    times = parse_times(column, name, spelling)
+    for other in table.frame:
+        if (
+            other != place
+            and plain(table.names[other]) == "time"
+            and not (times % _DAY)[times != MISSING].any()
+        ):
+            cells = texts(table.frame[other])
+            clock = cells.cat.categories
+            if clock.str.fullmatch(r"(?i)(\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?)?").all():
+                of_day = parse_times(pd.Series("1970-01-01 " + clock), table.names[other])
+                return np.where(times == MISSING, MISSING, times + of_day[cells.cat.codes])
+    return times
 
 
 def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
@@ -35,7 +57,7 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
         if filled.any():
             times[filled] = _from_text(cells.cat.categories[filled], spelling)
         return times[cells.cat.codes]
-    except (_Unreadable, ValueError) as reason:
+    except (_Unreadable, ValueError, re.error) as reason:
         raise GraphrecError(
             f"Cannot read the times in column {name!r}: {reason}. Give their --time-format, such "
             "as '%d/%m/%Y %H:%M', or ignore them with --time-col none."
@@ -60,6 +82,8 @@ def _from_numbers(values: np.ndarray) -> np.ndarray:
         dates = pd.to_datetime(distinct.astype(str), format=spelling, errors="coerce")
         if not dates.hasnans:
             return _nanoseconds(dates)[codes]
+    if 1e6 < low <= high < 4e7 and ((values % 10_000 - 1990) % 10_000 < 60).all():
+        raise _Unreadable(f"{low} looks like a day, a month and a year run together")
     if _SERIAL_DAYS[0] < low <= high < _SERIAL_DAYS[1]:
         return np.round((values - _SERIAL_1970) * 86_400_000).astype(np.int64) * 10**6
     scale = next((s for s in (10**9, 10**6, 10**3, 1) if max(high, -low) < _LARGEST / s), None)
@@ -79,7 +103,10 @@ def _from_text(cells: pd.Index, spelling: str) -> np.ndarray:
             return _from_numbers(values.to_numpy())
         if (undated := ~cells.str.contains(r"\d{4}|\d[-./ ]+\w+[-./, ]+\d")).any():
             raise _Unreadable(f"{cells[undated][0]!r} is not a date")
-        ordered = _year_first(cells)
+        ordered = _year_first(_plainly(cells))
+        # Left to guess, a parser would take day and month in whichever order suits each cell.
+        if (loose := ~ordered.str.contains(f"(?i)^\\d{{4}}|{_MONTHS}")).any():
+            raise _Unreadable(f"the order of day and month in {cells[loose][0]!r} is unclear")
         times = _parse(ordered, "ISO8601")
         # Reading each cell on its own is slow, so it is the last resort.
         for attempt in ("guess", "mixed"):
@@ -91,6 +118,14 @@ def _from_text(cells: pd.Index, spelling: str) -> np.ndarray:
     return _nanoseconds(times)
 
 
+def _plainly(cells: pd.Index) -> pd.Index:
+    """Without a leading weekday, and with `GMT+2` as `+02:00`, which parsers would take as -2."""
+    cells = cells.str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +", "", regex=True)
+    cells = cells.str.replace(r" ?(GMT|UTC) ?([+-])(\d)(:\d\d)?$", r"\2#0\3\4", regex=True)
+    cells = cells.str.replace(r" ?(GMT|UTC) ?([+-])(\d\d)", r"\2\3", regex=True)
+    return cells.str.replace("#", "")
+
+
 def _year_first(cells: pd.Index) -> pd.Index:
     """Rewrite dates such as 03.04.2011, once the whole column shows which number is the day."""
     numeric = cells.str.match(_NUMERIC_DATE)
@@ -100,7 +135,9 @@ def _year_first(cells: pd.Index) -> pd.Index:
     parts = dates.str.extract(_NUMERIC_DATE)
     first, second = parts[0].astype(int), parts[2].astype(int)
     short = parts[3].str.len() == 2
-    if (short & (parts[1] == "-")).any():
+    # 23/12/30 may start with the year. A log has more days than years, which tells them apart.
+    more_years = parts[1].eq("/").any() and first.nunique() <= parts[3].nunique()
+    if short.any() and second.max() <= 12 and (parts[1].eq("-").any() or more_years):
         raise _Unreadable(f"day and year cannot be told apart, as in {dates[short][0]!r}")
     day_first, month_first = (first > 12).any(), (second > 12).any()
     if day_first and month_first:

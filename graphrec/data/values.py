@@ -29,6 +29,8 @@ def id_text(value: Any) -> str:
 
 def cell_text(value: Any) -> str:
     """A spreadsheet's cell, spelled as a text file would have it."""
+    if value != value:  # an error, such as #N/A
+        return ""
     return value.isoformat(sep=" ") if isinstance(value, datetime) else id_text(value).strip()
 
 

@@ -43,7 +43,7 @@ class Popularity(Model):
 def popularity(interactions: Interactions, recent: bool = False) -> Tensor:
     """Each item's number of users, or if `recent` that number in the latest tenth of the pairs."""
     counts, times = interactions.item_degrees().float(), interactions.times
-    if not recent or times is None:
+    if not recent or times is None or not len(times):
         return counts
     start = times.kthvalue(int(len(times) * (1 - RECENT_SHARE)) + 1).values
     tie_break = counts / (counts.max() + 1)

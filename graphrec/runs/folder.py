@@ -18,6 +18,10 @@ from graphrec.errors import GraphrecError
 from graphrec.files import replacing_files
 
 FORMAT_VERSION = 1
+FILES = (
+    *("run.json", "curve.json", "ids.json", "fields.json", "rows.json"),
+    *("interactions.safetensors", "weights.safetensors"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Contents:
     held_out: Rows | None  # what the figures were measured on, unless it was then learned
     negatives: Interactions | None  # those of sampled ranking
     schema: Schema | None  # the fields of a click model
+    row_hashes: Tensor | None  # those of the labelled rows that it has seen
 
 
 def is_run(folder: Path) -> bool:
@@ -54,6 +59,8 @@ def write_run(
 ) -> None:
     require_free(folder, overwrite)
     tensors = {"trained": contents.trained, "fallback": contents.fallback}
+    if contents.row_hashes is not None:
+        tensors["row_hashes"] = contents.row_hashes
     ids = {}
     for name in ("seen", "held_out", "negatives"):
         if isinstance(part := getattr(contents, name), Interactions):
@@ -75,7 +82,7 @@ def write_run(
     checksums = {name: _checksum(content) for name, content in files.items()}
     record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
     files["run.json"] = json.dumps(record, indent=2).encode()
-    with replacing_files(folder, stale=("fields.json", "rows.json")) as draft:
+    with replacing_files(folder, stale=FILES) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
 
@@ -123,6 +130,7 @@ def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
         held,
         parts.get("negatives"),
         Schema.from_json(read("fields.json")) if "fields.json" in checksums else None,
+        tensors.get("row_hashes"),
     )
     return contents, read("weights.safetensors")
 

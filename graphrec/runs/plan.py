@@ -144,6 +144,7 @@ class Plan:
             held_out=None if spent else self.held,
             negatives=None if spent else self.protocol.negatives,
             schema=model.schema if isinstance(model, FieldModel) else None,
+            row_hashes=seen.hashes() if isinstance(seen, Examples) else None,
         )
 
     def _again(self, fitter: Fitter, stage: str, rows: Rows, history: History) -> Model | None:

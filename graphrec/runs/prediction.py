@@ -30,7 +30,7 @@ def predict(scorer: Scorer, source: Any, options: DataOptions) -> pd.DataFrame:
     table, name = open_table(source, wanted, options)
     if table.malformed():
         raise GraphrecError(
-            f"{table.malformed()} rows of {name} have the wrong number of fields, so the scores "
+            f"{table.malformed()} rows of {name} are malformed, so the scores "
             "would not line up with the rows. Mend them, or give the right --separator."
         )
     places = wanted.locate(table.names, name) if scorer.model.num_nodes else {}

@@ -78,7 +78,7 @@ class Recommender:
             raise UsageError("Give users or a history, not both.")
         k = min(cutoffs([k])[0], len(self._item_ids))
         allow, block = (self._listed(items, encoding) for items in (allow, block))
-        ruled_out, names = self._ruled_out(allow, block), _titles(titles, encoding)
+        ruled_out, names = self._ruled_out(allow, block), self._titles(titles, encoding)
         if history is not None:
             frames: Iterable = [self._for_history(history, k, ruled_out, include_seen)]
         elif len(ids := self.users.tolist() if users is None else _texts(users)) == 1:
@@ -90,7 +90,7 @@ class Recommender:
     def similar(self, item: Id, k: int, titles: Any, encoding: str) -> pd.DataFrame:
         number, (k,) = self.find("item", item), cutoffs([k])
         frame = self._list("", *_best(self.scorer.similarities(number), k, [number]))
-        return _with_titles(frame[["rank", "item", "score"]], _titles(titles, encoding))
+        return _with_titles(frame[["rank", "item", "score"]], self._titles(titles, encoding))
 
     def _for_one(self, user: str, k: int, ruled_out: Any, include_seen: bool) -> pd.DataFrame:
         if (number := self.user_numbers.get(user)) is None:
@@ -144,10 +144,29 @@ class Recommender:
     def _popular(self, k: int, ruled_out: Any) -> tuple[np.ndarray, np.ndarray]:
         return _best(self.contents.fallback.clone(), k, ruled_out)
 
+    @property
+    def _item_column(self) -> str:
+        return self.contents.report["dataset"].get("reading", {}).get("columns", {}).get("item", "")
+
+    def _titles(self, given: Any, encoding: str) -> dict[str, str] | None:
+        if given is None:
+            return None
+        if not isinstance(given, Mapping | pd.Series):
+            given = read_titles(given, encoding, self._item_column)
+        numbers = self.item_numbers
+        known = ((numbers.get(id_text(item)), title) for item, title in given.items())
+        titles = {self._item_ids[number]: title for number, title in known if number is not None}
+        if not titles:
+            raise GraphrecError(
+                f"The titles are of none of this run's items, whose ids look like "
+                f"{self.items[0]!r}. Call their column of ids 'id'."
+            )
+        return titles
+
     def _listed(self, items: Ids | None, encoding: str) -> Ids | None:
         """The ids in a file, if `items` is a path and not an item's id."""
         if isinstance(items, Path) or (isinstance(items, str) and items not in self.item_numbers):
-            return read_item_list(Path(items), self.item_numbers, encoding)
+            return read_item_list(Path(items), self.item_numbers, encoding, self._item_column)
         return items
 
     def _ruled_out(self, allow: Ids | None, block: Ids | None) -> np.ndarray | None:
@@ -217,14 +236,10 @@ def _text(values: Any) -> Any:
 
 
 def _texts(ids: Any) -> list[str]:
+    if isinstance(ids, pd.DataFrame):
+        raise UsageError("Give one column of the DataFrame as the ids, such as frame['item'].")
     several = isinstance(ids, Iterable) and not isinstance(ids, str)
     return [id_text(each) for each in (ids if several else [ids])]
-
-
-def _titles(titles: Any, encoding: str) -> dict[str, str] | None:
-    if isinstance(titles, Mapping | pd.Series):
-        return {id_text(item): title for item, title in titles.items()}
-    return None if titles is None else read_titles(Path(titles), encoding)
 
 
 def _with_titles(frame: pd.DataFrame, titles: dict[str, str] | None) -> pd.DataFrame:

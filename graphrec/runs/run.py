@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import torch
 from torch_geometric.data import HeteroData
 
+from graphrec.data.examples import Examples, without_seen
 from graphrec.data.log import read_test
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.protocol import cutoffs
@@ -26,7 +27,7 @@ from graphrec.runs.recommender import Id, Ids, Recommender
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 
-Titles = Mapping[Any, str] | str | Path | None
+Titles: TypeAlias = Mapping[Any, str] | pd.DataFrame | str | Path | None
 
 
 class Run:
@@ -105,7 +106,7 @@ class Run:
             allow: Recommend only these items: ids, or the path of a file of them.
             block: Never recommend these items, given likewise.
             include_seen: Also recommend items that the user already has.
-            titles: Adds a `title` column, from a mapping or from a file of items and titles.
+            titles: Adds a `title` column, from a mapping or from a table of items and titles.
             encoding: That of the files given as `allow`, `block` and `titles`.
         """
         blocks = list(
@@ -159,6 +160,8 @@ class Run:
             schema = contents.schema if "rows" in protocol else None
             context = tuple(schema.context) if schema else None
             held, negatives = read_test(test, self._reading(options), context)
+            if isinstance(held, Examples) and contents.row_hashes is not None:
+                held = without_seen(held, contents.row_hashes)
             report["published"] = {}
             protocol = protocol | {"split": "given test file", "part": "test"}
         elif held is None:
@@ -176,8 +179,9 @@ class Run:
         warn_of_overlap(chosen)
         report |= chosen.measure(self._scorer, ks, contents.fallback)
         if test is not None:
-            protocol = {key: protocol[key] for key in protocol if not key.startswith("negatives")}
-        report["protocol"] = chosen.facts | protocol if test is None else protocol | chosen.facts
+            lasting = ("split", "part", "sampler", "fingerprint", "seed", "split_seed")
+            protocol = {key: protocol[key] for key in lasting}
+        report["protocol"] = chosen.facts | protocol
         report["protocol"] |= {"k": ks, "before_refit": False}
         return report | {"seconds": time.perf_counter() - started}
 

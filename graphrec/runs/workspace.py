@@ -27,6 +27,8 @@ def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool) -> Path:
     """The checkpoint folder, which holds nothing from a training other than this one."""
     folder = checkpoint_folder(run)
     marker = folder / "identity.json"
+    if not marker.exists() and folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise GraphrecError(f"{folder} is in the way of the checkpoints. Choose another --out.")
     if resume and marker.exists():
         require_same(json.loads(marker.read_bytes()), identity, run)
         return folder

@@ -94,6 +94,8 @@ def test_each_training_gets_a_new_folder_and_a_failed_one_leaves_none():
         ("recommend run --user u1 --all-users", 2, "exactly one of"),
         ("recommend run --user u1 --k 0", 2, "--k"),
         ("recommend run --user u1 --block absent.txt", 1, "no file absent.txt"),
+        ("recommend run --all-users --out run/run.json", 2, "is an input"),
+        ("recommend run --all-users --titles a.csv --out a.csv", 2, "is an input"),
         ("similar run --item nothing", 1, "no item 'nothing'"),
         ("data fetch gowala", 2, "Did you mean 'gowalla'"),
         ("data fetch gowalla", 1, "by hand"),

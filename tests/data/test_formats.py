@@ -95,6 +95,7 @@ def test_a_workbook_with_a_title_numbers_dates_and_other_sheets():
         ["CustomerID", "StockCode", "InvoiceDate"],
         [17850.0, "007", datetime(2011, 4, 3, 9, 5)],
         [17850, "NA", datetime(2011, 4, 4)],
+        [17850, "#N/A", datetime(2011, 4, 5)],
         [None, 22697, datetime(2011, 4, 5)],
     ):
         sheet.append(row)
@@ -138,6 +139,10 @@ LAYOUTS = {
         "C2,11,JUG,-1,2010-12-02 08:26,2.5,100,UK\n",
         "100 10A",
     ),
+    "tabbed-list.txt": ("0\t1\t2\t3\n1\t4\n2\t5\t6\n", "0 1, 0 2, 0 3, 1 4, 2 5, 2 6"),
+    "named.csv": ("user,item,item_id\n7,Mug,12\n", "7 12"),
+    "stock.csv": ("user_id,sku,stock\n7,A,12\n", "7 A"),
+    "cut-emoji.jsonl": ('{"user": "u1", "item": "a", "text": "x\\ud83d"}', "u1 a"),
     "names.csv": ("ann,tea\nbob,tea\n", "ann tea, bob tea"),
     "stray.tsv": ('u1\t"Big\t3\nu2\tx\t1\nu3\tEnd"\t2\n', 'u1 "Big, u2 x, u3 End"'),
     "review.csv": ('user,item,text\nu1,a,"Good.\nI like it"\nu2,b,ok\n', "u1 a, u2 b"),
@@ -148,6 +153,25 @@ LAYOUTS = {
 def test_the_layouts_that_users_bring(name):
     content, pairs = LAYOUTS[name]
     assert pairs_of(read(name, content).rows) == {tuple(p.split()) for p in pairs.split(",")}
+
+
+@pytest.mark.parametrize(
+    ("content", "count", "timed"),
+    [
+        ("user,item\nann,tea\nbob,tea\n", 2, False),
+        ("guest,A1\nu1,A2\nu2,A1\n", 3, False),
+        ("7,20,3,881000000\n8,21,4,881000500\n", 2, True),
+    ],
+)
+def test_positions_change_neither_the_header_nor_the_times(content, count, timed):
+    rows = read("log.csv", content, user_col="1", item_col="2").rows
+    assert (len(rows), rows.times is not None) == (count, timed)
+
+
+def test_a_label_in_parquet_gets_its_warning_too(caplog):
+    pd.DataFrame({"user": "u", "item": ["a", "b"], "clicked": ["yes", "no"]}).to_parquet("x.pq")
+    read("x.pq")
+    assert "looks like a label" in caplog.text
 
 
 def test_a_guessed_layout_is_shown_with_its_first_rows(caplog):
@@ -194,6 +218,19 @@ DOUBTFUL = {
         "line 2.*--quotes",
         {"quotes": "literal"},
         3,
+    ),
+    "quote open to the end": (
+        'user,item,n\nu1,a,"big, red\n\nu2,x,y\nu3,x,y\n',
+        "line 2.*--quotes",
+        {"quotes": "literal"},
+        2,
+    ),
+    "two items": ("user,item,artist_id\n1,2,3\n", "'item'.*'artist_id'", {"item_col": "item"}, 1),
+    "spaced dates": (
+        "1 10 5 2011-04-03 09:05\n1 11 5 2011-04-04 09:05\n",
+        "positions",
+        {"user_col": "1", "item_col": "2"},
+        2,
     ),
     "quote left open": (
         'user,item,n\nu0,a,b\nu1,a,"Big\nu2,x,y\n',

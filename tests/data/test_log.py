@@ -52,6 +52,13 @@ def test_repeats_merge_and_keep_their_first_time():
     assert log.rows.times.tolist() == [2 * 10**9, 3 * 10**9]
 
 
+def test_a_date_and_a_time_in_two_columns_are_one():
+    log = read(
+        "log.csv", "user,item,Date,Time\n,c,x,y\nu,a,2011-04-03,5:00 PM\nu,b,2011-04-03,9:05\n"
+    )
+    assert [row["time"] for row in log.first_rows] == ["2011-04-03 17:00:00", "2011-04-03 09:05:00"]
+
+
 def test_every_dropped_row_is_counted_by_cause(caplog):
     rows = ["u1,a,1,5,1", "u1,b", ",c,1,5,1", "u2,d,-2,5,1", "u2,e,(2),5,1", "u3,f,1,2,1"]
     rows += ["u3,g,1,,1", "u4,h,1,5,", "u4,i,1,4,2"]
@@ -65,7 +72,7 @@ def test_every_dropped_row_is_counted_by_cause(caplog):
         "below --min-rating": 1,
         "no time": 1,
     }
-    assert "wrong number of fields" in caplog.text
+    assert "left out 1 malformed rows" in caplog.text
 
 
 @pytest.mark.parametrize("flag", ["label_col", "rating_col"])

@@ -132,6 +132,28 @@ def test_an_item_known_only_to_the_feature_file_is_scored_by_its_features(run):
     assert rows["score"].nunique() == 2
 
 
+def test_rows_that_were_trained_on_are_not_scored(run):
+    run.save("run")
+    with pytest.raises(graphrec.GraphrecError, match="nothing to score"):
+        graphrec.load("run").evaluate(TRAIN)
+    report = run.evaluate(pd.concat([TRAIN, TEST]))
+    assert len(TEST) - 10 <= report["protocol"]["rows"] <= len(TEST)
+
+
+def test_predict_refuses_a_file_with_broken_rows(run):
+    row = TEST[:1].to_json(orient="records", lines=True)
+    with pytest.raises(graphrec.GraphrecError, match="would not line up"):
+        run.predict(write("new.jsonl", row + row[:9] + "\n" + row))
+
+
+def test_a_feature_file_joins_on_its_id_and_a_weight_is_a_feature():
+    items = pd.DataFrame({"artist": "x", "stock": range(30, 0, -1), "id": range(30)})
+    run = graphrec.train(
+        "lr", TRAIN.rename(columns={"price": "weight"}), item_features=items, **QUICK
+    )
+    assert list(kinds(run)) == ["user", "item", "artist", "stock", "weight", "colour"]
+
+
 def test_the_vocabulary_comes_from_training_alone():
     run = graphrec.train("lr", TRAIN, test=TEST.assign(colour="green"), **QUICK)
     assert run.model.schema.fields[-1].values == ["blue", "red"]
@@ -189,6 +211,15 @@ def test_features_help_to_rank_unlabelled_interactions(shop):
         ({"dataset": TRAIN.assign(clicked=TRAIN["user"] % 3 - 1)}, "not binary"),
         ({"item_features": pd.concat([ITEMS, ITEMS[3:4]])}, "repeated ids.*'3'"),
         ({"item_features": ITEMS.assign(item=ITEMS["item"] + 100)}, "none of the data's items"),
+        (
+            {
+                "dataset": TRAIN.assign(
+                    time=TRAIN.index, clicked=(TRAIN.index > 2900) & (TRAIN["user"] > 9)
+                )
+            },
+            "training part.*one class",
+        ),
+        ({"test": TRAIN}, "nothing to score"),
         ({"loss": "bpr"}, "log loss, not bpr"),
         ({"negatives": 4}, "draw no negatives"),
         ({"split": "leave-one-out"}, "by time or at random"),

@@ -82,6 +82,14 @@ def test_a_folder_that_is_not_a_run_is_never_replaced(trained):
         trained("pop").save("photos", overwrite=True)
 
 
+def test_a_folder_in_the_place_of_the_checkpoints_is_left_alone():
+    Path("run.checkpoint").mkdir()
+    Path("run.checkpoint/notes.txt").touch()
+    with pytest.raises(graphrec.GraphrecError, match="in the way"):
+        graphrec.train("pop", out="run")
+    assert Path("run.checkpoint/notes.txt").exists()
+
+
 def test_a_failed_write_leaves_the_old_file_and_no_litter():
     def fail_halfway():
         with staged(Path("list.csv")) as draft:

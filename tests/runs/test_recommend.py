@@ -86,6 +86,7 @@ def test_files_of_items(small, content, caplog):
         'movieId,title,genres\nb,"Up, Up",x\n',
         "9::Nine::y\nb::Up, Up::x\n",
         "Description;StockCode\n;b\nUp, Up;b\nDamaged;b\n",
+        'id,title,artist\nb,"Up, Up",c\n',
         "id\tname\nb\tUp, Up\n",
     ],
 )
@@ -94,6 +95,21 @@ def test_files_of_titles(small, content):
         "Up, Up",
         "",
     ]
+
+
+def test_titles_follow_the_logs_column_and_must_match_something(small):
+    rows = pd.DataFrame({"name": ["A", "B", "C"], "who": ["u", "u", "v"], "thing": ["a", "b", "c"]})
+    run = graphrec.train("pop", rows, user_col="who", item_col="thing")
+    assert run.recommend("u", titles=rows)["title"].tolist() == ["C"]
+    with pytest.raises(graphrec.GraphrecError, match="none of this run's items"):
+        small.recommend("u1", titles={"z": "Z"})
+    with pytest.raises(graphrec.UsageError, match="one column"):
+        small.recommend("u1", block=rows)
+
+
+def test_a_workbook_of_bare_ids(small):
+    pd.DataFrame(["a", "c"]).to_excel("list.xlsx", header=False, index=False)
+    assert items(small.recommend("u1", include_seen=True, block="list.xlsx")) == ["b"]
 
 
 def test_a_history_of_unknown_items_falls_back(small):

@@ -1,6 +1,6 @@
 """Time whole `graphrec train` commands beside PyG's LightGCN, and record their figures.
 
-    python benchmarks/measure.py GROUP... [--only TEXT] [--keep DIR]
+    python benchmarks/measure.py GROUP... [--only TEXT] [--keep DIR] [--busy]
 
 The groups are in jobs.toml. Run it on an idle machine, with GRAPHREC_DATA set. Each result goes
 into results/GROUP.json as it finishes; tables.py then writes them into the docs.
@@ -77,8 +77,9 @@ def main() -> None:
     parser.add_argument("groups", nargs="+", choices=list(GROUPS))
     parser.add_argument("--only", default="", help="run only the jobs that match this pattern")
     parser.add_argument("--keep", type=Path, help="keep the runs in this folder")
+    parser.add_argument("--busy", action="store_true", help="the machine is not idle: record no Y")
     arguments = parser.parse_args()
-    yardstick = float(run_process(str(HERE / "yardstick.py"))[0])
+    yardstick = None if arguments.busy else float(run_process(str(HERE / "yardstick.py"))[0])
     print(f"Y = {yardstick} s", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         for group in arguments.groups:

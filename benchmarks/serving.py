@@ -25,7 +25,10 @@ from measure import record, run_process
 
 
 def history(file: str) -> None:
-    """A fifth of the users are served by a model that trained on them, and by one that did not."""
+    """A fifth of the users are served by a model that trained on them, and by one that did not.
+
+    Both run the whole default schedule, so that no early stop sets them apart.
+    """
     rows = read_log(file, DataOptions(), timed=False).rows
     user, item = rows.pairs.numpy()
     log = pd.DataFrame({"user": rows.users[user], "item": rows.items[item]})
@@ -39,8 +42,8 @@ def history(file: str) -> None:
         )
 
     for model in ("lightgcn", "ngcf", "mf"):
-        knowing = graphrec.train(model, log[~held], test=log[held])
-        unknowing = graphrec.train(model, log[~held & ~new], test=log[held])
+        knowing = graphrec.train(model, log[~held], test=log[held], patience=0)
+        unknowing = graphrec.train(model, log[~held & ~new], test=log[held], patience=0)
         result = {
             "users": len(truths),
             "trained": recall(knowing.recommend),

@@ -45,7 +45,9 @@ def trainings(group: str, first: int | None = None) -> str:
         if (result := recorded.get(job)) is None:
             rows.append([command, "not run", "", "", ""])
             continue
-        time = f"{result['seconds']:.0f} s, {result['seconds'] / result['yardstick']:.2f} Y"
+        time = f"under {result['seconds']:.0f} s †"
+        if result["yardstick"]:
+            time = f"{result['seconds']:.0f} s, {result['seconds'] / result['yardstick']:.2f} Y"
         ours = figures(result["metrics"], names)
         rows.append(
             [command, f"**{ours}**", beside(result, names), time, f"{result['peak_gb']:.1f} GB"]
@@ -90,7 +92,7 @@ def speed() -> str:
 def machine() -> str:
     rows = [row for group in GROUPS for row in results(group).values()]
     machines = "; ".join(sorted({row["machine"] for row in rows}))
-    yardsticks = sorted({round(row["yardstick"]) for row in rows})
+    yardsticks = sorted({round(row["yardstick"]) for row in rows if row["yardstick"]})
     return f"Machine: {machines}. Y, in the sittings below: {', '.join(map(str, yardsticks))} s."
 
 

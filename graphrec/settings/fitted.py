@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from graphrec.settings import models as s
 
 _STEPS = 600  # a step propagates the whole graph, so their number does not grow with it
+_LARGE = 500_000  # rows
 _CHECKS = 12
 
 
@@ -30,7 +31,7 @@ def fitted_defaults(chosen: s.Settings, given: Mapping[str, Any], shape: Shape) 
     if not isinstance(chosen, s.TrainedSettings):
         return {}
     recipe = _for_labels(chosen, shape) if shape.labelled else _for_ranking(chosen, shape)
-    return recipe | _schedule(given, shape)
+    return recipe | _schedule(chosen, given, shape)
 
 
 def _power_of_two(value: float, least: int, most: int) -> int:
@@ -46,11 +47,13 @@ def _for_least_squares(chosen: s.LeastSquaresSettings, shape: Shape) -> dict[str
     return {"missing_weight": float(f"{weight:.2g}"), "l2": float(f"{l2:.2g}")}
 
 
-def _schedule(given: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+def _schedule(chosen: s.TrainedSettings, given: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     largest = 4096 if shape.labelled else max(32_768, shape.rows // 64)
     batch_size = given.get("batch_size", _power_of_two(shape.rows / 16, 256, largest))
     steps = math.ceil(shape.rows / batch_size)
-    planned = _STEPS / 2 if shape.labelled else _STEPS  # labelled rows are soon memorised
+    # Labelled rows are soon memorised. On a large graph, hops have most of their gain by then.
+    brief = shape.labelled or (chosen.hops and shape.rows > _LARGE)
+    planned = _STEPS / 2 if brief else _STEPS
     epochs = given.get("epochs", min(100, max(8, math.ceil(planned / steps))))
     return {
         "batch_size": batch_size,

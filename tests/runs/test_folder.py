@@ -100,3 +100,16 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter():
     with pytest.raises(OSError, match="disk full"):
         fail_halfway()
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("list.csv", "old")]
+
+
+STORED = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/*/run.json"))
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_runs_of_every_format_keep_opening(folder):
+    """These folders are never rewritten: a new format adds its own beside them."""
+    run, expected = graphrec.load(folder), pd.read_csv(folder.with_suffix(".csv"))
+    pd.testing.assert_frame_equal(
+        run.recommend(["u1", "nobody"], k=3), expected, check_dtype=False, atol=1e-5
+    )
+    assert run.evaluate()["metrics"] == pytest.approx(run.metrics, abs=1e-5)

@@ -28,20 +28,16 @@ class _Unreadable(Exception):
 
 def read_times(table: Table, place: int, spelling: str) -> np.ndarray:
     """The times in a table's column, with those of the day if a column `time` holds them apart."""
-    column, name = table.frame[place], table.names[place]
-    times = parse_times(column, name, spelling)
-    for other in table.frame:
-        if (
-            other != place
-            and plain(table.names[other]) == "time"
-            and not (times % _DAY)[times != MISSING].any()
-        ):
-            cells = texts(table.frame[other])
-            clock = cells.cat.categories
-            if clock.str.fullmatch(r"(?i)(\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?)?").all():
-                of_day = parse_times(pd.Series("1970-01-01 " + clock), table.names[other])
-                return np.where(times == MISSING, MISSING, times + of_day[cells.cat.codes])
-    return times
+    times = parse_times(table.frame[place], table.names[place], spelling)
+    clocks = [n for n in table.frame if n != place and plain(table.names[n]) == "time"]
+    if not clocks or (times[times != MISSING] % _DAY).any():
+        return times
+    cells = texts(table.frame[clocks[0]])
+    clock = cells.cat.categories
+    if not clock.str.fullmatch(r"(?i)(\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?)?").all():
+        return times
+    of_day = parse_times(pd.Series("1970-01-01 " + clock), table.names[clocks[0]])
+    return np.where(times == MISSING, MISSING, times + of_day[cells.cat.codes])
 
 
 def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:

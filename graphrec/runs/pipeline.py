@@ -2,12 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from graphrec.data.examples import Examples, positives
 from graphrec.data.inspection import warn_if_thin
@@ -75,11 +73,8 @@ def train(
     started = time.perf_counter()
     spec, target = find_model(model), pick_device(str(device))
     ks = None if k is None else cutoffs(k)
-    about_data = {f.name: settings.pop(f.name) for f in fields(DataOptions) if f.name in settings}
-    given_options = parse(DataOptions, about_data, "data")
+    given_options, given = _sort_settings(model, config, settings)
     options = DataOptions(**given_options)
-    configured = config if isinstance(config, Mapping) else read_config(config) if config else {}
-    given = parse(spec.settings, {**configured, **settings}, model)
     preset_values = find_preset(preset, dataset, model, spec.settings, given)
     spec.settings(**{**preset_values, **given}).refuse_unused(given)
     tables = {"user": user_features, "item": item_features}
@@ -121,39 +116,55 @@ def train(
         "published": {} if validate else data.published.get(model, {}),
     }
 
-    if folder is not None:
-        identity = {"model": model, **heading["settings"], **plan.identity()}
-        identity["categorical_cols"] = list(options.categorical_cols)
-        if (
-            resume
-            and is_run(folder)
-            and not overwrite
-            and (finished := _finished(folder, identity, target))
-        ):
-            return finished
-        heading["identity"] = identity
-        fitter = replace(fitter, checkpoints=workspace.open_checkpoints(folder, identity, resume))
+    def carry_out(checkpoints: Path | None = None) -> Run:
+        fitted, contents = plan.carry_out(replace(fitter, checkpoints=checkpoints), heading)
+        contents.report["seconds"] = time.perf_counter() - started
+        reports.warn_unless_learned(contents.report, contents.curve)
+        return Run(fitted, contents)
+
+    if folder is None:
+        return carry_out()
+    identity = heading["identity"] = {
+        "model": model,
+        **heading["settings"],
+        **plan.identity(fitter),
+    }
+    if resume and is_run(folder) and not overwrite:
+        earlier = load(folder, device=str(target))
+        workspace.require_same(earlier.report.get("identity", {}), identity, folder)
+        if not earlier.report["training"]["interrupted"]:
+            workspace.discard_checkpoints(folder)
+            return earlier
+    return _into_folder(carry_out, folder, identity, overwrite, resume)
+
+
+def _sort_settings(
+    model: str, config: str | Path | Mapping[str, Any] | None, keywords: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The checked options for reading the data, and the checked settings of the model."""
+    names = {field.name for field in fields(DataOptions)}
+    for_data = {key: value for key, value in keywords.items() if key in names}
+    for_model = {key: value for key, value in keywords.items() if key not in names}
+    configured = config if isinstance(config, Mapping) else read_config(config) if config else {}
+    kind = find_model(model).settings
+    return parse(DataOptions, for_data, "data"), parse(kind, {**configured, **for_model}, model)
+
+
+def _into_folder(
+    carry_out: Callable[[Path], Run],
+    folder: Path,
+    identity: dict[str, Any],
+    overwrite: bool,
+    resume: bool,
+) -> Run:
+    """Train with checkpoints, and save. They stay only if there is something to resume."""
+    checkpoints = workspace.open_checkpoints(folder, identity, resume)
     try:
-        fitted, contents = plan.carry_out(fitter, heading)
+        run = carry_out(checkpoints)
     except GraphrecError:
-        if folder is not None:
-            workspace.discard_checkpoints(folder)
+        workspace.discard_checkpoints(folder)
         raise
-    contents.report["seconds"] = time.perf_counter() - started
-    reports.warn_unless_learned(contents.report, contents.curve)
-    run = Run(fitted, contents)
-    if folder is not None:
-        run.save(folder, overwrite=overwrite or resume)
-        if not run.report["training"]["interrupted"]:
-            workspace.discard_checkpoints(folder)
+    run.save(folder, overwrite=overwrite or resume)
+    if not run.report["training"]["interrupted"]:
+        workspace.discard_checkpoints(folder)
     return run
-
-
-def _finished(folder: Path, identity: dict[str, Any], device: torch.device) -> Run | None:
-    """The run in `folder` if it needs no resuming. It must be this same training."""
-    earlier = load(folder, device=str(device))
-    workspace.require_same(earlier.report.get("identity", {}), identity, folder)
-    if earlier.report["training"]["interrupted"]:
-        return None
-    workspace.discard_checkpoints(folder)
-    return earlier

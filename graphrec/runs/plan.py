@@ -98,13 +98,14 @@ class Plan:
         rate = known.labels.double().mean().item() if isinstance(known, Examples) else 0.0
         return choose_protocol(positives(known), held, self.device, negatives, self.seed, rate)
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self, fitter: Fitter) -> dict[str, Any]:
         """What must stay the same, besides the settings, for a training to be resumed."""
         features = {side: table.to_csv().encode() for side, table in self.data.features.items()}
         return {
             "data": self.data.rows.fingerprint(),
             "features": {side: zlib.crc32(content) for side, content in features.items()},
             "split": [self.data.split, self.seed, self.data.sampled, self.held.fingerprint()],
+            "categorical_cols": list(fitter.categorical),
             "k": self.ks,
             "validate": self.validate,
             "refit": self.refit,

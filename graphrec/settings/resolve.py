@@ -46,7 +46,7 @@ def find_preset(
             return parse(kind, {key: values[key] for key in values if key in own}, "preset")
     if preset == "paper":
         raise UsageError(
-            f"There is no paper preset for {model} with this loss. Leave --preset out."
+            "There is no paper preset but for ngcf, lightgcn and mf with bpr. Leave --preset out."
         )
     return {}
 

@@ -90,11 +90,16 @@ class VectorScorer(Scorer):
 
     def _newcomer(self, items: Tensor) -> Tensor:
         """Under any head, someone new is a weighted mean of the users who are most like them."""
+        users, shares = self._lookalikes(items)
+        return shares @ self.users[users]
+
+    def _lookalikes(self, items: Tensor) -> tuple[Tensor, Tensor]:
+        """The users who share most with a history, and their shares, 1 × n, which add up to 1."""
         history = self.users.new_zeros(self.model.num_nodes, 1)
         history[items + self.model.num_users] = 1
         likeness = self.model.graph.spread(history)[: self.model.num_users, 0]
         weights, users = likeness.topk(min(_LOOKALIKES, len(likeness)))
-        return (normalize(weights.square(), p=1, dim=0) @ self.users[users]).unsqueeze(0)
+        return users, normalize(weights.square().unsqueeze(0), p=1)
 
 
 class LayerScorer(VectorScorer):
@@ -105,14 +110,17 @@ class LayerScorer(VectorScorer):
         self.layers = layers
 
     def _newcomer(self, items: Tensor) -> Tensor:
-        """Link a new node to the items and run its hops, starting from their weighted sum.
+        """In a linear model, link a new node to the items and run its hops.
 
-        That start needs users and items to share one space, as they do under an inner product.
+        It has no embedding, so it takes that of similar users, moved towards its own items.
         """
-        if not self.head.linear:
+        if not (self.head.linear and self.model.encoder.linear):
             return super()._newcomer(items)
-        neighbors, weights = self._links(items)
-        return self.model.encoder.attach(weights @ neighbors[0], neighbors, weights)
+        (users, shares), (neighbors, weights) = self._lookalikes(items), self._links(items)
+        similar = self.layers[0][users]
+        step = shares @ similar.norm(dim=1) / 2
+        start = shares @ similar + step * normalize(weights @ neighbors[0])
+        return self.model.encoder.attach(start, neighbors, weights)
 
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
         """Integrated gradients as the user's edges fade in, with all other nodes held fixed.

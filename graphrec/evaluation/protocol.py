@@ -17,6 +17,7 @@ from graphrec.ops.pairs import PairSet
 from graphrec.progress import OnProgress, silent
 
 CHECKED_USERS = 8192  # a check between epochs ranks at most this many, always the same ones
+CHECKED_USERS_IF_COSTLY = 1024
 
 
 def cutoffs(k: int | Iterable[int]) -> list[int]:
@@ -89,12 +90,13 @@ class FullRanking(Protocol):
     ) -> dict[str, float]:
         return evaluate(scorer, self.seen, self.truth, ks, users, progress=progress)
 
-    def checked_users(self) -> Tensor:
+    def checked_users(self, most: int = CHECKED_USERS) -> Tensor:
         order = torch.randperm(len(self.users), generator=torch.Generator().manual_seed(0))
-        return self.users[order[:CHECKED_USERS]]
+        return self.users[order[:most]]
 
     def check(self, scorer: Scorer) -> dict[str, float]:
-        figures = self.figures(scorer, [20], self.checked_users())
+        most = CHECKED_USERS_IF_COSTLY if scorer.costly else CHECKED_USERS
+        figures = self.figures(scorer, [20], self.checked_users(most))
         return {name: figures[name] for name in ("recall@20", "ndcg@20")}
 
     def measure(

@@ -13,6 +13,8 @@ from graphrec.progress import OnProgress
 class Scorer(ABC):
     """A fitted model, frozen for ranking. Whatever it had to propagate, it did once."""
 
+    costly = False  # whether each pair runs through an MLP
+
     @abstractmethod
     def scores(self, users: Tensor) -> Tensor:
         """A new float32 tensor with each user's score for every item."""

@@ -8,6 +8,7 @@ from torch_geometric.data import HeteroData
 from graphrec.models.base import Model, Scorer, cosines
 from graphrec.models.encoder import Encoder, NormalizedGraph
 from graphrec.nn.heads import Head, InnerProductHead
+from graphrec.nn.tower import Tower
 from graphrec.ops.dense import inner_products
 from graphrec.settings.models import TrainedSettings
 
@@ -61,6 +62,7 @@ class VectorScorer(Scorer):
     def __init__(self, model: EmbeddingModel, vectors: Tensor) -> None:
         self.model, self.head = model, model.head
         self.users, self.items = vectors.tensor_split([model.num_users])
+        self.costly = any(isinstance(part, Tower) for part in self.head.modules())
         self.mapped: tuple[Tensor, Tensor] | None = None
         if isinstance(self.head, InnerProductHead):
             self.mapped = self.head.map_users(self.users), self.head.map_items(self.items)

@@ -35,5 +35,10 @@ class Tower(torch.nn.Module):
         """The scores (*, U, I), from the users' and the items' parts of that output."""
         if users.dim() > 2:
             return self.finish(users.unsqueeze(-2) + items.unsqueeze(-3))
-        chunks = users.split(max(1, _VALUES_IN_A_CHUNK // items.numel()))
-        return torch.cat([self.finish(chunk.unsqueeze(1) + items) for chunk in chunks])
+        # Small results kept between the chunks' large tensors would fragment the heap.
+        scores = users.new_empty(len(users), len(items))
+        step = max(1, _VALUES_IN_A_CHUNK // items.numel())
+        for start in range(0, len(users), step):
+            rows = slice(start, start + step)
+            scores[rows] = self.finish(users[rows].unsqueeze(1) + items)
+        return scores

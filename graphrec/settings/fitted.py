@@ -75,7 +75,8 @@ def _for_labels(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
 def _for_ranking(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
     recipe: dict[str, Any] = {"draw": "edges", "shared_by": 256, "layer_lr": 0.1}
     if isinstance(chosen, s.MLPSettings):
-        recipe["tower_init"] = "distance"
+        dim = chosen.mlp_dim if isinstance(chosen, s.NeuMFSettings) else chosen.dim
+        recipe |= {"tower_init": "distance", "hidden": (2 * dim, dim, math.ceil(dim / 2))}
     if type(chosen) in (s.MLPSettings, s.DeepFieldSettings):
         # An MLP runs on every pair, so it gets few negatives.
         recipe |= {"negatives": 4, "shared_by": 16, "lr": 0.02, "l2": 8e-3}

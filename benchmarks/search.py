@@ -1,36 +1,72 @@
 """Try settings on the validation part, and add each trial to a search log.
 
-    python benchmarks/search.py LOG MODEL DATASET "lr=0.01 l2=1e-3" "lr=0.02 l2=1e-3" ...
+    python benchmarks/search.py LOG MODEL DATASET "lr=0.01 l2=1e-3" "lr=0.02 / rank_by=dot" ...
 
-Each quoted argument is one trial: its settings override the preset, or the defaults. The test part
-is never opened. A row of the log holds every setting, so it can be repeated after a preset changes.
+Each quoted argument is one trial: its settings override the preset, or the defaults. Each part
+after a slash ranks again with the same weights, so it may only hold settings that training does not
+use. The test part is never opened. A row of the log holds every setting, so it can be repeated
+after a preset changes.
 """
 
 import argparse
 import json
+import time
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-import graphrec
+from graphrec.evaluation.protocol import FullRanking
+from graphrec.models.hybrid import Hybrid
+from graphrec.runs.plan import Plan
+from graphrec.runs.report import describe_settings
+from graphrec.runs.request import Request
+from graphrec.settings.fields import parse
+from graphrec.training.fitting import Fitter
 
 
-def try_settings(model: str, dataset: str, trial: str) -> dict:
-    given = dict(pair.split("=", 1) for pair in trial.split())
-    run = graphrec.train(model, dataset, validate=True, **given)
-    report = run.report
-    checks = run.curve.dropna().drop(columns=["loss", "seconds"], errors="ignore").to_numpy()
-    return {
-        "dataset": report["dataset"]["name"],
-        "model": model,
-        "trial": trial,
-        **{name: round(value, 5) for name, value in list(run.metrics.items())[:2]},
-        "kept_epoch": report["training"]["kept_epoch"],
-        "seconds": round(report["seconds"]),
-        "threads": torch.get_num_threads(),
-        "curve": {int(epoch): round(figure, 4) for epoch, figure, *_ in checks.tolist()},
-        "settings": report["settings"],
-    }
+def assignments(text: str) -> dict[str, str]:
+    return dict(pair.split("=", 1) for pair in text.split())
+
+
+def try_settings(name: str, dataset: str, trial: str, users: int | None) -> Iterator[dict]:
+    started = time.perf_counter()
+    first, *variants = trial.split(" / ")
+    request = Request(name, dataset, assignments(first))
+    data = request.load(None, open_test=False)
+    spec, settings = request.spec, request.settings_for(data)
+    fitter = Fitter(spec, settings, torch.device("cpu"), data.features)
+    plan = Plan(data, fitter, [20], request.options.split_seed, validate=True, refit=False)
+    model, history = fitter.fit("Training", plan.rows, plan.protocol.check)
+    weights, seconds = model.state_dict(), round(time.perf_counter() - started)
+    checks = [row for row in history.curve if history.watched in row]
+
+    for variant in ["", *variants]:
+        changed = replace(settings, **parse(spec.settings, assignments(variant), name))
+        if variant:
+            model = spec.build(changed, plan.rows.to_graph())
+            model.load_state_dict(weights)
+            if isinstance(model, Hybrid) and "encoder_share" in variant:
+                model.share.fill_(changed.encoder_share[0])
+        if type(protocol := plan.protocol) is FullRanking:
+            counted = protocol.checked_users(users or len(protocol.users))
+            figures = protocol.figures(model.scorer(), [20], counted)
+        else:
+            figures = protocol.check(model.scorer())
+        yield {
+            "dataset": data.name,
+            "model": name,
+            "trial": f"{first} {variant}".strip(),
+            **{key: round(value, 5) for key, value in list(figures.items())[:2]},
+            "users": users or "all",
+            "kept_epoch": history.kept_epoch,
+            **({} if variant else history.chosen),
+            "seconds": seconds,
+            "threads": torch.get_num_threads(),
+            "curve": {row["epoch"]: round(row[history.watched], 4) for row in checks},
+            "settings": describe_settings(changed),
+        }
 
 
 def main() -> None:
@@ -39,13 +75,14 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("dataset")
     parser.add_argument("trials", nargs="+")
+    parser.add_argument("--users", type=int, help="rank this many users, always the same ones")
     arguments = parser.parse_args()
     arguments.log.parent.mkdir(parents=True, exist_ok=True)
     for trial in arguments.trials:
-        row = try_settings(arguments.model, arguments.dataset, trial)
-        with arguments.log.open("a") as log:
-            log.write(json.dumps(row) + "\n")
-        print({key: value for key, value in row.items() if key != "settings"}, flush=True)
+        for row in try_settings(arguments.model, arguments.dataset, trial, arguments.users):
+            with arguments.log.open("a") as log:
+                log.write(json.dumps(row) + "\n")
+            print({key: value for key, value in row.items() if key != "settings"}, flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 from torch_geometric.data import HeteroData
 
 from graphrec.models.base import Model, Scorer, cosines
@@ -30,7 +30,8 @@ class EmbeddingModel(Model):
     ) -> None:
         super().__init__()
         self.num_users, self.num_nodes = graph["user"].num_nodes, graph.num_nodes
-        self.graph, self.encoder, self.head = NormalizedGraph(graph), encoder, head
+        self.settings, self.encoder, self.head = settings, encoder, head
+        self.graph = NormalizedGraph(graph, encoder.loops)
         self.embedding = torch.nn.Parameter(
             torch.empty(self.num_nodes + features, dim or settings.dim)
         )
@@ -45,6 +46,11 @@ class EmbeddingModel(Model):
         with self.computing_in(dtype):
             return self.encoder(self.embedding.to(dtype), self.graph).to(dtype)
 
+    def views(self, dtype: torch.dtype) -> list[Tensor]:
+        """For a training step: those vectors, then any two views that the encoder contrasts."""
+        with self.computing_in(dtype):
+            return [v.to(dtype) for v in self.encoder.views(self.embedding.to(dtype), self.graph)]
+
     def computing_in(self, dtype: torch.dtype) -> torch.autocast:
         """Products run in `dtype`, while the weights stay in float32."""
         return torch.autocast(self.embedding.device.type, dtype, enabled=dtype == torch.bfloat16)
@@ -52,7 +58,8 @@ class EmbeddingModel(Model):
     def scorer(self) -> Scorer:
         with torch.no_grad():
             layers = self.eval().encoder.layers(self.embedding.detach(), self.graph)
-            return LayerScorer(self, self.encoder.readout(layers), layers)
+            kind = CosineScorer if self.settings.ranks_by_cosine else LayerScorer
+            return kind(self, self.encoder.readout(layers), layers)
 
 
 class VectorScorer(Scorer):
@@ -78,6 +85,8 @@ class VectorScorer(Scorer):
 
     @torch.no_grad()
     def candidate_scores(self, users: Tensor, items: Tensor) -> Tensor:
+        if self.mapped:
+            return (self.mapped[0][users].unsqueeze(1) * self.mapped[1][items]).sum(-1)
         return self.head(self.users[users].unsqueeze(1), self.items[items])
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -145,5 +154,35 @@ class LayerScorer(VectorScorer):
     def _links(self, items: Tensor) -> tuple[list[Tensor], Tensor]:
         """The items' rows in each layer, and the weights, 1 × m, of one user's edges to them."""
         nodes = items + self.model.num_users
-        weights = (self.model.graph.degree[nodes].clamp_min(1) * len(items)).rsqrt()
+        loops = self.model.encoder.loops
+        degrees = (self.model.graph.degree[nodes] + loops).clamp_min(1)
+        weights = (degrees * (len(items) + loops)).rsqrt()
         return [layer[nodes] for layer in self.layers], weights.unsqueeze(0)
+
+
+class CosineScorer(LayerScorer):
+    """The logit of the softmax loss: cosine / temperature, plus a weight times log(popularity).
+
+    In-batch negatives are drawn by popularity, so the cosine learns taste with it divided out.
+    """
+
+    def __init__(self, model: EmbeddingModel, vectors: Tensor, layers: list[Tensor]) -> None:
+        super().__init__(model, vectors, layers)
+        settings, (users, items) = model.settings, self.vectors()
+        weight = settings.popularity_weight if settings.in_batch else 0.0
+        prior = weight * model.graph.degree[model.num_users :].clamp_min(1).log().unsqueeze(1)
+        self.lengths = [side.norm(dim=1).clamp_min(1e-12) for side in (users, items)]
+        items = torch.cat([normalize(items) / settings.temperature, prior], 1)
+        self.mapped = pad(normalize(users), (0, 1), value=1.0), items
+
+    @torch.no_grad()
+    def history_scores(self, items: Tensor) -> Tensor:
+        assert isinstance(self.head, InnerProductHead)
+        direction = normalize(self.head.map_users(self._newcomer(items)))
+        return self.vectors()[1] @ pad(direction[0], (0, 1), value=1.0)
+
+    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
+        """Those of the inner product, divided as it is."""
+        values, exact = super().contributions(user, history, item)
+        divisor = self.lengths[0][user] * self.lengths[1][item] * self.model.settings.temperature
+        return values / divisor, exact

@@ -14,7 +14,8 @@ from graphrec.ops.sparse import Adjacency, csr, normalized_weights, pointers, sp
 class NormalizedGraph(torch.nn.Module):
     """The bipartite graph as one symmetric matrix over users, then items, normalised once.
 
-    It is a module so that it follows its model to a device; a run does not store it.
+    It is a module so that it follows its model to a device; a run does not store it. `loops` self
+    loops count towards each degree in the weights, but are not among the edges.
     """
 
     rowptr: Tensor
@@ -23,7 +24,7 @@ class NormalizedGraph(torch.nn.Module):
     reverse: Tensor
     degree: Tensor
 
-    def __init__(self, graph: HeteroData) -> None:
+    def __init__(self, graph: HeteroData, loops: int = 0) -> None:
         super().__init__()
         nodes = graph.num_nodes
         user, item = graph[INTERACTS].edge_index
@@ -35,7 +36,7 @@ class NormalizedGraph(torch.nn.Module):
         buffers = {
             "rowptr": rowptr.int(),
             "col": col.int(),
-            "value": normalized_weights(col, row, torch.ones(len(col)), (nodes, nodes)),
+            "value": normalized_weights(col, row, torch.ones(len(col)), (nodes, nodes), loops),
             "reverse": col.argsort(stable=True).int(),  # where each edge's opposite is stored
             "degree": rowptr.diff().float(),
         }
@@ -52,16 +53,27 @@ class NormalizedGraph(torch.nn.Module):
         if dropout:
             value = torch.nn.functional.dropout(value, dropout)
             transposed = value.index_select(0, self.reverse)
-        nodes = len(self.degree)
-        return Adjacency(
-            csr(self.rowptr, self.col, value, nodes), csr(self.rowptr, self.col, transposed, nodes)
-        )
+        return Adjacency(self._matrix(value), self._matrix(transposed))
+
+    def thinned(self, dtype: torch.dtype, dropout: float) -> Adjacency:
+        """The matrix of the graph less a share of its interactions, normalised afresh."""
+        half = len(self.col) // 2  # the users' rows hold each interaction once
+        kept = (torch.rand(half, device=self.col.device) >= dropout).float()
+        kept = torch.cat([kept, kept.index_select(0, self.reverse[half:])])
+        scale = torch.segment_reduce(kept, "sum", offsets=self.rowptr).clamp_min_(1).rsqrt_()
+        one_end = scale.index_select(0, self.col).mul_(kept)
+        matrix = self._matrix((one_end * one_end.index_select(0, self.reverse)).to(dtype))
+        return Adjacency(matrix, matrix)
+
+    def _matrix(self, value: Tensor) -> Tensor:
+        return csr(self.rowptr, self.col, value, len(self.degree))
 
 
 class Encoder(torch.nn.Module, ABC):
     """A stack of layers and the way that their outputs are read."""
 
     linear = False  # whether the output is linear in the embeddings
+    loops = 0  # self loops that its layers count towards each degree
 
     def __init__(self, convs: Sequence[torch.nn.Module]) -> None:
         super().__init__()
@@ -75,16 +87,32 @@ class Encoder(torch.nn.Module, ABC):
     def readout(self, layers: list[Tensor]) -> Tensor:
         """Each node's final vector, from its rows in layers 0 to L."""
 
-    def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
+    def hop(
+        self,
+        number: int,
+        x: tuple[Tensor, Tensor],
+        links: Tensor | Adjacency,
+        degree: Tensor,
+        weights: Tensor | None = None,
+    ) -> Tensor:
+        """The targets' next layer, from (sources, targets). `degree` is that of the targets."""
+        return self.convs[number](x, links, weights)
+
+    def stack(self, x: Tensor, adjacency: Adjacency, degree: Tensor) -> list[Tensor]:
         layers = [x]
-        if self.convs:
-            adjacency = graph.adjacency(x.dtype)
-            for conv in self.convs:
-                layers.append(conv(layers[-1], adjacency))
+        for number in range(self.hops):
+            layers.append(self.hop(number, (layers[-1], layers[-1]), adjacency, degree))
         return layers
+
+    def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
+        return self.stack(x, graph.adjacency(x.dtype), graph.degree) if self.hops else [x]
 
     def forward(self, x: Tensor, graph: NormalizedGraph) -> Tensor:
         return self.readout(self.layers(x, graph))
+
+    def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
+        """In training: the vectors that rank, then any two views that are to be contrasted."""
+        return [self(x, graph)]
 
     def attach(self, x: Tensor, neighbors: list[Tensor], weights: Tensor) -> Tensor:
         """The final vectors of nodes that all link to the same neighbours, which stay as they are.
@@ -97,9 +125,9 @@ class Encoder(torch.nn.Module, ABC):
         n, m = weights.shape
         rowptr, col = torch.arange(n + 1) * m, torch.arange(m).repeat(n)
         links = csr(rowptr.to(x.device), col.to(x.device), x.new_ones(n * m), m)
-        layers = [x]
-        for conv, sources in zip(self.convs, neighbors, strict=False):
-            layers.append(conv((sources, layers[-1]), links, weights.flatten()))
+        layers, degree = [x], x.new_full((n,), m)
+        for number, sources in enumerate(neighbors[: self.hops]):
+            layers.append(self.hop(number, (sources, layers[-1]), links, degree, weights.flatten()))
         return self.readout(layers)
 
 

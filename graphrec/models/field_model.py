@@ -59,6 +59,9 @@ class FieldModel(EmbeddingModel):
         """Each user's and each item's part of a row. A user's has the usual context."""
         return self.embed(self.nodes, self.table()).to(dtype)
 
+    def views(self, dtype: torch.dtype) -> list[Tensor]:
+        return [self(dtype)]
+
     def scorer(self) -> Scorer:
         with torch.no_grad():
             return FieldScorer(self.eval(), self())

@@ -9,11 +9,16 @@ from graphrec.errors import unknown_name
 from graphrec.models import zero_hop
 from graphrec.models.base import Model
 from graphrec.models.field_model import with_fm, without_fm
+from graphrec.models.graph_filter import chebycf, gfcf
+from graphrec.models.hybrid import Hybrid
 from graphrec.models.item_weights import EASE, ItemKNN
 from graphrec.models.least_squares import LeastSquares
 from graphrec.models.lightgcn import lightgcn
+from graphrec.models.lrgccf import lrgccf
 from graphrec.models.ngcf import ngcf
 from graphrec.models.popularity import Popularity
+from graphrec.models.sgl import sgl
+from graphrec.models.simgcl import simgcl, xsimgcl
 from graphrec.settings import models as s
 from graphrec.settings.fields import describe
 
@@ -27,6 +32,13 @@ class ModelSpec(NamedTuple):
 MODELS = {
     "ngcf": ModelSpec(ngcf, s.NGCFSettings, "Neural graph collaborative filtering"),
     "lightgcn": ModelSpec(lightgcn, s.TrainedSettings, "Linear propagation, the mean of all hops"),
+    "lrgccf": ModelSpec(lrgccf, s.TrainedSettings, "Linear propagation, with all hops joined"),
+    "sgl": ModelSpec(sgl, s.SGLSettings, "LightGCN, contrasted on two thinned graphs"),
+    "simgcl": ModelSpec(simgcl, s.SimGCLSettings, "LightGCN, contrasted on two noisy passes"),
+    "xsimgcl": ModelSpec(xsimgcl, s.XSimGCLSettings, "SimGCL in one pass, contrasted with a layer"),
+    "gfcf": ModelSpec(gfcf, s.GFCFSettings, "Solved: a linear graph filter and a low-rank one"),
+    "chebycf": ModelSpec(chebycf, s.ChebyCFSettings, "Solved: a Chebyshev graph filter"),
+    "hybrid": ModelSpec(Hybrid, s.HybridSettings, "A blend of chebycf and a softmax lightgcn"),
     "mf": ModelSpec(zero_hop.mf, s.MFSettings, "Matrix factorisation: a dot product with no hops"),
     "gmf": ModelSpec(zero_hop.gmf, s.GMFSettings, "A dot product with a weight for each factor"),
     "mlp": ModelSpec(zero_hop.mlp, s.MLPSettings, "An MLP over the user and the item"),

@@ -37,6 +37,19 @@ def squared_loss(positive: Tensor, negative: Tensor, negative_weight: float = 1.
     )
 
 
+def softmax_loss(positive: Tensor, negative: Tensor, second_temperature: float = 1.0) -> Tensor:
+    """The mean of -positive + t · log(exp positive + Σ exp negative).
+
+    Pass cosines divided by a temperature. With t = 1 this is the cross-entropy of picking the
+    positive; any other `second_temperature` t gives BSL (Wu et al., 2024).
+    """
+    negative = negative.reshape(*positive.shape, -1)
+    counted = (negative != -torch.inf).any(-1)
+    partition = torch.cat([positive.unsqueeze(-1), negative], -1).logsumexp(-1)
+    costs = (second_temperature * partition - positive) * counted
+    return costs.sum() / counted.sum().clamp_min(1)
+
+
 def _pairwise(cost: Callable[[Tensor], Tensor], positive: Tensor, negative: Tensor) -> Tensor:
     negative = negative.reshape(*positive.shape, -1)
     pairs = (negative != -torch.inf).sum()

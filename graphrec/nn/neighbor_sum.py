@@ -15,6 +15,7 @@ class NeighborSum(MessagePassing):
     """Base of the layers. It takes every form of graph, and uses the sparse product if it can."""
 
     SUPPORTS_FUSED_EDGE_INDEX: Final[bool] = True
+    loops = 0  # self loops that count towards each degree
 
     def __init__(self, normalize: bool = True, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "sum")
@@ -49,21 +50,22 @@ class NeighborSum(MessagePassing):
             edge_index, x=x, edge_weight=edge_weight, transpose=transpose, size=size
         )
 
+    def target_degree(self, x_dst: Tensor, edge_index: Tensor, edge_weight: OptTensor) -> Tensor:
+        """The summed weight of the edges into each target."""
+        if edge_index.layout != torch.strided:
+            edge_index = edge_index.to_sparse_csr()
+        src, dst, edge_weight = _edges(edge_index, edge_weight)
+        dst = dst if self.flow == "source_to_target" else src
+        weight = _exactly(torch.ones_like(dst) if edge_weight is None else edge_weight, x_dst)
+        return weight.new_zeros(x_dst.size(self.node_dim)).index_add(0, dst, weight)
+
     def _weigh(self, x: OptPairTensor, edge_index: Tensor, edge_weight: OptTensor) -> OptTensor:
-        if edge_index.layout == torch.sparse_csr:
-            src = edge_index.col_indices()
-            dst = torch.repeat_interleave(edge_index.crow_indices().diff())
-            values = edge_index.values()
-            edge_weight = values if edge_weight is None else values * edge_weight
-        else:
-            src, dst = _as_tensor(edge_index)
+        src, dst, edge_weight = _edges(edge_index, edge_weight)
         if not self.normalize:
             return edge_weight
-        # Half precision cannot count a degree past 256.
-        exact = torch.promote_types(x[0].dtype, torch.float32)
-        weight = torch.ones_like(src) if edge_weight is None else edge_weight
+        weight = _exactly(torch.ones_like(src) if edge_weight is None else edge_weight, x[0])
         size = (x[0].size(self.node_dim), x[1].size(self.node_dim))
-        return normalized_weights(src, dst, weight.to(exact), size).to(x[0].dtype)
+        return normalized_weights(src, dst, weight, size, self.loops).to(x[0].dtype)
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         return x_j if edge_weight is None else edge_weight.view(-1, 1) * x_j
@@ -79,8 +81,22 @@ class NeighborSum(MessagePassing):
         return spmm(edge_index.crow_indices(), edge_index.col_indices(), edge_weight, x[0])
 
 
-def _as_tensor(edge_index: Tensor) -> Tensor:
-    return edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+def _edges(edge_index: Tensor, edge_weight: OptTensor) -> tuple[Tensor, Tensor, OptTensor]:
+    """The source, the target and the weight of each edge."""
+    if edge_index.layout == torch.sparse_csr:
+        dst, values = torch.repeat_interleave(edge_index.crow_indices().diff()), edge_index.values()
+        return (
+            edge_index.col_indices(),
+            dst,
+            values if edge_weight is None else values * edge_weight,
+        )
+    src, dst = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+    return src, dst, edge_weight
+
+
+def _exactly(weight: Tensor, x: Tensor) -> Tensor:
+    """Half precision cannot count a degree past 256."""
+    return weight.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _count_targets(x_src: Tensor, edge_index: Tensor, size: Size) -> int:

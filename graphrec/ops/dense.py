@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_DROPOUT_PATTERNS = 1024
+_PATTERNS = 1024
 _ROWS_FOR_CONVOLUTION = 64
 
 
@@ -16,10 +16,32 @@ def dropout(x: Tensor, p: float) -> Tensor:
     Every entry is still dropped with probability `p`. Drawing a number for each entry of a large
     table would take longer than the rest of a layer.
     """
-    if p == 0 or len(x) <= _DROPOUT_PATTERNS:
+    if p == 0 or len(x) <= _PATTERNS:
         return functional.dropout(x, p)
-    patterns = functional.dropout(x.new_ones(_DROPOUT_PATTERNS, x.size(1)), p)
-    return x * patterns.index_select(0, torch.randint(len(patterns), (len(x),), device=x.device))
+    patterns = functional.dropout(x.new_ones(_PATTERNS, x.size(1)), p)
+    return x * _dealt(patterns, len(x))
+
+
+def signed_noise(x: Tensor, length: float) -> Tensor:
+    """For each row, a uniform vector of this length with the row's signs. It has no gradient.
+
+    As in `dropout`, the rows of a large table share 1,024 fresh vectors.
+    """
+    rows = x.numel() // x.size(-1)
+    patterns = torch.rand(min(rows, _PATTERNS), x.size(-1), device=x.device)
+    patterns = (length * functional.normalize(patterns)).to(x.dtype)
+    noise = patterns if rows <= _PATTERNS else _dealt(patterns, rows)
+    return noise.view_as(x).mul_(x.detach().sign())
+
+
+def _dealt(patterns: Tensor, rows: int) -> Tensor:
+    return patterns.index_select(0, torch.randint(len(patterns), (rows,), device=patterns.device))
+
+
+def unit_rows(x: Tensor) -> Tensor:
+    """`x` scaled to unit length along its last dimension."""
+    rows = x.flatten(0, -2)
+    return _JoinNormalized.apply(rows.new_empty(len(rows), 0), rows).view_as(x)
 
 
 def join_normalized(first: Tensor, *rest: Tensor) -> Tensor:

@@ -34,10 +34,15 @@ def spmm(rowptr: Tensor, col: Tensor, value: Tensor | None, x: Tensor) -> Tensor
     )
 
 
-def normalized_weights(src: Tensor, dst: Tensor, weight: Tensor, size: tuple[int, int]) -> Tensor:
-    """Each edge's weight over √(its source's degree × its target's degree), with 1 / 0 as 0."""
+def normalized_weights(
+    src: Tensor, dst: Tensor, weight: Tensor, size: tuple[int, int], loops: int = 0
+) -> Tensor:
+    """Each edge's weight over √(its source's degree × its target's degree), with 1 / 0 as 0.
+
+    `loops` is added to every degree.
+    """
     for index, nodes, edges in ((src, size[0], weight), (dst, size[1], weight)):
-        degree = edges.new_zeros(nodes).index_add(0, index, edges)
+        degree = edges.new_full((nodes,), loops).index_add(0, index, edges)
         scale = degree.masked_fill(degree == 0, torch.inf).rsqrt()
         weight = weight * scale[index]
     return weight

@@ -2,29 +2,21 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.data.examples import Examples, positives
-from graphrec.data.inspection import warn_if_thin
-from graphrec.data.loading import load_dataset
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.protocol import cutoffs
-from graphrec.models.table import find_model
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
 from graphrec.runs import workspace
 from graphrec.runs.folder import is_run, require_free
 from graphrec.runs.plan import Plan
+from graphrec.runs.request import Config, Request
 from graphrec.runs.run import Run, load
-from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import parse
-from graphrec.settings.fitted import Shape
-from graphrec.settings.models import FieldSettings
-from graphrec.settings.resolve import find_preset, read_config, resolve
 from graphrec.training.fitting import Fitter
 
 logger = logging.getLogger(__name__)
@@ -38,7 +30,7 @@ def train(
     user_features: Any = None,
     item_features: Any = None,
     preset: str = "fast",
-    config: str | Path | Mapping[str, Any] | None = None,
+    config: Config = None,
     k: int | Iterable[int] | None = None,
     validate: bool = False,
     refit: bool = True,
@@ -71,49 +63,31 @@ def train(
             options for your own data, such as `user_col="customer"`.
     """
     started = time.perf_counter()
-    spec, target = find_model(model), pick_device(str(device))
+    request = Request(model, dataset, settings, preset, config, user_features, item_features)
+    target, options = pick_device(str(device)), request.options
     ks = None if k is None else cutoffs(k)
-    given_options, given = _sort_settings(model, config, settings)
-    options = DataOptions(**given_options)
-    preset_values = find_preset(preset, dataset, model, spec.settings, given)
-    spec.settings(**{**preset_values, **given}).refuse_unused(given)
-    tables = {"user": user_features, "item": item_features}
-    features = {side: table for side, table in tables.items() if table is not None}
-    clicks = issubclass(spec.settings, FieldSettings)
-    if not clicks and (features or options.ignore_cols or options.categorical_cols):
-        raise UsageError(f"{model} takes no features. lr, fm, wide-deep and deepfm do.")
     folder = None if out is None else Path(out)
     if folder is not None:
         require_free(folder, overwrite or resume)
     elif resume:
         raise UsageError("resume needs out, the folder of the run to carry on.")
 
-    data = load_dataset(
-        dataset,
-        options,
-        test,
-        clicks=clicks,
-        features=features,
-        open_test=not validate,
-        progress=progress,
+    data = request.load(test, not validate, progress)
+    chosen = request.settings_for(data)
+    fitter = Fitter(
+        request.spec, chosen, target, data.features, options.categorical_cols, None, progress
     )
-    labelled = isinstance(data.train, Examples)
-    if "reading" in data.facts and not labelled:
-        warn_if_thin(positives(data.rows))
-    shape = Shape(len(data.train.users), len(data.train.items), len(data.train), labelled)
-    chosen = resolve(spec.settings, preset_values, given, shape)
-    fitter = Fitter(spec, chosen, target, data.features, options.categorical_cols, None, progress)
     plan = Plan(
         data, fitter, ks or [10 if data.sampled else 20], options.split_seed, validate, refit
     )
     heading: dict[str, Any] = {
         "model": model,
-        "preset": preset if preset_values else None,
+        "preset": preset if request.preset else None,
         "settings": reports.describe_settings(chosen),
         "dataset": reports.describe_dataset(data),
-        "data_options": data.options | given_options,
+        "data_options": data.options | request.given_options,
         "protocol": reports.describe_protocol(data, chosen, options.split_seed, validate),
-        "published": {} if validate else data.published.get(model, {}),
+        "published": {} if validate else reports.published_beside(data, model, chosen),
     }
 
     def carry_out(checkpoints: Path | None = None) -> Run:
@@ -136,18 +110,6 @@ def train(
             workspace.discard_checkpoints(folder)
             return earlier
     return _into_folder(carry_out, folder, identity, overwrite, resume)
-
-
-def _sort_settings(
-    model: str, config: str | Path | Mapping[str, Any] | None, keywords: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The checked options for reading the data, and the checked settings of the model."""
-    names = {field.name for field in fields(DataOptions)}
-    for_data = {key: value for key, value in keywords.items() if key in names}
-    for_model = {key: value for key, value in keywords.items() if key not in names}
-    configured = config if isinstance(config, Mapping) else read_config(config) if config else {}
-    kind = find_model(model).settings
-    return parse(DataOptions, for_data, "data"), parse(kind, {**configured, **for_model}, model)
 
 
 def _into_folder(

@@ -20,7 +20,6 @@ from graphrec.models.field_model import FieldModel
 from graphrec.models.popularity import popularity
 from graphrec.runs.folder import Contents
 from graphrec.runs.report import describe_training
-from graphrec.settings.models import TrainedSettings
 from graphrec.training.fitting import Fitter
 from graphrec.training.trainer import History
 
@@ -63,8 +62,7 @@ class Plan:
         # A published validation part is never learned from, so that figures stay comparable.
         set_apart = data.validation is not None
         self.rows, self.validation = data.train, None
-        stops_early = isinstance(fitter.settings, TrainedSettings) and fitter.settings.patience
-        if validate or set_apart or stops_early:
+        if validate or set_apart or fitter.settings.needs_validation:
             cut = self._validation_cut()
             rows, self.held = data.train.select(~cut), data.train.select(cut)
             with suppress(*(() if validate else (NothingToScore,))):  # too few rows to spare any
@@ -153,7 +151,7 @@ class Plan:
         if history.interrupted:
             return None
         try:
-            model, again = fitter.fit(stage, rows, epochs=history.kept_epoch)
+            model, again = fitter.fit(stage, rows, like=history)
             history.interrupted = again.interrupted
         except KeyboardInterrupt:
             history.interrupted = True

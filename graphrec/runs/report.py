@@ -47,12 +47,19 @@ def describe_protocol(
     }
 
 
+def published_beside(data: Dataset, model: str, settings: Settings) -> dict[str, Any]:
+    """The figures published for this model with this loss, or else with its usual one."""
+    with_loss = f"{model} {getattr(settings, 'loss', '')}"
+    return data.published.get(with_loss) or data.published.get(model, {})
+
+
 def describe_training(fitter: Fitter, history: History, refit: bool) -> dict[str, Any]:
     settings, device = fitter.settings, fitter.device
     precision = settings.precision if isinstance(settings, TrainedSettings) else "float32"
     return {
         "epochs": len(history.curve),
         "kept_epoch": history.kept_epoch,
+        "chosen": history.chosen,
         "refit": refit,
         "interrupted": history.interrupted,
         "device": str(device),

@@ -28,14 +28,20 @@ def fitted_defaults(chosen: s.Settings, given: Mapping[str, Any], shape: Shape) 
         return {"l2": float(_power_of_two(4 * shape.rows / shape.items, 16, 4096))}
     if isinstance(chosen, s.LeastSquaresSettings):
         return _for_least_squares(chosen, shape)
+    solved = _for_filter(shape) if isinstance(chosen, s.GFCFSettings) else {}
     if not isinstance(chosen, s.TrainedSettings):
-        return {}
+        return solved
     recipe = _for_labels(chosen, shape) if shape.labelled else _for_ranking(chosen, shape)
-    return recipe | _schedule(chosen, given, shape)
+    return solved | recipe | _schedule(chosen, given, shape)
 
 
 def _power_of_two(value: float, least: int, most: int) -> int:
     return 2 ** round(math.log2(min(max(value, least), most)))
+
+
+def _for_filter(shape: Shape) -> dict[str, Any]:
+    """Singular vectors beyond what the data can carry only give a user's own items back."""
+    return {"rank": _power_of_two(min(shape.users, shape.items) / 100, 8, 512)}
 
 
 def _for_least_squares(chosen: s.LeastSquaresSettings, shape: Shape) -> dict[str, Any]:
@@ -80,6 +86,12 @@ def _for_ranking(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
     if type(chosen) in (s.MLPSettings, s.DeepFieldSettings):
         # An MLP runs on every pair, so it gets few negatives.
         recipe |= {"negatives": 4, "shared_by": 16, "lr": 0.02, "l2": 8e-3}
+    elif chosen.loss == "softmax":
+        # With no hops, nothing but drawn negatives would ever place the rare items.
+        recipe |= {"in_batch": chosen.hops > 0, "shared_by": 1024, "negatives": 512}
+        recipe |= {"lr": 0.03, "l2": 1e-3}
+    elif isinstance(chosen, s.ContrastiveSettings):
+        recipe |= {"negatives": 16, "lr": 0.03, "l2": 1e-4}
     elif chosen.loss in ("log", "squared"):
         recipe |= {"negatives": 32, "negative_weight": 0.125, "lr": 0.02, "l2": 7e-3}
         recipe["layer_lr"] = 0.02  # or GMF's h would grow while its embeddings shrink

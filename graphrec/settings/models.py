@@ -2,11 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
 from graphrec.errors import UsageError
 from graphrec.settings.fields import redefault, setting
 
 Widths = tuple[int, ...]
+
+_SOFTMAX = ["temperature", "second_temperature", "in_batch", "rank_by", "popularity_weight"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,11 +18,17 @@ class Settings:
 
     seed: int = setting(0, "Seed of the first weights and the batches.", most=2**32 - 1)
 
+    @property
+    def needs_validation(self) -> bool:
+        """Whether fitting chooses something on a validation part."""
+        return False
+
     def unused(self) -> dict[str, str]:
         """The settings that others make pointless, each with the reason."""
         return {}
 
-    def refuse_unused(self, given: Collection[str]) -> None:
+    def check(self, given: Collection[str]) -> None:
+        """Refuse settings that do not go together, or that were `given` but have no effect."""
         for name, reason in self.unused().items():
             if name in given:
                 raise UsageError(f"The setting {name!r} has no effect {reason}. Leave it out.")
@@ -29,11 +38,13 @@ class Settings:
 class TrainedSettings(Settings):
     """A model that goes through the trainer."""
 
+    dot_product: ClassVar[bool] = True  # whether its score is one
+
     hops: int = setting(3, "Number of graph layers.", most=32)
     dim: int = setting(64, "Width of the embeddings.", least=1)
     init_std: float = setting(0.1, "Spread of the first embeddings; 0 takes Xavier's rule.")
 
-    loss: str = setting("bpr", "The loss.", choices=("bpr", "log", "hinge", "squared"))
+    loss: str = setting("bpr", "The loss.", choices=("bpr", "log", "softmax", "hinge", "squared"))
     l2: float = setting(1e-4, "Penalty on the batch's layer-0 embeddings.")
 
     batch_size: int = setting(2048, "Positive pairs, or labelled rows, in a step.", least=1)
@@ -45,6 +56,20 @@ class TrainedSettings(Settings):
     hardest_of: int = setting(1, "Each negative is the hardest of this many candidates.", least=1)
     shared_by: int = setting(1, "Positives that share one set of candidates.", least=1)
     mask_seen: bool = setting(True, "Never use a user's training item as their negative.")
+
+    temperature: float = setting(0.15, "Softmax: the cosines are divided by this.", least=1e-3)
+    second_temperature: float = setting(
+        1.0, "Softmax: the weight of its denominator; other than 1, it is BSL.", least=1e-3
+    )
+    in_batch: bool = setting(True, "Softmax: the negatives are a group's other positives.")
+    rank_by: str = setting(
+        "cosine",
+        "Softmax: rank by its logits, or by the raw dot product.",
+        choices=("cosine", "dot"),
+    )
+    popularity_weight: float = setting(
+        1.0, "Softmax in batch: log(an item's users) times this is added to its logit to rank."
+    )
 
     epochs: int = setting(100, "Passes over the training pairs, at most.", least=1)
     optimizer: str = setting("adam", "The optimiser.", choices=("adam", "sgd"))
@@ -70,9 +95,68 @@ class TrainedSettings(Settings):
     def uses_ngcf(self) -> bool:
         return False
 
+    @property
+    def ranks_by_cosine(self) -> bool:
+        return self.loss == "softmax" and self.rank_by == "cosine"
+
+    @property
+    def contrasts_positives(self) -> bool:
+        """Whether the negatives are the batch's own positives."""
+        return self.loss == "softmax" and self.in_batch
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.patience > 0
+
     def unused(self) -> dict[str, str]:
-        pairwise = self.loss in ("bpr", "hinge")
-        return {"negative_weight": f"with the {self.loss} loss"} if pairwise else {}
+        unused = [] if self.loss in ("log", "squared") else ["negative_weight"]
+        unused += ["hardest_of"] if self.loss == "softmax" else _SOFTMAX
+        reasons = dict.fromkeys(unused, f"with the {self.loss} loss")
+        if self.contrasts_positives:
+            reasons["negatives"] = "unless in_batch=false"
+        if not (self.contrasts_positives and self.ranks_by_cosine):
+            reasons.setdefault("popularity_weight", "unless in_batch=true and rank_by=cosine")
+        return reasons
+
+    def check(self, given: Collection[str]) -> None:
+        if self.loss == "softmax" and not self.dot_product:
+            raise UsageError(
+                "The softmax loss needs a model that scores by a dot product, such as mf, "
+                "two-tower or lightgcn. Use --loss bpr or log."
+            )
+        if self.contrasts_positives and "shared_by" in given and self.shared_by == 1:
+            raise UsageError("In a group of one there is no other positive. Raise shared_by.")
+        super().check(given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContrastiveSettings(TrainedSettings):
+    hops: int = setting(3, "Number of graph layers.", least=1, most=32)
+    contrast_weight: float = setting(0.2, "Weight of the contrastive loss, λ.")
+    contrast_temperature: float = setting(0.2, "Its cosines are divided by this.", least=1e-3)
+    contrast_size: int = setting(
+        1024, "Positives whose distinct users, and items, are contrasted together.", least=2
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGLSettings(ContrastiveSettings):
+    edge_dropout: float = setting(0.1, "Share of the interactions that a view lacks.", most=0.99)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimGCLSettings(ContrastiveSettings):
+    noise: float = setting(0.1, "Length of the noise added after each hop, ε.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class XSimGCLSettings(SimGCLSettings):
+    contrast_layer: int = setting(1, "The layer that the output is contrasted with.")
+
+    def check(self, given: Collection[str]) -> None:
+        if self.contrast_layer > self.hops:
+            raise UsageError(f"contrast_layer must be at most the {self.hops} hops.")
+        super().check(given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +205,8 @@ class GMFSettings(HeadSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class MLPSettings(GMFSettings):
+    dot_product = False
+
     hidden: Widths = setting(
         (128, 64, 32), "Widths of the MLP's layers, such as 64,32,16.", least=1
     )
@@ -167,6 +253,8 @@ class NeuMFSettings(MLPSettings):
 class FieldSettings(TrainedSettings):
     """A model over fields. On labelled rows it draws no negatives."""
 
+    dot_product = False
+
     hops: int = redefault(TrainedSettings, "hops", 0)
     dim: int = redefault(TrainedSettings, "dim", 16)
     loss: str = redefault(TrainedSettings, "loss", "log")
@@ -196,6 +284,36 @@ class ItemKNNSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class EASESettings(Settings):
     l2: float = setting(500.0, "Penalty on the item-to-item weights.", least=1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GFCFSettings(Settings):
+    rank: int = setting(256, "Singular vectors in the low-rank term; 0 leaves it out.")
+    alpha: float = setting(0.3, "Weight of the low-rank term.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChebyCFSettings(GFCFSettings):
+    order: int = setting(8, "Order of the Chebyshev polynomial.", least=1, most=64)
+    flatness: float = setting(1.5, "How flat the filter is in its middle, φ.", least=0.01, most=50)
+    beta: float = setting(0.4, "The power of an item's degree that scales the filter.", most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HybridSettings(TrainedSettings, ChebyCFSettings):
+    """Those of its LightGCN, of its ChebyCF, and of the blend."""
+
+    loss: str = redefault(TrainedSettings, "loss", "softmax")
+    encoder_share: tuple[float, ...] = setting(
+        (0.0, 0.15, 0.3, 0.5, 0.7, 1.0),
+        "The encoder's share; of several, validation picks one.",
+        most=1,
+    )
+    sharpness: float = setting(1.0, "The encoder's logits are multiplied by this.", least=1e-3)
+
+    @property
+    def needs_validation(self) -> bool:
+        return super().needs_validation or len(self.encoder_share) > 1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,9 +12,16 @@ from graphrec.models import zero_hop
 from graphrec.models.base import Model
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.models.field_model import FieldModel
+from graphrec.models.hybrid import Hybrid
 from graphrec.models.table import ModelSpec
-from graphrec.progress import OnProgress, silent
-from graphrec.settings.models import FieldSettings, NeuMFSettings, Settings, TrainedSettings
+from graphrec.progress import OnProgress, Progress, silent
+from graphrec.settings.models import (
+    FieldSettings,
+    HybridSettings,
+    NeuMFSettings,
+    Settings,
+    TrainedSettings,
+)
 from graphrec.training.checkpoint import Checkpoint
 from graphrec.training.memory import require_room_to_train
 from graphrec.training.objective import LabelObjective, Objective, RankingObjective
@@ -36,10 +43,14 @@ class Fitter:
     progress: OnProgress = silent
 
     def fit(
-        self, stage: str, rows: Rows, validate: Validate | None = None, epochs: int | None = None
+        self, stage: str, rows: Rows, validate: Validate | None = None, like: History | None = None
     ) -> tuple[Model, History]:
-        """A new model on `rows`. The caller's random state is left as it was."""
+        """A new model on `rows`, with the choices that validation made in `like`, if given.
+
+        The caller's random state is left as it was.
+        """
         settings, graph = self.settings, rows.to_graph()
+        epochs = like.kept_epoch if like else None
         if isinstance(settings, FieldSettings):
             graph.schema = Schema.fit(rows, self.features, self.categorical)
         if isinstance(settings, TrainedSettings):
@@ -47,6 +58,14 @@ class Fitter:
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(settings.seed)
             model = self.spec.build(settings, graph).to(self.device)
+            if isinstance(model, Hybrid) and isinstance(settings, HybridSettings):
+                model.solve(self.progress)
+                history = self._train(stage, model.trained, settings, rows, validate, epochs)
+                history.chosen = (
+                    like.chosen if like else self._blend(model, settings, validate, history)
+                )
+                model.share.fill_(history.chosen["encoder_share"])
+                return model, history
             if not (isinstance(model, EmbeddingModel) and isinstance(settings, TrainedSettings)):
                 model.solve(self.progress)
                 return model, History()
@@ -77,6 +96,22 @@ class Fitter:
         checkpoint = Checkpoint(self.checkpoints / f"{stage.lower()}.safetensors")
         checkpoint.restore(trainer)
         return trainer.fit(stage, self.progress, checkpoint.save_if_due)
+
+    def _blend(
+        self, model: Hybrid, settings: HybridSettings, validate: Validate | None, history: History
+    ) -> dict[str, float]:
+        """The encoder's share that validates best; the middle one if validation cannot say."""
+        shares, figures = sorted(settings.encoder_share), {}
+        try:
+            for share in shares if validate and len(shares) > 1 and not history.interrupted else ():
+                assert validate
+                model.share.fill_(share)
+                figures[share] = next(iter(validate(model.scorer()).values()))
+                self.progress(Progress("Choosing the blend", len(figures), len(shares)))
+        except KeyboardInterrupt:
+            history.interrupted, figures = True, {}
+        best = max(figures, key=figures.__getitem__, default=shares[len(shares) // 2])
+        return {"encoder_share": best}
 
     def _pretrain(
         self,

@@ -6,7 +6,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 from graphrec.ops.machine import require_memory
-from graphrec.settings.models import TrainedSettings, TwoTowerSettings
+from graphrec.settings.models import ContrastiveSettings, TrainedSettings, TwoTowerSettings
 
 
 def require_room_to_train(
@@ -22,8 +22,12 @@ def require_room_to_train(
     model = 5 * (embeddings * dim + layers) + 2 * (settings.hops + 1) * embeddings * dim
 
     candidates = settings.negatives * settings.hardest_of
+    if settings.contrasts_positives:
+        candidates = min(settings.shared_by, settings.batch_size, rows)
     for_each_pair = 1 + (0 if isinstance(settings, TwoTowerSettings) else sum(hidden))
     for_each_row = candidates * (for_each_pair + dim / settings.shared_by) + 2 * dim
+    if isinstance(settings, ContrastiveSettings):
+        for_each_row += min(settings.contrast_size, settings.batch_size, rows) / 2
     step = 2 * min(settings.batch_size, rows) * for_each_row
     cure = "Lower --dim, --hops or any hidden widths." if model > step else "Lower --batch-size."
     require_memory(4 * (model + step), device, cure)

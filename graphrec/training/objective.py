@@ -13,10 +13,13 @@ from graphrec.data.examples import Examples
 from graphrec.data.interactions import Interactions
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.models.field_model import FieldModel
-from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, squared_loss
-from graphrec.ops.dense import block_max
+from graphrec.nn.contrastive import contrastive_loss
+from graphrec.nn.heads import InnerProductHead
+from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
+from graphrec.ops.dense import block_max, unit_rows
+from graphrec.ops.softmax import Places, log_partition
 from graphrec.ops.sparse import gather_rows
-from graphrec.settings.models import TrainedSettings
+from graphrec.settings.models import ContrastiveSettings, TrainedSettings
 from graphrec.training.sampler import Batch, Sampler
 
 _PAIRWISE = {"bpr": bpr_loss, "hinge": hinge_loss}
@@ -52,29 +55,73 @@ class RankingObjective(Objective):
     def loss(self, batch: Batch, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         model, settings = self.model, self.settings
         nodes = [batch.users, batch.positives + model.num_users, batch.candidates + model.num_users]
-        rows = gather_rows(model(dtype), torch.cat([part.flatten() for part in nodes]))
-        users, positives, candidates = (
-            part.unflatten(0, index.shape)
-            for part, index in zip(rows.split([part.numel() for part in nodes]), nodes, strict=True)
-        )
-        with model.computing_in(dtype):
-            positive = model.head(users, positives).float()
-            negative = model.head.all_pairs(users, candidates)
-
-        # Outside the graph, to spare a copy: no loss has a slope at -inf anyway.
-        negative.data[batch.masked] = -torch.inf
-        if settings.hardest_of > 1:
-            hardest, chosen = block_max(negative.mT, settings.hardest_of)
-            negative, nodes[2] = hardest.mT, nodes[2].gather(1, chosen.flatten(1))
-        if settings.loss in _PAIRWISE:
-            loss = _PAIRWISE[settings.loss](positive, negative.float())
+        vectors, *views = model.views(dtype)
+        rows = _rows_of(vectors, nodes[:2] if settings.contrasts_positives else nodes)
+        if settings.loss == "softmax":
+            loss = self._softmax(rows, batch.masked)
         else:
-            loss = _POINTWISE[settings.loss](positive, negative.float(), settings.negative_weight)
+            loss, nodes[2] = self._against_negatives(rows, batch.masked, nodes[2])
+        if isinstance(settings, ContrastiveSettings):
+            loss = loss + settings.contrast_weight * _contrast(views, nodes[:2], settings)
 
         # A positive's negatives together count as one use.
         size = len(model.embedding)
         uses = [part.flatten().bincount(minlength=size) / part.numel() for part in nodes]
         return loss, uses[0] + uses[1] + uses[2]
+
+    def _against_negatives(
+        self, rows: list[Tensor], masked: Places, candidates: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The loss, and the candidates that were used as negatives."""
+        model, settings = self.model, self.settings
+        with model.computing_in(rows[0].dtype):
+            positive = model.head(rows[0], rows[1]).float()
+            negative = model.head.all_pairs(rows[0], rows[2])
+
+        # Outside the graph, to spare a copy: no loss has a slope at -inf anyway.
+        negative.data[masked] = -torch.inf
+        if settings.hardest_of > 1:
+            hardest, chosen = block_max(negative.mT, settings.hardest_of)
+            negative, candidates = hardest.mT, candidates.gather(1, chosen.flatten(1))
+        if settings.loss in _PAIRWISE:
+            return _PAIRWISE[settings.loss](positive, negative.float()), candidates
+        loss = _POINTWISE[settings.loss](positive, negative.float(), settings.negative_weight)
+        return loss, candidates
+
+    def _softmax(self, rows: list[Tensor], masked: Places) -> Tensor:
+        head, settings = self.model.head, self.settings
+        assert isinstance(head, InnerProductHead)
+        with self.model.computing_in(rows[0].dtype):
+            mapped = [head.map_users(rows[0]), *map(head.map_items, rows[1:])]
+        users, *items = map(unit_rows, mapped)
+        users = users / settings.temperature
+        # One negative with the log of their summed exponentials counts as all of them.
+        negatives = log_partition(users, items[-1], masked)
+        positive = (users * items[0]).sum(2).to(negatives.dtype)
+        return softmax_loss(positive, negatives, settings.second_temperature)
+
+
+def _rows_of(table: Tensor, nodes: list[Tensor]) -> list[Tensor]:
+    """`table[index]` for each index, with one backward pass for all."""
+    rows = gather_rows(table, torch.cat([index.flatten() for index in nodes]))
+    parts = rows.split([index.numel() for index in nodes])
+    return [part.unflatten(0, index.shape) for part, index in zip(parts, nodes, strict=True)]
+
+
+def _contrast(views: list[Tensor], sides: list[Tensor], settings: ContrastiveSettings) -> Tensor:
+    """InfoNCE over the distinct users of each group of positives, plus that over its items."""
+    size = min(settings.contrast_size, sides[0].numel())
+    groups = [side.flatten().unfold(0, size, size).sort().values for side in sides]
+    first, second = (_rows_of(view, groups) for view in views)
+    users, items = (
+        contrastive_loss(one, other, settings.contrast_temperature, _first_of_each(nodes))
+        for one, other, nodes in zip(first, second, groups, strict=True)
+    )
+    return users + items
+
+
+def _first_of_each(ordered: Tensor) -> Tensor:
+    return ordered.diff(prepend=ordered[:, :1] - 1) != 0
 
 
 class LabelObjective(Objective):

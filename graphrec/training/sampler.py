@@ -9,6 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from graphrec.ops.pairs import PairSet, expand_ranges
+from graphrec.ops.softmax import Places
 from graphrec.settings.models import TrainedSettings
 
 _FILTER_SIZE = 1 << 20
@@ -20,7 +21,7 @@ class Batch(NamedTuple):
     users: Tensor  # groups × positives
     positives: Tensor  # groups × positives
     candidates: Tensor  # groups × candidates
-    masked: tuple[Tensor, Tensor, Tensor]  # the (group, positive, candidate) that may not meet
+    masked: Places  # the (group, positive, candidate) that may not meet, ordered by group
 
 
 class Sampler:
@@ -38,9 +39,11 @@ class Sampler:
         """Equal batches of whole groups, which hold at least as many positives as the graph."""
         shape = (self.steps, self.groups, self.group_size)
         for edges in self._draw_edges(math.prod(shape), generator).view(shape):
-            users = self.edge_users[edges]
-            candidates, masked = self._draw_candidates(users, generator)
-            yield Batch(users, self.train.col[edges], candidates, masked)
+            users, positives = self.edge_users[edges], self.train.col[edges]
+            if self.settings.contrasts_positives:
+                yield Batch(users, positives, positives, self._own_positives(users, positives))
+            else:
+                yield Batch(users, positives, *self._draw_candidates(users, generator))
 
     def _draw_edges(self, count: int, generator: Generator) -> Tensor:
         if self.settings.draw == "edges":
@@ -58,6 +61,12 @@ class Sampler:
         if self.settings.mask_seen:
             return candidates, self._find_seen(users, candidates)
         return candidates, (users.new_empty(0),) * 3
+
+    def _own_positives(self, users: Tensor, positives: Tensor) -> tuple:
+        if self.settings.mask_seen:
+            return self._find_seen(users, positives)
+        group, place = torch.ones_like(users).nonzero().T.contiguous()
+        return group, place, place
 
     def _below(self, bound: Tensor | int, shape: tuple[int, ...], generator: Generator) -> Tensor:
         return torch.randint(2**62, shape, generator=generator, device=self.device) % bound
@@ -109,9 +118,13 @@ class Sampler:
 
 def describe_sampler(settings: TrainedSettings) -> str:
     """The sampler in words, for a result's protocol."""
-    parts = [f"positives uniform over {settings.draw}", f"{settings.negatives} negatives each"]
-    if settings.hardest_of > 1:
-        parts.append(f"each the hardest of {settings.hardest_of}")
-    parts.append(f"shared by {settings.shared_by}" if settings.shared_by > 1 else "uniform")
+    parts = [f"positives uniform over {settings.draw}"]
+    if settings.contrasts_positives:
+        parts.append(f"in-batch negatives in groups of {settings.shared_by}")
+    else:
+        parts.append(f"{settings.negatives} negatives each")
+        if settings.hardest_of > 1:
+            parts.append(f"each the hardest of {settings.hardest_of}")
+        parts.append(f"shared by {settings.shared_by}" if settings.shared_by > 1 else "uniform")
     parts.append("seen items masked" if settings.mask_seen else "seen items not masked")
     return ", ".join(parts)

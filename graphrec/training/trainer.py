@@ -32,6 +32,7 @@ class History:
     best_epoch: int = 0  # by validation; 0 before the first check
     kept_epoch: int = 0
     interrupted: bool = False
+    chosen: dict[str, float] = field(default_factory=dict)  # what else validation picked
 
     def best_figure(self) -> float:
         return self.curve[self.best_epoch - 1][self.watched]

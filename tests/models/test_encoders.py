@@ -1,5 +1,7 @@
 """Whole models against dense float64 formulas."""
 
+from itertools import product
+
 import pytest
 import torch
 from torch.nn.functional import leaky_relu, normalize
@@ -18,6 +20,9 @@ def build(name, **settings):
 
 def formula(name, model, matrix):
     layers = [model.embedding.double()]
+    if name == "lrgccf":
+        looped = (matrix > 0) + torch.eye(len(matrix)).double()
+        matrix = looped / looped.sum(1).outer(looped.sum(1)).sqrt()
     for conv in model.encoder.convs:
         own, near = layers[-1], matrix @ layers[-1]
         if name == "ngcf":
@@ -26,11 +31,18 @@ def formula(name, model, matrix):
         layers.append(near)
     if name == "ngcf":
         return torch.cat([layers[0], *map(normalize, layers[1:])], 1)
-    return torch.stack(layers).mean(0)
+    if name == "lrgccf":
+        return torch.cat(layers, 1)
+    return torch.stack(layers[1:] if name.endswith("simgcl") else layers).mean(0)
 
 
-@pytest.mark.parametrize("name", ["ngcf", "lightgcn", "mf"])
-@pytest.mark.parametrize("hops", [0, 1, 3])
+@pytest.mark.parametrize(
+    ("name", "hops"),
+    [
+        *product(["ngcf", "lightgcn", "mf", "lrgccf"], [0, 1, 3]),
+        *product(["sgl", "simgcl", "xsimgcl"], [1, 3]),
+    ],
+)
 def test_vectors_and_gradients_equal_the_formula(name, hops):
     model = build(name, hops=hops).eval()
     actual, expected = model(), formula(name, model, dense_adjacency(ROWS)).float()
@@ -93,3 +105,65 @@ def test_ngcf_attributions_add_up_to_what_the_users_edges_change():
     assert values.sum().item() == pytest.approx(
         ((vectors[0] - alone[0]) @ vectors[7]).item(), abs=0.03
     )
+
+
+@pytest.mark.parametrize("name", ["lightgcn", "lrgccf", "simgcl"])
+def test_a_node_attached_to_a_users_items_gets_that_users_vector(name):
+    model = build(name)
+    scorer = model.scorer()
+    attached = model.encoder.attach(scorer.layers[0][:1], *scorer._links(torch.tensor([0, 1, 2])))
+    torch.testing.assert_close(attached[0], formula(name, model, dense_adjacency(ROWS))[0].float())
+
+
+def test_a_thinned_graph_is_the_normalised_graph_of_the_remaining_interactions():
+    matrix = build("sgl").graph.thinned(torch.float64, 0.4).matrix.to_dense()
+    kept = matrix[ROWS.pairs[0], ROWS.pairs[1] + len(ROWS.users)] > 0
+    assert 0 < kept.sum() < len(ROWS)
+    torch.testing.assert_close(matrix, dense_adjacency(ROWS.select(kept)), atol=1e-6, rtol=0)
+
+
+def test_sgl_ranks_on_the_whole_graph_and_contrasts_two_others():
+    model = build("sgl", edge_dropout=0.5)
+    whole, first, second = model.views(torch.float32)
+    torch.testing.assert_close(whole, formula("sgl", model, dense_adjacency(ROWS)).float())
+    assert not torch.allclose(first, second)
+    assert not torch.allclose(first, whole)
+
+
+def test_simgcls_shared_backward_pass_equals_three_separate_ones():
+    model = build("simgcl")
+    torch.manual_seed(1)
+    shared = torch.stack(model.views(torch.float32))
+    torch.manual_seed(1)
+    separate = torch.stack([model.eval()(), model.train()(), model()])
+    torch.testing.assert_close(shared, separate)
+    assert not torch.allclose(shared[1], shared[2])
+    pull = torch.randn_like(shared)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, model.embedding, pull) for y in (shared, separate))
+    )
+
+
+def test_xsimgcl_contrasts_its_noisy_output_with_a_layer_of_the_same_pass():
+    model = build("xsimgcl", hops=2, noise=0.2)
+    output, again, layer = model.views(torch.float32)
+    matrix = dense_adjacency(ROWS).float()
+    noises = [layer - matrix @ model.embedding, (2 * output - layer) - matrix @ layer]
+    assert torch.equal(output, again)
+    assert torch.cat(noises).norm(dim=1).tolist() == pytest.approx([0.2] * 18, abs=1e-5)
+
+
+@pytest.mark.parametrize(("in_batch", "weight"), [(True, 0.7), (False, 0.0)])
+def test_a_softmax_model_ranks_by_its_logits_and_explains_them(in_batch, weight):
+    model = build("simgcl", loss="softmax", popularity_weight=0.7, in_batch=in_batch)
+    vectors = normalize(formula("simgcl", model, dense_adjacency(ROWS))).float()
+    taste, prior = vectors[:4] @ vectors[4:].T / 0.15, weight * ROWS.item_degrees().log()
+    scorer = model.scorer()
+    torch.testing.assert_close(scorer.scores(torch.arange(4)), taste + prior)
+    picked = torch.tensor([[4, 0]])
+    torch.testing.assert_close(
+        scorer.candidate_scores(torch.tensor([2]), picked), (taste + prior)[2, picked]
+    )
+    values, exact = scorer.contributions(0, torch.tensor([0, 1, 2]), 3)
+    assert exact
+    torch.testing.assert_close(values.sum(), taste[0, 3])  # SimGCL's output has no layer 0

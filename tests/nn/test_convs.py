@@ -8,20 +8,21 @@ from torch.autograd import gradcheck
 from torch.nn.functional import leaky_relu
 from torch_geometric import EdgeIndex
 from torch_geometric.explain import Explainer, GNNExplainer
-from torch_geometric.nn import HeteroConv, LGConv, MessagePassing, to_hetero
-from torch_geometric.utils import to_undirected
+from torch_geometric.nn import GCNConv, HeteroConv, LGConv, MessagePassing, to_hetero
+from torch_geometric.utils import remove_self_loops, to_undirected
 
-from graphrec.nn import LightGCNConv, NGCFConv
+from graphrec.nn import LightGCNConv, LRGCCFConv, NGCFConv, SimGCLConv
 
 SOURCES, TARGETS, WIDTH = 6, 5, 4
 BUYS, BOUGHT = ("user", "buys", "item"), ("item", "rev_buys", "user")
 
 
-@pytest.fixture(params=["lightgcn", "ngcf"])
+@pytest.fixture(params=["lightgcn", "ngcf", "lrgccf", "simgcl"])
 def conv(request):
     torch.manual_seed(0)
-    if request.param == "lightgcn":
-        return LightGCNConv()
+    plain = {"lightgcn": LightGCNConv(), "lrgccf": LRGCCFConv(), "simgcl": SimGCLConv().eval()}
+    if request.param in plain:
+        return plain[request.param]
     layer = NGCFConv(WIDTH, WIDTH).double()
     torch.nn.init.normal_(layer.lin_sum.bias)
     return layer
@@ -41,10 +42,17 @@ def graph():
 def formula(conv, x, edges, weight):
     matrix = torch.zeros(len(x[1]), len(x[0]), dtype=torch.float64)
     matrix = matrix.index_put((edges[1], edges[0]), weight, accumulate=True)
+    if isinstance(conv, LRGCCFConv):
+        # The whole graph as one matrix, with real self loops.
+        sources = len(x[0])
+        full = torch.eye(sources + len(x[1]), dtype=torch.float64)
+        full[sources:, :sources], full[:sources, sources:] = matrix, matrix.T
+        scale = full.sum(1).rsqrt() if conv.normalize else torch.ones(len(full))
+        return ((scale.unsqueeze(1) * full * scale) @ torch.cat(x))[sources:]
     if conv.normalize:
         degrees = matrix.sum(1, keepdim=True) * matrix.sum(0)
         matrix = matrix / degrees.masked_fill(degrees == 0, 1).sqrt()
-    if isinstance(conv, LightGCNConv):
+    if isinstance(conv, LightGCNConv | SimGCLConv):
         return matrix @ x[0]
     # The paper's form: a message for every edge, and one from the node itself.
     w1, w2 = conv.lin_sum.weight.T, conv.lin_product.weight.T
@@ -145,9 +153,10 @@ def test_no_edges(conv, graph):
     torch.testing.assert_close(conv(x, edges[:, :0]), formula(conv, x, edges[:, :0], weight[:0]))
 
 
-def test_the_reverse_flow(graph):
+@pytest.mark.parametrize(("kind", "sizes"), [(NGCFConv, (4, 3)), (LRGCCFConv, ())])
+def test_the_reverse_flow(graph, kind, sizes):
     x, edges, _ = graph
-    forward, backward = NGCFConv(4, 3).double(), NGCFConv(4, 3, flow="target_to_source").double()
+    forward, backward = kind(*sizes).double(), kind(*sizes, flow="target_to_source").double()
     backward.load_state_dict(forward.state_dict())
     torch.testing.assert_close(backward(x[0], edges.flip(0)), forward(x[0], edges))
     with pytest.raises(ValueError, match="flip the edges"):
@@ -171,10 +180,40 @@ def test_ngcf_takes_its_width_from_the_first_input(graph):
 
 
 @pytest.mark.parametrize("targets", [None, torch.ones(TARGETS, 1)])
-def test_ngcf_needs_target_features_of_the_same_width(graph, targets):
+@pytest.mark.parametrize("layer", [NGCFConv(WIDTH, 2), LRGCCFConv()])
+def test_a_self_term_needs_target_features_of_the_same_width(graph, layer, targets):
     x, edges, _ = graph
     with pytest.raises(ValueError, match="x_dst"):
-        NGCFConv(WIDTH, 2)((x[0], targets), edges)
+        layer((x[0], targets), edges)
+
+
+def test_lrgccf_equals_pygs_gcn_without_weights():
+    torch.manual_seed(0)
+    x, edges = torch.randn(9, 3), remove_self_loops(to_undirected(torch.randint(9, (2, 20))))[0]
+    gcn = GCNConv(3, 3, bias=False)
+    torch.nn.init.eye_(gcn.lin.weight)
+    torch.testing.assert_close(LRGCCFConv()(x, edges), gcn(x, edges))
+
+
+@pytest.mark.parametrize("nodes", [30, 3000])
+def test_simgcl_adds_fresh_noise_of_one_length_that_keeps_signs_and_gradients(nodes):
+    torch.manual_seed(0)
+    x = torch.randn(nodes + 1, 8).double().requires_grad_()
+    edges = torch.stack([torch.randperm(nodes), torch.arange(nodes)])  # the last node is isolated
+    conv = SimGCLConv(eps=0.3)
+    noisy, clean = conv(x, edges), LightGCNConv()(x, edges)
+    noise = (noisy - clean).detach()
+    assert noise.norm(dim=1).tolist() == pytest.approx([0.3] * nodes + [0], abs=1e-6)
+    assert torch.equal(noise.sign(), clean.sign())
+    assert not torch.equal(noisy, conv(x, edges))
+    pull = torch.randn_like(clean)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, pull) for y in (noisy, clean)))
+
+
+def test_simgcl_compiles_with_its_noise(graph):
+    compiled = torch.compile(Wrapped(SimGCLConv(0.3)), backend="aot_eager", fullgraph=True)
+    noise = compiled(*graph[:2]) - LightGCNConv()(*graph[:2])
+    assert noise[0].norm().item() == pytest.approx(0.3)
 
 
 class Wrapped(torch.nn.Module):

@@ -11,8 +11,9 @@ import graphrec
 from graphrec.models.table import MODELS
 
 IMPERSONAL = {"pop", "lr"}  # they order the items alike for everyone
-WITH_VECTORS = {"ngcf", "lightgcn", "mf", "gmf", "two-tower", "als", "eals"}
-WITH_EXPLANATIONS = {"ngcf", "lightgcn", "itemknn", "ease", "als", "eals"}
+ENCODERS = {"ngcf", "lightgcn", "lrgccf", "sgl", "simgcl", "xsimgcl"}
+WITH_VECTORS = ENCODERS | {"mf", "gmf", "two-tower", "als", "eals"}
+WITH_EXPLANATIONS = ENCODERS | {"gfcf", "chebycf", "hybrid", "itemknn", "ease", "als", "eals"}
 
 
 @pytest.fixture(params=MODELS)
@@ -38,6 +39,8 @@ def test_it_learns_the_planted_tastes(run):
     [
         *((model, {"loss": "log"}) for model in ("ngcf", "lightgcn", "mf")),
         *((model, {"loss": "bpr"}) for model in ("gmf", "mlp", "neumf", "two-tower", "deepfm")),
+        *((model, {"loss": "softmax"}) for model in ("ngcf", "mf", "gmf", "two-tower", "xsimgcl")),
+        ("lightgcn", {"loss": "softmax", "rank_by": "dot", "second_temperature": 0.9}),
         ("mf", {"loss": "hinge"}),
         ("mf", {"loss": "squared", "biases": True}),
         ("gmf", {"hops": 2}),

@@ -1,0 +1,68 @@
+"""The denominator of a softmax over inner products, in blocks that stay in the cache."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_SCORES_IN_A_BLOCK = 1 << 20
+
+Places = tuple[Tensor, Tensor, Tensor]
+
+
+def log_partition(
+    left: Tensor, right: Tensor, masked: Places | None = None, kept: Tensor | None = None
+) -> Tensor:
+    """`(left @ right.mT).logsumexp(2)` for a batch of pairs of tables, in float32 at least.
+
+    Args:
+        left: Groups × rows × features.
+        right: Groups × columns × features.
+        masked: The (group, row, column) of products to leave out, in the order of the groups.
+        kept: Groups × columns, false for whole columns to leave out.
+    """
+    with torch.autocast(left.device.type, enabled=False):
+        return _LogPartition.apply(left, right.to(left.dtype), masked, kept)
+
+
+class _LogPartition(torch.autograd.Function):
+    """It keeps each block's exponentials, so its backward pass is two products and no more."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, left: Tensor, right: Tensor, masked: Places | None, kept: Tensor | None
+    ) -> Tensor:
+        exact = torch.promote_types(left.dtype, torch.float32)
+        ctx.step = step = max(1, _SCORES_IN_A_BLOCK // max(1, left.size(1) * right.size(1)))
+        starts = range(0, len(left), step)
+        if masked is not None:
+            bounds = torch.searchsorted(masked[0], masked[0].new_tensor([*starts, len(left)]))
+            ends = bounds.tolist()
+        if kept is not None:
+            offsets = kept.to(left.dtype).log().unsqueeze(1)
+
+        in_bits = left / math.log(2)  # exp2 is twice as fast as exp
+        blocks, peaks, sums = [], [], []
+        for number, start in enumerate(starts):
+            groups = slice(start, start + step)
+            block = in_bits[groups] @ right[groups].mT
+            if masked is not None:
+                group, row, column = (part[ends[number] : ends[number + 1]] for part in masked)
+                block[group - start, row, column] = -torch.inf
+            if kept is not None:
+                block += offsets[groups]
+            peaks.append(block.amax(2, keepdim=True).nan_to_num_(neginf=0))
+            blocks.append(block.sub_(peaks[-1]).exp2_())
+            sums.append(block.sum(2, keepdim=True))
+        total = torch.cat(sums).to(exact)
+        ctx.save_for_backward(left, right, total, *blocks)
+        return (total.log2() + torch.cat(peaks)).squeeze(2) * math.log(2)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        left, right, total, *blocks = ctx.saved_tensors
+        scale = (grads[0].unsqueeze(2) / total).masked_fill_(total == 0, 0).to(left.dtype)
+        parts = zip(blocks, (left * scale).split(ctx.step), right.split(ctx.step), strict=True)
+        for_left, for_right = zip(*((b @ r, b.mT @ w) for b, w, r in parts), strict=True)
+        return torch.cat(for_left).mul_(scale), torch.cat(for_right), None, None

@@ -1,0 +1,137 @@
+"""The graph filters and the blend against dense float64 formulas."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+
+import graphrec
+from graphrec.data.interactions import Interactions
+from graphrec.data.synthetic import synthetic_shop
+from graphrec.models.graph_filter import plateau_coefficients
+from graphrec.models.table import MODELS
+from graphrec.progress import silent
+from helpers import dense_adjacency, frame, interactions, same_weights
+
+SHOP = synthetic_shop(150, 200, 2500)
+TINY = interactions("u1:a,b u2:a,b u3:c u4:c,d,e u5:f")
+WITH_ISOLATED = TINY.select(TINY.pairs[0] < 4)
+
+
+def solved(name, rows, **settings):
+    torch.manual_seed(0)
+    model = MODELS[name].build(MODELS[name].settings(**settings), rows.to_graph())
+    model.solve(silent)
+    return model
+
+
+def item_weights(name, rows, rank, alpha):
+    users = len(rows.users)
+    normalized = dense_adjacency(rows)[:users, users:].numpy()
+    _, values, right = np.linalg.svd(normalized, full_matrices=False)
+    top = right[:rank][values[:rank] > 1e-6]
+    gram, degree = normalized.T @ normalized, rows.item_degrees().numpy()
+
+    def scaled(matrix, power):
+        powers = degree.clip(1) ** power
+        return matrix * np.outer((degree > 0) / powers, (degree > 0) * powers)
+
+    if name == "gfcf":
+        return gram + alpha * scaled(top.T @ top, 0.5)
+    spectrum, vectors = np.linalg.eigh(gram)
+    gains = np.polynomial.chebyshev.chebval(1 - 2 * spectrum, plateau_coefficients(8, 1.5))
+    return scaled(vectors * gains @ vectors.T + alpha * top.T @ top, 0.4)
+
+
+@pytest.mark.parametrize("name", ["gfcf", "chebycf"])
+@pytest.mark.parametrize(
+    ("rows", "rank", "tolerance"), [(SHOP, 4, 2e-3), (SHOP, 0, 1e-5), (WITH_ISOLATED, 256, 1e-5)]
+)
+def test_scores_histories_and_explanations_equal_the_formula(name, rows, rank, tolerance):
+    scorer = solved(name, rows, rank=rank, alpha=0.25).scorer()
+    weights, ratings = (
+        item_weights(name, rows, rank, 0.25),
+        np.zeros((len(rows.users), len(rows.items))),
+    )
+    ratings[tuple(rows.pairs.numpy())] = 1
+    users, history = torch.arange(len(ratings)).flip(0), torch.tensor([0, 2, 3])
+    np.testing.assert_allclose(scorer.scores(users), (ratings @ weights)[::-1], atol=tolerance)
+    np.testing.assert_allclose(
+        scorer.history_scores(history), weights[history].sum(0), atol=tolerance
+    )
+    values, exact = scorer.contributions(0, history, 4)
+    np.testing.assert_allclose(values, weights[history, 4], atol=tolerance)
+    assert exact
+
+
+def test_chebycfs_coefficients_are_its_authors():
+    published = [0.5, -0.49268, 0, -0.03233, 0, 0.02112, 0, -0.00111]
+    assert plateau_coefficients(8, 1.5) == pytest.approx(published, abs=5e-4)
+
+
+def test_a_filter_builds_nothing_of_items_by_items():
+    users = torch.arange(100_000)
+    pairs = torch.stack([users.repeat(2), torch.cat([users, users // 1000])]).numpy()
+    rows = Interactions.from_ids(*map(pd.Series, pairs))
+    scores = solved("chebycf", rows, rank=4).scorer().scores(users[-2:])
+    assert set(scores[0].topk(2).indices.tolist()) == {99, 99_998}
+
+
+def test_the_blend_equals_its_formula_for_users_and_histories():
+    model = solved("hybrid", SHOP, rank=4, dim=8, encoder_share=(0.3,), sharpness=0.8)
+    history, parts = SHOP.by_user().row(7), (model.filter.scorer(), model.trained.scorer())
+
+    def blend(filtered, logits):
+        scaled = [filtered.double(), (0.8 * logits.double()).softmax(0)]
+        for scores in scaled:
+            scores /= np.sort(np.delete(scores.numpy(), history))[-50:].mean()
+        return (0.7 * scaled[0] + 0.3 * scaled[1]).float()
+
+    scorer, close = model.scorer(), {"atol": 1e-4, "rtol": 1e-4}
+    expected = blend(*(part.user_scores(7) for part in parts))
+    torch.testing.assert_close(scorer.scores(torch.tensor([3, 7]))[1], expected, **close)
+    expected = blend(*(part.history_scores(history) for part in parts))
+    torch.testing.assert_close(scorer.history_scores(history), expected, **close)
+
+
+def test_validation_chooses_the_share_and_the_refit_keeps_it(shop):
+    # Barely trained, the encoder is noise, so the filter alone must win.
+    run = graphrec.train(
+        "hybrid", shop, epochs=1, lr=1e-9, hops=0, encoder_share=[0, 0.9, 1], out="run"
+    )
+    assert run.report["training"]["chosen"] == {"encoder_share": 0}
+    assert run.report["training"]["refit"]
+    assert graphrec.load("run").model.share == 0
+
+    # With one singular vector and no polynomial to speak of, the filter is popularity.
+    blunt = {"rank": 1, "alpha": 1e4, "encoder_share": [0, 0.001, 1]}
+    bridged = pd.concat([shop, shop.assign(item="bag")])
+    run = graphrec.train("hybrid", bridged, epochs=15, patience=0, validate=True, **blunt)
+    assert run.report["training"]["chosen"]["encoder_share"] > 0
+
+
+def test_the_test_file_never_chooses_the_blend(shop):
+    runs = [
+        graphrec.train("hybrid", shop[10:], test=test, epochs=3)
+        for test in (shop[9:10], frame("u5:tea-1 u6:tea-2"))
+    ]
+    assert same_weights(*runs)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        *((model, {}) for model in ("gfcf", "chebycf")),
+        *((model, {"epochs": 2}) for model in ("lrgccf", "sgl", "simgcl", "xsimgcl", "hybrid")),
+        *((model, {"epochs": 2, "loss": "softmax"}) for model in ("lightgcn", "mf")),
+    ],
+)
+@pytest.mark.parametrize("pairs", [[(0, 0), (1, 0), (2, 0)], [(0, 0), (0, 1), (1, 1), (2, 2)]])
+def test_isolated_nodes_tiny_graphs_and_one_distinct_item_give_finite_scores(
+    model, settings, pairs
+):
+    matrix = scipy.sparse.coo_array((np.ones(len(pairs)), np.array(pairs).T), (5, 6))
+    run = graphrec.train(model, matrix, test=frame("1:3"), **settings)
+    assert run.model.scorer().scores(torch.arange(5)).isfinite().all()
+    assert np.isfinite(run.recommend(history=[0, 5])["score"]).all()

@@ -23,7 +23,6 @@ from graphrec.runs.plan import Plan
 from graphrec.runs.report import describe_settings
 from graphrec.runs.request import Request
 from graphrec.settings.fields import parse
-from graphrec.training.fitting import Fitter
 
 
 def assignments(text: str) -> dict[str, str]:
@@ -35,8 +34,8 @@ def try_settings(name: str, dataset: str, trial: str, users: int | None) -> Iter
     first, *variants = trial.split(" / ")
     request = Request(name, dataset, assignments(first))
     data = request.load(None, open_test=False)
-    spec, settings = request.spec, request.settings_for(data)
-    fitter = Fitter(spec, settings, torch.device("cpu"), data.features)
+    fitter = request.fitter(data, torch.device("cpu"))
+    spec, settings = fitter.spec, fitter.settings
     plan = Plan(data, fitter, [20], request.options.split_seed, validate=True, refit=False)
     model, history = fitter.fit("Training", plan.rows, plan.protocol.check)
     weights, seconds = model.state_dict(), round(time.perf_counter() - started)

@@ -9,18 +9,31 @@ from typing import TYPE_CHECKING, Any
 from graphrec.errors import GraphrecError, UsageError
 
 if TYPE_CHECKING:
+    from graphrec.bench.runner import benchmark
+    from graphrec.bench.tuning import tune
     from graphrec.models.table import list_models
     from graphrec.runs.pipeline import train
     from graphrec.runs.run import Run, load
 
 __version__ = "0.1.0"
-__all__ = ["GraphrecError", "Run", "UsageError", "list_models", "load", "train"]
+__all__ = [
+    "GraphrecError",
+    "Run",
+    "UsageError",
+    "benchmark",
+    "list_models",
+    "load",
+    "train",
+    "tune",
+]
 
 _HOMES = {
     "Run": "runs.run",
+    "benchmark": "bench.runner",
     "list_models": "models.table",
     "load": "runs.run",
     "train": "runs.pipeline",
+    "tune": "bench.tuning",
 }
 
 

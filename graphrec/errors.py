@@ -12,6 +12,10 @@ class UsageError(GraphrecError, ValueError):
     """The call itself is wrong: an unknown name, or a value out of range."""
 
 
+class TooLarge(GraphrecError):
+    """The job was refused because this machine has too little memory for it."""
+
+
 def unknown_name(
     kind: str, name: str, known: Iterable[str], synonyms: Mapping[str, str] | None = None
 ) -> UsageError:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import graphrec
-from graphrec_cli import catalogue, serving, training
+from graphrec_cli import catalogue, comparing, serving, training
 from graphrec_cli.terminal import fail, logging_to_stderr
 
 app = typer.Typer(
@@ -69,6 +69,8 @@ for _command in (
     serving.explain,
     serving.predict,
     serving.export,
+    comparing.bench,
+    comparing.tune,
     catalogue.models,
 ):
     app.command()(with_plain_errors(_command))

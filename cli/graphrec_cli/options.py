@@ -1,23 +1,32 @@
 """Flags that several commands share. A setting's help comes from its one definition."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from graphrec.errors import UsageError
 from graphrec.settings.data import DataOptions
 from graphrec.settings.models import TrainedSettings
+from graphrec.settings.resolve import read_config
 
 _FIELDS = {spec.name: spec for kind in (DataOptions, TrainedSettings) for spec in fields(kind)}
 
 MODEL, RUN, FILE, CLICKS = "Model and training", "Result", "Your own file", "Features and clicks"
 
 
+def option(about: str, panel: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=about, metavar=metavar, rich_help_panel=panel)
+
+
 def flag(name: str, panel: str, metavar: str) -> Any:
     about, choices = (_FIELDS[name].metadata[key] for key in ("about", "choices"))
     listed = f" One of {', '.join(choices)}." if choices else ""
-    return typer.Option(help=about + listed, metavar=metavar, rich_help_panel=panel)
+    return option(about + listed, panel, metavar)
 
 
 def given(context: typer.Context, kind: type) -> dict[str, Any]:
@@ -56,3 +65,76 @@ Cutoffs = Annotated[
     ),
 ]
 Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="See: graphrec models. Your own is file.py:Class.")
+]
+_DATASET = typer.Option(metavar="NAME|FILE", help="A name from 'graphrec data list', or your log.")
+Dataset = Annotated[str, _DATASET]
+DatasetIfAny = Annotated[str | None, _DATASET]
+Test = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Test interactions, instead of a split.")
+]
+Config = Annotated[Path | None, option("A TOML file of settings.", MODEL, "FILE")]
+Assignments = Annotated[
+    list[str] | None,
+    option("Any setting that 'graphrec models MODEL' lists.", MODEL, "KEY=VALUE", "--set"),
+]
+
+
+def configured(config: Path | None, assignments: list[str] | None) -> dict[str, Any]:
+    """The settings of --config, under those of --set."""
+    return (read_config(config) if config else {}) | dict(map(_assignment, assignments or []))
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"--set takes KEY=VALUE, such as l2=1e-4, not {text!r}.")
+    return key.strip(), value.strip()
+
+
+def _data_flags(
+    *,
+    user_col: UserCol = None,
+    item_col: ItemCol = None,
+    time_col: TimeCol = None,
+    rating_col: RatingCol = None,
+    label_col: LabelCol = None,
+    positive_from: PositiveFrom = None,
+    min_rating: MinRating = None,
+    min_count: MinCount = None,
+    split: Annotated[str | None, flag("split", FILE, "S")] = None,
+    split_seed: Annotated[int | None, flag("split_seed", FILE, "N")] = None,
+    sampled_negatives: Annotated[int | None, flag("sampled_negatives", FILE, "N")] = None,
+    user_features: Annotated[Path | None, option("A row for each user.", CLICKS, "FILE")] = None,
+    item_features: Annotated[Path | None, option("A row for each item.", CLICKS, "FILE")] = None,
+    ignore_cols: Annotated[str | None, flag("ignore_cols", CLICKS, "C,C")] = None,
+    categorical_cols: Annotated[str | None, flag("categorical_cols", CLICKS, "C,C")] = None,
+    format: Format = None,
+    encoding: Encoding = None,
+    time_format: TimeFormat = None,
+    separator: Separator = None,
+    quotes: Quotes = None,
+    sheet: Sheet = None,
+) -> None:
+    """Its parameters are the flags that say how to read and split the user's data."""
+
+
+_DATA_FLAGS = inspect.signature(_data_flags).parameters
+
+
+def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command those flags. It reads them with `data_flags`."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        command(**{key: value for key, value in arguments.items() if key not in _DATA_FLAGS})
+
+    own = inspect.signature(command)
+    whole = own.replace(parameters=[*own.parameters.values(), *_DATA_FLAGS.values()])
+    setattr(run, "__signature__", whole)  # noqa: B010
+    return run
+
+
+def data_flags(context: typer.Context) -> dict[str, Any]:
+    return {key: context.params[key] for key in _DATA_FLAGS if context.params[key] is not None}

@@ -2,20 +2,8 @@
 
 from typing import Any
 
+from graphrec.wording import data_name, measured_on
 from graphrec_cli.terminal import print_table, say
-
-_SPLITS = {
-    "time": "a cut in time",
-    "random": "a random fifth of each user's items",
-    "leave-one-out": "leave-one-out",
-    "published": "the published split",
-    "given test file": "the given test file",
-}
-
-
-def _data_name(dataset: dict[str, Any]) -> str:
-    labels = {"synthetic": " (synthetic)", "differs_from_published": " (not the published files)"}
-    return dataset["name"] + "".join(label for key, label in labels.items() if dataset.get(key))
 
 
 def _sizes(dataset: dict[str, Any], rows: str = "interactions") -> str:
@@ -23,26 +11,11 @@ def _sizes(dataset: dict[str, Any], rows: str = "interactions") -> str:
     return ", ".join(f"{count:,} {name}" for name, count in sizes.items() if count)
 
 
-def _measured_on(protocol: dict[str, Any]) -> str:
-    part = _SPLITS[protocol["split"]]
-    if protocol["part"] == "validation":
-        part = "validation, held out from the training part"
-    elif "rows" in protocol and protocol["split"] == "random":
-        part = "a random fifth of the rows"
-    ways = [f"{protocol['rows']:,} labelled rows"] if "rows" in protocol else []
-    if protocol["ranking"] == "sampled":
-        ways.append(f"Sampled ranking against {protocol['negatives']} negatives")
-    elif protocol["ranking"]:
-        ways.append("full ranking" if ways else "Full ranking")
-    users = f" for {protocol['users']:,} users" if protocol["ranking"] else ""
-    return f"{' and '.join(ways)}{users}, on {part}; seed {protocol['seed']}"
-
-
 def print_report(report: dict[str, Any]) -> None:
     dataset, protocol, training = report["dataset"], report["protocol"], report["training"]
     sizes = _sizes(dataset, "rows" if "rows" in protocol else "interactions")
-    say(f"{report['model']} on {_data_name(dataset)}: {sizes}")
-    say(_measured_on(protocol))
+    say(f"{report['model']} on {data_name(dataset)}: {sizes}")
+    say(f"{measured_on(protocol)}; seed {protocol['seed']}")
     print()
 
     columns = {report["model"]: report["metrics"]}
@@ -74,7 +47,7 @@ def print_report(report: dict[str, Any]) -> None:
 
 
 def print_inspection(found: dict[str, Any]) -> None:
-    say(f"{_data_name(found)}: {_sizes(found)}")
+    say(f"{data_name(found)}: {_sizes(found)}")
     if "fields" in found:
         say(f"{found['labelled_rows']:,} labelled rows of {', '.join(found['fields'])}")
     if "test_interactions" in found:

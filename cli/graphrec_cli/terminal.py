@@ -56,6 +56,21 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     (console if console.is_terminal else Console(width=10_000)).print(table)
 
 
+def print_wide_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """In as many parts as the terminal needs, each with the first column again."""
+    console = Console()
+    widths = [max(map(len, column)) + 3 for column in zip(header, *rows, strict=True)]
+    parts = [[0]]
+    for column, width in enumerate(widths[1:], 1):
+        full = sum(widths[each] for each in parts[-1]) + width > console.width + 3
+        if console.is_terminal and full and len(parts[-1]) > 1:
+            parts.append([0])
+        parts[-1].append(column)
+    for part in parts:
+        print_table([header[n] for n in part], ([row[n] for n in part] for row in rows))
+        print()
+
+
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:

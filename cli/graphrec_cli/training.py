@@ -2,33 +2,24 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import graphrec
 from graphrec.settings.data import DataOptions
 from graphrec.settings.models import TrainedSettings
-from graphrec.settings.resolve import read_config
 from graphrec_cli import options as o
 from graphrec_cli.reports import print_report
 from graphrec_cli.terminal import fail, print_json, showing_progress
 
 
-def _option(about: str, panel: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=about, metavar=metavar, rich_help_panel=panel)
-
-
+@o.with_data_flags
 def train(
     context: typer.Context,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="See: graphrec models")],
-    dataset: Annotated[
-        str,
-        typer.Option(metavar="NAME|FILE", help="A name from 'graphrec data list', or your log."),
-    ] = "demo",
-    test: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Test interactions, instead of a split.")
-    ] = None,
+    model: o.Model,
+    dataset: o.Dataset = "demo",
+    test: o.Test = None,
     device: o.Device = "auto",
     loss: Annotated[str | None, o.flag("loss", o.MODEL, "L")] = None,
     hops: Annotated[int | None, o.flag("hops", o.MODEL, "N")] = None,
@@ -37,57 +28,32 @@ def train(
     lr: Annotated[float | None, o.flag("lr", o.MODEL, "X")] = None,
     batch_size: Annotated[int | None, o.flag("batch_size", o.MODEL, "N")] = None,
     seed: Annotated[int | None, o.flag("seed", o.MODEL, "N")] = None,
-    preset: Annotated[str, _option("fast, or paper for its own recipe.", o.MODEL, "P")] = "fast",
-    config: Annotated[Path | None, _option("A TOML file of settings.", o.MODEL, "FILE")] = None,
-    assignments: Annotated[
-        list[str] | None,
-        _option("Any setting that 'graphrec models MODEL' lists.", o.MODEL, "KEY=VALUE", "--set"),
-    ] = None,
+    preset: Annotated[str, o.option("fast, or paper for its own recipe.", o.MODEL, "P")] = "fast",
+    config: o.Config = None,
+    assignments: o.Assignments = None,
     layers: Annotated[str | None, typer.Option(hidden=True)] = None,
     k: o.Cutoffs = None,
     validate: Annotated[
-        bool, _option("Report on validation, and never open the test.", o.RUN, None, "--validate")
+        bool, o.option("Report on validation, and never open the test.", o.RUN, None, "--validate")
     ] = False,
     out: Annotated[
-        Path | None, _option("The run's folder; by default a new one in runs/.", o.RUN, "RUN")
+        Path | None, o.option("The run's folder; by default a new one in runs/.", o.RUN, "RUN")
     ] = None,
     overwrite: Annotated[
-        bool, _option("Replace a run in --out.", o.RUN, None, "--overwrite")
+        bool, o.option("Replace a run in --out.", o.RUN, None, "--overwrite")
     ] = False,
     resume: Annotated[
-        bool, _option("Carry on an unfinished run.", o.RUN, None, "--resume")
+        bool, o.option("Carry on an unfinished run.", o.RUN, None, "--resume")
     ] = False,
     no_refit: Annotated[
-        bool, _option("Do not train again on all rows.", o.RUN, None, "--no-refit")
+        bool, o.option("Do not train again on all rows.", o.RUN, None, "--no-refit")
     ] = False,
     as_json: o.Json = False,
-    user_col: o.UserCol = None,
-    item_col: o.ItemCol = None,
-    time_col: o.TimeCol = None,
-    rating_col: o.RatingCol = None,
-    label_col: o.LabelCol = None,
-    positive_from: o.PositiveFrom = None,
-    min_rating: o.MinRating = None,
-    min_count: o.MinCount = None,
-    split: Annotated[str | None, o.flag("split", o.FILE, "S")] = None,
-    split_seed: Annotated[int | None, o.flag("split_seed", o.FILE, "N")] = None,
-    sampled_negatives: Annotated[int | None, o.flag("sampled_negatives", o.FILE, "N")] = None,
-    user_features: Annotated[Path | None, _option("A row for each user.", o.CLICKS, "FILE")] = None,
-    item_features: Annotated[Path | None, _option("A row for each item.", o.CLICKS, "FILE")] = None,
-    ignore_cols: Annotated[str | None, o.flag("ignore_cols", o.CLICKS, "C,C")] = None,
-    categorical_cols: Annotated[str | None, o.flag("categorical_cols", o.CLICKS, "C,C")] = None,
-    format: o.Format = None,
-    encoding: o.Encoding = None,
-    time_format: o.TimeFormat = None,
-    separator: o.Separator = None,
-    quotes: o.Quotes = None,
-    sheet: o.Sheet = None,
 ) -> None:
     """Train a model, measure it on held-out data, and save the run."""
     from graphrec.runs.workspace import default_folder
 
-    settings = read_config(config) if config else {}
-    settings |= dict(map(_assignment, assignments or []))
+    settings = o.configured(config, assignments)
     settings |= o.given(context, TrainedSettings) | ({"layers": layers} if layers else {})
     place = nullcontext(out) if out else default_folder(model, dataset, resume)
     with place as folder, showing_progress() as progress:
@@ -95,8 +61,6 @@ def train(
             model,
             dataset,
             test=test,
-            user_features=user_features,
-            item_features=item_features,
             preset=preset,
             config=settings,
             k=k or None,
@@ -107,18 +71,11 @@ def train(
             overwrite=overwrite,
             resume=resume,
             progress=progress,
-            **o.given(context, DataOptions),
+            **o.data_flags(context),
         )
     (print_json if as_json else print_report)(run.report)
     if run.report["training"]["interrupted"]:
         fail(f"Interrupted; the best model so far is in {folder}. Add --resume to carry on.")
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise graphrec.UsageError(f"--set takes KEY=VALUE, such as l2=1e-4, not {text!r}.")
-    return key.strip(), value.strip()
 
 
 def evaluate(

@@ -1,6 +1,7 @@
 """Data that is ready for training, and the way there from a user's own file or object."""
 
 import logging
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,23 @@ class Dataset:
     def rows(self) -> Rows:
         """All that a refitted model may learn from."""
         return self.train if self.whole is None else self.whole
+
+    @property
+    def usual_cutoffs(self) -> list[int]:
+        return [10 if self.sampled else 20]
+
+    def feature_checksums(self) -> dict[str, int]:
+        return {side: zlib.crc32(table.to_csv().encode()) for side, table in self.features.items()}
+
+    def identity(self) -> dict[str, Any]:
+        """All about the data that a result depends on, as fingerprints."""
+        parts = {"train": self.train, "test": self.test, "negatives": self.negatives}
+        times = self.train.times
+        return {name: part and part.fingerprint() for name, part in parts.items()} | {
+            "times": None if times is None else zlib.crc32(times.numpy().tobytes()),
+            "features": self.feature_checksums(),
+            "split": [self.split, self.sampled],
+        }
 
 
 def load_own(

@@ -1,6 +1,5 @@
 """The one evaluator: full ranking against held-out pairs."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import torch
@@ -12,8 +11,10 @@ from graphrec.models.base import Scorer
 from graphrec.ops.pairs import PairSet
 from graphrec.progress import OnProgress, Progress, silent
 
+ITEM_USERS = "item_users"  # how many users a listed item has in training, on average
 
-def evaluate(
+
+def user_values(
     scorer: Scorer,
     seen: PairSet,
     truth: PairSet,
@@ -22,24 +23,33 @@ def evaluate(
     *,
     block_size: int | None = None,
     progress: OnProgress = silent,
-) -> dict[str, float]:
-    """The mean of each metric over `users`, by default all who have held-out items.
+) -> dict[str, Tensor]:
+    """Each metric for each of `users`, by default all who have held-out items, and the coverage.
 
     Every item but a user's `seen` ones is ranked. `truth` may have more columns than `seen`:
     those are items that the model does not know, and they count as misses.
     """
     users = truth.degree.nonzero().flatten() if users is None else users
-    totals: Counter[str] = Counter()
-    best_place = torch.full((seen.columns + 1,), max(ks))  # the last slot takes the filler, -1
+    values: dict[str, Tensor] = {}
+    popularity = seen.col.bincount(minlength=seen.columns + 1).cpu().double()
+    best_place = torch.full((seen.columns + 1,), max(ks))  # the last slots take the filler, -1
     done = 0
     for block in rank(scorer, users, max(ks), seen, block_size=block_size):
         hits = truth.contains(block.users.unsqueeze(1), block.items)
         for k in ks:
-            metrics = user_metrics(hits, truth.degree[block.users], k)
-            totals.update({name: values.sum().item() for name, values in metrics.items()})
+            listed = block.items[:, :k]
+            found = user_metrics(hits, truth.degree[block.users], k)
+            found[f"{ITEM_USERS}@{k}"] = popularity[listed].sum(1) / (listed >= 0).sum(1).clamp(1)
+            for name, part in found.items():
+                if name not in values:
+                    values[name] = part.new_empty(len(users))
+                values[name][done : done + len(part)] = part
         places = torch.arange(block.items.size(1)).repeat(len(block.users))
         best_place.scatter_reduce_(0, block.items.flatten() % len(best_place), places, "amin")
         done += len(block.users)
         progress(Progress("Ranking", done, len(users)))
-    coverage = {f"coverage@{k}": (best_place[:-1] < k).double().mean().item() for k in ks}
-    return {name: total / len(users) for name, total in totals.items()} | coverage
+    return values | {f"coverage@{k}": (best_place[:-1] < k).double().mean() for k in ks}
+
+
+def means(values: dict[str, Tensor]) -> dict[str, float]:
+    return {name: of.mean().item() for name, of in values.items() if ITEM_USERS not in name}

@@ -1,15 +1,17 @@
 """Labelled rows: AUC and log loss, and full ranking too if there are users and items."""
 
+import time
 from contextlib import suppress
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from graphrec.data.examples import Examples
 from graphrec.data.interactions import Interactions
-from graphrec.evaluation.metrics import auc, logloss
-from graphrec.evaluation.protocol import FullRanking, NothingToScore, Protocol
+from graphrec.evaluation.metrics import auc, logloss, row_metrics
+from graphrec.evaluation.protocol import FullRanking, Measurement, NothingToScore, Protocol
 from graphrec.evaluation.ranking import require_finite
 from graphrec.models.base import Scorer
 from graphrec.models.field_model import FieldScorer
@@ -43,15 +45,22 @@ class LabelledRows(Protocol):
 
     def measure(
         self, scorer: Scorer, ks: list[int], fallback: Tensor, progress: OnProgress = silent
-    ) -> dict[str, Any]:
+    ) -> Measurement:
         assert isinstance(scorer, FieldScorer)
+        started = time.perf_counter()
         logits, unknown = scorer.logits(self.held.frame)
+        seconds = time.perf_counter() - started
+
         found: dict[str, Any] = {"metrics": {}, "baselines": {}, "new_user_metrics": None}
+        bias: dict[str, float] = {}
         if self.ranking:
-            found = self.ranking.measure(scorer, ks, fallback, progress)
+            found, _, bias, ranking = self.ranking.measure(scorer, ks, fallback, progress)
+            seconds += ranking
         constant = self._figures(torch.full_like(logits, self.rate).logit())
-        return found | {
+        figures = found | {
             "metrics": self._figures(logits) | found["metrics"],
             "baselines": {"constant": constant} | found["baselines"],
             "unknown_values": unknown,
         }
+        rows = {name: of.numpy() for name, of in row_metrics(logits, self.held.labels).items()}
+        return Measurement(figures, pd.DataFrame(rows).rename_axis("row"), bias, seconds)

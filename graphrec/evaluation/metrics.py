@@ -29,10 +29,27 @@ def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> dict[str, Tensor]:
 
 def auc(logits: Tensor, labels: Tensor) -> float:
     """The chance that a positive outscores a negative, with a tie counting half."""
-    negatives = logits[~labels].sort().values
-    below, up_to = (torch.searchsorted(negatives, logits[labels], right=r) for r in (False, True))
-    return (below + up_to).double().mean().item() / 2 / len(negatives)
+    return _share_below(logits[labels], logits[~labels]).mean().item()
 
 
 def logloss(logits: Tensor, labels: Tensor) -> float:
     return binary_cross_entropy_with_logits(logits.double(), labels.double()).item()
+
+
+def row_metrics(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """Each row's part in AUC and log loss: their mean is the metric, and their spread its error.
+
+    AUC is no mean over rows, so a row gets its pseudo-value. Their variance is DeLong's.
+    """
+    whole, parts = auc(logits, labels), torch.empty(len(labels), dtype=torch.float64)
+    for own, sign in ((labels, 1), (~labels, -1)):
+        placement = _share_below(sign * logits[own], sign * logits[~own])
+        parts[own] = whole + (placement - whole) * len(labels) / len(placement)
+    costs = binary_cross_entropy_with_logits(logits.double(), labels.double(), reduction="none")
+    return {"auc": parts, "logloss": costs}
+
+
+def _share_below(values: Tensor, others: Tensor) -> Tensor:
+    ordered = others.sort().values
+    below, up_to = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
+    return (below + up_to).double() / 2 / len(others)

@@ -1,16 +1,18 @@
 """A whole measurement: who is counted, the model's figures, and the baselines beside them."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from graphrec.data.interactions import Interactions
 from graphrec.errors import GraphrecError, UsageError
-from graphrec.evaluation.evaluator import evaluate
+from graphrec.evaluation.evaluator import ITEM_USERS, means, user_values
 from graphrec.models.base import Scorer
 from graphrec.models.popularity import CountScorer, popularity
 from graphrec.ops.pairs import PairSet
@@ -32,6 +34,13 @@ class NothingToScore(GraphrecError):
     """The held-out part cannot give a figure."""
 
 
+class Measurement(NamedTuple):
+    figures: dict[str, Any]  # `metrics`, their `baselines`, and any `new_user_metrics`
+    cases: pd.DataFrame  # a row for each user or labelled row; a column's mean is a metric
+    bias: dict[str, float]  # how popular the listed items are, as a multiple of the held-out ones
+    seconds: float  # that the model took to score and rank
+
+
 class Protocol(ABC):
     """A held-out part and the way that a model is measured on it."""
 
@@ -45,8 +54,8 @@ class Protocol(ABC):
     @abstractmethod
     def measure(
         self, scorer: Scorer, ks: list[int], fallback: Tensor, progress: OnProgress = silent
-    ) -> dict[str, Any]:
-        """The `metrics`, their `baselines`, and `new_user_metrics` if there are new users.
+    ) -> Measurement:
+        """The model's figures, beside those of the baselines.
 
         `fallback` scores the items for new users. If it is not all-time popularity, it is recent
         popularity, and a second baseline.
@@ -85,10 +94,13 @@ class FullRanking(Protocol):
                 "and a test file must use the training data's ids."
             )
 
-    def figures(
+    def values(
         self, scorer: Scorer, ks: list[int], users: Tensor, progress: OnProgress = silent
-    ) -> dict[str, float]:
-        return evaluate(scorer, self.seen, self.truth, ks, users, progress=progress)
+    ) -> dict[str, Tensor]:
+        return user_values(scorer, self.seen, self.truth, ks, users, progress=progress)
+
+    def figures(self, scorer: Scorer, ks: list[int], users: Tensor) -> dict[str, float]:
+        return means(self.values(scorer, ks, users))
 
     def checked_users(self, most: int = CHECKED_USERS) -> Tensor:
         order = torch.randperm(len(self.users), generator=torch.Generator().manual_seed(0))
@@ -101,13 +113,32 @@ class FullRanking(Protocol):
 
     def measure(
         self, scorer: Scorer, ks: list[int], fallback: Tensor, progress: OnProgress = silent
-    ) -> dict[str, Any]:
+    ) -> Measurement:
         def by_counts(counts: Tensor, users: Tensor) -> dict[str, float]:
             return self.figures(CountScorer(counts.to(self.device)), ks, users)
 
-        metrics, all_time = self.figures(scorer, ks, self.users, progress), popularity(self.known)
+        started = time.perf_counter()
+        values = self.values(scorer, ks, self.users, progress)
+        seconds = time.perf_counter() - started
+
+        metrics, all_time = means(values), popularity(self.known)
         baselines = {"popularity": by_counts(all_time, self.users)}
         if not torch.equal(fallback, all_time):
             baselines["recent_popularity"] = by_counts(fallback, self.users)
         newcomers = by_counts(fallback, self.new_users) if len(self.new_users) else None
-        return {"metrics": metrics, "baselines": baselines, "new_user_metrics": newcomers}
+        figures = {"metrics": metrics, "baselines": baselines, "new_user_metrics": newcomers}
+        cases = pd.DataFrame(
+            {name: values[name].numpy() for name in metrics if values[name].dim()},
+            index=self.held.users[self.users.numpy()].rename("user"),
+        )
+        return Measurement(figures, cases, self._bias(values), seconds)
+
+    def _bias(self, values: dict[str, Tensor]) -> dict[str, float]:
+        owner, items = self.truth.select(self.users)
+        degree = self.known.pairs[1].bincount(minlength=self.truth.columns).double()
+        held_out = (degree[items] / self.truth.degree[self.users][owner]).sum().item()
+        return {
+            name.replace(ITEM_USERS, "popularity_bias"): listed.sum().item() / held_out
+            for name, listed in values.items()
+            if ITEM_USERS in name and held_out
+        }

@@ -63,23 +63,21 @@ class SampledRanking(FullRanking):
             pairs.append(torch.stack([users.unsqueeze(1).expand_as(drawn), drawn])[:, drawn >= 0])
         return replace(self.held, pairs=torch.cat(pairs, 1), times=None)
 
-    def figures(
+    def values(
         self, scorer: Scorer, ks: list[int], users: Tensor, progress: OnProgress = silent
-    ) -> dict[str, float]:
+    ) -> dict[str, Tensor]:
         width = 1 + int(self.rivals.degree.max())
         blocks = users.split(1 + _CANDIDATES_IN_A_BLOCK // width)
         places = torch.cat([self._places(scorer, block, width) for block in blocks])
         hits, one = places.unsqueeze(1) == torch.arange(min(width, max(ks))), torch.ones_like(users)
         figures = {k: user_metrics(hits, one, k) for k in ks}
         names = [(k, f"{name}@{k}") for k in ks for name in ("hr", "ndcg", "mrr")]
-        return {name: figures[k][name].mean().item() for k, name in names}
+        return {name: figures[k][name] for k, name in names}
 
     def _places(self, scorer: Scorer, users: Tensor, width: int) -> Tensor:
         """How many candidates stand before each user's held-out item."""
         positive = self.truth.col[self.truth.rowptr[users]].unsqueeze(1)
-        items = positive.repeat(
-            1, width
-        )  # short lists are filled with it, as it never beats itself
+        items = positive.repeat(1, width)  # it fills short lists, as it never beats itself
         filled = torch.arange(width - 1) < self.rivals.degree[users].unsqueeze(1)
         items[:, 1:][filled] = self.rivals.select(users)[1]
 

@@ -8,7 +8,6 @@ from torch_geometric.data import HeteroData
 from graphrec.models.base import Model, Scorer, cosines
 from graphrec.models.encoder import Encoder, NormalizedGraph
 from graphrec.nn.heads import Head, InnerProductHead
-from graphrec.nn.tower import Tower
 from graphrec.ops.dense import inner_products
 from graphrec.settings.models import TrainedSettings
 
@@ -41,6 +40,17 @@ class EmbeddingModel(Model):
             elif len(table):
                 torch.nn.init.xavier_uniform_(table)
 
+    @torch.no_grad()
+    def smooth_start(self) -> None:
+        """Turn each random row towards its neighbours', as many steps of training would.
+
+        A lazy walk leaves little but the graph's top eigenvectors. Rows keep their lengths.
+        """
+        smooth = table = self.embedding[: self.num_nodes]
+        for _ in range(self.settings.init_hops):
+            smooth = self.graph.spread(smooth).lerp_(smooth, 0.5)
+        table.copy_(normalize(smooth, eps=1e-30) * table.norm(dim=1, keepdim=True))
+
     def forward(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Every node's final vector, computed in `dtype`."""
         with self.computing_in(dtype):
@@ -69,7 +79,7 @@ class VectorScorer(Scorer):
     def __init__(self, model: EmbeddingModel, vectors: Tensor) -> None:
         self.model, self.head = model, model.head
         self.users, self.items = vectors.tensor_split([model.num_users])
-        self.costly = any(isinstance(part, Tower) for part in self.head.modules())
+        self.costly = self.head.costly
         self.mapped: tuple[Tensor, Tensor] | None = None
         if isinstance(self.head, InnerProductHead):
             self.mapped = self.head.map_users(self.users), self.head.map_items(self.items)

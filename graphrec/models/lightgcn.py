@@ -4,8 +4,9 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from graphrec.models.embedding import EmbeddingModel
-from graphrec.models.encoder import Encoder
+from graphrec.models.encoder import Encoder, NormalizedGraph
 from graphrec.nn import DotHead, LightGCNConv
+from graphrec.ops.sparse import mean_of_hops
 from graphrec.settings.models import TrainedSettings
 
 
@@ -19,6 +20,9 @@ class LightGCNEncoder(Encoder):
 
     def readout(self, layers: list[Tensor]) -> Tensor:
         return sum(layers[1:], layers[0]) / len(layers) if self.convs else layers[0]
+
+    def forward(self, x: Tensor, graph: NormalizedGraph) -> Tensor:
+        return mean_of_hops(graph.adjacency(x.dtype), x, self.hops) if self.hops else x
 
 
 def lightgcn(settings: TrainedSettings, graph: HeteroData) -> EmbeddingModel:

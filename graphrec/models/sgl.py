@@ -7,6 +7,7 @@ from graphrec.models.embedding import EmbeddingModel
 from graphrec.models.encoder import NormalizedGraph
 from graphrec.models.lightgcn import LightGCNEncoder
 from graphrec.nn import DotHead
+from graphrec.ops.sparse import mean_of_hops
 from graphrec.settings.models import SGLSettings
 
 
@@ -17,10 +18,7 @@ class SGLEncoder(LightGCNEncoder):
 
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         thinned = (graph.thinned(x.dtype, self.edge_dropout) for _ in range(2))
-        return [
-            self(x, graph),
-            *(self.readout(self.stack(x, each, graph.degree)) for each in thinned),
-        ]
+        return [self(x, graph), *(mean_of_hops(each, x, self.hops) for each in thinned)]
 
 
 def sgl(settings: SGLSettings, graph: HeteroData) -> EmbeddingModel:

@@ -7,6 +7,7 @@ from torch_geometric.data import HeteroData
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.models.encoder import Encoder, NormalizedGraph
 from graphrec.nn import DotHead, SimGCLConv
+from graphrec.ops.sparse import mean_of_hops
 from graphrec.settings.models import SimGCLSettings, XSimGCLSettings
 
 
@@ -25,9 +26,9 @@ class SimGCLEncoder(Encoder):
 
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         """Noise has no slope, so all three passes share the backward pass of the clean one."""
-        clean = self.eval()(x, graph)
+        clean = mean_of_hops(graph.adjacency(x.dtype), x, self.hops, first=1)
         with torch.no_grad():
-            shifts = [self.train()(x, graph) - clean for _ in range(2)]
+            shifts = [self(x, graph).sub_(clean) for _ in range(2)]
         return [clean, *(clean + shift for shift in shifts)]
 
 

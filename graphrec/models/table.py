@@ -1,12 +1,14 @@
 """Every model by name. A new model is a short file and a line here."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch_geometric.data import HeteroData
+from torch_geometric.nn import MessagePassing
 
-from graphrec.errors import unknown_name
-from graphrec.models import zero_hop
+from graphrec.errors import UsageError, unknown_name
+from graphrec.models import own, zero_hop
 from graphrec.models.base import Model
 from graphrec.models.field_model import with_fm, without_fm
 from graphrec.models.graph_filter import chebycf, gfcf
@@ -21,6 +23,8 @@ from graphrec.models.sgl import sgl
 from graphrec.models.simgcl import simgcl, xsimgcl
 from graphrec.settings import models as s
 from graphrec.settings.fields import describe
+
+ModelName = str | type
 
 
 class ModelSpec(NamedTuple):
@@ -56,10 +60,20 @@ MODELS = {
 }
 
 
-def find_model(name: str) -> ModelSpec:
-    if name not in MODELS:
-        raise unknown_name("model", name, MODELS)
-    return MODELS[name]
+def find_model(model: ModelName) -> tuple[str, ModelSpec]:
+    """The name and the recipe of a model in the table, or of the user's own class."""
+    if isinstance(model, str) and not own.is_reference(model):
+        if model not in MODELS:
+            raise unknown_name("model", model, MODELS)
+        return model, MODELS[model]
+    kind = own.find_class(model)
+    if kind.__name__ in MODELS:
+        raise UsageError(f"{kind.__name__} is a model of graphrec's. Give your class another name.")
+    if issubclass(kind, MessagePassing):
+        spec = ModelSpec(partial(own.with_layer, kind), s.OwnLayerSettings, "Your own layer")
+    else:
+        spec = ModelSpec(partial(own.with_head, kind), s.OwnHeadSettings, "Your own head")
+    return kind.__name__, spec
 
 
 def list_models() -> list[dict[str, Any]]:

@@ -15,6 +15,11 @@ from graphrec.ops.dense import inner_products
 class Head(torch.nn.Module, ABC):
     linear = False  # whether the score is linear in the user's vector, up to a constant
 
+    @property
+    def costly(self) -> bool:
+        """Whether each pair runs through a network."""
+        return any(isinstance(part, Tower) for part in self.modules())
+
     @abstractmethod
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         """Scores of matching rows, which broadcast: (*, F) and (*, F) give (*)."""

@@ -1,14 +1,16 @@
 """What this machine can do: its devices, its arithmetic and its allocator."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import psutil
 import torch
 
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import TooLarge, UsageError
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
@@ -36,6 +38,15 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def describe_machine() -> str:
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    native = pick_dtype("auto", torch.device("cpu")) == torch.bfloat16
+    return (
+        f"{processor} {'with' if native else 'without'} bfloat16, {os.cpu_count()} cores, "
+        f"torch {torch.__version__}, PyG {version('torch-geometric')}"
+    )
+
+
 def require_memory(needed: float, device: torch.device, cure: str) -> None:
     """Refuse at once a job that needs more bytes than the device has."""
     if device.type == "cuda":
@@ -43,7 +54,7 @@ def require_memory(needed: float, device: torch.device, cure: str) -> None:
     else:
         memory = psutil.virtual_memory().total
     if needed > memory:
-        raise GraphrecError(
+        raise TooLarge(
             f"This model needs at least {needed / 1e9:,.0f} GB of memory, and the {device.type} "
             f"has {memory / 1e9:,.0f} GB. {cure}"
         )

@@ -75,6 +75,19 @@ def hop(matrix: Tensor, transpose: Tensor, x: Tensor) -> Tensor:
     return _Hop.apply(x, Adjacency(matrix, transpose))
 
 
+def mean_of_hops(adjacency: Adjacency, x: Tensor, hops: int, first: int = 0) -> Tensor:
+    """The mean of `matrix^k @ x` for k from `first` to `hops`. It stores nothing."""
+    return _MeanOfHops.apply(x, adjacency, hops, first)
+
+
+def known_products(table: Tensor, left: Tensor, right: Tensor, values: Tensor) -> Tensor:
+    """`values`, which are the inner products of rows `left` and `right`, with their gradient.
+
+    When a few products are picked from many, the backward pass need only visit those few.
+    """
+    return _KnownProducts.apply(table, left, right, values)
+
+
 def gather_rows(x: Tensor, index: Tensor) -> Tensor:
     """`x[index]`, with a backward pass that is fast, deterministic and sums in float32."""
     return _GatherRows.apply(x, index)
@@ -89,6 +102,37 @@ class _Hop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
         return hop(ctx.adjacency.transpose, ctx.adjacency.matrix, grads[0]), None
+
+
+class _MeanOfHops(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, adjacency: Adjacency, hops: int, first: int) -> Tensor:
+        ctx.arguments = Adjacency(adjacency.transpose, adjacency.matrix), hops, first
+        total = x = x / (hops + 1 - first)
+        for power in reversed(range(hops)):  # Horner's rule
+            total = hop(*adjacency, total)
+            if power >= first:
+                total += x
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
+        return _MeanOfHops.apply(grads[0], *ctx.arguments), None, None, None
+
+
+class _KnownProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, left: Tensor, right: Tensor, values: Tensor) -> Tensor:
+        ctx.save_for_backward(table, left.expand_as(values), right.expand_as(values))
+        return values.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
+        table, left, right = ctx.saved_tensors
+        rows, order = torch.stack([left, right]).flatten().sort(stable=True)
+        partners = torch.stack([right, left]).flatten().index_select(0, order)
+        slopes = grads[0].flatten().repeat(2).index_select(0, order)
+        return spmm(pointers(rows, len(table)), partners, slopes, table), None, None, None
 
 
 class _GatherRows(torch.autograd.Function):

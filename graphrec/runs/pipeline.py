@@ -9,6 +9,7 @@ from typing import Any
 
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.protocol import cutoffs
+from graphrec.models.table import MODELS, ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
@@ -17,13 +18,12 @@ from graphrec.runs.folder import is_run, require_free
 from graphrec.runs.plan import Plan
 from graphrec.runs.request import Config, Request
 from graphrec.runs.run import Run, load
-from graphrec.training.fitting import Fitter
 
 logger = logging.getLogger(__name__)
 
 
 def train(
-    model: str,
+    model: ModelName,
     dataset: Any = "demo",
     *,
     test: Any = None,
@@ -44,7 +44,7 @@ def train(
     """Train a model, measure it on held-out interactions, and return the run.
 
     Args:
-        model: A name from `list_models`.
+        model: A name from `list_models`, or your own layer or head: a class, or `file.py:Class`.
         dataset: A data set's name, a path, a DataFrame, a SciPy matrix or a `HeteroData`.
         test: Test interactions in any of those forms but a name, instead of a split.
         user_features: For a click model, a path or a DataFrame with a row for each user.
@@ -73,21 +73,16 @@ def train(
         raise UsageError("resume needs out, the folder of the run to carry on.")
 
     data = request.load(test, not validate, progress)
-    chosen = request.settings_for(data)
-    fitter = Fitter(
-        request.spec, chosen, target, data.features, options.categorical_cols, None, progress
-    )
-    plan = Plan(
-        data, fitter, ks or [10 if data.sampled else 20], options.split_seed, validate, refit
-    )
+    fitter = request.fitter(data, target, progress)
+    plan, chosen = Plan(data, fitter, ks, options.split_seed, validate, refit), fitter.settings
     heading: dict[str, Any] = {
-        "model": model,
+        "model": request.model,
         "preset": preset if request.preset else None,
         "settings": reports.describe_settings(chosen),
         "dataset": reports.describe_dataset(data),
         "data_options": data.options | request.given_options,
         "protocol": reports.describe_protocol(data, chosen, options.split_seed, validate),
-        "published": {} if validate else reports.published_beside(data, model, chosen),
+        "published": {} if validate else reports.published_beside(data, request.model, chosen),
     }
 
     def carry_out(checkpoints: Path | None = None) -> Run:
@@ -99,12 +94,12 @@ def train(
     if folder is None:
         return carry_out()
     identity = heading["identity"] = {
-        "model": model,
+        "model": request.model,
         **heading["settings"],
         **plan.identity(fitter),
     }
     if resume and is_run(folder) and not overwrite:
-        earlier = load(folder, device=str(target))
+        earlier = load(folder, device=str(target), model=None if request.model in MODELS else model)
         workspace.require_same(earlier.report.get("identity", {}), identity, folder)
         if not earlier.report["training"]["interrupted"]:
             workspace.discard_checkpoints(folder)

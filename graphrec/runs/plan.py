@@ -1,9 +1,9 @@
 """Which rows are learned from, which choose the epoch, and which are measured."""
 
 import logging
-import zlib
+import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from graphrec.data.dataset import Dataset
 from graphrec.data.examples import Examples, Rows, positives
 from graphrec.data.interactions import Interactions
 from graphrec.evaluation.labelled import LabelledRows
-from graphrec.evaluation.protocol import FullRanking, NothingToScore, Protocol
+from graphrec.evaluation.protocol import FullRanking, Measurement, NothingToScore, Protocol
 from graphrec.evaluation.sampled import SampledRanking
 from graphrec.models.base import Model
 from graphrec.models.field_model import FieldModel
@@ -51,16 +51,32 @@ def warn_of_overlap(protocol: Protocol) -> None:
         )
 
 
+class Measured(NamedTuple):
+    model: Model
+    learned: Rows
+    history: History
+    measurement: Measurement
+    train_seconds: float
+
+
 class Plan:
     """Train, measure and refit, in an order that keeps the test part from steering anything."""
 
     def __init__(
-        self, data: Dataset, fitter: Fitter, ks: list[int], seed: int, validate: bool, refit: bool
+        self,
+        data: Dataset,
+        fitter: Fitter,
+        ks: list[int] | None,
+        seed: int,
+        validate: bool,
+        refit: bool,
     ) -> None:
-        self.data, self.ks, self.seed, self.device = data, ks, seed, fitter.device
+        self.data, self.seed, self.device = data, seed, fitter.device
+        self.ks = ks or data.usual_cutoffs
         self.validate, self.refit = validate, refit and not validate
         # A published validation part is never learned from, so that figures stay comparable.
         set_apart = data.validation is not None
+        self.known: Rows
         self.rows, self.validation = data.train, None
         if validate or set_apart or fitter.settings.needs_validation:
             cut = self._validation_cut()
@@ -98,10 +114,9 @@ class Plan:
 
     def identity(self, fitter: Fitter) -> dict[str, Any]:
         """What must stay the same, besides the settings, for a training to be resumed."""
-        features = {side: table.to_csv().encode() for side, table in self.data.features.items()}
         return {
             "data": self.data.rows.fingerprint(),
-            "features": {side: zlib.crc32(content) for side, content in features.items()},
+            "features": self.data.feature_checksums(),
             "split": [self.data.split, self.seed, self.data.sampled, self.held.fingerprint()],
             "categorical_cols": list(fitter.categorical),
             "k": self.ks,
@@ -109,28 +124,32 @@ class Plan:
             "refit": self.refit,
         }
 
+    def measure(self, fitter: Fitter) -> Measured:
+        """Fit the model that is measured, and measure it."""
+        started, learned = time.perf_counter(), self.rows
+        check = self.validation.check if self.validation else None
+        model, history = fitter.fit("Training", learned, check)
+        if self.retrain and (again := self._again(fitter, "Retraining", self.data.train, history)):
+            model, learned = again, self.data.train
+        scorer, seconds = model.scorer(), time.perf_counter() - started
+        fallback = self._fallback(self.known)
+        measurement = self.protocol.measure(scorer, self.ks, fallback, fitter.progress)
+        return Measured(model, learned, history, measurement, seconds)
+
+    def _fallback(self, rows: Rows) -> Tensor:
+        return popularity(positives(rows), recent=self.data.split == "time")
+
     def carry_out(self, fitter: Fitter, heading: dict[str, Any]) -> tuple[Model, Contents]:
-        data, recent = self.data, self.data.split == "time"
-        model, history = fitter.fit(
-            "Training", self.rows, self.validation.check if self.validation else None
-        )
-        learned, seen = self.rows, data.train
-        if self.retrain and (again := self._again(fitter, "Retraining", seen, history)):
-            model, learned = again, seen
-        fallback = popularity(positives(self.known), recent)
-        figures = self.protocol.measure(model.scorer(), self.ks, fallback, fitter.progress)
-        if (
-            self.refit
-            and data.whole
-            and (again := self._again(fitter, "Refitting", data.whole, history))
-        ):
-            model, learned, seen = again, data.whole, data.whole
-            fallback = popularity(positives(seen), recent)
+        data, seen, known = self.data, self.data.train, self.known
+        model, learned, history, measurement, _ = self.measure(fitter)
+        whole = data.whole if self.refit else None
+        if whole and (again := self._again(fitter, "Refitting", whole, history)):
+            model, learned, seen, known = again, whole, whole, whole
 
         if history.interrupted:
             logger.warning("Interrupted. The model is the best one so far.")
         spent = learned is data.whole
-        report = heading | figures
+        report = heading | measurement.figures
         report["protocol"] |= self.protocol.facts | {"k": self.ks, "before_refit": spent}
         refitted = learned is data.rows and learned is not self.rows
         report["training"] = describe_training(fitter, history, refitted)
@@ -139,7 +158,7 @@ class Plan:
             history.curve,
             seen=positives(seen),
             trained=positives(learned).by_user().contains(*positives(seen).pairs),
-            fallback=fallback,
+            fallback=self._fallback(known),
             held_out=None if spent else self.held,
             negatives=None if spent else self.protocol.negatives,
             schema=model.schema if isinstance(model, FieldModel) else None,

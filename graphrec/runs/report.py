@@ -48,9 +48,9 @@ def describe_protocol(
 
 
 def published_beside(data: Dataset, model: str, settings: Settings) -> dict[str, Any]:
-    """The figures published for this model with this loss, or else with its usual one."""
-    with_loss = f"{model} {getattr(settings, 'loss', '')}"
-    return data.published.get(with_loss) or data.published.get(model, {})
+    """The figures published for this model with this loss or these hops, or else its usual ones."""
+    keys = [f"{model} {name}={getattr(settings, name, '')}" for name in ("loss", "hops")]
+    return next((data.published[key] for key in (*keys, model) if key in data.published), {})
 
 
 def describe_training(fitter: Fitter, history: History, refit: bool) -> dict[str, Any]:

@@ -5,18 +5,21 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from graphrec.data.dataset import Dataset
 from graphrec.data.examples import Examples, positives
 from graphrec.data.inspection import warn_if_thin
 from graphrec.data.loading import load_dataset
 from graphrec.errors import UsageError
-from graphrec.models.table import find_model
+from graphrec.models.table import ModelName, find_model
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 from graphrec.settings.fitted import Shape
 from graphrec.settings.models import FieldSettings, Settings
 from graphrec.settings.resolve import find_preset, read_config, resolve
+from graphrec.training.fitting import Fitter
 
 Config = str | Path | Mapping[str, Any] | None
 
@@ -26,7 +29,7 @@ class Request:
 
     def __init__(
         self,
-        model: str,
+        model: ModelName,
         dataset: Any,
         keywords: Mapping[str, Any],
         preset: str = "fast",
@@ -34,7 +37,8 @@ class Request:
         user_features: Any = None,
         item_features: Any = None,
     ) -> None:
-        self.model, self.spec, self.dataset = model, find_model(model), dataset
+        self.model, self.spec = find_model(model)
+        self.dataset = dataset
         kind, names = self.spec.settings, {field.name for field in fields(DataOptions)}
         for_data = {key: value for key, value in keywords.items() if key in names}
         for_model = {key: value for key, value in keywords.items() if key not in names}
@@ -43,8 +47,8 @@ class Request:
         )
         self.given_options = parse(DataOptions, for_data, "data")
         self.options = DataOptions(**self.given_options)
-        self.given = parse(kind, {**configured, **for_model}, model)
-        self.preset = find_preset(preset, dataset, model, kind, self.given)
+        self.given = parse(kind, {**configured, **for_model}, self.model)
+        self.preset = find_preset(preset, dataset, self.model, kind, self.given)
         kind(**{**self.preset, **self.given}).check(self.given)
 
         tables = {"user": user_features, "item": item_features}
@@ -52,7 +56,7 @@ class Request:
         self.clicks = issubclass(kind, FieldSettings)
         columns = self.options.ignore_cols or self.options.categorical_cols
         if not self.clicks and (self.features or columns):
-            raise UsageError(f"{model} takes no features. lr, fm, wide-deep and deepfm do.")
+            raise UsageError(f"{self.model} takes no features. lr, fm, wide-deep and deepfm do.")
 
     def load(self, test: Any, open_test: bool, progress: OnProgress = silent) -> Dataset:
         data = load_dataset(
@@ -72,3 +76,7 @@ class Request:
         rows = data.train
         shape = Shape(len(rows.users), len(rows.items), len(rows), isinstance(rows, Examples))
         return resolve(self.spec.settings, self.preset, self.given, shape)
+
+    def fitter(self, data: Dataset, device: torch.device, progress: OnProgress = silent) -> Fitter:
+        settings, categorical = self.settings_for(data), self.options.categorical_cols
+        return Fitter(self.spec, settings, device, data.features, categorical, None, progress)

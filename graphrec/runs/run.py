@@ -16,7 +16,7 @@ from graphrec.data.log import read_test
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.models.base import Model, Scorer
-from graphrec.models.table import find_model
+from graphrec.models.table import MODELS, ModelName, find_model
 from graphrec.ops.machine import pick_device
 from graphrec.runs.explanation import Explanation, explain
 from graphrec.runs.export import export_vectors
@@ -177,7 +177,7 @@ class Run:
         seed, rate = protocol["split_seed"], protocol.get("training_rate", 0.0)
         chosen = choose_protocol(known, held, device, negatives or 0, seed, rate)
         warn_of_overlap(chosen)
-        report |= chosen.measure(self._scorer, ks, contents.fallback)
+        report |= chosen.measure(self._scorer, ks, contents.fallback).figures
         if test is not None:
             lasting = ("split", "part", "sampler", "fingerprint", "seed", "split_seed")
             protocol = {key: protocol[key] for key in lasting}
@@ -207,11 +207,20 @@ class Run:
         self._folder = Path(folder)
 
 
-def load(folder: str | Path, *, device: str = "cpu") -> Run:
-    """Open a saved run. It needs neither the data nor the device that it was trained on."""
+def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = None) -> Run:
+    """Open a saved run. It needs neither the data nor the device that it was trained on.
+
+    A run holds no code, so one of your own layer or head needs that class again as `model`.
+    """
     target = pick_device(str(device))
     contents, weights = read_run(Path(folder))
-    spec, stored = find_model(contents.report["model"]), contents.report["settings"]
+    trained, stored = contents.report["model"], contents.report["settings"]
+    name, spec = find_model(model or trained) if model or trained in MODELS else (None, None)
+    if spec is None or name != trained:
+        cure = (
+            "Leave model out." if trained in MODELS else "Pass that class as graphrec.load's model."
+        )
+        raise GraphrecError(f"{folder} is a run of {trained}. {cure}")
     names = {field.name for field in fields(spec.settings)}
     own = {name: value for name, value in stored.items() if name in names}
     settings = spec.settings(**parse(spec.settings, own, "stored"))
@@ -219,9 +228,9 @@ def load(folder: str | Path, *, device: str = "cpu") -> Run:
     if contents.schema:
         graph.schema = contents.schema
     with torch.random.fork_rng([]):
-        model = spec.build(settings, graph)
+        built = spec.build(settings, graph)
     try:
-        model.load_state_dict(weights)
+        built.load_state_dict(weights)
     except RuntimeError:
         raise GraphrecError(f"The weights in {folder} are not this run's. Copy it again.") from None
-    return Run(model.to(target).eval(), contents, Path(folder))
+    return Run(built.to(target).eval(), contents, Path(folder))

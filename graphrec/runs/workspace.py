@@ -59,11 +59,16 @@ def discard_checkpoints(run: Path) -> None:
         shutil.rmtree(folder)
 
 
+def default_name(model: str, dataset: str) -> str:
+    words = f"{model.rpartition(':')[2]}-{Path(dataset).name.split('.')[0]}"
+    return re.sub(r"[^\w-]+", "-", words)[:80]
+
+
 @contextmanager
 def default_folder(model: str, dataset: str, resume: bool) -> Iterator[Path]:
     """Reserve a new folder under `runs/`, or for `resume` give the latest unfinished one."""
     parent = Path("runs")
-    name = re.sub(r"[^\w-]+", "-", f"{model}-{Path(dataset).name.split('.')[0]}")[:80]
+    name = default_name(model, dataset)
     unfinished = [
         marker.parent
         for marker in parent.glob(f"*{_SUFFIX}/identity.json")

@@ -83,7 +83,7 @@ def _for_ranking(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
     if isinstance(chosen, s.MLPSettings):
         dim = chosen.mlp_dim if isinstance(chosen, s.NeuMFSettings) else chosen.dim
         recipe |= {"tower_init": "distance", "hidden": (2 * dim, dim, math.ceil(dim / 2))}
-    if type(chosen) in (s.MLPSettings, s.DeepFieldSettings):
+    if type(chosen) in (s.MLPSettings, s.DeepFieldSettings, s.OwnHeadSettings):
         # An MLP runs on every pair, so it gets few negatives.
         recipe |= {"negatives": 4, "shared_by": 16, "lr": 0.02, "l2": 8e-3}
     elif chosen.loss == "softmax":
@@ -104,6 +104,9 @@ def _for_ranking(chosen: s.TrainedSettings, shape: Shape) -> dict[str, Any]:
             recipe |= {"draw": "users", "lr": 0.03, "l2": 2e-2}
     if isinstance(chosen, s.TwoTowerSettings):  # its towers can undo any penalty
         recipe |= {"l2": 1e-4, "layer_lr": 0.1}
+    if isinstance(chosen, s.ContrastiveSettings):
+        # The contrast pushes all nodes apart, and among few nodes many of them belong together.
+        recipe["contrast_weight"] = float(f"{min(0.2, (shape.users + shape.items) / 2e5):.1g}")
     if chosen.uses_ngcf:
         recipe |= {"lr": 0.01, "layer_lr": 0.15, "degree_power": 0.5, "l2": 2e-2}
         recipe |= {"init_std": 0.01, "layer_init": "identity", "message_dropout": 0.05}

@@ -43,6 +43,7 @@ class TrainedSettings(Settings):
     hops: int = setting(3, "Number of graph layers.", most=32)
     dim: int = setting(64, "Width of the embeddings.", least=1)
     init_std: float = setting(0.1, "Spread of the first embeddings; 0 takes Xavier's rule.")
+    init_hops: int = setting(0, "The first embeddings are smoothed over this many hops.", most=256)
 
     loss: str = setting("bpr", "The loss.", choices=("bpr", "log", "softmax", "hinge", "squared"))
     l2: float = setting(1e-4, "Penalty on the batch's layer-0 embeddings.")
@@ -273,6 +274,18 @@ class LRSettings(FieldSettings):
 class DeepFieldSettings(FieldSettings):
     hidden: Widths = redefault(MLPSettings, "hidden", (64, 32))
     dropout: float = setting(0.0, "Share of each MLP layer's output dropped.", most=0.99)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnLayerSettings(TrainedSettings):
+    precision: str = redefault(TrainedSettings, "precision", "float32")  # it may not expect less
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnHeadSettings(OwnLayerSettings):
+    dot_product = False
+
+    hops: int = redefault(TrainedSettings, "hops", 0)
 
 
 @dataclass(frozen=True, kw_only=True)

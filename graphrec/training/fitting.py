@@ -84,6 +84,8 @@ class Fitter:
         validate: Validate | None = None,
         epochs: int | None = None,
     ) -> History:
+        if settings.init_hops:
+            model.smooth_start()
         objective: Objective
         if isinstance(rows, Examples):
             assert isinstance(model, FieldModel)
@@ -155,6 +157,7 @@ def _joint_stage(settings: NeuMFSettings) -> NeuMFSettings:
     return replace(
         _mlp_stage(settings),
         optimizer="sgd",
+        init_hops=0,
         layer_lr=1.0,
         lr=settings.joint_lr,
         epochs=settings.joint_epochs,

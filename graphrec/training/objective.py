@@ -14,16 +14,17 @@ from graphrec.data.interactions import Interactions
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.models.field_model import FieldModel
 from graphrec.nn.contrastive import contrastive_loss
-from graphrec.nn.heads import InnerProductHead
+from graphrec.nn.heads import DotHead, InnerProductHead
 from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
 from graphrec.ops.dense import block_max, unit_rows
 from graphrec.ops.softmax import Places, log_partition
-from graphrec.ops.sparse import gather_rows
+from graphrec.ops.sparse import gather_rows, known_products
 from graphrec.settings.models import ContrastiveSettings, TrainedSettings
 from graphrec.training.sampler import Batch, Sampler
 
 _PAIRWISE = {"bpr": bpr_loss, "hinge": hinge_loss}
 _POINTWISE = {"log": log_loss, "squared": squared_loss}
+_SPARSE_FROM = 8  # candidates for each negative, from which it pays to skip the others' gradient
 
 
 class Objective(ABC):
@@ -48,6 +49,8 @@ class RankingObjective(Objective):
         self.model, self.settings = model, settings
         self.sampler = Sampler(rows.by_user(model.embedding.device), settings)
         self.steps = self.sampler.steps
+        plain_product = type(model.head) is DotHead and model.head.bias is None
+        self.sparse = plain_product and settings.hardest_of >= _SPARSE_FROM
 
     def epoch(self, generator: Generator) -> Iterable[Batch]:
         return self.sampler.epoch(generator)
@@ -56,11 +59,16 @@ class RankingObjective(Objective):
         model, settings = self.model, self.settings
         nodes = [batch.users, batch.positives + model.num_users, batch.candidates + model.num_users]
         vectors, *views = model.views(dtype)
-        rows = _rows_of(vectors, nodes[:2] if settings.contrasts_positives else nodes)
         if settings.loss == "softmax":
+            rows = _rows_of(vectors, nodes[:2] if settings.in_batch else nodes)
             loss = self._softmax(rows, batch.masked)
         else:
-            loss, nodes[2] = self._against_negatives(rows, batch.masked, nodes[2])
+            score = self._sparse_scores if self.sparse else self._scores
+            positive, negative, nodes[2] = score(vectors, nodes, batch.masked)
+            if settings.loss in _PAIRWISE:
+                loss = _PAIRWISE[settings.loss](positive, negative)
+            else:
+                loss = _POINTWISE[settings.loss](positive, negative, settings.negative_weight)
         if isinstance(settings, ContrastiveSettings):
             loss = loss + settings.contrast_weight * _contrast(views, nodes[:2], settings)
 
@@ -69,24 +77,32 @@ class RankingObjective(Objective):
         uses = [part.flatten().bincount(minlength=size) / part.numel() for part in nodes]
         return loss, uses[0] + uses[1] + uses[2]
 
-    def _against_negatives(
-        self, rows: list[Tensor], masked: Places, candidates: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The loss, and the candidates that were used as negatives."""
-        model, settings = self.model, self.settings
-        with model.computing_in(rows[0].dtype):
-            positive = model.head(rows[0], rows[1]).float()
+    def _scores(
+        self, vectors: Tensor, nodes: list[Tensor], masked: Places
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Those of the positives and of their negatives, and the nodes that the negatives are."""
+        model, rows, candidates = self.model, _rows_of(vectors, nodes), nodes[2]
+        with model.computing_in(vectors.dtype):
+            positive = model.head(rows[0], rows[1])
             negative = model.head.all_pairs(rows[0], rows[2])
 
         # Outside the graph, to spare a copy: no loss has a slope at -inf anyway.
         negative.data[masked] = -torch.inf
-        if settings.hardest_of > 1:
-            hardest, chosen = block_max(negative.mT, settings.hardest_of)
-            negative, candidates = hardest.mT, candidates.gather(1, chosen.flatten(1))
-        if settings.loss in _PAIRWISE:
-            return _PAIRWISE[settings.loss](positive, negative.float()), candidates
-        loss = _POINTWISE[settings.loss](positive, negative.float(), settings.negative_weight)
-        return loss, candidates
+        if self.settings.hardest_of > 1:
+            hardest, chosen = block_max(negative.mT, self.settings.hardest_of)
+            negative = hardest.mT
+            candidates = candidates.gather(1, chosen.flatten(1)).view(chosen.shape).mT
+        return positive.float(), negative.float(), candidates
+
+    def _sparse_scores(
+        self, vectors: Tensor, nodes: list[Tensor], masked: Places
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The same for a dot product, with a backward pass over the chosen pairs alone."""
+        positive, negative, chosen = self._scores(vectors.detach(), nodes, masked)
+        items = torch.cat([nodes[1].unsqueeze(2), chosen], 2)
+        scores = torch.cat([positive.unsqueeze(2), negative], 2)
+        scores = known_products(vectors, nodes[0].unsqueeze(2), items, scores)
+        return scores[..., 0], scores[..., 1:], chosen
 
     def _softmax(self, rows: list[Tensor], masked: Places) -> Tensor:
         head, settings = self.model.head, self.settings

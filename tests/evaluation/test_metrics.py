@@ -8,7 +8,7 @@ from sklearn.metrics import ndcg_score
 from torch_geometric import metrics as pyg
 
 import graphrec
-from graphrec.evaluation.evaluator import evaluate
+from graphrec.evaluation.evaluator import means, user_values
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import best_items
@@ -26,7 +26,7 @@ def pair_set(table):
 def measure(known, held, scores, k=20):
     known = interactions(known)
     protocol = FullRanking(known, interactions(held), torch.device("cpu"))
-    return protocol.measure(FixedScores(scores), [k], popularity(known)) | protocol.facts
+    return protocol.measure(FixedScores(scores), [k], popularity(known)).figures | protocol.facts
 
 
 def test_ndcg_divides_by_the_ideal_list_of_all_held_out_items():
@@ -42,7 +42,7 @@ def test_more_held_out_items_than_places():
 
 def test_equal_scores_earn_what_chance_would():
     seen, truth = pair_set(torch.zeros(100, 100)), pair_set(torch.eye(100))
-    found = evaluate(FixedScores(torch.ones(100, 100)), seen, truth, [20])
+    found = means(user_values(FixedScores(torch.ones(100, 100)), seen, truth, [20]))
     assert found["recall@20"] == pytest.approx(0.2)
 
 
@@ -85,7 +85,7 @@ def test_metrics_equal_those_of_pyg_and_scikit_learn(seed, k):
     torch.manual_seed(seed)
     scores, draw = torch.randn(15, 40), torch.rand(15, 40)
     seen, truth = draw < 0.2, draw > 0.85
-    found = evaluate(FixedScores(scores), pair_set(seen), pair_set(truth), [k, 13])
+    found = means(user_values(FixedScores(scores), pair_set(seen), pair_set(truth), [k, 13]))
 
     scored = truth.any(1)
     scores, truth = scores.masked_fill(seen, -99)[scored], truth[scored]
@@ -113,7 +113,9 @@ def test_blocks_of_any_size_give_equal_metrics_from_one_propagation(monkeypatch)
 
     spec = MODELS["lightgcn"]
     scorer = spec.build(spec.settings(), rows.to_graph()).scorer()
-    found = [evaluate(scorer, rows.by_user(), truth, [5], block_size=n) for n in (1, 7, 30)]
+    found = [
+        means(user_values(scorer, rows.by_user(), truth, [5], block_size=n)) for n in (1, 7, 30)
+    ]
     assert found[0] == pytest.approx(found[1], abs=1e-12)
     assert found[0] == pytest.approx(found[2], abs=1e-12)
     assert len(propagations) == 1

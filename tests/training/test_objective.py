@@ -98,3 +98,18 @@ def test_one_node_or_a_zero_vector_gives_a_finite_contrast():
 def test_settings_that_make_no_sense_are_refused(model, settings, message):
     with pytest.raises(graphrec.UsageError, match=message):
         graphrec.train(model, "demo", **settings)
+
+
+@pytest.mark.parametrize("loss", ["bpr", "log", "hinge", "squared"])
+@pytest.mark.parametrize("name", ["mf", "lightgcn", "ngcf"])
+def test_the_sparse_backward_pass_of_hard_negatives_equals_the_dense_one(name, loss):
+    settings = MODELS[name].settings(dim=4, shared_by=8, negatives=2, hardest_of=8, loss=loss)
+    model = MODELS[name].build(settings, ROWS.to_graph()).eval()
+    objective = RankingObjective(model, ROWS, settings)
+    batch = next(iter(objective.epoch(torch.Generator().manual_seed(0))))
+    assert objective.sparse
+    sparse, uses = objective.loss(batch, torch.float32)
+    objective.sparse = False
+    dense, same_uses = objective.loss(batch, torch.float32)
+    assert torch.equal(uses, same_uses)
+    assert_same_loss(model, sparse, dense)

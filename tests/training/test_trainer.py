@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import graphrec
 from graphrec.data.interactions import Interactions
-from graphrec.evaluation.evaluator import evaluate
+from graphrec.evaluation.evaluator import user_values
 from graphrec.models.table import MODELS
 from graphrec.settings.models import TrainedSettings
 from graphrec.training.objective import RankingObjective
@@ -150,7 +150,7 @@ def test_nothing_of_users_by_items_is_built():
     with LargestTensor() as largest:
         model, settings = lightgcn(rows, epochs=1, batch_size=200_000, shared_by=256, hardest_of=8)
         Trainer(RankingObjective(model, rows, settings), settings).fit()
-        evaluate(model.scorer(), rows.by_user(), rows.by_user(), [20], nodes[:300])
+        user_values(model.scorer(), rows.by_user(), rows.by_user(), [20], nodes[:300])
     assert 400_000 < largest.size <= 20 * len(rows)
 
 

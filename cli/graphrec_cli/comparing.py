@@ -1,0 +1,132 @@
+"""`graphrec bench` and `graphrec tune`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import graphrec
+from graphrec_cli import options as o
+from graphrec_cli.terminal import (
+    fail,
+    print_json,
+    print_table,
+    print_wide_table,
+    say,
+    showing_progress,
+)
+
+_SUITE = "ngcf, graph, ncf, dot-vs-mlp, movielens, ctr, or a TOML file of your own."
+_MODEL = "A model to compare, such as ngcf, 'ngcf hops=2' or file.py:Class; repeat it for several."
+
+
+@o.with_data_flags
+def bench(
+    context: typer.Context,
+    suite: Annotated[str | None, typer.Argument(metavar="[SUITE]", help=_SUITE)] = None,
+    dataset: o.DatasetIfAny = None,
+    test: o.Test = None,
+    device: o.Device = "auto",
+    models: Annotated[list[str] | None, o.option(_MODEL, o.MODEL, "M", "--model")] = None,
+    added: Annotated[
+        list[str] | None, o.option("One more, besides the others.", o.MODEL, "M", "--add-model")
+    ] = None,
+    seeds: Annotated[int | None, o.option("How many seeds to train with.", o.MODEL, "N")] = None,
+    k: o.Cutoffs = None,
+    out: Annotated[Path, o.option("For the tables and finished runs.", o.RUN, "DIR")] = Path(
+        "bench"
+    ),
+    no_run: Annotated[
+        bool, o.option("Only tabulate what has finished.", o.RUN, None, "--no-run")
+    ] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Compare models on the same split, and say which differences are real."""
+    with showing_progress() as progress:
+        report = graphrec.benchmark(
+            suite,
+            dataset=dataset,
+            models=models or (),
+            add_models=added or (),
+            test=test,
+            seeds=seeds,
+            k=k or None,
+            device=device,
+            out=out,
+            run=not no_run,
+            progress=progress,
+            **o.data_flags(context),
+        ).report
+    (print_json if as_json else _print_benchmark)(report)
+    statuses = [result["status"] for result in report["results"]]
+    if "failed" in statuses:
+        fail(f"{statuses.count('failed')} of {len(statuses)} rows failed. Their notes say why.")
+    if "ok" not in statuses and not no_run:
+        fail("No row could be run. Their notes say why.")
+
+
+def _print_benchmark(report: dict[str, Any]) -> None:
+    from graphrec.bench.layout import LEGEND, sheets
+
+    for sheet in sheets(report):
+        say(". ".join(filter(None, [sheet.title, sheet.caption])))
+        print()
+        # Sources are too long for a column of a terminal.
+        width = len(sheet.header) - sheet.header[-1].startswith("published")
+        print_wide_table(sheet.header[:width], [row[:width] for row in sheet.rows])
+        published = [(row[0], cell) for row in sheet.rows for cell in row[width:]]
+        lines = [
+            f"{name}, published: {text}" for name, cell in published for text in cell.splitlines()
+        ]
+        for line in (notes := [*lines, *sheet.notes]):
+            say(line)
+        if notes:
+            print()
+    say(LEGEND)
+    say(f"The tables are in {report['out']}; open results.html.")
+
+
+@o.with_data_flags
+def tune(
+    context: typer.Context,
+    model: o.Model,
+    dataset: o.Dataset = "demo",
+    test: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="As for train. It is never opened.")
+    ] = None,
+    device: o.Device = "auto",
+    trials: Annotated[
+        int | None, o.option("Stop at this many in all; 30 with no budget.", o.MODEL, "N")
+    ] = None,
+    minutes: Annotated[float | None, o.option("Stop after this long.", o.MODEL, "N")] = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    out: Annotated[Path | None, o.option("By default MODEL-DATA.toml.", o.RUN, "FILE")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Search a model's settings on validation. Those that you give stay fixed."""
+    with showing_progress() as progress:
+        found = graphrec.tune(
+            model,
+            dataset,
+            test=test,
+            config=o.configured(config, assignments),
+            trials=trials,
+            minutes=minutes,
+            device=device,
+            out=out,
+            progress=progress,
+            **o.data_flags(context),
+        )
+    if as_json:
+        print_json(found)
+        return
+    say("{model} on {dataset}: {trials} trials, of which {pruned} stopped early".format(**found))
+    say("Validation {metric}: {value:.4f}; the defaults have {defaults:.4f}".format(**found))
+    print()
+    rows = (
+        [key, f"{v:.3g}" if isinstance(v, float) else v] for key, v in found["settings"].items()
+    )
+    print_table(["setting", "value"], rows)
+    print()
+    say(f"To test them, train on the same data with --config {found['out']}")

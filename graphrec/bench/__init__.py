@@ -1,0 +1,1 @@
+"""Comparing models: suites, their reports, and tuning."""

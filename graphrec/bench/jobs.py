@@ -1,0 +1,89 @@
+"""One run of a benchmark: its key, its own process, and its folder once it has finished."""
+
+import hashlib
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import graphrec
+from graphrec.files import staged
+from graphrec.progress import OnProgress, Progress
+
+RESULT, CASES = "result.json", "cases.parquet"
+
+
+class JobFailed(Exception):
+    """`status` is what its row is marked with."""
+
+    def __init__(self, status: str, cause: str) -> None:
+        super().__init__(cause)
+        self.status, self.cause = status, cause
+
+
+@dataclass(frozen=True)
+class Job:
+    """`task` is what the worker is told to do, and `identity` all that its result depends on."""
+
+    name: str
+    task: dict[str, Any]
+    identity: dict[str, Any]
+    runs: Path
+
+    @property
+    def folder(self) -> Path:
+        text = json.dumps([graphrec.__version__, self.identity], sort_keys=True)
+        return self.runs / hashlib.sha256(text.encode()).hexdigest()[:20]
+
+    def result(self) -> dict[str, Any] | None:
+        """None unless it has finished. A damaged result counts as none, and is run again."""
+        try:
+            result = json.loads((self.folder / RESULT).read_bytes())
+            sizes = {name: (self.folder / name).stat().st_size for name in result["files"]}
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return result if sizes == result["files"] else None
+
+    def cases(self) -> pd.DataFrame:
+        with (self.folder / CASES).open("rb") as file:
+            return pd.read_parquet(file)
+
+    def run(self, progress: OnProgress) -> None:
+        """Its folder appears whole or not at all."""
+        with staged(self.folder) as draft:
+            draft.mkdir()
+            started = time.perf_counter()
+            result = _ask_worker(self.task | {"folder": str(draft)}, progress)
+            result["seconds"] = time.perf_counter() - started
+            result["files"] = {path.name: path.stat().st_size for path in draft.iterdir()}
+            (draft / RESULT).write_text(json.dumps(result | {"identity": self.identity}, indent=1))
+
+
+def _ask_worker(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
+    # The worker takes this process's import path, so that it finds the same graphrec.
+    start = "import json, sys; sys.path[:] = json.loads(input()); import graphrec.bench.worker as w"
+    command, pipe = [sys.executable, "-P", "-c", f"{start}; w.main()"], subprocess.PIPE
+    answer: dict[str, Any] = {}
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as worker:
+        assert worker.stdin
+        assert worker.stdout
+        try:
+            worker.stdin.write(f"{json.dumps(list(map(str, sys.path)))}\n{json.dumps(task)}\n")
+            worker.stdin.flush()
+            for line in worker.stdout:
+                answer = json.loads(line)
+                if "progress" in answer:
+                    progress(Progress(*answer["progress"]))
+        except BaseException:
+            worker.kill()
+            raise
+        code = worker.wait()
+    if "result" in answer:
+        return answer["result"]
+    hint = " It was killed, perhaps for lack of memory." if code == -9 else ""
+    raise JobFailed(*answer.get("error", ("failed", f"Its process ended with code {code}.{hint}")))

@@ -1,0 +1,122 @@
+"""A benchmark's report as cells of plain text, which every output shows in its own way."""
+
+from typing import Any, NamedTuple
+
+from graphrec.wording import data_name, measured_on
+
+LEGEND = (
+    "A figure is the mean over seeds, ± their standard deviation if there are several. The "
+    "interval is over users, or labelled rows. p is that of a paired t-test against the best "
+    "model, with Holm's correction. Both are for the first metric, and leave out the luck of the "
+    "seed. Bias is how popular the listed items are, as a multiple of the held-out ones."
+)
+
+
+class Sheet(NamedTuple):
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[str]]  # a cell may have several lines
+    best: set[tuple[int, int]]  # (row, column)
+    notes: list[str]
+
+
+def sheets(report: dict[str, Any]) -> list[Sheet]:
+    return [
+        (_experiment if "experiment" in heading else _table)(
+            heading, [result for result in report["results"] if result["table"] == number]
+        )
+        for number, heading in enumerate(report["tables"])
+    ]
+
+
+def figure(value: float, sign: str = "") -> str:
+    """Four places, without the zero before the point."""
+    text = f"{value:{sign}.4f}"
+    return text.replace("0.", ".", 1) if text.lstrip("+-").startswith("0.") else text
+
+
+def _seconds(value: float) -> str:
+    return f"{value:.0f} s" if value >= 10 else f"{value:.1f} s"
+
+
+def _table(heading: dict[str, Any], results: list[dict[str, Any]]) -> Sheet:
+    metrics, protocol = heading["metrics"], heading["protocol"]
+    cells = [_cells(result, metrics, heading["time_against"]) for result in results]
+    header = list(dict.fromkeys(name for row in sorted(cells, key=len)[::-1] for name in row))
+    header.sort(key=lambda name: name == "published, and our difference")
+    best = {
+        (number, header.index(name))
+        for number, result in enumerate(results)
+        for name, p in result.get("p_value", {}).items()
+        if p is None and len(results) > 1
+    }
+    title = ": ".join(filter(None, [heading["title"], data_name(heading["dataset"])]))
+    rows = [[row.get(name, "") for name in header] for row in cells]
+    return Sheet(
+        title, f"{measured_on(protocol)}." if protocol else "", header, rows, best, _notes(results)
+    )
+
+
+def _cells(result: dict[str, Any], metrics: list[str], against: str) -> dict[str, str]:
+    cells = {"model": result["label"] + (" (blend)" if result["model"] == "hybrid" else "")}
+    first = metrics[0] if metrics else "result"
+    if result["status"] != "ok":
+        cells[first] = result["status"]
+    else:
+        for name in metrics:
+            spread = result["spread"][name]
+            cells[name] = figure(result["metrics"][name])
+            cells[name] += "" if spread is None else f" ± {figure(spread)}"
+        if bounds := result["interval"].get(first):
+            cells["95% interval"] = "–".join(map(figure, bounds))
+        if first in result["p_value"]:
+            p = result["p_value"][first]
+            cells["p"] = "best" if p is None else "< .001" if p < 0.001 else f"{p:.3f}".lstrip("0")
+        k = first.partition("@")[2] or result["protocol"]["k"][0]
+        for name, key, form in (
+            ("coverage", "coverage", ".0%"),
+            ("bias", "popularity_bias", ".2f"),
+        ):
+            if (value := result["metrics"].get(f"{key}@{k}")) is not None:
+                cells[name] = format(value, form)
+        cells["train"] = _seconds(result["train_seconds"])
+        if "time_ratio" in result:
+            cells[f"× {against}"] = f"{result['time_ratio']:.1f}"
+        cells |= {"rank": _seconds(result["rank_seconds"]), "memory": f"{result['peak_gb']:.1f} GB"}
+    if published := [text for each in result["published"] if (text := _beside(each, metrics))]:
+        cells["published, and our difference"] = "\n".join(published)
+    return cells
+
+
+def _beside(published: dict[str, Any], metrics: list[str]) -> str:
+    theirs, difference = published["metrics"], published["difference"]
+    names = [name for name in metrics or theirs if name in theirs]
+    text = " / ".join(figure(theirs[name]) for name in names)
+    if difference:
+        text += f" ({' / '.join(figure(difference[name], '+') for name in names)})"
+    return f"{text}: {published['source']}" if names else ""
+
+
+def _experiment(heading: dict[str, Any], results: list[dict[str, Any]]) -> Sheet:
+    names = next((list(result["figures"]) for result in results if "figures" in result), ["result"])
+
+    def cell(result: dict[str, Any], name: str) -> str:
+        if result["status"] != "ok":
+            return result["status"]
+        value = result["figures"][name]
+        return "not installed" if value is None else f"{value:.3g}"
+
+    rows = [[result["label"], *(cell(result, name) for name in names)] for result in results]
+    return Sheet(heading["title"], "", ["run", *names], rows, set(), _notes(results))
+
+
+def _notes(results: list[dict[str, Any]]) -> list[str]:
+    labels: dict[str, list[str]] = {}
+    for result in results:
+        labels.setdefault(result["note"], []).append(result["label"])
+    return [
+        note if len(of) == len(results) > 1 else f"{', '.join(of)}: {note}"
+        for note, of in labels.items()
+        if note
+    ]

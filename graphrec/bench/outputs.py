@@ -1,0 +1,69 @@
+"""A benchmark's report, and the files that hold it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from graphrec.bench.comparison import Comparison
+from graphrec.bench.layout import LEGEND, sheets
+from graphrec.bench.markup import latex, markdown
+from graphrec.bench.page import page
+from graphrec.files import replacing_files
+from graphrec.runs.output import write_rows
+
+PER_USER = "per-user.csv"
+
+
+def as_frame(report: dict[str, Any]) -> pd.DataFrame:
+    """The results with one value in a cell."""
+    return pd.DataFrame(map(_flat, report["results"]))
+
+
+def _flat(result: dict[str, Any]) -> dict[str, Any]:
+    row = {key: value for key, value in result.items() if not isinstance(value, dict | list)}
+    row |= result.get("figures", {})
+    for name, value in result.get("metrics", {}).items():
+        row |= {name: value, f"{name} spread": result["spread"][name]}
+        if bounds := result["interval"].get(name):
+            row |= {f"{name} low": bounds[0], f"{name} high": bounds[1]}
+        if name in result["p_value"]:
+            row[f"{name} p"] = result["p_value"][name]
+    for first in result.get("published", [])[:1]:
+        row["published by"] = first["source"]
+        row |= {f"{name} published": value for name, value in first["metrics"].items()}
+        row |= {f"{name} difference": value for name, value in first["difference"].items()}
+    return row
+
+
+def _per_user(comparisons: list[Comparison]) -> Iterator[pd.DataFrame]:
+    """A block for each model, all with the same columns."""
+    shown = [
+        (each.heading["metrics"], line)
+        for each in comparisons
+        for line in each.lines
+        if line.protocol
+    ]
+    units = dict.fromkeys(line.cases.index.name for _, line in shown)
+    names = dict.fromkeys(name for metrics, line in shown for name in metrics if name in line.cases)
+    for _, line in shown:
+        where = {key: line.result[key] for key in ("table", "dataset", "label")}
+        yield line.cases.reset_index().assign(**where).reindex(columns=[*where, *units, *names])
+
+
+def write_outputs(report: dict[str, Any], comparisons: list[Comparison], folder: Path) -> None:
+    tables = sheets(report)
+    texts = {
+        "results.json": json.dumps(report, indent=1) + "\n",
+        "results.md": "\n\n".join([*map(markdown, tables), LEGEND]) + "\n",
+        "results.tex": "\n\n".join(map(latex, tables)) + "\n",
+        "results.html": page(report, comparisons),
+    }
+    with replacing_files(folder, stale=[PER_USER]) as draft:
+        for name, text in texts.items():
+            (draft / name).write_text(text, "utf-8")
+        write_rows([as_frame(report)], draft / "results.csv")
+        if any(line.protocol for each in comparisons for line in each.lines):
+            write_rows(_per_user(comparisons), draft / PER_USER)

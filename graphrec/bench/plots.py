@@ -1,0 +1,102 @@
+"""The plots of one table, as SVG. It needs the `plot` extra."""
+
+import warnings
+from collections.abc import Iterator
+from io import BytesIO
+from itertools import accumulate
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from graphrec.bench.comparison import Comparison, Line
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a $ in a name is text
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "svg.hashsalt": "graphrec",  # the same results give the same page
+}
+_MARKERS = "osD^vP*"
+_GROUPS = 4  # of users, by how active they are
+
+Series = dict[int, tuple[list[Any], list[float]]]  # x and y, by the line's place in the table
+
+
+def plots(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
+    """Each plot that has anything to show, with its title."""
+    lines = {n: line for n, line in enumerate(comparison.lines) if line.protocol}
+    metric = comparison.heading["metrics"][0]
+    watched = next(filter(None, map(_watched, lines.values())), "")
+    accuracy = {
+        n: (
+            [line.result["train_seconds"] + line.result["rank_seconds"]],
+            [line.result["metrics"][metric]],
+        )
+        for n, line in lines.items()
+    }
+    for title, x, y, series in (
+        ("Accuracy against time", "seconds to train and rank", metric, accuracy),
+        ("Accuracy by activity", "a user's training items", metric, _by_activity(lines, metric)),
+        ("Learning curves", "seconds", f"validation {watched}", _curves(lines, watched)),
+        ("Training loss", "seconds", "each model's own loss", _curves(lines, "loss")),
+    ):
+        if series:
+            yield title, _draw(title, x, y, series, lines)
+
+
+def _watched(line: Line) -> str:
+    names = (name for row in line.curve for name in row if name not in ("epoch", "loss", "seconds"))
+    return next(names, "")
+
+
+def _curves(lines: dict[int, Line], name: str) -> Series:
+    series = {}
+    for n, line in lines.items():
+        times = accumulate(row["seconds"] for row in line.curve)
+        points = [(at, row[name]) for at, row in zip(times, line.curve, strict=True) if name in row]
+        if points:
+            series[n] = [at for at, _ in points], [value for _, value in points]
+    return series
+
+
+def _by_activity(lines: dict[int, Line], metric: str) -> Series:
+    series = {}
+    for n, line in lines.items():
+        if (activity := line.cases.get("training_items")) is not None and activity.nunique() > 1:
+            groups = line.cases.groupby(pd.qcut(activity, _GROUPS, duplicates="drop"))
+            spans = groups["training_items"].agg(["min", "max"]).itertuples(index=False)
+            series[n] = (
+                [f"{low:.0f}–{high:.0f}" for low, high in spans],
+                groups[metric].mean().tolist(),
+            )
+    return series
+
+
+def _draw(title: str, x: str, y: str, series: Series, lines: dict[int, Line]) -> bytes:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a name's letters may be missing from the font
+        figure = Figure((5, 3.4 + 0.1 * len(series)), layout="constrained")
+        axes = figure.add_subplot(title=title, xlabel=x, ylabel=y)
+        drawn = [
+            axes.plot(
+                *points,
+                color=f"C{n}",
+                marker=_MARKERS[n % len(_MARKERS)],
+                markersize=5,
+                markevery=max(1, len(points[0]) // 8),
+            )[0]
+            for n, points in series.items()
+        ]
+        if x.startswith("seconds"):
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        labels = [lines[n].result["label"][:40] for n in series]
+        columns = 3 if max(map(len, labels)) < 15 else 2
+        figure.legend(drawn, labels, loc="outside lower center", ncols=columns, frameon=False)
+        figure.savefig(svg := BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return svg.getvalue()

@@ -1,0 +1,163 @@
+"""`graphrec.benchmark`: from a suite, or some models and data, to a table."""
+
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import graphrec
+from graphrec.bench import suite as suites
+from graphrec.bench.comparison import Failures, compare
+from graphrec.bench.handover import as_path, as_text
+from graphrec.bench.jobs import Job, JobFailed
+from graphrec.bench.outputs import as_frame, write_outputs
+from graphrec.bench.planning import Planner, Row
+from graphrec.bench.worker import IN_WORKER
+from graphrec.data.catalogue import CATALOGUE
+from graphrec.errors import GraphrecError, UsageError
+from graphrec.evaluation.protocol import cutoffs
+from graphrec.models.table import ModelName
+from graphrec.ops.machine import pick_device
+from graphrec.progress import OnProgress, Progress, silent
+
+logger = logging.getLogger(__name__)
+
+Models = ModelName | Iterable[ModelName]
+
+
+@dataclass(frozen=True, repr=False)
+class Benchmark:
+    """What `graphrec.benchmark` returns. `report` is what `bench --json` prints."""
+
+    report: dict[str, Any]
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """A row for each model on each data set."""
+        return as_frame(self.report)
+
+    def __repr__(self) -> str:
+        return f"<Benchmark of {len(self.report['results'])} rows, in {self.report['out']}>"
+
+
+def benchmark(
+    suite: str | Path | None = None,
+    *,
+    dataset: Any = None,
+    models: Models = (),
+    add_models: Models = (),
+    test: Any = None,
+    user_features: Any = None,
+    item_features: Any = None,
+    seeds: int | None = None,
+    k: int | Iterable[int] | None = None,
+    device: str = "auto",
+    out: str | Path = "bench",
+    run: bool = True,
+    progress: OnProgress = silent,
+    **settings: Any,
+) -> Benchmark:
+    """Compare models on the same split, each run in a process of its own, and write the tables.
+
+    A run that fails marks its row, and the others go on.
+
+    Args:
+        suite: A shipped suite's name, or a TOML file. Without one, some usual models are compared.
+        dataset: As for `train`; by default `demo`, or the suite's data.
+        models: The models to compare: names, text such as `"ngcf hops=2"`, or your own classes.
+        add_models: Models to compare besides those of the suite.
+        test: As for `train`.
+        user_features: As for `train`.
+        item_features: As for `train`.
+        seeds: Train each model with the seeds from 0 to one less than this.
+        k: The cut-offs of the metrics.
+        device: As for `train`.
+        out: The folder of the tables, and of finished runs, which a later call does not repeat.
+        run: If false, run nothing, and tabulate what has finished.
+        progress: Called with each `(stage, done, total, note)`.
+        **settings: Options for your own data, and settings for every model.
+    """
+    if IN_WORKER in os.environ:
+        raise UsageError(
+            "Each run imports the file of your class, so that file must call benchmark under "
+            "if __name__ == '__main__'."
+        )
+    ks, runs = None if k is None else cutoffs(k), Path(out) / "runs"
+    if Path(out).is_file():
+        raise GraphrecError(f"{out} is a file. Give a folder as --out.")
+    with tempfile.TemporaryDirectory() as scratch:
+        given = {"test": test, "user_features": user_features, "item_features": item_features}
+        for key, source in given.items():
+            if source is not None:
+                settings[key] = as_path(source, Path(scratch, f"{key}.parquet"))
+        if dataset is not None:
+            dataset = as_path(dataset, Path(scratch, f"{type(dataset).__name__}.parquet"))
+        chosen = _choose(suite, dataset, _texts(models), _texts(add_models), settings)
+        planner = Planner(runs, str(pick_device(str(device))), seeds, ks, settings, progress)
+        rows = planner.rows(chosen)
+        failures = _run_missing(rows, progress) if run else {}
+
+    comparisons = compare(rows, failures, ks)
+    results = [line.result for each in comparisons for line in each.lines]
+    name = "-".join(Path(part).name.split(".")[0] for part in (suite, dataset) if part) or "demo"
+    folder = Path(out) / re.sub(r"[^\w-]+|^$|^runs$", "_", name)[:80]
+    report = {
+        "suite": name,
+        "about": chosen.about,
+        "version": graphrec.__version__,
+        "machines": sorted({each for result in results for each in result.get("machines", ())}),
+        "tables": [each.heading for each in comparisons],
+        "results": results,
+        "out": str(folder),
+    }
+    write_outputs(report, comparisons, folder)
+    return Benchmark(report)
+
+
+def _texts(models: Models) -> list[str]:
+    return list(map(as_text, [models] if isinstance(models, str | type) else models))
+
+
+def _choose(
+    source: str | Path | None,
+    dataset: str | None,
+    only: list[str],
+    added: list[str],
+    settings: dict[str, Any],
+) -> suites.Suite:
+    if source is not None:
+        suite = suites.read_suite(source)
+        suite = suites.on_dataset(suite, dataset) if dataset else suite
+        return suites.with_models(suite, only, added)
+    layout = CATALOGUE[dataset].format if dataset in CATALOGUE else settings.get("format")
+    labelled = layout in ("libfm", "criteo") or bool({"label_col", "positive_from"} & set(settings))
+    return suites.plain_suite(dataset or "demo", labelled, only, added)
+
+
+def _run_missing(rows: list[Row], progress: OnProgress) -> Failures:
+    jobs = {job.folder.name: job for row in rows for job in row.jobs}
+    missing = [job for job in jobs.values() if job.result() is None]
+    logger.info("%d of %d runs are to do%s", len(missing), len(jobs), ":" if missing else ".")
+    for job in missing:
+        logger.info("  %s", job.name)
+    failures = {}
+    for number, job in enumerate(missing, 1):
+        if failure := _attempt(job, f"{number}/{len(missing)} {job.name}", progress):
+            failures[job.folder.name] = failure
+    return failures
+
+
+def _attempt(job: Job, name: str, progress: OnProgress) -> JobFailed | None:
+    try:
+        job.run(lambda step: progress(Progress(f"{name}: {step.stage}", *step[1:])))
+    except JobFailed as failure:
+        logger.warning("%s %s: %s", name, failure.status, failure.cause)
+        return failure
+    logger.info("%s is done.", name)
+    return None

@@ -1,0 +1,164 @@
+"""A suite: which models meet on which data. It is a TOML file, which docs/bench.md describes."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from graphrec.errors import UsageError, unknown_name
+from graphrec.settings.resolve import read_config
+
+OWN_DATA = "--dataset"  # stands in a suite for a file that only the user can supply
+
+_SHIPPED = Path(str(files(__package__))) / "suites"
+_USUAL_MODELS = ("pop", "als", "chebycf", "mf", "lightgcn", "ngcf")
+_CLICK_MODELS = ("lr", "fm", "wide-deep", "deepfm")
+_METRIC = re.compile(r"auc|logloss|(recall|ndcg|precision|hr|map|mrr)@[1-9]\d*")
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A row of a table: a model, and settings that override its preset."""
+
+    label: str
+    model: str
+    settings: dict[str, str]
+    seeds: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Entrant":
+        """From text such as `ngcf hops=2`."""
+        try:
+            model, *pairs = shlex.split(text)
+            settings = dict(pair.split("=", 1) for pair in pairs)
+        except ValueError:
+            raise UsageError(f"Write a model like 'ngcf' or 'ngcf hops=2', not {text!r}.") from None
+        seeds = settings.pop("seeds", None)
+        if "seed" in settings or not (seeds is None or (seeds.isdecimal() and int(seeds))):
+            raise UsageError(f"In {text!r}, give seeds=N for the seeds from 0 to N - 1.")
+        words = [model.rpartition(":")[2], *(f"{key}={value}" for key, value in settings.items())]
+        return cls(" ".join(words), model, settings, (seeds and int(seeds)) or None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """The same models on each of some data sets."""
+
+    datasets: list[str]
+    models: list[str]
+    title: str = ""
+    metrics: list[str] = field(default_factory=list)
+    time_against: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def entrants(self) -> list[Entrant]:
+        return [Entrant.parse(text) for text in self.models]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """A measurement that is no model on a data set, once for each set of arguments."""
+
+    name: str
+    runs: list[dict]
+    title: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    about: str = ""
+    seeds: int = 1
+    table: list[Table] = field(default_factory=list)
+    experiment: list[Experiment] = field(default_factory=list)
+
+
+def shipped_suites() -> list[str]:
+    return sorted(path.stem for path in _SHIPPED.glob("*.toml"))
+
+
+def read_suite(source: str | Path) -> Suite:
+    """A shipped suite by name, or the user's own file."""
+    if source in shipped_suites():
+        source = _SHIPPED / f"{source}.toml"
+    elif not Path(source).suffix and not Path(source).is_file():
+        raise unknown_name("suite", str(source), shipped_suites())
+    suite = _build(Suite, read_config(source))
+    if not (suite.table or suite.experiment):
+        raise UsageError(f"{source} has no [[table]], so there is nothing to run.")
+    for table in suite.table:
+        _check_table(table)
+    return suite
+
+
+def plain_suite(dataset: str, labelled: bool, only: list[str], added: list[str]) -> Suite:
+    """What runs when no suite is named."""
+    models = [*(only or (_CLICK_MODELS if labelled else _USUAL_MODELS)), *added]
+    return Suite(table=[Table(datasets=[dataset], models=list(dict.fromkeys(models)))])
+
+
+def _check_table(table: Table) -> None:
+    labels = [entrant.label for entrant in table.entrants]
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise UsageError(f"A table has {twice[0]!r} twice.")
+    if table.time_against and table.time_against not in labels:
+        raise unknown_name("model for time_against", table.time_against, labels)
+    for metric in table.metrics:
+        if not _METRIC.fullmatch(metric):
+            known = [f"{name}@20" for name in ("recall", "ndcg", "precision", "hr", "map", "mrr")]
+            raise unknown_name("metric", metric, [*known, "auc", "logloss"])
+
+
+def on_dataset(suite: Suite, dataset: str) -> Suite:
+    """The tables that name this data; or else those that wait for the user's; or else all."""
+    for wanted in (dataset, OWN_DATA):
+        if tables := [table for table in suite.table if wanted in table.datasets]:
+            break
+    tables = tables or suite.table
+    return replace(suite, table=[replace(t, datasets=[dataset]) for t in tables], experiment=[])
+
+
+def with_models(suite: Suite, only: Sequence[str], added: Sequence[str]) -> Suite:
+    """Keep the rows that `only` names, by model or in full, and add those that no row matches."""
+    rows = [entrant for table in suite.table for entrant in table.entrants]
+    labels = [Entrant.parse(text).label for text in only]
+    new = [t for t, label in zip(only, labels, strict=True) if not _named(rows, [label])]
+
+    def narrowed(table: Table) -> Table:
+        kept = [t for t in table.models if not only or _named([Entrant.parse(t)], labels)]
+        models = list(dict.fromkeys([*kept, *new, *added]))
+        against = (
+            table.time_against if _named(map(Entrant.parse, kept), [table.time_against]) else ""
+        )
+        return replace(table, models=models, time_against=against)
+
+    tables = [table for table in map(narrowed, suite.table) if table.models]
+    return replace(suite, table=tables, experiment=[] if only else suite.experiment)
+
+
+def _named(entrants: Iterable[Entrant], labels: Sequence[str]) -> bool:
+    return any(each.label in labels or each.model in labels for each in entrants)
+
+
+def _build(kind: Any, value: Any, key: str = "suite") -> Any:
+    """`value` as the type `kind`, which may be a dataclass of this file."""
+    if kind in (Suite, Table, Experiment) and isinstance(value, Mapping):
+        types = {spec.name: spec.type for spec in fields(kind)}
+        for name in value.keys() - types.keys():
+            raise unknown_name(f"key of a {key}", name, types)
+        built = {name: _build(types[name], part, name) for name, part in value.items()}
+        if missing := types.keys() & {"datasets", "models", "name", "runs"} - built.keys():
+            raise UsageError(f"A {key} needs the key {min(missing)!r}.")
+        return kind(**built)
+    if get_origin(kind) is list and isinstance(value, list) and value:
+        return [_build(get_args(kind)[0], part, key) for part in value]
+    if get_origin(kind) is not list and type(value) is (get_origin(kind) or kind):
+        return value
+    wanted = {list: "a list that is not empty", str: "text", int: "a whole number"}
+    raise UsageError(
+        f"In a suite, {key} must be {wanted.get(get_origin(kind) or kind, 'a table')}, "
+        f"not {value!r}."
+    )

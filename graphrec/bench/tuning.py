@@ -1,0 +1,224 @@
+"""`graphrec.tune`: a search with Optuna that sees validation alone."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphrec.data.examples import Examples
+from graphrec.errors import GraphrecError, UsageError
+from graphrec.files import staged
+from graphrec.models.base import Scorer
+from graphrec.models.table import ModelName
+from graphrec.ops.machine import pick_device
+from graphrec.progress import OnProgress, Progress, silent
+from graphrec.runs.plan import Plan
+from graphrec.runs.request import Config, Request
+from graphrec.runs.workspace import default_name
+from graphrec.settings.models import TrainedSettings
+from graphrec.settings.spaces import Range, search_space
+from graphrec.training.fitting import Fitter
+
+if TYPE_CHECKING:
+    import optuna
+
+logger = logging.getLogger(__name__)
+
+_USUAL_TRIALS = 30
+_CHECKS = 4  # in a schedule that has none of its own, for pruning
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def tune(
+    model: ModelName,
+    dataset: Any = "demo",
+    *,
+    test: Any = None,
+    user_features: Any = None,
+    item_features: Any = None,
+    config: Config = None,
+    trials: int | None = None,
+    minutes: float | None = None,
+    device: str = "auto",
+    out: str | Path | None = None,
+    progress: OnProgress = silent,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Search a model's settings on validation, and write the best as a file for `train`'s `config`.
+
+    The first trial is the defaults. Trials are kept beside `out`, and the same call carries on.
+    The result has the best `settings`, their validation `value` and that of the `defaults`.
+
+    Args:
+        model: As for `train`.
+        dataset: As for `train`.
+        test: Says that all of `dataset` is for training. It is never opened.
+        user_features: As for `train`.
+        item_features: As for `train`.
+        config: Settings that stay fixed, in a TOML file or a mapping.
+        trials: Stop once there are this many, earlier calls' included; 30 if there is no budget.
+        minutes: Stop after this long, but not before the first trial has ended.
+        device: As for `train`.
+        out: The file to write; by default `MODEL-DATA.toml`.
+        progress: Called with each `(stage, done, total, note)`.
+        **settings: More settings that stay fixed, and options for your own data.
+    """
+    started = time.monotonic()
+    if not find_spec("optuna"):
+        raise GraphrecError("Tuning needs Optuna. Install graphrec's tune extra, or optuna.")
+    if (trials is not None and trials < 1) or not (minutes is None or minutes > 0):
+        raise UsageError("trials must be at least 1, and minutes above 0.")
+    request = Request(model, dataset, settings, "fast", config, user_features, item_features)
+    target = pick_device(str(device))
+    data = request.load(test, False, progress)
+    fitter = request.fitter(data, target, progress)
+    space = search_space(fitter.settings, request.given, isinstance(data.train, Examples))
+    if not space:
+        raise UsageError(f"{request.model} has no settings left to tune.")
+    plan = Plan(data, fitter, None, request.options.split_seed, validate=True, refit=False)
+    identity = {"model": request.model, **asdict(fitter.settings), **plan.identity(fitter)}
+    path = Path(out or f"{default_name(request.model, data.name)}.toml")
+
+    deadline = started + 60 * (minutes or math.inf)
+    wanted = trials or (math.inf if minutes else _USUAL_TRIALS)
+    with _open_study(path, identity) as study:
+        search = _Search(study, space, plan, fitter, deadline)
+        while not search.scored() or (len(search.ended()) < wanted and time.monotonic() < deadline):
+            search.try_next()
+            if search.scored():
+                _write_config(path, request.given | study.best_params)
+        best = request.given | study.best_params
+        _write_config(path, best)
+        return {
+            "model": request.model,
+            "dataset": data.name,
+            "metric": study.best_trial.user_attrs["metric"],
+            "value": study.best_value,
+            "defaults": search.scored()[0].value,
+            "settings": best,
+            "trials": len(search.ended()),
+            "pruned": len(search.ended()) - len(search.scored()),
+            "out": str(path),
+        }
+
+
+@contextmanager
+def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"]:
+    import optuna
+    from sqlalchemy.engine import URL
+
+    trials = path.with_name(f"{path.name}.trials")
+    if path.exists() and not trials.exists():
+        raise GraphrecError(f"{path} exists and is not from tune. Choose another --out.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        address = URL.create("sqlite", database=str(trials)).render_as_string()
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1)
+        study = optuna.create_study(
+            storage=address,
+            pruner=pruner,
+            study_name="tune",
+            direction="maximize",
+            load_if_exists=True,
+        )
+        identity = json.loads(json.dumps(identity))
+        earlier = study.user_attrs.get("identity", identity)
+        if changed := [key for key in identity if earlier.get(key) != identity[key]]:
+            raise GraphrecError(
+                f"{trials} holds a search with another {changed[0]}. Choose another --out."
+            )
+        study.set_user_attr("identity", identity)
+        yield study
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+@dataclass
+class _Search:
+    study: "optuna.Study"
+    space: dict[str, Range]
+    plan: Plan
+    fitter: Fitter
+    deadline: float
+
+    def ended(self) -> list["optuna.trial.FrozenTrial"]:
+        """Not those that a kill or the deadline cut short."""
+        return [each for each in self.study.trials if each.state.name in ("COMPLETE", "PRUNED")]
+
+    def scored(self) -> list["optuna.trial.FrozenTrial"]:
+        return [each for each in self.study.trials if each.state.name == "COMPLETE"]
+
+    def try_next(self) -> None:
+        import optuna
+
+        first, number = not self.scored(), len(self.ended()) + 1
+        if first:
+            self.study.enqueue_trial(
+                {key: getattr(self.fitter.settings, key) for key in self.space}
+            )
+        # Seeded by the trial, so that a resumed search does not draw its first trials again.
+        self.study.sampler = optuna.samplers.TPESampler(seed=number, n_startup_trials=6)
+        trial = self.study.ask()
+        try:
+            value = self._score(trial, f"Trial {number}", math.inf if first else self.deadline)
+        except _OutOfTime:
+            self.study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        except (optuna.TrialPruned, GraphrecError) as cause:  # the second: it diverged, say
+            if first:
+                raise
+            self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+            logger.info("Trial %d was stopped early. %s", number, cause)
+        else:
+            self.study.tell(trial, value)
+            logger.info("Trial %d: %.4f; the best has %.4f.", number, value, self.study.best_value)
+
+    def _score(self, trial: "optuna.Trial", stage: str, deadline: float) -> float:
+        import optuna
+
+        drawn: dict[str, Any] = {}
+        for name, (low, high, log) in self.space.items():
+            suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
+            drawn[name] = suggest(name, low, high, log=log)
+        settings = replace(self.fitter.settings, **drawn)
+        settings.check(())
+        if isinstance(settings, TrainedSettings) and not settings.patience:
+            settings = replace(settings, check_every=math.ceil(settings.epochs / _CHECKS))
+        values: list[float] = []
+
+        def check(scorer: Scorer) -> dict[str, float]:
+            figures = self.plan.protocol.check(scorer)
+            values.append(next(iter(figures.values())))
+            trial.report(values[-1], len(values) - 1)
+            if trial.should_prune():
+                raise optuna.TrialPruned("It was behind the others.")
+            return figures
+
+        def watch(progress: Progress) -> None:
+            if time.monotonic() > deadline:
+                raise _OutOfTime
+            self.fitter.progress(progress)
+
+        fitter = replace(self.fitter, settings=settings, progress=watch)
+        model, history = fitter.fit(stage, self.plan.rows, check)
+        if history.interrupted:
+            raise KeyboardInterrupt
+        metric, value = next(iter(self.plan.protocol.check(model.scorer()).items()))
+        trial.set_user_attr("metric", metric)
+        return value
+
+
+def _write_config(path: Path, settings: dict[str, Any]) -> None:
+    """JSON spells these values as TOML does."""
+    with staged(path) as draft:
+        draft.write_text("".join(f"{key} = {json.dumps(v)}\n" for key, v in settings.items()))

@@ -1,0 +1,102 @@
+"""The process that carries out one job. It reads a task, and answers in lines of JSON."""
+
+import json
+import logging
+import os
+import re
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from graphrec.bench.experiments import EXPERIMENTS
+from graphrec.bench.jobs import CASES
+from graphrec.data.examples import positives
+from graphrec.errors import GraphrecError, TooLarge
+from graphrec.ops.machine import describe_machine, pick_device
+from graphrec.progress import OnProgress
+from graphrec.runs import report as reports
+from graphrec.runs.plan import Plan
+from graphrec.runs.request import Request
+
+IN_WORKER = "GRAPHREC_BENCH_WORKER"
+
+
+def request_for(task: dict[str, Any]) -> Request:
+    return Request(task["model"], task["dataset"], task["keywords"], **task["features"])
+
+
+def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
+    """As `train` would, less the refit that follows the measurement."""
+    request = request_for(task)
+    data, seed = request.load(task["test"], True, progress), request.options.split_seed
+    fitter = request.fitter(data, pick_device(task["device"]), progress)
+    plan = Plan(data, fitter, task["k"], seed, validate=False, refit=True)
+    _, learned, history, measurement, seconds = plan.measure(fitter)
+    cases, known = measurement.cases, positives(plan.known)
+    if cases.index.name == "user":
+        cases["training_items"] = known.user_degrees().numpy()[known.users.get_indexer(cases.index)]
+    with Path(task["folder"], CASES).open("wb") as file:
+        cases.to_parquet(file)
+    protocol = reports.describe_protocol(data, fitter.settings, seed, validate=False)
+    return measurement.figures | {
+        "metrics": measurement.figures["metrics"] | measurement.bias,
+        "settings": reports.describe_settings(fitter.settings),
+        "protocol": protocol | plan.protocol.facts | {"k": plan.ks},
+        "training": reports.describe_training(fitter, history, learned is not plan.rows),
+        "curve": history.curve,
+        "train_seconds": seconds,
+        "rank_seconds": measurement.seconds,
+    }
+
+
+def carry_out(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
+    """The `result`, or as `error` a status and its cause."""
+    try:
+        if "experiment" in task:
+            result = {"figures": EXPERIMENTS[task["experiment"]](**task["arguments"])}
+        else:
+            result = measure_model(task, progress)
+    except GraphrecError as error:
+        return {"error": ["does not fit" if isinstance(error, TooLarge) else "failed", str(error)]}
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(place.filename).name}, line {place.lineno}"
+        return {"error": ["failed", f"{type(error).__name__}: {error} ({where})"]}
+    return {"result": result | {"peak_gb": peak_gb(), "machine": describe_machine()}}
+
+
+def peak_gb() -> float:
+    """On Linux `ru_maxrss` starts from the parent's peak, so the kernel's own record is read."""
+    if sys.platform == "linux":
+        status = Path("/proc/self/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e9
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e9
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)  # the parent holds the other end open for as long as it lives
+    os._exit(1)
+
+
+def main() -> None:
+    task = json.loads(input())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the trainer would take it for an early stop
+    os.environ[IN_WORKER] = "1"
+    logging.disable(logging.WARNING)  # the parent has read the same data, and said it all
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a user's layer prints stays out of the answers
+
+    def answer(message: dict[str, Any]) -> None:
+        answers.write(json.dumps(message) + "\n")
+
+    answer(carry_out(task, lambda progress: answer({"progress": progress})))

@@ -1,0 +1,31 @@
+"""A report's data and protocol in words."""
+
+from typing import Any
+
+_SPLITS = {
+    "time": "a cut in time",
+    "random": "a random fifth of each user's items",
+    "leave-one-out": "leave-one-out",
+    "published": "the published split",
+    "given test file": "the given test file",
+}
+
+
+def data_name(dataset: dict[str, Any]) -> str:
+    labels = {"synthetic": " (synthetic)", "differs_from_published": " (not the published files)"}
+    return dataset["name"] + "".join(label for key, label in labels.items() if dataset.get(key))
+
+
+def measured_on(protocol: dict[str, Any]) -> str:
+    part = _SPLITS[protocol["split"]]
+    if protocol["part"] == "validation":
+        part = "validation, held out from the training part"
+    elif "rows" in protocol and protocol["split"] == "random":
+        part = "a random fifth of the rows"
+    ways = [f"{protocol['rows']:,} labelled rows"] if "rows" in protocol else []
+    if protocol["ranking"] == "sampled":
+        ways.append(f"Sampled ranking against {protocol['negatives']} negatives")
+    elif protocol["ranking"]:
+        ways.append("full ranking" if ways else "Full ranking")
+    users = f" for {protocol['users']:,} users" if protocol["ranking"] else ""
+    return f"{' and '.join(ways)}{users}, on {part}"

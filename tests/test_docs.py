@@ -21,6 +21,11 @@ WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))
 def test_examples_run(page):
     names = {"__name__": __name__}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if '"__main__"' in code:
+            Path("example.py").write_text(code, "utf-8")
+            subprocess.run([sys.executable, "example.py"], check=True)
+            assert '"failed"' not in Path("bench/demo/results.json").read_text()
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue

@@ -1,6 +1,6 @@
 """Time whole `graphrec train` commands beside PyG's LightGCN, and record their figures.
 
-    python benchmarks/measure.py GROUP... [--only TEXT] [--keep DIR] [--busy]
+    python benchmarks/measure.py GROUP... [--only TEXT] [--keep DIR]
 
 The groups are in jobs.toml. Run it on an idle machine, with GRAPHREC_DATA set. Each result goes
 into results/GROUP.json as it finishes; tables.py then writes them into the docs.
@@ -9,27 +9,19 @@ into results/GROUP.json as it finishes; tables.py then writes them into the docs
 import argparse
 import json
 import os
-import platform
 import re
 import subprocess
 import sys
 import tempfile
 import time
 import tomllib
-from importlib.metadata import version
 from pathlib import Path
+
+from graphrec.ops.machine import describe_machine
 
 HERE = Path(__file__).parent
 GROUPS = tomllib.loads((HERE / "jobs.toml").read_text())
 KEPT = ("metrics", "baselines", "published", "settings", "protocol", "training")
-
-
-def describe_machine() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    name = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
-    processor = name[1] if name else platform.processor()
-    versions = f"torch {version('torch')}, PyG {version('torch-geometric')}"
-    return f"{processor}, {os.cpu_count()} cores, {versions}"
 
 
 def record(group: str, name: str, result: dict) -> None:
@@ -50,6 +42,12 @@ def run_process(*arguments: str) -> tuple[str, float, float]:
         raise SystemExit(f"Failed: {' '.join(arguments)}")
     bytes_in_a_unit = 1 if sys.platform == "darwin" else 1024
     return output, time.perf_counter() - started, usage.ru_maxrss * bytes_in_a_unit / 1e9
+
+
+def measure_yardstick() -> float:
+    seconds = float(run_process(str(HERE / "yardstick.py"))[0])
+    print(f"Y = {seconds} s", flush=True)
+    return seconds
 
 
 def write_as_csv(job: str, data: Path, folder: Path) -> None:
@@ -77,10 +75,8 @@ def main() -> None:
     parser.add_argument("groups", nargs="+", choices=list(GROUPS))
     parser.add_argument("--only", default="", help="run only the jobs that match this pattern")
     parser.add_argument("--keep", type=Path, help="keep the runs in this folder")
-    parser.add_argument("--busy", action="store_true", help="the machine is not idle: record no Y")
     arguments = parser.parse_args()
-    yardstick = None if arguments.busy else float(run_process(str(HERE / "yardstick.py"))[0])
-    print(f"Y = {yardstick} s", flush=True)
+    yardstick = measure_yardstick()
     with tempfile.TemporaryDirectory() as scratch:
         for group in arguments.groups:
             for job in (job for job in GROUPS[group]["jobs"] if re.search(arguments.only, job)):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import pairwise
 
 import torch
@@ -101,7 +102,8 @@ class TwoTowerHead(InnerProductHead):
 
     def __init__(self, channels: int, hidden: Sequence[int] = (128, 64)) -> None:
         super().__init__()
-        self.user_tower, self.item_tower = (_stack([channels, *hidden]) for _ in range(2))
+        self.user_tower = _stack([channels, *hidden])
+        self.item_tower = deepcopy(self.user_tower)  # like vectors then score high from the start
 
     def map_users(self, users: Tensor) -> Tensor:
         return self.user_tower(users)
@@ -164,5 +166,9 @@ class NeuMFHead(Head):
 
 
 def _stack(widths: Sequence[int]) -> torch.nn.Sequential:
-    layers = [m for size in pairwise(widths) for m in (torch.nn.Linear(*size), torch.nn.ReLU())]
-    return torch.nn.Sequential(*layers[:-1])
+    layers = [torch.nn.Linear(*size) for size in pairwise(widths)]
+    for layer in layers:  # torch's own biases would drown the small embeddings
+        torch.nn.init.kaiming_normal_(layer.weight)
+        torch.nn.init.zeros_(layer.bias)
+    with_relus = [part for layer in layers for part in (layer, torch.nn.ReLU())]
+    return torch.nn.Sequential(*with_relus[:-1])

@@ -16,6 +16,10 @@ class TooLarge(GraphrecError):
     """The job was refused because this machine has too little memory for it."""
 
 
+class Stopped(GraphrecError):
+    """A job of several processes was ended from outside. Its checkpoints are still good."""
+
+
 def unknown_name(
     kind: str, name: str, known: Iterable[str], synonyms: Mapping[str, str] | None = None
 ) -> UsageError:

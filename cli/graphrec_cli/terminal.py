@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from graphrec.progress import OnProgress, Progress
+from graphrec.progress import OnProgress, Progress, silent
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BETWEEN_LINES = 10
@@ -88,6 +88,13 @@ def logging_to_stderr() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def keeping_quiet() -> Iterator[OnProgress]:
+    """For a process whose notes and progress would only repeat those of another."""
+    logging.getLogger("graphrec").setLevel(logging.ERROR)
+    yield silent
 
 
 @contextmanager

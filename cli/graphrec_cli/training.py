@@ -11,7 +11,7 @@ from graphrec.settings.data import DataOptions
 from graphrec.settings.models import TrainedSettings
 from graphrec_cli import options as o
 from graphrec_cli.reports import print_report
-from graphrec_cli.terminal import fail, print_json, showing_progress
+from graphrec_cli.terminal import fail, keeping_quiet, print_json, showing_progress
 
 
 @o.with_data_flags
@@ -51,12 +51,17 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train a model, measure it on held-out data, and save the run."""
+    from graphrec.ops.team import joining_team
     from graphrec.runs.workspace import default_folder
 
     settings = o.configured(config, assignments)
     settings |= o.given(context, TrainedSettings) | ({"layers": layers} if layers else {})
     place = nullcontext(out) if out else default_folder(model, dataset, resume)
-    with place as folder, showing_progress() as progress:
+    with (
+        joining_team() as team,
+        place as folder,
+        showing_progress() if team.first else keeping_quiet() as progress,
+    ):
         run = graphrec.train(
             model,
             dataset,
@@ -73,7 +78,8 @@ def train(
             progress=progress,
             **o.data_flags(context),
         )
-    (print_json if as_json else print_report)(run.report)
+    if team.first:
+        (print_json if as_json else print_report)(run.report)
     if run.report["training"]["interrupted"]:
         fail(f"Interrupted; the best model so far is in {folder}. Add --resume to carry on.")
 

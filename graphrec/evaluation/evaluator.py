@@ -9,6 +9,7 @@ from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.ranking import rank
 from graphrec.models.base import Scorer
 from graphrec.ops.pairs import PairSet
+from graphrec.ops.team import team_for
 from graphrec.progress import OnProgress, Progress, silent
 
 ITEM_USERS = "item_users"  # how many users a listed item has in training, on average
@@ -27,9 +28,12 @@ def user_values(
     """Each metric for each of `users`, by default all who have held-out items, and the coverage.
 
     Every item but a user's `seen` ones is ranked. `truth` may have more columns than `seen`:
-    those are items that the model does not know, and they count as misses.
+    those are items that the model does not know, and they count as misses. The processes of a team
+    each rank a part of the users, and all get every value.
     """
     users = truth.degree.nonzero().flatten() if users is None else users
+    team, everyone = team_for(len(users)), len(users)
+    users = users[team.part(everyone)]
     values: dict[str, Tensor] = {}
     popularity = seen.col.bincount(minlength=seen.columns + 1).cpu().double()
     best_place = torch.full((seen.columns + 1,), max(ks))  # the last slots take the filler, -1
@@ -48,6 +52,8 @@ def user_values(
         best_place.scatter_reduce_(0, block.items.flatten() % len(best_place), places, "amin")
         done += len(block.users)
         progress(Progress("Ranking", done, len(users)))
+    values = {name: team.join(part, everyone) for name, part in values.items()}
+    best_place = -team.max_(-best_place)
     return values | {f"coverage@{k}": (best_place[:-1] < k).double().mean() for k in ks}
 
 

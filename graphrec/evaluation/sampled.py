@@ -12,6 +12,7 @@ from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import best_items, require_finite
 from graphrec.models.base import Scorer
 from graphrec.ops.pairs import PairSet
+from graphrec.ops.team import team_for
 from graphrec.progress import OnProgress, silent
 
 _CANDIDATES_IN_A_BLOCK = 50_000
@@ -67,8 +68,10 @@ class SampledRanking(FullRanking):
         self, scorer: Scorer, ks: list[int], users: Tensor, progress: OnProgress = silent
     ) -> dict[str, Tensor]:
         width = 1 + int(self.rivals.degree.max())
-        blocks = users.split(1 + _CANDIDATES_IN_A_BLOCK // width)
+        team = team_for(len(users))
+        blocks = users[team.part(len(users))].split(1 + _CANDIDATES_IN_A_BLOCK // width)
         places = torch.cat([self._places(scorer, block, width) for block in blocks])
+        places = team.join(places, len(users))
         hits, one = places.unsqueeze(1) == torch.arange(min(width, max(ks))), torch.ones_like(users)
         figures = {k: user_metrics(hits, one, k) for k in ks}
         names = [(k, f"{name}@{k}") for k in ks for name in ("hr", "ndcg", "mrr")]

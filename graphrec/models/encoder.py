@@ -60,8 +60,8 @@ class NormalizedGraph(torch.nn.Module):
         half = len(self.col) // 2  # the users' rows hold each interaction once
         kept = (torch.rand(half, device=self.col.device) >= dropout).float()
         kept = torch.cat([kept, kept.index_select(0, self.reverse[half:])])
-        scale = torch.segment_reduce(kept, "sum", offsets=self.rowptr).clamp_min_(1).rsqrt_()
-        one_end = scale.index_select(0, self.col).mul_(kept)
+        degree = torch.segment_reduce(kept, "sum", offsets=self.rowptr, unsafe=True)
+        one_end = degree.clamp_min_(1).rsqrt_().index_select(0, self.col).mul_(kept)
         matrix = self._matrix((one_end * one_end.index_select(0, self.reverse)).to(dtype))
         return Adjacency(matrix, matrix)
 
@@ -73,6 +73,7 @@ class Encoder(torch.nn.Module, ABC):
     """A stack of layers and the way that their outputs are read."""
 
     linear = False  # whether the output is linear in the embeddings
+    by_column = False  # whether training treats each column of the embeddings alone
     loops = 0  # self loops that its layers count towards each degree
 
     def __init__(self, convs: Sequence[torch.nn.Module]) -> None:

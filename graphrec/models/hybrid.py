@@ -1,6 +1,6 @@
-"""A blend of ChebyCF's scores and LightGCN's softmax probabilities.
+"""A blend of ChebyCF's scores and a softmax over LightGCN's.
 
-The filter keeps detail that 64 dimensions cannot hold, and the encoder reaches further. Each part
+The filter keeps detail that embeddings cannot hold, and the encoder reaches further. Each part
 is divided by the mean of the user's best unseen items, so one share suits every user.
 """
 

@@ -21,8 +21,8 @@ from graphrec.ops.sparse import sampled_products, spmm
 from graphrec.progress import OnProgress, Progress
 from graphrec.settings.models import ALSSettings, EALSSettings
 
-_STEPS_IN_A_SWEEP = 4  # of conjugate gradients; each sweep starts from the one before
-_FINAL_STEPS = 16
+_STEPS_IN_A_SWEEP = 2  # of conjugate gradients; each sweep starts from the one before
+_FINAL_STEPS = 8
 
 
 class LeastSquares(Model):
@@ -35,7 +35,7 @@ class LeastSquares(Model):
     def __init__(self, settings: ALSSettings | EALSSettings, graph: HeteroData) -> None:
         super().__init__()
         self.settings, dim = settings, settings.dim
-        require_memory(4 * dim * (6 * graph.num_nodes + dim), torch.device("cpu"), "Lower --dim.")
+        require_memory(4 * dim * (5 * graph.num_nodes + dim), torch.device("cpu"), "Lower --dim.")
         for name in ("user", "item"):
             self.register_buffer(
                 f"{name}s", torch.randn(graph[name].num_nodes, dim) * 0.1 / dim**0.5
@@ -82,27 +82,40 @@ class LeastSquares(Model):
         gram_weight: Tensor | float,
         steps: int = _STEPS_IN_A_SWEEP,
     ) -> None:
-        """Conjugate gradients on every row's normal equations at once, in place."""
+        """Conjugate gradients on every row's normal equations at once, in place.
+
+        Both tables are first turned, which changes no score, so that `gram` is diagonal. Then no
+        step needs a dense product, and each system's diagonal is a good preconditioner.
+        """
+        spectrum, basis = torch.linalg.eigh(gram)
+        for table in (x, other):
+            table.copy_(table @ basis)
         penalty = self.penalty(links.degree, len(other)).unsqueeze(1)
+        own = (gram_weight * spectrum.clamp_min(0)) + penalty
+        pattern = links.rowptr, links.col
+        inverse = spmm(*pattern, edge_weights, other.square()).add_(own).reciprocal_()
 
-        def apply(v: Tensor) -> Tensor:
-            along = sampled_products(links.rowptr, links.col, v, other) * edge_weights
-            return (
-                spmm(links.rowptr, links.col, along, other) + gram_weight * v @ gram + penalty * v
-            )
+        def along(v: Tensor) -> Tensor:
+            return sampled_products(*pattern, v, other).mul_(edge_weights)
 
-        residual = spmm(links.rowptr, links.col, None, other) - apply(x)
-        direction, size = residual.clone(), residual.square().sum(1, keepdim=True)
-        for _ in range(steps):
-            image = apply(direction)
-            length = size / (direction * image).sum(1, keepdim=True).clamp_min(1e-30)
+        residual = spmm(*pattern, 1 - along(x), other).addcmul_(own, x, value=-1)
+        direction = residual * inverse
+        size = _row_products(residual, direction)
+        for left in reversed(range(steps)):
+            image = spmm(*pattern, along(direction), other).addcmul_(own, direction)
+            length = size / _row_products(direction, image).clamp_min(1e-30)
             x.addcmul_(length, direction)
-            residual.addcmul_(length, image, value=-1)
-            size, before = residual.square().sum(1, keepdim=True), size
-            direction = torch.addcmul(residual, size / before.clamp_min(1e-30), direction)
+            if left:
+                scaled = torch.mul(residual.addcmul_(length, image, value=-1), inverse, out=image)
+                size, before = _row_products(residual, scaled), size
+                direction = scaled.addcmul_(size / before.clamp_min(1e-30), direction)
 
     def scorer(self) -> Scorer:
         return _FactorScorer(self)
+
+
+def _row_products(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(1, keepdim=True)
 
 
 class _FactorScorer(Scorer):

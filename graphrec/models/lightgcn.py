@@ -13,7 +13,7 @@ from graphrec.settings.models import TrainedSettings
 class LightGCNEncoder(Encoder):
     """The mean of layers 0 to L."""
 
-    linear = True
+    linear = by_column = True
 
     def __init__(self, hops: int) -> None:
         super().__init__([LightGCNConv(normalize=False) for _ in range(hops)])

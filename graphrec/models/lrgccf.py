@@ -14,7 +14,7 @@ from graphrec.settings.models import TrainedSettings
 class LRGCCFEncoder(Encoder):
     """Linear propagation with self loops; the output joins layers 0 to L."""
 
-    linear = True
+    linear = by_column = True
     loops = 1
 
     def __init__(self, hops: int) -> None:

@@ -12,6 +12,8 @@ from graphrec.settings.models import SGLSettings
 
 
 class SGLEncoder(LightGCNEncoder):
+    by_column = False  # the contrast needs two more tables, whole
+
     def __init__(self, settings: SGLSettings) -> None:
         super().__init__(settings.hops)
         self.edge_dropout = settings.edge_dropout

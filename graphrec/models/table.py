@@ -42,7 +42,7 @@ MODELS = {
     "xsimgcl": ModelSpec(xsimgcl, s.XSimGCLSettings, "SimGCL in one pass, contrasted with a layer"),
     "gfcf": ModelSpec(gfcf, s.GFCFSettings, "Solved: a linear graph filter and a low-rank one"),
     "chebycf": ModelSpec(chebycf, s.ChebyCFSettings, "Solved: a Chebyshev graph filter"),
-    "hybrid": ModelSpec(Hybrid, s.HybridSettings, "A blend of chebycf and a softmax lightgcn"),
+    "hybrid": ModelSpec(Hybrid, s.HybridSettings, "A blend of chebycf and lightgcn"),
     "mf": ModelSpec(zero_hop.mf, s.MFSettings, "Matrix factorisation: a dot product with no hops"),
     "gmf": ModelSpec(zero_hop.gmf, s.GMFSettings, "A dot product with a weight for each factor"),
     "mlp": ModelSpec(zero_hop.mlp, s.MLPSettings, "An MLP over the user and the item"),

@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from graphrec.errors import TooLarge, UsageError
+from graphrec.ops.team import current_team
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
@@ -22,6 +23,8 @@ def pick_device(name: str) -> torch.device:
     available = ["cpu", *(["cuda", *gpus] if torch.cuda.is_available() else [])]
     if name == "auto":
         name = "cuda" if "cuda" in available else "cpu"
+    if name == "cuda" and gpus and current_team().size > 1:
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     if name not in available:
         raise UsageError(
             f"Device {name!r} cannot be used here. Choose from: {', '.join(available)}."

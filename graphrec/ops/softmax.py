@@ -6,20 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_SCORES_IN_A_BLOCK = 1 << 20
+from graphrec.ops.masks import Mask, of_groups, rule_out
 
-Places = tuple[Tensor, Tensor, Tensor]
+_SCORES_IN_A_BLOCK = 1 << 20
 
 
 def log_partition(
-    left: Tensor, right: Tensor, masked: Places | None = None, kept: Tensor | None = None
+    left: Tensor, right: Tensor, masked: Mask | None = None, kept: Tensor | None = None
 ) -> Tensor:
     """`(left @ right.mT).logsumexp(2)` for a batch of pairs of tables, in float32 at least.
 
     Args:
         left: Groups × rows × features.
         right: Groups × columns × features.
-        masked: The (group, row, column) of products to leave out, in the order of the groups.
+        masked: The products to leave out.
         kept: Groups × columns, false for whole columns to leave out.
     """
     with torch.autocast(left.device.type, enabled=False):
@@ -31,25 +31,20 @@ class _LogPartition(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, left: Tensor, right: Tensor, masked: Places | None, kept: Tensor | None
+        ctx: Any, left: Tensor, right: Tensor, masked: Mask | None, kept: Tensor | None
     ) -> Tensor:
         exact = torch.promote_types(left.dtype, torch.float32)
         ctx.step = step = max(1, _SCORES_IN_A_BLOCK // max(1, left.size(1) * right.size(1)))
-        starts = range(0, len(left), step)
-        if masked is not None:
-            bounds = torch.searchsorted(masked[0], masked[0].new_tensor([*starts, len(left)]))
-            ends = bounds.tolist()
         if kept is not None:
             offsets = kept.to(left.dtype).log().unsqueeze(1)
 
         in_bits = left / math.log(2)  # exp2 is twice as fast as exp
         blocks, peaks, sums = [], [], []
-        for number, start in enumerate(starts):
+        for start in range(0, len(left), step):
             groups = slice(start, start + step)
             block = in_bits[groups] @ right[groups].mT
             if masked is not None:
-                group, row, column = (part[ends[number] : ends[number + 1]] for part in masked)
-                block[group - start, row, column] = -torch.inf
+                rule_out(block, of_groups(masked, groups))
             if kept is not None:
                 block += offsets[groups]
             peaks.append(block.amax(2, keepdim=True).nan_to_num_(neginf=0))

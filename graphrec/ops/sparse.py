@@ -8,10 +8,14 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 
+def occurrences(index: Tensor, size: int) -> Tensor:
+    """`bincount`, without its wait for the device to find the largest value."""
+    return index.new_zeros(size).index_add_(0, index, torch.ones_like(index))
+
+
 def pointers(index: Tensor, size: int) -> Tensor:
     """Where each of `size` values starts in `index` once it is sorted, and the last one ends."""
-    counts = index.new_zeros(size + 1).index_add_(0, index + 1, torch.ones_like(index))
-    return counts.cumsum_(0)
+    return occurrences(index + 1, size + 1).cumsum_(0)
 
 
 def spmm(rowptr: Tensor, col: Tensor, value: Tensor | None, x: Tensor) -> Tensor:

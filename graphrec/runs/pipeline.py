@@ -1,16 +1,16 @@
 """`graphrec.train`: from a model's name and data to a measured run."""
 
-import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import GraphrecError, Stopped, UsageError
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.models.table import MODELS, ModelName
 from graphrec.ops.machine import pick_device
+from graphrec.ops.team import current_team, joining_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
 from graphrec.runs import workspace
@@ -18,8 +18,7 @@ from graphrec.runs.folder import is_run, require_free
 from graphrec.runs.plan import Plan
 from graphrec.runs.request import Config, Request
 from graphrec.runs.run import Run, load
-
-logger = logging.getLogger(__name__)
+from graphrec.settings.models import Settings
 
 
 def train(
@@ -38,6 +37,7 @@ def train(
     out: str | Path | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    distributed: bool = False,
     progress: OnProgress = silent,
     **settings: Any,
 ) -> Run:
@@ -58,13 +58,13 @@ def train(
         out: A folder to save the run in. Checkpoints are kept beside it while training.
         overwrite: Replace a run in `out`.
         resume: Carry on from the checkpoints of `out`.
+        distributed: Share the work with the other processes of torchrun, which make the same call.
         progress: Called with each `(stage, done, total, note)`.
         **settings: The model's settings, such as `hops=2`, which override `config`, and the
             options for your own data, such as `user_col="customer"`.
     """
     started = time.perf_counter()
     request = Request(model, dataset, settings, preset, config, user_features, item_features)
-    target, options = pick_device(str(device)), request.options
     ks = None if k is None else cutoffs(k)
     folder = None if out is None else Path(out)
     if folder is not None:
@@ -72,39 +72,48 @@ def train(
     elif resume:
         raise UsageError("resume needs out, the folder of the run to carry on.")
 
-    data = request.load(test, not validate, progress)
-    fitter = request.fitter(data, target, progress)
-    plan, chosen = Plan(data, fitter, ks, options.split_seed, validate, refit), fitter.settings
-    heading: dict[str, Any] = {
+    with joining_team(distributed) as team:
+        target = pick_device(str(device))
+        data = request.load(test, not validate, progress)
+        fitter = request.fitter(data, target, progress)
+        plan = Plan(data, fitter, ks, request.options.split_seed, validate, refit)
+        heading = _heading(request, plan, fitter.settings, preset)
+        job = [heading[key] for key in ("model", "settings", "protocol")], plan.ks, plan.refit
+        team.require_same(job, "their data or settings", "Give all the same command and files.")
+
+        def carry_out(checkpoints: Path | None = None) -> Run:
+            fitted, contents = plan.carry_out(replace(fitter, checkpoints=checkpoints), heading)
+            contents.report["seconds"] = time.perf_counter() - started
+            reports.warn_unless_learned(contents.report, contents.curve)
+            return Run(fitted, contents)
+
+        if folder is None:
+            return carry_out()
+        identity = {"model": request.model, **heading["settings"], **plan.identity(fitter)}
+        heading["identity"] = identity
+        if resume and is_run(folder) and not overwrite:
+            own_class = None if request.model in MODELS else model
+            earlier = load(folder, device=str(target), model=own_class)
+            workspace.require_same(earlier.report.get("identity", {}), identity, folder)
+            if not earlier.report["training"]["interrupted"]:
+                if team.first:
+                    workspace.discard_checkpoints(folder)
+                return earlier
+        return _into_folder(carry_out, folder, identity, overwrite, resume)
+
+
+def _heading(request: Request, plan: Plan, chosen: Settings, preset: str) -> dict[str, Any]:
+    """The part of the report that is known before training."""
+    data, validate = plan.data, plan.validate
+    return {
         "model": request.model,
         "preset": preset if request.preset else None,
         "settings": reports.describe_settings(chosen),
         "dataset": reports.describe_dataset(data),
         "data_options": data.options | request.given_options,
-        "protocol": reports.describe_protocol(data, chosen, options.split_seed, validate),
+        "protocol": reports.describe_protocol(data, chosen, plan.seed, validate),
         "published": {} if validate else reports.published_beside(data, request.model, chosen),
     }
-
-    def carry_out(checkpoints: Path | None = None) -> Run:
-        fitted, contents = plan.carry_out(replace(fitter, checkpoints=checkpoints), heading)
-        contents.report["seconds"] = time.perf_counter() - started
-        reports.warn_unless_learned(contents.report, contents.curve)
-        return Run(fitted, contents)
-
-    if folder is None:
-        return carry_out()
-    identity = heading["identity"] = {
-        "model": request.model,
-        **heading["settings"],
-        **plan.identity(fitter),
-    }
-    if resume and is_run(folder) and not overwrite:
-        earlier = load(folder, device=str(target), model=None if request.model in MODELS else model)
-        workspace.require_same(earlier.report.get("identity", {}), identity, folder)
-        if not earlier.report["training"]["interrupted"]:
-            workspace.discard_checkpoints(folder)
-            return earlier
-    return _into_folder(carry_out, folder, identity, overwrite, resume)
 
 
 def _into_folder(
@@ -115,11 +124,16 @@ def _into_folder(
     resume: bool,
 ) -> Run:
     """Train with checkpoints, and save. They stay only if there is something to resume."""
-    checkpoints = workspace.open_checkpoints(folder, identity, resume)
+    team = current_team()
+    opened = workspace.open_checkpoints(folder, identity, resume) if team.first else ""
+    checkpoints = Path(team.first_says(str(opened)))
+    if not team.first:
+        return carry_out(checkpoints)
     try:
         run = carry_out(checkpoints)
-    except GraphrecError:
-        workspace.discard_checkpoints(folder)
+    except GraphrecError as error:
+        if not isinstance(error, Stopped):
+            workspace.discard_checkpoints(folder)
         raise
     run.save(folder, overwrite=overwrite or resume)
     if not run.report["training"]["interrupted"]:

@@ -11,6 +11,7 @@ import torch
 from graphrec.data.dataset import Dataset
 from graphrec.data.examples import Examples
 from graphrec.ops.machine import pick_dtype
+from graphrec.ops.team import current_team
 from graphrec.settings.models import Settings, TrainedSettings
 from graphrec.training.fitting import Fitter
 from graphrec.training.sampler import describe_sampler
@@ -63,6 +64,7 @@ def describe_training(fitter: Fitter, history: History, refit: bool) -> dict[str
         "refit": refit,
         "interrupted": history.interrupted,
         "device": str(device),
+        "processes": current_team().size,
         "threads": torch.get_num_threads(),
         "precision": str(pick_dtype(precision, device)).removeprefix("torch."),
     }

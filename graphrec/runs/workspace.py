@@ -6,12 +6,13 @@ import logging
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from graphrec.errors import GraphrecError
 from graphrec.files import staged
+from graphrec.ops.team import current_team
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +68,13 @@ def default_name(model: str, dataset: str) -> str:
 @contextmanager
 def default_folder(model: str, dataset: str, resume: bool) -> Iterator[Path]:
     """Reserve a new folder under `runs/`, or for `resume` give the latest unfinished one."""
+    team = current_team()
+    with _reserved(model, dataset, resume) if team.first else nullcontext("") as folder:
+        yield Path(team.first_says(str(folder)))
+
+
+@contextmanager
+def _reserved(model: str, dataset: str, resume: bool) -> Iterator[Path]:
     parent = Path("runs")
     name = default_name(model, dataset)
     unfinished = [

@@ -7,6 +7,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
@@ -20,23 +21,34 @@ _SECONDS_BETWEEN_SAVES = 5.0
 
 
 class Checkpoint:
-    """One file that holds one trainer's weights, best weights, optimiser and history."""
+    """One file that holds one trainer's weights, best weights, optimiser and history.
+
+    It is the same for any number of processes. The first one writes it, and all read it.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.saved_at = -math.inf
 
     def save_if_due(self, trainer: Trainer) -> None:
-        if not trainer.finished() and time.monotonic() - self.saved_at < _SECONDS_BETWEEN_SAVES:
+        division, team = trainer.division, trainer.division.team
+        due = trainer.finished() or time.monotonic() - self.saved_at >= _SECONDS_BETWEEN_SAVES
+        if not team.max_(torch.tensor(int(due))):
             return
         parts = {
             "model": trainer.model.state_dict(),
             "best": trainer.best,
             "optimizer": trainer.optimizer.state(),
         }
-        tensors = {f"{part}/{name}": parts[part][name] for part in parts for name in parts[part]}
-        with staged(self.path) as draft:
-            save_file(tensors, draft, {"history": json.dumps(asdict(trainer.history))})
+        whole = (
+            (f"{part}/{name}", division.joined(tensor))
+            for part in parts
+            for name, tensor in parts[part].items()
+        )
+        tensors = {key: tensor for key, tensor in whole if team.first}
+        if team.first:
+            with staged(self.path) as draft:
+                save_file(tensors, draft, {"history": json.dumps(asdict(trainer.history))})
         self.saved_at = time.monotonic()
 
     def restore(self, trainer: Trainer) -> None:
@@ -49,7 +61,7 @@ class Checkpoint:
                 history = json.loads(file.metadata()["history"])
                 for key in list(file.keys()):
                     part, name = key.split("/")
-                    parts[part][name] = file.get_tensor(key).clone()
+                    parts[part][name] = trainer.division.own(file.get_tensor(key)).clone()
         except SafetensorError:
             raise GraphrecError(f"{self.path} is damaged. Train without --resume.") from None
         trainer.model.load_state_dict(parts["model"])

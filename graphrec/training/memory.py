@@ -6,6 +6,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 from graphrec.ops.machine import require_memory
+from graphrec.ops.team import current_team
 from graphrec.settings.models import ContrastiveSettings, TrainedSettings, TwoTowerSettings
 
 
@@ -30,4 +31,4 @@ def require_room_to_train(
         for_each_row += min(settings.contrast_size, settings.batch_size, rows) / 2
     step = 2 * min(settings.batch_size, rows) * for_each_row
     cure = "Lower --dim, --hops or any hidden widths." if model > step else "Lower --batch-size."
-    require_memory(4 * (model + step), device, cure)
+    require_memory(4 * (model + step) / current_team().size, device, cure)

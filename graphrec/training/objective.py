@@ -17,8 +17,9 @@ from graphrec.nn.contrastive import contrastive_loss
 from graphrec.nn.heads import DotHead, InnerProductHead
 from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
 from graphrec.ops.dense import block_max, unit_rows
-from graphrec.ops.softmax import Places, log_partition
-from graphrec.ops.sparse import gather_rows, known_products
+from graphrec.ops.masks import Mask, of_groups, rule_out
+from graphrec.ops.softmax import log_partition
+from graphrec.ops.sparse import gather_rows, known_products, occurrences
 from graphrec.settings.models import ContrastiveSettings, TrainedSettings
 from graphrec.training.sampler import Batch, Sampler
 
@@ -39,6 +40,13 @@ class Objective(ABC):
     def loss(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The loss, and each embedding's uses in an example, by which the L2 penalty weighs it."""
 
+    def count(self, batch: Any) -> int:
+        """The pieces that a batch can be cut into."""
+        return len(batch)
+
+    def select(self, batch: Any, pieces: slice) -> Any:
+        return batch[pieces]
+
 
 class RankingObjective(Objective):
     """Interactions against drawn negatives."""
@@ -49,22 +57,38 @@ class RankingObjective(Objective):
         self.model, self.settings = model, settings
         self.sampler = Sampler(rows.by_user(model.embedding.device), settings)
         self.steps = self.sampler.steps
-        plain_product = type(model.head) is DotHead and model.head.bias is None
-        self.sparse = plain_product and settings.hardest_of >= _SPARSE_FROM
+        self.plain_product = type(model.head) is DotHead and model.head.bias is None
+        self.sparse = self.plain_product and settings.hardest_of >= _SPARSE_FROM
 
     def epoch(self, generator: Generator) -> Iterable[Batch]:
         return self.sampler.epoch(generator)
 
+    def count(self, batch: Batch) -> int:
+        return len(batch.users)
+
+    def select(self, batch: Batch, pieces: slice) -> Batch:
+        users, positives, candidates = (part[pieces] for part in batch[:3])
+        return Batch(users, positives, candidates, of_groups(batch.masked, pieces))
+
+    def nodes(self, batch: Batch) -> list[Tensor]:
+        """The table's rows for the batch's users, positives and candidates."""
+        first_item = self.model.num_users
+        return [batch.users, batch.positives + first_item, batch.candidates + first_item]
+
     def loss(self, batch: Batch, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        model, settings = self.model, self.settings
-        nodes = [batch.users, batch.positives + model.num_users, batch.candidates + model.num_users]
-        vectors, *views = model.views(dtype)
+        return self.loss_over(self.model.views(dtype), self.nodes(batch), batch.masked)
+
+    def loss_over(
+        self, tables: list[Tensor], nodes: list[Tensor], masked: Mask
+    ) -> tuple[Tensor, Tensor]:
+        """`loss`, given the final vectors and any views, and the batch's rows in them."""
+        settings, (vectors, *views), negatives = self.settings, tables, nodes[2]
         if settings.loss == "softmax":
             rows = _rows_of(vectors, nodes[:2] if settings.in_batch else nodes)
-            loss = self._softmax(rows, batch.masked)
+            loss = self._softmax(rows, masked)
         else:
             score = self._sparse_scores if self.sparse else self._scores
-            positive, negative, nodes[2] = score(vectors, nodes, batch.masked)
+            positive, negative, negatives = score(vectors, nodes, masked)
             if settings.loss in _PAIRWISE:
                 loss = _PAIRWISE[settings.loss](positive, negative)
             else:
@@ -72,13 +96,13 @@ class RankingObjective(Objective):
         if isinstance(settings, ContrastiveSettings):
             loss = loss + settings.contrast_weight * _contrast(views, nodes[:2], settings)
 
-        # A positive's negatives together count as one use.
-        size = len(model.embedding)
-        uses = [part.flatten().bincount(minlength=size) / part.numel() for part in nodes]
-        return loss, uses[0] + uses[1] + uses[2]
+        uses = torch.zeros(len(vectors), device=vectors.device)
+        for part in (*nodes[:2], negatives):  # a positive's negatives together count as one use
+            uses += occurrences(part.flatten(), len(vectors)) / part.numel()
+        return loss, uses
 
     def _scores(
-        self, vectors: Tensor, nodes: list[Tensor], masked: Places
+        self, vectors: Tensor, nodes: list[Tensor], masked: Mask
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Those of the positives and of their negatives, and the nodes that the negatives are."""
         model, rows, candidates = self.model, _rows_of(vectors, nodes), nodes[2]
@@ -87,7 +111,7 @@ class RankingObjective(Objective):
             negative = model.head.all_pairs(rows[0], rows[2])
 
         # Outside the graph, to spare a copy: no loss has a slope at -inf anyway.
-        negative.data[masked] = -torch.inf
+        rule_out(negative.data, masked)
         if self.settings.hardest_of > 1:
             hardest, chosen = block_max(negative.mT, self.settings.hardest_of)
             negative = hardest.mT
@@ -95,7 +119,7 @@ class RankingObjective(Objective):
         return positive.float(), negative.float(), candidates
 
     def _sparse_scores(
-        self, vectors: Tensor, nodes: list[Tensor], masked: Places
+        self, vectors: Tensor, nodes: list[Tensor], masked: Mask
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The same for a dot product, with a backward pass over the chosen pairs alone."""
         positive, negative, chosen = self._scores(vectors.detach(), nodes, masked)
@@ -104,7 +128,7 @@ class RankingObjective(Objective):
         scores = known_products(vectors, nodes[0].unsqueeze(2), items, scores)
         return scores[..., 0], scores[..., 1:], chosen
 
-    def _softmax(self, rows: list[Tensor], masked: Places) -> Tensor:
+    def _softmax(self, rows: list[Tensor], masked: Mask) -> Tensor:
         head, settings = self.model.head, self.settings
         assert isinstance(head, InnerProductHead)
         with self.model.computing_in(rows[0].dtype):

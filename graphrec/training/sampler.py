@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Generator, Tensor
 
+from graphrec.ops.masks import Mask, Places
 from graphrec.ops.pairs import PairSet, expand_ranges
-from graphrec.ops.softmax import Places
 from graphrec.settings.models import TrainedSettings
 
 _FILTER_SIZE = 1 << 20
@@ -21,13 +21,14 @@ class Batch(NamedTuple):
     users: Tensor  # groups × positives
     positives: Tensor  # groups × positives
     candidates: Tensor  # groups × candidates
-    masked: Places  # the (group, positive, candidate) that may not meet, ordered by group
+    masked: Mask  # the positives and candidates that may not meet
 
 
 class Sampler:
     def __init__(self, train: PairSet, settings: TrainedSettings) -> None:
         self.train, self.settings = train, settings
         self.device = train.col.device
+        self.dense_masks = self.device.type != "cpu"
         self.edge_users = torch.repeat_interleave(train.degree)
         self.active_users = train.degree.nonzero().flatten()
         edges = len(train.col)
@@ -53,34 +54,40 @@ class Sampler:
         users = self.active_users[self._below(len(self.active_users), (count,), generator)]
         return self.train.rowptr[users] + self._below(self.train.degree[users], (count,), generator)
 
-    def _draw_candidates(self, users: Tensor, generator: Generator) -> tuple[Tensor, tuple]:
+    def _draw_candidates(self, users: Tensor, generator: Generator) -> tuple[Tensor, Mask]:
         shape = (self.groups, self.settings.negatives * self.settings.hardest_of)
         if self.settings.mask_seen and self.group_size == 1:
             return self._draw_unseen(users, shape, generator)
         candidates = self._below(self.train.columns, shape, generator)
         if self.settings.mask_seen:
             return candidates, self._find_seen(users, candidates)
-        return candidates, (users.new_empty(0),) * 3
+        return candidates, self._mask(users.new_zeros(self.groups, 1, 1, dtype=torch.bool))
 
-    def _own_positives(self, users: Tensor, positives: Tensor) -> tuple:
+    def _own_positives(self, users: Tensor, positives: Tensor) -> Mask:
         if self.settings.mask_seen:
             return self._find_seen(users, positives)
+        if self.dense_masks:
+            own = torch.eye(self.group_size, dtype=torch.bool, device=self.device)
+            return own.expand(self.groups, -1, -1)
         group, place = torch.ones_like(users).nonzero().T.contiguous()
         return group, place, place
+
+    def _mask(self, dense: Tensor) -> Mask:
+        return dense if self.dense_masks else cast(Places, dense.nonzero(as_tuple=True))
 
     def _below(self, bound: Tensor | int, shape: tuple[int, ...], generator: Generator) -> Tensor:
         return torch.randint(2**62, shape, generator=generator, device=self.device) % bound
 
     def _draw_unseen(
         self, users: Tensor, shape: tuple[int, int], generator: Generator
-    ) -> tuple[Tensor, tuple]:
+    ) -> tuple[Tensor, Mask]:
         """Uniform over each user's unseen items, with no retries however few those are."""
         train = self.train
         unseen = train.columns - train.degree[users]
         nth = self._below(unseen.clamp_min(1), shape, generator)
         passed = torch.searchsorted(self._gaps, users * train.columns + nth, right=True)
         items = (nth + passed - train.rowptr[users]).clamp_max_(train.columns - 1)
-        return items, (unseen == 0).expand(shape).unsqueeze(1).nonzero(as_tuple=True)
+        return items, self._mask((unseen == 0).expand(shape).unsqueeze(1))
 
     @cached_property
     def _gaps(self) -> Tensor:
@@ -93,11 +100,13 @@ class Sampler:
         pairs = torch.stack([self.train.col, self.edge_users])
         return PairSet(pairs, self.train.columns, self.train.rows)
 
-    def _find_seen(self, users: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _find_seen(self, users: Tensor, candidates: Tensor) -> Mask:
         """Where a candidate is a training item of a user in its group.
 
-        Going through the candidates' users costs far less than testing every pair in a group.
+        On a CPU, going through the candidates' users costs far less than testing every pair.
         """
+        if self.dense_masks:
+            return self.train.contains(users.unsqueeze(2), candidates.unsqueeze(1))
         width = candidates.size(1)
         offsets = torch.arange(self.groups, device=self.device).unsqueeze(1) * self.train.rows
         members, slots = (users + offsets).flatten().sort()

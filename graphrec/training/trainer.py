@@ -14,6 +14,7 @@ from graphrec.models.base import Scorer
 from graphrec.ops.machine import pick_dtype, reusing_memory
 from graphrec.progress import OnProgress, Progress, silent
 from graphrec.settings.models import TrainedSettings
+from graphrec.training.division import divide
 from graphrec.training.objective import Objective
 from graphrec.training.optimizer import Optimizer
 
@@ -52,6 +53,7 @@ class Trainer:
         self.model, self.epochs = objective.model, epochs or settings.epochs
         self.device = self.model.embedding.device
         self.dtype = pick_dtype(settings.precision, self.device)
+        self.division = divide(objective)
         self.optimizer = Optimizer(self.model, settings, settings.epochs * objective.steps)
         self.history = History()
         self.best: dict[str, Tensor] = {}
@@ -63,7 +65,9 @@ class Trainer:
         after_epoch: Callable[["Trainer"], None] | None = None,
     ) -> History:
         """Leave the model with the weights to keep. Ctrl-C ends early, with the best so far."""
-        history = self.history
+        history, team = self.history, self.division.team
+        team.require_same(self.dtype, "their arithmetic", "Add --set precision=float32.")
+        team.require_same(len(history.curve), "their checkpoints", "All must see the same --out.")
         try:
             with reusing_memory():
                 while not self.finished():
@@ -78,6 +82,7 @@ class Trainer:
             history.kept_epoch = history.best_epoch
         self._require_stable(0.0)
         self.model.zero_grad()
+        self.model.embedding.data = self.division.joined(self.model.embedding.data)
         return history
 
     def finished(self) -> bool:
@@ -85,6 +90,12 @@ class Trainer:
         epoch, allowed = len(self.history.curve), self.settings.patience * self.settings.check_every
         stalled = bool(self.best) and 0 < allowed <= epoch - self.history.best_epoch
         return stalled or epoch >= self.epochs
+
+    def step(self, number: int, batch: Any) -> Tensor:
+        """Learn from one batch, and give its loss."""
+        loss, uses = self.division.backward(batch, self.dtype)
+        self.optimizer.step(number, uses)
+        return loss
 
     def _run_epoch(self, stage: str, progress: OnProgress) -> None:
         started = time.perf_counter()
@@ -96,35 +107,38 @@ class Trainer:
         generator = torch.Generator(self.device).manual_seed(seeds[1])
 
         self.model.train()
-        total = 0.0
+        total = torch.zeros((), dtype=torch.float64, device=self.device)
         for done, batch in enumerate(self.objective.epoch(generator), 1):
             step = (epoch - 1) * steps + done
-            loss, uses = self.objective.loss(batch, self.dtype)
-            loss.backward()
-            self.optimizer.step(step - 1, uses)
-            total += loss.item()
-            note = f"epoch {epoch}/{self.epochs}, loss {total / done:.4f}{self._best_note()}"
-            progress(Progress(stage, step, self.epochs * steps, note))
-        self._require_stable(total / steps)
+            total += self.step(step - 1, batch)
+            progress(Progress(stage, step, self.epochs * steps, self._note(epoch, total / done)))
+        loss, figures = total.item() / steps, {}
+        self._require_stable(loss)
 
-        due = epoch % self.settings.check_every == 0 or epoch == self.epochs
-        figures = self.validate(self.model.scorer()) if self.validate and due else {}
+        if self.validate and (epoch % self.settings.check_every == 0 or epoch == self.epochs):
+            with self.division.whole_model():
+                figures = self.validate(self.model.scorer())
         seconds = time.perf_counter() - started
-        history.curve.append({"epoch": epoch, "loss": total / steps, **figures, "seconds": seconds})
+        history.curve.append({"epoch": epoch, "loss": loss, **figures, "seconds": seconds})
         if figures:
             history.watched = name = next(iter(figures))
             if not self.best or figures[name] > history.best_figure():
                 self.best = {key: value.clone() for key, value in self.model.state_dict().items()}
                 history.best_epoch = epoch
 
-    def _best_note(self) -> str:
-        history = self.history
-        return (
-            f", best validation {history.watched} {history.best_figure():.4f}" if self.best else ""
-        )
+    def _note(self, epoch: int, loss: Tensor) -> str:
+        history, parts = self.history, [f"epoch {epoch}/{self.epochs}"]
+        if loss.is_cpu:
+            parts.append(f"loss {loss:.4f}")
+        elif history.curve:  # reading this epoch's would make every step wait for the GPU
+            parts.append(f"loss {history.curve[-1]['loss']:.4f}")
+        if self.best:
+            parts.append(f"best validation {history.watched} {history.best_figure():.4f}")
+        return ", ".join(parts)
 
     def _require_stable(self, loss: float) -> None:
         largest = torch.stack([w.detach().abs().max() for w in self.model.parameters()]).max()
+        largest = self.division.team.max_(largest.nan_to_num(torch.inf, torch.inf))
         if not (loss < _DIVERGED_LOSS and largest < _DIVERGED_WEIGHT):
             raise GraphrecError(
                 f"Training diverged (loss {loss:.3g}, largest weight {largest:.3g}), so nothing "

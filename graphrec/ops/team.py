@@ -1,0 +1,127 @@
+"""The processes that share one training, and all that they say to each other."""
+
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.functional import pad
+
+from graphrec.errors import GraphrecError, Stopped, UsageError
+
+_PATIENCE = "300"  # seconds
+_RESUME = "Repeat the command with --resume to carry on."
+
+
+@dataclass(frozen=True)
+class Team:
+    """All processes make the same calls in the same order. A team of one sends nothing."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def first(self) -> bool:
+        """Whether this is the process that prints and saves."""
+        return self.rank == 0
+
+    def part(self, count: int, rank: int | None = None) -> slice:
+        """A process's even share of `count` things; by default this one's."""
+        rank = self.rank if rank is None else rank
+        return slice(count * rank // self.size, count * (rank + 1) // self.size)
+
+    def sum_(self, x: Tensor) -> Tensor:
+        self._send(dist.all_reduce, x)
+        return x
+
+    def max_(self, x: Tensor) -> Tensor:
+        self._send(dist.all_reduce, x, dist.ReduceOp.MAX)
+        return x
+
+    def join(self, x: Tensor, count: int) -> Tensor:
+        """Everyone's `part` of a last dimension that has `count` entries in all."""
+        if self.size == 1:
+            return x
+        parts = [self.part(count, rank) for rank in range(self.size)]
+        widths = [part.stop - part.start for part in parts]
+        own = pad(x, (0, max(widths) - x.size(-1))).contiguous()  # gloo needs equal sizes
+        everyone = [torch.empty_like(own) for _ in widths]
+        self._send(dist.all_gather, everyone, own)
+        return torch.cat([y[..., :width] for y, width in zip(everyone, widths, strict=True)], -1)
+
+    def first_says(self, text: str) -> str:
+        """The first process's text."""
+        letters = torch.tensor([*map(ord, text)] if self.first else [], dtype=torch.long)
+        length = int(self.sum_(torch.tensor(len(letters))))
+        return "".join(map(chr, self.sum_(pad(letters, (0, length - len(letters)))).tolist()))
+
+    def require_same(self, value: Any, what: str, cure: str) -> None:
+        differs = self.first_says(repr(value)) != repr(value)
+        if self.sum_(torch.tensor(int(differs))):
+            raise Stopped(f"The processes differ in {what}. {cure}")
+
+    def _send(self, collective: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            if self.size > 1:
+                collective(*arguments)
+        except RuntimeError as error:
+            raise Stopped(f"Another process has ended, or does not answer. {_RESUME}") from error
+
+
+_ALONE = Team()
+_current: ContextVar[Team] = ContextVar("team")
+
+
+def current_team() -> Team:
+    return _current.get(_ALONE)
+
+
+def team_for(count: int) -> Team:
+    """Those who share `count` things. With too few to go round, each process does them all."""
+    return current_team() if count >= current_team().size else _ALONE
+
+
+@contextmanager
+def joining_team(wanted: bool = True) -> Iterator[Team]:
+    """Within the block, work with the other processes that torchrun started, if there are any."""
+    if not wanted or current_team().size > 1 or os.environ.get("WORLD_SIZE", "1") == "1":
+        yield current_team()
+        return
+    if ours := not dist.is_initialized():
+        _connect()
+    token = _current.set(Team(dist.get_rank(), dist.get_world_size()))
+    # A signal reaches each process at another point, so they cannot agree on a model to keep.
+    handlers = {each: signal.signal(each, _stop) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield current_team()
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        _current.reset(token)
+        if ours:
+            dist.destroy_process_group()
+
+
+def _connect() -> None:
+    seconds = os.environ.get("GRAPHREC_TIMEOUT", _PATIENCE)
+    if not (seconds.isdecimal() and 0 < int(seconds) < 10**7):
+        raise UsageError(f"GRAPHREC_TIMEOUT must be a whole number of seconds, not {seconds!r}.")
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    try:
+        dist.init_process_group(backend, timeout=timedelta(seconds=int(seconds)))
+    except (RuntimeError, ValueError) as error:
+        raise GraphrecError(
+            f"WORLD_SIZE is set, but the other processes cannot be reached: {error} "
+            "Start them with torchrun, or unset WORLD_SIZE."
+        ) from None
+
+
+def _stop(*_: Any) -> NoReturn:
+    raise Stopped(f"The job was interrupted, or another process has ended. {_RESUME}")

@@ -1,0 +1,136 @@
+"""Two processes on loopback, against one."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import graphrec
+from graphrec.ops.team import Team
+
+QUICK = {"epochs": 3, "check_every": 1, "refit": False, "dim": 7, "precision": "float32"}
+UNMASKED = {"mask_seen": False, "shared_by": 16}  # so that a mean of means is the mean
+JOBS = {
+    "lightgcn": ("lightgcn", QUICK | {"hardest_of": 8, "degree_power": 0.3}),
+    "lrgccf": ("lrgccf", QUICK | {"loss": "softmax", "shared_by": 32}),
+    "ngcf": ("ngcf", QUICK | UNMASKED | {"batch_size": 48, "epochs": 1, "node_dropout": 0.1}),
+    "one-group": ("gmf", QUICK | {"shared_by": 4096, "batch_size": 4096}),
+    "fm": ("fm", QUICK | {"positive_from": 1}),
+    "sampled": ("ease", {"split": "leave-one-out", "sampled_negatives": 20}),
+}
+PROGRAM = """
+import json, os, sys, torch, graphrec
+from graphrec.training.optimizer import Optimizer
+
+torch.distributed.init_process_group("gloo")
+step, held = Optimizer.step, {}
+
+def watched_step(self, *arguments):
+    step(self, *arguments)
+    held[name] = [self.embedding.size(1), self.state()["0.exp_avg"].size(1)]
+
+Optimizer.step = watched_step
+for name, (model, given) in json.loads(sys.argv[1]).items():
+    graphrec.train(model, "shop.csv", out=name, distributed=True, **given)
+with open(f"held-{os.environ['RANK']}.json", "w") as file:
+    json.dump(held, file)
+"""
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+TRAIN = ["-m", "graphrec_cli", "train", "lightgcn", "--dataset", "shop.csv", "--json", "--no-refit"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return str(probe.getsockname()[1])
+
+
+def start_two(arguments, folder=".", **environment):
+    """As on two machines, where no torchrun ends the one that survives."""
+    team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    team |= LOOPBACK | {"OMP_NUM_THREADS": "1"} | environment
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return [
+        subprocess.Popen(
+            [sys.executable, *arguments], env=os.environ | team | {"RANK": n}, cwd=folder, **pipes
+        )
+        for n in "01"
+    ]
+
+
+@pytest.fixture(scope="module")
+def shared(shop, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("team")
+    shop.assign(rating=shop.index % 3).to_csv(folder / "shop.csv", index=False)
+    for process in start_two(["-c", PROGRAM, json.dumps(JOBS)], folder):
+        errors = process.communicate(timeout=200)[1]
+        assert process.returncode == 0, errors
+    return folder
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_two_processes_learn_and_measure_what_one_does(shared, name):
+    model, given = JOBS[name]
+    one, two = graphrec.train(model, shared / "shop.csv", **given), graphrec.load(shared / name)
+    assert [run.report["training"]["processes"] for run in (one, two)] == [1, 2]
+    torch.testing.assert_close(two.model.state_dict(), one.model.state_dict(), atol=1e-4, rtol=0)
+    assert two.metrics == pytest.approx(one.metrics, abs=1e-4)
+    losses = [list(run.curve.get("loss", [])) for run in (one, two)]
+    assert losses[1] == pytest.approx(losses[0], abs=1e-5)
+
+
+def test_each_process_holds_its_own_columns_of_a_linear_model(shared):
+    first, second = (json.loads((shared / f"held-{n}.json").read_text()) for n in (0, 1))
+    assert (first["lightgcn"], second["lightgcn"]) == ([3, 3], [4, 4])
+    assert first["ngcf"] == second["ngcf"] == [7, 7]
+
+
+@pytest.mark.parametrize(("count", "size"), [(0, 2), (1, 3), (7, 2), (64, 5)])
+def test_the_parts_cover_everything_once(count, size):
+    parts = [range(count)[Team(rank, size).part(count)] for rank in range(size)]
+    assert [number for part in parts for number in part] == list(range(count))
+    assert max(map(len, parts)) - min(map(len, parts)) <= 1
+
+
+def test_a_silent_process_ends_the_job_and_torchrun_resumes_it(shop):
+    shop.to_csv("shop.csv", index=False)
+    train = [*TRAIN, "--epochs", "15", "--set", "patience=0", "--set", "precision=float32"]
+    first, second = start_two(train, GRAPHREC_TIMEOUT="6")
+    try:
+        while not list(Path().glob("runs/*.checkpoint/*.safetensors")):
+            assert first.poll() is None, first.communicate()
+            time.sleep(0.005)
+        second.send_signal(signal.SIGSTOP)
+        errors = first.communicate(timeout=100)[1]
+    finally:
+        second.kill()
+        second.communicate()
+    assert first.returncode == 1
+    assert "does not answer. Repeat the command with --resume" in errors
+    assert "Traceback" not in errors
+
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    resumed = subprocess.run(
+        [*torchrun, *train, "--resume"], env=os.environ | LOOPBACK, capture_output=True, text=True
+    )
+    assert resumed.stderr.count("Resuming after epoch") == 1, resumed.stderr
+    run = graphrec.load(json.loads(resumed.stdout)["run"])
+    assert [path.name for path in Path("runs").iterdir()] == ["lightgcn-shop"]
+    alone = graphrec.train(
+        "lightgcn", "shop.csv", epochs=15, patience=0, precision="float32", refit=False
+    )
+    torch.testing.assert_close(run.model.embedding, alone.model.embedding, atol=1e-3, rtol=0)
+
+
+def test_a_stray_world_size_is_named(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.delenv("RANK", raising=False)
+    with pytest.raises(graphrec.GraphrecError, match="unset WORLD_SIZE"):
+        graphrec.train("pop", distributed=True)

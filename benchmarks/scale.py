@@ -1,0 +1,84 @@
+"""Time and peak memory of `lightgcn`, with its defaults, on synthetic shops of growing size.
+
+    python benchmarks/scale.py [MILLIONS]... [--learn]
+
+Each size is a process of its own that reads a CSV file, builds the model, takes a few steps and
+ranks for a sample of users. With --learn it trains for one epoch before it ranks. Each result goes
+into results/scale.json; tables.py then fills the docs.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import pyarrow.csv
+import torch
+
+from graphrec.bench.worker import peak_gb
+from graphrec.data.synthetic import synthetic_shop
+from graphrec.evaluation.protocol import FullRanking
+from graphrec.models.popularity import CountScorer, popularity
+from graphrec.runs.request import Request
+from measure import record, run_process
+from probes import step_seconds, timed
+
+SAMPLE = 1000  # users
+
+
+def write_shop(edges: int, folder: Path) -> None:
+    """A shop of about `edges` training pairs, with users and items in proportion to them."""
+    users = edges // 30
+    rows = synthetic_shop(users, users // 2, int(1.42 * edges))
+    user, item = rows.pairs
+    held = (user < SAMPLE) & (torch.rand(len(user), generator=torch.manual_seed(0)) < 0.2)
+    for name, part in (("train", ~held), ("test", held)):
+        table = pyarrow.table({"user": user[part].numpy(), "item": item[part].numpy()})
+        pyarrow.csv.write_csv(table, folder / f"{name}.csv")
+
+
+def measure(folder: Path, learn: bool) -> dict:
+    found, device = {}, torch.device("cpu")
+
+    def stage(name: str, result, seconds: float):
+        found[name] = {"seconds": seconds, "peak_gb": peak_gb()}
+        print(name, found[name], file=sys.stderr)
+        return result
+
+    request = Request("lightgcn", str(folder / "train.csv"), {"epochs": 1, "patience": 0})
+    data = stage("read", *timed(lambda: request.load(str(folder / "test.csv"), True)))
+    rows, fitter = data.train, request.fitter(data, device)
+    settings = fitter.settings
+    model = stage("build", *timed(lambda: request.spec.build(settings, rows.to_graph())))
+    stage("step", None, step_seconds(model, rows, settings, repeats=3))
+    if learn:
+        del model
+        model = stage("epoch", *timed(lambda: fitter.fit("Training", rows)[0]))
+    protocol, scorer = FullRanking(rows, data.test, device), model.scorer()
+    figures = stage("rank", *timed(lambda: protocol.figures(scorer, [20], protocol.users)))
+    if learn:
+        popular = protocol.figures(CountScorer(popularity(rows)), [20], protocol.users)
+        found["recall"] = {"lightgcn": figures["recall@20"], "popularity": popular["recall@20"]}
+    sizes = {"edges": len(rows), "nodes": len(rows.users) + len(rows.items)}
+    return sizes | {"batch_size": settings.batch_size, "ranked": len(protocol.users)} | found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("millions", nargs="*", type=int, default=[1, 10, 30])
+    parser.add_argument("--learn", action="store_true")
+    parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.child:
+        print(json.dumps(measure(arguments.child, arguments.learn)))
+        return
+    for millions in arguments.millions:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_shop(millions * 10**6, Path(scratch))
+            output = run_process(__file__, "--child", scratch, *["--learn"] * arguments.learn)[0]
+        record("scale", str(millions), json.loads(output))
+
+
+if __name__ == "__main__":
+    main()

@@ -30,7 +30,7 @@ SAMPLE = 1000  # users
 def write_shop(edges: int, folder: Path) -> None:
     """A shop of about `edges` training pairs, with users and items in proportion to them."""
     users = edges // 30
-    rows = synthetic_shop(users, users // 2, int(1.42 * edges))
+    rows = synthetic_shop(users, users // 2, int(1.5 * edges))
     user, item = rows.pairs
     held = (user < SAMPLE) & (torch.rand(len(user), generator=torch.manual_seed(0)) < 0.2)
     for name, part in (("train", ~held), ("test", held)):

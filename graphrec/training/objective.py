@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Generator, Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from graphrec.data.examples import Examples
 from graphrec.data.interactions import Interactions
@@ -76,7 +76,9 @@ class RankingObjective(Objective):
         return [batch.users, batch.positives + first_item, batch.candidates + first_item]
 
     def loss(self, batch: Batch, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        return self.loss_over(self.model.views(dtype), self.nodes(batch), batch.masked)
+        loss, uses = self.loss_over(self.model.views(dtype), self.nodes(batch), batch.masked)
+        features = len(self.model.embedding) - len(uses)  # their rows follow those of the nodes
+        return loss, pad(uses, (0, features))
 
     def loss_over(
         self, tables: list[Tensor], nodes: list[Tensor], masked: Mask

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import graphrec
@@ -199,3 +200,11 @@ def test_other_processes_and_killed_ones_reach_the_same_weights(shop):
     assert "Resuming after epoch" in start("broken", "3", "--resume").communicate()[1]
     assert "recall@20" in unbroken.communicate()[0]
     assert same_weights(graphrec.load("unbroken"), graphrec.load("broken"))
+
+
+def test_running_out_of_memory_in_a_step_names_the_setting_to_lower(log, monkeypatch):
+    monkeypatch.setattr("graphrec.training.trainer.Trainer.step", lambda *_: torch.empty(2**60))
+    result = call("train lightgcn --dataset shop.csv --out run")
+    assert result.exit_code == 1
+    assert "Out of memory. Lower --batch-size" in result.stderr
+    assert not Path("run").exists()

@@ -1,0 +1,93 @@
+"""The docs' tables of what models reach: the suites, and single commands."""
+
+import re
+import tomllib
+from pathlib import Path
+
+from graphrec.bench import layout, markup
+from recorded import NOT_RUN, figures, in_yardsticks, markdown, recorded, sittings
+
+GROUPS = tomllib.loads((Path(__file__).parent / "jobs.toml").read_text())
+SUITES = ["graph", "ngcf", "ncf", "dot-vs-mlp", "movielens", "ctr", "ctr-train"]
+HEADLINE = ["ngcf", "lightgcn", "hybrid"]
+
+
+def beside(published: dict[str, dict], names: list[str]) -> str:
+    shown = {source: figures(theirs, names) for source, theirs in published.items()}
+    return "<br>".join(f"{text}: {source}" for source, text in shown.items() if text)
+
+
+def trainings(group: str) -> str:
+    names, results, rows = GROUPS[group]["metrics"], recorded(group), []
+    for job in GROUPS[group]["jobs"]:
+        command = "`" + re.sub(r"\{\w+\}/", "", job) + "`"
+        if (result := results.get(job)) is None:
+            rows.append([command, "not run", "", "", ""])
+            continue
+        baselines = {name.replace("_", " "): of for name, of in result["baselines"].items()}
+        rows.append(
+            [
+                command,
+                f"**{figures(result['metrics'], names)}**",
+                beside(result["published"] or baselines, names),
+                in_yardsticks(result["seconds"], result["yardstick"]),
+                f"{result['peak_gb']:.1f} GB",
+            ]
+        )
+    header = ["`graphrec train`", " / ".join(names), "Beside", "Time", "Peak memory"]
+    return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
+
+
+def suite(name: str) -> str:
+    """Its tables as `bench` writes them, with the whole time of each row's process added."""
+    if not (report := recorded(f"suites/{name}")):
+        return NOT_RUN
+    machine = {"machine": " and ".join(report["machines"]), "yardstick": report["yardstick"]}
+    parts, absent = [f"`{report['command']}` on {sittings([machine])}"], []
+    for number, sheet in enumerate(layout.sheets(report)):
+        results = [result for result in report["results"] if result["table"] == number]
+        if all(result["status"] == "no data" for result in results):
+            absent.append(report["tables"][number]["dataset"]["name"])
+            continue
+        if "memory" in sheet.header:
+            column = sheet.header.index("memory")
+            sheet.header.insert(column, "in all")
+            for row, result in zip(sheet.rows, results, strict=True):
+                done = result["status"] == "ok"
+                row.insert(
+                    column, in_yardsticks(result["seconds"], report["yardstick"]) if done else ""
+                )
+        parts.append(markup.markdown(sheet, level=3))
+    if absent := [each for each in dict.fromkeys(absent) if each != "your file"]:
+        parts.append(f"Not run, for lack of the data: {', '.join(absent)}.")
+    return "\n\n".join(parts)
+
+
+def headline() -> str:
+    if not (report := recorded("suites/graph")):
+        return NOT_RUN
+    names, rows = ["recall@20", "ndcg@20"], []
+    for result in report["results"]:
+        if result["dataset"] == "gowalla" and result["label"] in HEADLINE:
+            mean, spread = result["metrics"], result["spread"]
+            published = {each["source"]: each["metrics"] for each in result["published"]}
+            rows.append(
+                [
+                    f"`{result['label']}`" + " (a blend)" * (result["label"] == "hybrid"),
+                    *(f"**{figures(mean, [name])}** ± {figures(spread, [name])}" for name in names),
+                    beside(published, names),
+                    in_yardsticks(result["seconds"], report["yardstick"]),
+                    f"{result['peak_gb']:.1f} GB",
+                ]
+            )
+    return markdown(["Model", "Recall@20", "NDCG@20", "Published", "Time", "Memory"], rows)
+
+
+def history() -> str:
+    ways = ("trained", "history", "fallback")
+    rows = [
+        [key.removeprefix("history, "), str(row["users"]), *(figures(row, [way]) for way in ways)]
+        for key, row in recorded("serving").items()
+        if key.startswith("history")
+    ]
+    return markdown(["File, model", "Users", "Trained on", "`--history`", "Popular items"], rows)

@@ -1,0 +1,131 @@
+"""The docs' tables of time and memory."""
+
+from recorded import NOT_RUN, figures, markdown, recorded, sittings
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{seconds / 3600:.0f} hours"
+    if seconds < 1:
+        return f"{seconds * 1e3:.3g} ms"
+    return f"{seconds:.0f} s" if seconds >= 100 else f"{seconds:.1f} s"
+
+
+def kernels() -> str:
+    if not (found := recorded("speed")):
+        return NOT_RUN
+    hop, step, rank = found["hop"], found["step"], found["rank"]
+    pairs = [
+        ("One hop", hop["graphrec"], "PyG", hop["pyg"]),
+        ("A LightGCN step at batch 2,048", step["lightgcn"], "PyG", step["pyg"]),
+        ("An NGCF step at batch 2,048", step["ngcf"], "RecBole", step["recbole"]),
+        ("Every user's top 20", rank["graphrec"], "implicit", rank["implicit"]),
+        ("Every user's top 20", rank["graphrec"], "PyG", rank["pyg"]),
+    ]
+    rows = [
+        [job, duration(ours), peer, duration(theirs), f"{theirs / ours:.1f}"]
+        if theirs
+        else [job, duration(ours), peer, "not run", ""]
+        for job, ours, peer, theirs in pairs
+    ]
+    least, gathered = (
+        f"{hop[key] / 1e6:.0f} MB, which is {hop[key] / hop['graphrec'] / hop['bandwidth']:.0%}"
+        for key in ("least_bytes", "gathered_bytes")
+    )
+    return (
+        f"{markdown(['Job', 'graphrec', 'Peer', 'Its time', 'Gain'], rows)}\n\n"
+        f"A large copy moves {hop['bandwidth'] / 1e9:.0f} GB/s on this machine. A hop must move "
+        f"{least} of that rate. Counting a row for every edge, it moves {gathered}; the cache "
+        f"serves many of those rows.\n\n{sittings([found])}"
+    )
+
+
+def gains() -> str:
+    if not (found := recorded("speed")):
+        return NOT_RUN
+    paper, step = found["paper"], found["step"]
+    ours = next(p for p in found["race"] if p["model"] == "lightgcn" and p["preset"])
+    theirs, kernels_alone = (paper["steps"] * step[key] for key in ("pyg", "lightgcn"))
+    recipe, published = f"The paper's {paper['epochs']} epochs", figures(paper, ["recall"])
+    rows = [
+        ["PyG's", recipe, f"{published}, published", f"{duration(theirs)}, extrapolated", ""],
+        [
+            "Ours",
+            recipe,
+            f"{published}, published",
+            f"{duration(kernels_alone)}, extrapolated",
+            f"{theirs / kernels_alone:.1f}, from the kernels",
+        ],
+        [
+            "Ours",
+            f"Our {ours['epochs']} epochs",
+            figures(ours, ["recall"]),
+            duration(ours["seconds"]),
+            f"{kernels_alone / ours['seconds']:.0f} more, from the recipe",
+        ],
+    ]
+    return markdown(["Kernels", "Recipe", "Recall@20", "Training", "Gain"], rows)
+
+
+def race() -> str:
+    rows = [
+        [
+            "implicit's ALS" if point["model"] == "implicit" else f"`{point['model']}`",
+            f"{point['epochs'] or ''}{' (preset)' * point['preset']}".strip(),
+            figures(point, ["recall"]),
+            duration(point["seconds"]),
+            duration(point["rank_seconds"]) if point["rank_seconds"] else "not timed",
+        ]
+        for point in recorded("speed").get("race", ())
+    ]
+    header = ["Model", "Epochs", "Recall@20", "Training", "Ranking"]
+    return markdown(header, rows) if rows else NOT_RUN
+
+
+def scale() -> str:
+    results = sorted(recorded("scale").values(), key=lambda row: row["edges"])
+
+    def stage(name: str) -> list[str]:
+        return [
+            f"{duration(row[name]['seconds'])}, {row[name]['peak_gb']:.1f} GB"
+            if name in row
+            else "not run"
+            for row in results
+        ]
+
+    recalls = [
+        figures(row.get("recall", {}), ["lightgcn", "popularity"]) or "not run" for row in results
+    ]
+    rows = [
+        ["Nodes", *(f"{row['nodes']:,}" for row in results)],
+        ["Batch", *(f"{row['batch_size']:,}" for row in results)],
+        ["Reading the CSV file", *stage("read")],
+        ["Building the model", *stage("build")],
+        ["A step", *stage("step")],
+        ["One epoch", *stage("epoch")],
+        ["Ranking for the sample", *stage("rank")],
+        ["Recall@20 after one epoch / popularity's", *recalls],
+    ]
+    header = ["Edges", *(f"{row['edges']:,}" for row in results)]
+    return f"{markdown(header, rows)}\n\n{sittings(results)}" if results else NOT_RUN
+
+
+def serving() -> str:
+    rows = []
+    for key, row in recorded("serving").items():
+        if key.startswith("latency"):
+            job, ours, bare = (
+                key.replace("latency", "One user's top 20"),
+                row["recommend"],
+                row["bare"],
+            )
+            beside = f"{bare:.2f} ms, the bare product and `topk`"
+            rows.append([job, f"{ours:.2f} ms", beside, f"{ours / bare:.1f}"])
+        elif key == "reading":
+            ours = f"{row['graphrec']:.1f} s, {row['graphrec_peak_gb']:.1f} GB"
+            bare, ratio = (
+                f"{row['pandas']:.1f} s, `pandas.read_csv`",
+                row["graphrec"] / row["pandas"],
+            )
+            rows.append(["A CSV of 10 million rows, to a graph", ours, bare, f"{ratio:.1f}"])
+    return markdown(["Job", "graphrec", "Beside", "Ratio"], rows) if rows else NOT_RUN

@@ -17,7 +17,8 @@ from recbole.data import create_dataset, data_preparation
 from recbole.model.general_recommender import NGCF
 
 folder = sys.argv.pop()  # RecBole reads the command line too
-# RecBole still calls this method, which SciPy has removed.
+# RecBole still uses names that NumPy and SciPy have removed.
+Config.compatibility_settings = lambda _: None
 scipy.sparse.dok_matrix._update = lambda matrix, entries: matrix._dict.update(entries)
 
 settings = {"data_path": folder, "train_batch_size": 2048, "use_gpu": False}

@@ -65,15 +65,15 @@ class Implicit:
         self._on_its_own_threads(lambda: self.model.fit(self.seen, show_progress=False))
 
     def rank_all(self) -> None:
-        """With all of BLAS's threads, as ranking is one large product."""
-        self.model.recommend(np.arange(self.seen.shape[0]), self.seen, N=20)
+        users = np.arange(self.seen.shape[0])
+        self._on_its_own_threads(lambda: self.model.recommend(users, self.seen, N=20))
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return torch.from_numpy(self.model.user_factors), torch.from_numpy(self.model.item_factors)
 
     @staticmethod
     def _on_its_own_threads(call: Callable):
-        """implicit trains on every core itself, and asks that BLAS does not."""
+        """implicit uses every core itself, and asks that BLAS does not."""
         from threadpoolctl import threadpool_limits
 
         with threadpool_limits(1, "blas"):

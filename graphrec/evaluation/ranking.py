@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,10 +11,11 @@ from torch import Tensor
 
 from graphrec.errors import GraphrecError
 from graphrec.models.base import Scorer
+from graphrec.ops.machine import reusing_memory
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.topk import top_k
 
-_SCORES_IN_A_BLOCK = 8_000_000  # 32 MB, which the allocator reuses and the cache mostly holds
+_SCORES_IN_A_BLOCK = 16_000_000  # the product is slower for fewer users, and no faster for more
 
 
 Scores = TypeVar("Scores", Tensor, np.ndarray)
@@ -65,9 +67,10 @@ def rank(
 ) -> Iterator[Ranked]:
     """Each user's best `k` items, less those in `seen` and the items listed in `ruled_out`."""
     step = block_size or max(1, _SCORES_IN_A_BLOCK // seen.columns)
-    for start in range(0, len(users), step):
-        block = users[start : start + step]
-        on_device = block.to(seen.col.device)
-        masked = None if include_seen else seen.select(on_device)
-        scores, items = best_items(scorer.scores(on_device), k, masked, ruled_out)
-        yield Ranked(block, items, scores)
+    with reusing_memory() if len(users) > step else nullcontext():
+        for start in range(0, len(users), step):
+            block = users[start : start + step]
+            on_device = block.to(seen.col.device)
+            masked = None if include_seen else seen.select(on_device)
+            scores, items = best_items(scorer.scores(on_device), k, masked, ruled_out)
+            yield Ranked(block, items, scores)

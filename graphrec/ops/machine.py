@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -15,6 +16,7 @@ from graphrec.ops.team import current_team
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+_reusing = threading.Lock()
 
 
 def pick_device(name: str) -> torch.device:
@@ -66,7 +68,8 @@ def require_memory(needed: float, device: torch.device, cure: str) -> None:
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """Keep freed blocks in the process, since faulting in fresh pages takes a third of a step."""
-    if platform.libc_ver()[0] != "glibc":
+    # Only the outermost of nested uses sets the allocator, and restores it.
+    if platform.libc_ver()[0] != "glibc" or not _reusing.acquire(blocking=False):
         yield
         return
     libc = ctypes.CDLL(None)
@@ -80,3 +83,4 @@ def reusing_memory() -> Iterator[None]:
         libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
         libc.malloc_trim(0)
+        _reusing.release()

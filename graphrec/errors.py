@@ -13,7 +13,7 @@ class UsageError(GraphrecError, ValueError):
 
 
 class TooLarge(GraphrecError):
-    """The job was refused because this machine has too little memory for it."""
+    """The job was refused because it is past a limit, or this machine has too little memory."""
 
 
 class Stopped(GraphrecError):

@@ -8,7 +8,10 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from graphrec.data.interactions import INTERACTS
+from graphrec.errors import TooLarge
 from graphrec.ops.sparse import Adjacency, csr, normalized_weights, pointers, spmm
+
+_MOST_ENTRIES = 2**31 - 1
 
 
 class NormalizedGraph(torch.nn.Module):
@@ -28,6 +31,11 @@ class NormalizedGraph(torch.nn.Module):
         super().__init__()
         nodes = graph.num_nodes
         user, item = graph[INTERACTS].edge_index
+        if max(2 * len(user), nodes) > _MOST_ENTRIES:
+            raise TooLarge(
+                f"A graph may have {_MOST_ENTRIES // 2:,} interactions, as its indices have 32 "
+                "bits. Leave out some rows, or raise --min-count."
+            )
         item = item + graph["user"].num_nodes
         row, col = torch.cat([user, item]), torch.cat([item, user])
         order = (row * nodes + col).argsort()

@@ -6,6 +6,8 @@ import pytest
 import torch
 from torch.nn.functional import leaky_relu, normalize
 
+from graphrec.errors import TooLarge
+from graphrec.models import encoder
 from graphrec.models.table import MODELS
 from helpers import dense_adjacency, interactions
 
@@ -167,3 +169,11 @@ def test_a_softmax_model_ranks_by_its_logits_and_explains_them(in_batch, weight)
     values, exact = scorer.contributions(0, torch.tensor([0, 1, 2]), 3)
     assert exact
     torch.testing.assert_close(values.sum(), taste[0, 3])  # SimGCL's output has no layer 0
+
+
+def test_a_graph_past_its_indices_is_refused(monkeypatch):
+    monkeypatch.setattr(encoder, "_MOST_ENTRIES", 2 * len(ROWS))
+    build("lightgcn")
+    monkeypatch.setattr(encoder, "_MOST_ENTRIES", 2 * len(ROWS) - 1)
+    with pytest.raises(TooLarge, match="32 bits"):
+        build("lightgcn")

@@ -45,7 +45,8 @@ def run_process(*arguments: str) -> tuple[str, float, float]:
 
 
 def measure_yardstick() -> float:
-    seconds = float(run_process(str(HERE / "yardstick.py"))[0])
+    """The less of two tries, since a chance slow one would flatter every ratio."""
+    seconds = min(float(run_process(str(HERE / "yardstick.py"))[0]) for _ in range(2))
     print(f"Y = {seconds} s", flush=True)
     return seconds
 

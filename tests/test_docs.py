@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from graphrec_cli.main import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("datasets/*.md"))]
+PAGES = [page for place in ("", "docs/", "datasets/") for page in sorted(ROOT.glob(f"{place}*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
 

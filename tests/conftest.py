@@ -1,3 +1,5 @@
+import socket
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,10 +17,11 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def no_real_data(tmp_path_factory):
-    """No test reads the user's cache, and a download can only ever reach loopback."""
-    with pytest.MonkeyPatch.context() as patch:
+    """No test reads the user's cache, and a download can only reach our own closed port."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
         patch.setenv("GRAPHREC_DATA", str(tmp_path_factory.mktemp("data")))
-        patch.setenv("GRAPHREC_MIRROR", "http://127.0.0.1:0")
+        patch.setenv("GRAPHREC_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
         patch.setenv("no_proxy", "127.0.0.1")
         yield
 

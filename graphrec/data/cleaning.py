@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -39,8 +40,9 @@ def interactions_from(
             dropped[cause] += count
             rows = rows[~np.asarray(unwanted)]
 
-    for role in ("user", "item"):
-        rows[role] = values.ids(rows[role], titles[role])
+    with ThreadPoolExecutor() as pool:  # hashing the ids is the slowest part, and frees the GIL
+        jobs = [pool.submit(values.ids, rows[role], titles[role]) for role in ("user", "item")]
+    rows["user"], rows["item"] = (job.result() for job in jobs)
     drop("empty", (rows["user"] == "") & (rows["item"] == ""))
     drop("no user", rows["user"] == "")
     drop("no item", rows["item"] == "")

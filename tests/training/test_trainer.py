@@ -150,8 +150,10 @@ def test_nothing_of_users_by_items_is_built():
     with LargestTensor() as largest:
         model, settings = lightgcn(rows, epochs=1, batch_size=200_000, shared_by=256, hardest_of=8)
         Trainer(RankingObjective(model, rows, settings), settings).fit()
-        user_values(model.scorer(), rows.by_user(), rows.by_user(), [20], nodes[:300])
     assert 400_000 < largest.size <= 20 * len(rows)
+    with LargestTensor() as largest:
+        user_values(model.scorer(), rows.by_user(), rows.by_user(), [20], nodes[:300])
+    assert len(nodes) < largest.size <= 16_000_000  # one block of scores
 
 
 def test_a_model_too_large_for_the_machine_is_refused_before_it_is_built():

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from graphrec.data.interactions import Interactions
+from graphrec.core.graph import Interactions
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.ops.machine import reusing_memory
 from graphrec.settings.models import TrainedSettings

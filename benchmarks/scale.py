@@ -17,7 +17,7 @@ import pyarrow.csv
 import torch
 
 from graphrec.bench.worker import peak_gb
-from graphrec.data.synthetic import synthetic_shop
+from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.models.popularity import CountScorer, popularity
 from graphrec.runs.request import Request

@@ -18,7 +18,7 @@ import pyarrow.csv
 import torch
 
 import graphrec
-from graphrec.data.log import read_log
+from graphrec.data.logs.log import read_log
 from graphrec.data.splits import random_fifth
 from graphrec.settings.data import DataOptions
 from measure import record, run_process
@@ -73,7 +73,7 @@ def latency(folder: str) -> None:
 
 TIMED_READ = """
 import sys, time, pandas
-from graphrec.data.log import read_log
+from graphrec.data.logs.log import read_log
 from graphrec.settings.data import DataOptions
 started = time.perf_counter()
 {}

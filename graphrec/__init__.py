@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from graphrec.bench.runner import benchmark
     from graphrec.bench.tuning import tune
     from graphrec.models.table import list_models
-    from graphrec.runs.pipeline import train
     from graphrec.runs.run import Run, load
+    from graphrec.runs.train import train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,7 @@ _HOMES = {
     "benchmark": "bench.runner",
     "list_models": "models.table",
     "load": "runs.run",
-    "train": "runs.pipeline",
+    "train": "runs.train",
     "tune": "bench.tuning",
 }
 

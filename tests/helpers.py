@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from graphrec.data.interactions import Interactions
-from graphrec.data.log import read_log
+from graphrec.core.graph import Interactions
+from graphrec.data.logs.log import read_log
 from graphrec.models.base import Scorer
 from graphrec.settings.data import DataOptions
 

@@ -33,7 +33,7 @@ def models(
 
 def list_data(as_json: o.Json = False) -> None:
     """List the named data sets."""
-    from graphrec.data.catalogue import list_datasets
+    from graphrec.data.named.catalogue import list_datasets
 
     datasets = list_datasets()
     if as_json:
@@ -47,8 +47,8 @@ def fetch(
     as_json: o.Json = False,
 ) -> None:
     """Download and check a named data set."""
-    from graphrec.data import download
-    from graphrec.data.catalogue import find_entry
+    from graphrec.data.named import download
+    from graphrec.data.named.catalogue import find_entry
 
     with showing_progress() as progress:
         fetched = download.fetch(find_entry(name), progress)

@@ -76,7 +76,7 @@ def recommend(
 
 def _require_apart(out: Path | None, run: Path, *inputs: Path | None) -> None:
     """Writing replaces a file, so it must not be one that this command reads."""
-    from graphrec.runs.folder import FILES
+    from graphrec.store.folder import FILES
 
     read = [*filter(None, inputs), *(run / name for name in FILES)]
     if out is not None and out.resolve() in [path.resolve() for path in read]:
@@ -87,7 +87,7 @@ def _deliver(
     blocks: Iterable["pd.DataFrame"], as_json: bool, out: Path | None = None, many: bool = False
 ) -> None:
     """Rows go to a file, or else print as JSON, as CSV if `many` go to a pipe, or as a table."""
-    from graphrec.runs.output import write_csv, write_json, write_rows
+    from graphrec.serving.output import write_csv, write_json, write_rows
 
     if out is not None:
         rows = write_rows(blocks, out)

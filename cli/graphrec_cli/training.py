@@ -52,7 +52,7 @@ def train(
 ) -> None:
     """Train a model, measure it on held-out data, and save the run."""
     from graphrec.ops.team import joining_team
-    from graphrec.runs.workspace import default_folder
+    from graphrec.store.workspace import default_folder
 
     settings = o.configured(config, assignments)
     settings |= o.given(context, TrainedSettings) | ({"layers": layers} if layers else {})

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from graphrec.data.objects import read_object
+from graphrec.data.logs.objects import read_object
 from graphrec.errors import UsageError
 from graphrec.models.own import find_class
 from graphrec.models.table import ModelName

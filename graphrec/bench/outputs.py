@@ -12,7 +12,7 @@ from graphrec.bench.layout import LEGEND, sheets
 from graphrec.bench.markup import latex, markdown
 from graphrec.bench.page import page
 from graphrec.files import replacing_files
-from graphrec.runs.output import write_rows
+from graphrec.serving.output import write_rows
 
 PER_USER = "per-user.csv"
 

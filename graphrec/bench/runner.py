@@ -19,7 +19,7 @@ from graphrec.bench.jobs import Job, JobFailed
 from graphrec.bench.outputs import as_frame, write_outputs
 from graphrec.bench.planning import Planner, Row
 from graphrec.bench.worker import IN_WORKER
-from graphrec.data.catalogue import CATALOGUE
+from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.models.table import ModelName

@@ -20,9 +20,9 @@ from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, Progress, silent
 from graphrec.runs.plan import Plan
 from graphrec.runs.request import Config, Request
-from graphrec.runs.workspace import default_name
 from graphrec.settings.models import TrainedSettings
 from graphrec.settings.spaces import Range, search_space
+from graphrec.store.workspace import default_name
 from graphrec.training.fitting import Fitter
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphrec.core.features.schema import Features
+from graphrec.core.graph import Interactions
 from graphrec.data import splits
-from graphrec.data.clicks import require_both_classes
 from graphrec.data.examples import Examples, Rows, without_seen
-from graphrec.data.interactions import Interactions
-from graphrec.data.log import read_log, read_test
-from graphrec.data.schema import Features
+from graphrec.data.logs.clicks import require_both_classes
+from graphrec.data.logs.log import read_log, read_test
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 

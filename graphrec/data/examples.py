@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from graphrec.data.interactions import INTERACTS, Interactions
+from graphrec.core.graph import INTERACTS, Interactions
 from graphrec.errors import GraphrecError
 
 logger = logging.getLogger(__name__)

@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from graphrec.core.graph import Interactions
 from graphrec.data.examples import Examples, positives
-from graphrec.data.interactions import Interactions
 from graphrec.data.loading import entry_for, load_dataset
-from graphrec.data.log import read_log
+from graphrec.data.logs.log import read_log
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.data.catalogue import CATALOGUE, Entry, find_entry
-from graphrec.data.columns import plain
 from graphrec.data.dataset import Dataset, load_own
 from graphrec.data.examples import Examples
-from graphrec.data.feature_files import read_features, require_matching_ids
-from graphrec.data.named import load_named
+from graphrec.data.files.columns import plain
+from graphrec.data.logs.feature_files import read_features, require_matching_ids
+from graphrec.data.named.catalogue import CATALOGUE, Entry, find_entry
+from graphrec.data.named.loading import load_named
 from graphrec.errors import UsageError, unknown_name
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrec.data.interactions import Interactions
+from graphrec.core.graph import Interactions
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from graphrec.core.graph import Interactions
 from graphrec.data.examples import Examples
-from graphrec.data.interactions import Interactions
 from graphrec.evaluation.metrics import auc, logloss, row_metrics
 from graphrec.evaluation.protocol import FullRanking, Measurement, NothingToScore, Protocol
 from graphrec.evaluation.ranking import require_finite

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from graphrec.data.interactions import Interactions
+from graphrec.core.graph import Interactions
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.evaluator import ITEM_USERS, means, user_values
 from graphrec.models.base import Scorer

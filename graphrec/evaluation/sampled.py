@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from graphrec.data.interactions import Interactions
+from graphrec.core.graph import Interactions
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from graphrec.data.interactions import INTERACTS
+from graphrec.core.graph import INTERACTS
 from graphrec.errors import TooLarge
 from graphrec.ops.sparse import Adjacency, csr, normalized_weights, pointers, spmm
 

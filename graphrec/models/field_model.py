@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from graphrec.data.schema import Bags, Schema
+from graphrec.core.features.schema import Bags, Schema
 from graphrec.models.base import Scorer, cosines
 from graphrec.models.embedding import EmbeddingModel, VectorScorer
 from graphrec.models.lightgcn import LightGCNEncoder

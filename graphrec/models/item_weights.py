@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from graphrec.data.interactions import INTERACTS
+from graphrec.core.graph import INTERACTS
 from graphrec.errors import GraphrecError
 from graphrec.models.base import Model, Scorer
 from graphrec.ops.machine import require_memory

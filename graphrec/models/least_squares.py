@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from graphrec.data.interactions import INTERACTS
+from graphrec.core.graph import INTERACTS
 from graphrec.models.base import Model, Scorer, cosines
 from graphrec.ops.dense import inner_products
 from graphrec.ops.machine import require_memory, reusing_memory

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from graphrec.data.interactions import INTERACTS, Interactions
+from graphrec.core.graph import INTERACTS, Interactions
 from graphrec.models.base import Model, Scorer
 from graphrec.settings.models import Settings
 

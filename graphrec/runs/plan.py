@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from graphrec.core.graph import Interactions
 from graphrec.data import splits
 from graphrec.data.dataset import Dataset
 from graphrec.data.examples import Examples, Rows, positives
-from graphrec.data.interactions import Interactions
 from graphrec.evaluation.labelled import LabelledRows
 from graphrec.evaluation.protocol import FullRanking, Measurement, NothingToScore, Protocol
 from graphrec.evaluation.sampled import SampledRanking
 from graphrec.models.base import Model
 from graphrec.models.field_model import FieldModel
 from graphrec.models.popularity import popularity
-from graphrec.runs.folder import Contents
 from graphrec.runs.report import describe_training
+from graphrec.store.folder import Contents
 from graphrec.training.fitting import Fitter
 from graphrec.training.trainer import History
 

@@ -12,20 +12,20 @@ import torch
 from torch_geometric.data import HeteroData
 
 from graphrec.data.examples import Examples, without_seen
-from graphrec.data.log import read_test
+from graphrec.data.logs.log import read_test
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.models.base import Model, Scorer
 from graphrec.models.table import MODELS, ModelName, find_model
 from graphrec.ops.machine import pick_device
-from graphrec.runs.explanation import Explanation, explain
-from graphrec.runs.export import export_vectors
-from graphrec.runs.folder import Contents, read_run, write_run
 from graphrec.runs.plan import choose_protocol, warn_of_overlap
-from graphrec.runs.prediction import predict
-from graphrec.runs.recommender import Id, Ids, Recommender
+from graphrec.serving.explanation import Explanation, explain
+from graphrec.serving.export import export_vectors
+from graphrec.serving.prediction import predict
+from graphrec.serving.recommender import Id, Ids, Recommender
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
+from graphrec.store.folder import Contents, read_run, write_run
 
 Titles: TypeAlias = Mapping[Any, str] | pd.DataFrame | str | Path | None
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch_geometric.data import HeteroData
 
+from graphrec.core.features.schema import Features, Schema
 from graphrec.data.examples import Examples, Rows
-from graphrec.data.schema import Features, Schema
 from graphrec.models import zero_hop
 from graphrec.models.base import Model
 from graphrec.models.embedding import EmbeddingModel

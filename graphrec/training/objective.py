@@ -9,8 +9,8 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
+from graphrec.core.graph import Interactions
 from graphrec.data.examples import Examples
-from graphrec.data.interactions import Interactions
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.models.field_model import FieldModel
 from graphrec.nn.contrastive import contrastive_loss

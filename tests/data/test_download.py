@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import graphrec
-from graphrec.data.catalogue import CATALOGUE, Entry, list_datasets
-from graphrec.data.download import fetch
+from graphrec.data.named.catalogue import CATALOGUE, Entry, list_datasets
+from graphrec.data.named.download import fetch
 from helpers import same_weights
 
 TRAIN, TEST = "10 2 0\n2 1 0\n", "2 2\n10 1\n"

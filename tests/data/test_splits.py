@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphrec
+from graphrec.core.graph import Interactions
 from graphrec.data import splits
 from graphrec.data.inspection import inspect
-from graphrec.data.interactions import Interactions
 from graphrec.data.loading import load_dataset
 from graphrec.settings.data import DataOptions
 from helpers import frame, interactions, pairs_of

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from graphrec import GraphrecError
-from graphrec.data.times import MISSING, parse_times
+from graphrec.data.logs.times import MISSING, parse_times
 
 EXPECTED = [pd.Timestamp("2011-04-03 09:05").value, pd.Timestamp("2011-04-25 17:00").value]
 

@@ -7,8 +7,8 @@ import scipy.sparse
 import torch
 
 import graphrec
-from graphrec.data.interactions import Interactions
-from graphrec.data.synthetic import synthetic_shop
+from graphrec.core.graph import Interactions
+from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.models.graph_filter import plateau_coefficients
 from graphrec.models.table import MODELS
 from graphrec.progress import silent

@@ -9,7 +9,7 @@ from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
 
 import graphrec
-from graphrec.data.interactions import Interactions
+from graphrec.core.graph import Interactions
 from graphrec.models.table import MODELS
 from graphrec.progress import silent
 

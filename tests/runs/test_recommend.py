@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import graphrec
-from graphrec.runs import output, recommender
-from graphrec.runs.output import write_rows
+from graphrec.serving import output, recommender
+from graphrec.serving.output import write_rows
 from helpers import frame, write
 
 AWKWARD = ["[red]x", "<b>", "=1+1", 'a,"b"', "007", "é"]

@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 
 import graphrec
-from graphrec.data.catalogue import CATALOGUE
+from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.models.table import MODELS
 from graphrec.settings.fields import parse
 from graphrec.settings.fitted import Shape

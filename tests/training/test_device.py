@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from graphrec.data.synthetic import synthetic_shop
+from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.models.table import MODELS
 from graphrec.training.objective import RankingObjective
 from graphrec.training.trainer import Trainer

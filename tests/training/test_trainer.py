@@ -5,7 +5,7 @@ from torch.nn.functional import logsigmoid
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import graphrec
-from graphrec.data.interactions import Interactions
+from graphrec.core.graph import Interactions
 from graphrec.evaluation.evaluator import user_values
 from graphrec.models.table import MODELS
 from graphrec.settings.models import TrainedSettings

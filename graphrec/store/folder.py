@@ -11,9 +11,9 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from graphrec.core.features.schema import Schema
+from graphrec.core.graph import Interactions
 from graphrec.data.examples import Examples, Rows
-from graphrec.data.interactions import Interactions
-from graphrec.data.schema import Schema
 from graphrec.errors import GraphrecError
 from graphrec.files import replacing_files
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from graphrec.data import values
-from graphrec.data.columns import Wanted, plain
+from graphrec.core.features import values
 from graphrec.data.examples import Examples
-from graphrec.data.table import Table
-from graphrec.data.times import MISSING, read_times
+from graphrec.data.files.columns import Wanted, plain
+from graphrec.data.files.table import Table
+from graphrec.data.logs.times import MISSING, read_times
 from graphrec.errors import GraphrecError, UsageError, unknown_name
 from graphrec.settings.data import DataOptions
 

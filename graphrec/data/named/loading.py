@@ -8,16 +8,16 @@ from typing import Any
 import pandas as pd
 import torch
 
+from graphrec.core.graph import Interactions
 from graphrec.data import splits
-from graphrec.data.catalogue import Entry
 from graphrec.data.dataset import Dataset, load_own
-from graphrec.data.download import is_published, local_file, read_pairs
 from graphrec.data.examples import Examples, Rows, positives
-from graphrec.data.feature_files import read_features
-from graphrec.data.interactions import Interactions
-from graphrec.data.log import read_log
-from graphrec.data.negative_file import read_negative_file
-from graphrec.data.synthetic import synthetic_shop
+from graphrec.data.logs.feature_files import read_features
+from graphrec.data.logs.log import read_log
+from graphrec.data.logs.negative_file import read_negative_file
+from graphrec.data.named.catalogue import Entry
+from graphrec.data.named.download import is_published, local_file, read_pairs
+from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.errors import UsageError
 from graphrec.progress import OnProgress
 from graphrec.settings.data import DataOptions

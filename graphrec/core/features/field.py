@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from graphrec.data.values import NO_VALUE
+from graphrec.core.features.values import NO_VALUE
 from graphrec.errors import GraphrecError
 
 WEIGHTED = "features:libfm"  # the column of libFM rows that do not line up as fields

@@ -13,15 +13,15 @@ import torch
 from pandas.api.internals import create_dataframe_from_blocks
 from torch import Tensor
 
-from graphrec.data.item_files import read_item_list, read_titles
-from graphrec.data.values import id_text
+from graphrec.core.features.values import id_text
+from graphrec.data.logs.item_files import read_item_list, read_titles
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.evaluation.ranking import rank, require_finite
 from graphrec.models.base import Scorer
 from graphrec.ops.topk import top_k_of_row
-from graphrec.runs.folder import Contents
 from graphrec.settings.data import DataOptions
+from graphrec.store.folder import Contents
 
 logger = logging.getLogger(__name__)
 

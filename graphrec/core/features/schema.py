@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from graphrec.data.columns import plain
+from graphrec.core.features.field import Field
+from graphrec.core.features.values import texts
 from graphrec.data.examples import Examples, Rows
-from graphrec.data.field import Field
-from graphrec.data.values import texts
+from graphrec.data.files.columns import plain
 from graphrec.ops.pairs import expand_ranges
 
 logger = logging.getLogger(__name__)

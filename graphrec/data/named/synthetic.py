@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from graphrec.data.interactions import Interactions
+from graphrec.core.graph import Interactions
 
 _AISLES = (
     *("tea", "yarn", "tent", "vinyl", "chess", "cactus"),

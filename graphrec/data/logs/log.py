@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.data.cleaning import PREVIEW_ROWS, interactions_from, k_core
-from graphrec.data.clicks import examples_from
-from graphrec.data.columns import Wanted
+from graphrec.core.graph import Interactions
 from graphrec.data.examples import Examples, Rows
-from graphrec.data.formats import is_tabular, open_table
-from graphrec.data.interactions import Interactions
-from graphrec.data.layouts import BY_POSITION
-from graphrec.data.negative_file import read_negative_file
-from graphrec.data.objects import read_object
+from graphrec.data.files.columns import Wanted
+from graphrec.data.files.formats import is_tabular, open_table
+from graphrec.data.files.layouts import BY_POSITION
+from graphrec.data.logs.cleaning import PREVIEW_ROWS, interactions_from, k_core
+from graphrec.data.logs.clicks import examples_from
+from graphrec.data.logs.negative_file import read_negative_file
+from graphrec.data.logs.objects import read_object
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphrec.data.columns import Wanted
+from graphrec.data.files.columns import Wanted
 from graphrec.errors import GraphrecError
 
 Rows = Sequence[Sequence[str]]

@@ -9,9 +9,9 @@ import scipy.sparse
 import torch
 from torch_geometric.data import HeteroData
 
-from graphrec.data.interactions import INTERACTS, Interactions
-from graphrec.data.times import parse_times
-from graphrec.data.values import id_text
+from graphrec.core.features.values import id_text
+from graphrec.core.graph import INTERACTS, Interactions
+from graphrec.data.logs.times import parse_times
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 

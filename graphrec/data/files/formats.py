@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphrec.data.columns import Wanted
-from graphrec.data.delimited import read_delimited
-from graphrec.data.layouts import HEADER_WITHIN, find_header, find_layout
-from graphrec.data.libfm import looks_like_libfm, read_libfm
-from graphrec.data.table import NOT_JSON, Table
-from graphrec.data.unpack import inner_suffix, read_text, require_size
-from graphrec.data.values import cell_text
+from graphrec.core.features.values import cell_text
+from graphrec.data.files.columns import Wanted
+from graphrec.data.files.delimited import read_delimited
+from graphrec.data.files.layouts import HEADER_WITHIN, find_header, find_layout
+from graphrec.data.files.libfm import looks_like_libfm, read_libfm
+from graphrec.data.files.table import NOT_JSON, Table
+from graphrec.data.files.unpack import inner_suffix, read_text, require_size
 from graphrec.errors import GraphrecError, UsageError, unknown_name
 from graphrec.settings.data import DataOptions
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from graphrec.data.clicks import field_frame, unlabelled
-from graphrec.data.columns import Wanted
-from graphrec.data.formats import open_table
-from graphrec.data.values import feature_texts
+from graphrec.core.features.values import feature_texts
+from graphrec.data.files.columns import Wanted
+from graphrec.data.files.formats import open_table
+from graphrec.data.logs.clicks import field_frame, unlabelled
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.ranking import require_finite
 from graphrec.models.base import Scorer

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from graphrec.data.adjacency_list import parse_adjacency_list
-from graphrec.data.columns import Wanted
-from graphrec.data.layouts import CRITEO, Rows, find_header, find_layout, usual_width
-from graphrec.data.table import MALFORMED, Table
-from graphrec.data.unpack import MAX_LINE
+from graphrec.data.files.adjacency_list import parse_adjacency_list
+from graphrec.data.files.columns import Wanted
+from graphrec.data.files.layouts import CRITEO, Rows, find_header, find_layout, usual_width
+from graphrec.data.files.table import MALFORMED, Table
+from graphrec.data.files.unpack import MAX_LINE
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 

@@ -4,11 +4,11 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from graphrec.data.columns import Wanted, key_column
-from graphrec.data.delimited import SEPARATORS
-from graphrec.data.formats import BINARY_SUFFIXES, open_table, read_table, require_file
-from graphrec.data.unpack import inner_suffix, read_text
-from graphrec.data.values import texts
+from graphrec.core.features.values import texts
+from graphrec.data.files.columns import Wanted, key_column
+from graphrec.data.files.delimited import SEPARATORS
+from graphrec.data.files.formats import BINARY_SUFFIXES, open_table, read_table, require_file
+from graphrec.data.files.unpack import inner_suffix, read_text
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 

@@ -13,12 +13,12 @@ from graphrec.ops.machine import pick_device
 from graphrec.ops.team import current_team, joining_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
-from graphrec.runs import workspace
-from graphrec.runs.folder import is_run, require_free
 from graphrec.runs.plan import Plan
 from graphrec.runs.request import Config, Request
 from graphrec.runs.run import Run, load
 from graphrec.settings.models import Settings
+from graphrec.store import workspace
+from graphrec.store.folder import is_run, require_free
 
 
 def train(

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from graphrec.data.adjacency_list import parse_adjacency_list
-from graphrec.data.formats import require_file
-from graphrec.data.interactions import Interactions
-from graphrec.data.unpack import read_text
+from graphrec.core.graph import Interactions
+from graphrec.data.files.adjacency_list import parse_adjacency_list
+from graphrec.data.files.formats import require_file
+from graphrec.data.files.unpack import read_text
 from graphrec.errors import GraphrecError
 
 

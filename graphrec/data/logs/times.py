@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from graphrec.data.columns import plain
-from graphrec.data.table import Table
-from graphrec.data.values import NO_VALUE, texts
+from graphrec.core.features.values import NO_VALUE, texts
+from graphrec.data.files.columns import plain
+from graphrec.data.files.table import Table
 from graphrec.errors import GraphrecError
 
 MISSING = np.iinfo(np.int64).min

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from graphrec.data import values
-from graphrec.data.clicks import read_labels
-from graphrec.data.columns import Wanted
-from graphrec.data.interactions import Interactions
-from graphrec.data.layouts import BY_POSITION
-from graphrec.data.table import Table
-from graphrec.data.times import MISSING, read_times
+from graphrec.core.features import values
+from graphrec.core.graph import Interactions
+from graphrec.data.files.columns import Wanted
+from graphrec.data.files.layouts import BY_POSITION
+from graphrec.data.files.table import Table
+from graphrec.data.logs.clicks import read_labels
+from graphrec.data.logs.times import MISSING, read_times
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from graphrec.runs.recommender import Id, Recommender
+from graphrec.serving.recommender import Id, Recommender
 
 if TYPE_CHECKING:
     import networkx

@@ -6,8 +6,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphrec.data.field import WEIGHTED
-from graphrec.data.table import Table
+from graphrec.core.features.field import WEIGHTED
+from graphrec.data.files.table import Table
 from graphrec.errors import GraphrecError
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from graphrec.data import values
-from graphrec.data.columns import Wanted, key_column
-from graphrec.data.formats import open_table
+from graphrec.core.features import values
+from graphrec.data.files.columns import Wanted, key_column
+from graphrec.data.files.formats import open_table
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from graphrec.data.interactions import Interactions
+from graphrec.core.graph import Interactions
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.ranking import rank
 from graphrec.files import staged

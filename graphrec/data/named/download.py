@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pooch
 
-from graphrec.data.catalogue import Entry
+from graphrec.core.graph import Interactions
 from graphrec.data.examples import positives
-from graphrec.data.interactions import Interactions
-from graphrec.data.log import read_log
-from graphrec.data.unpack import require_size
+from graphrec.data.files.unpack import require_size
+from graphrec.data.logs.log import read_log
+from graphrec.data.named.catalogue import Entry
 from graphrec.errors import GraphrecError
 from graphrec.files import staged
 from graphrec.progress import OnProgress, Progress, silent

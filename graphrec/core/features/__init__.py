@@ -1,0 +1,1 @@
+"""Cells of text, and their encoding as features for any model."""

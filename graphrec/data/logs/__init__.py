@@ -1,0 +1,1 @@
+"""From tables, matrices and graphs to events."""

@@ -1,11 +1,15 @@
 """Errors meant for the user: each message names the cause and the cure."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
+
+Speller = Callable[[str, Any], str]  # from an option's name, and its value or None
 
 
 class GraphrecError(Exception):
-    """The job could not be done, for a reason that the message gives."""
+    """The job could not be done. The message names the cause and the cure."""
 
 
 class UsageError(GraphrecError, ValueError):
@@ -30,3 +34,32 @@ def unknown_name(
     nearest = get_close_matches(name.lower(), meanings, n=1)
     hint = f"Did you mean {meanings[nearest[0]]!r}? " if nearest else ""
     return UsageError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(choices)}.")
+
+
+def _as_keyword(name: str, value: Any) -> str:
+    if value is None:
+        return f"`{name}`"
+    return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value}"
+
+
+_spellers: list[Speller] = [_as_keyword]
+
+
+def option(name: str, value: Any = None) -> str:
+    """Name an option in a message, in the way that the caller would type it.
+
+    Example:
+        >>> option("split", "random")  # the command line spells it as a flag
+        'split="random"'
+    """
+    return _spellers[-1](name, value)
+
+
+@contextmanager
+def spelling_options(speller: Speller) -> Iterator[None]:
+    """Within the block, messages name their options through `speller`."""
+    _spellers.append(speller)
+    try:
+        yield
+    finally:
+        _spellers.pop()

@@ -1,111 +1,64 @@
-"""Distinct (user, item) pairs with the user's own ids."""
+"""The bipartite graph of who has had what: one view of a log's events."""
 
 import hashlib
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from graphrec.core.ids import Ids
 from graphrec.ops.pairs import PairSet
 
 INTERACTS = ("user", "interacts", "item")
 REV_INTERACTS = ("item", "rev_interacts", "user")
 
 
-@dataclass(frozen=True)
-class Interactions:
-    """`pairs` is 2 × n, and numbers the ids in `users` and `items`, which are text.
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Distinct (user, item) pairs, sorted by user and then by item. `Events.graph` makes one.
 
-    `times` holds nanoseconds since 1970, one for each pair.
+    Attributes:
+        users: The users, including any with no pair.
+        items: The items, likewise.
+        pairs: int64, of shape (2, n): the user's and the item's number.
+        time: int64, of shape (n): each pair's first time, in nanoseconds since 1970. Or None.
+        weight: float32, of shape (n). None means that each pair weighs 1.
     """
 
-    users: pd.Index
-    items: pd.Index
+    users: Ids
+    items: Ids
     pairs: Tensor
-    times: Tensor | None = None
-
-    @classmethod
-    def from_ids(cls, users: pd.Series, items: pd.Series, times: np.ndarray | None = None) -> Self:
-        """Number the ids in sorted order, so that the order of the rows changes no result."""
-        (user_ids, user), (item_ids, item) = _number(users), _number(items)
-        return cls.merged(user_ids, item_ids, user, item, times)
-
-    @classmethod
-    def merged(
-        cls, users: pd.Index, items: pd.Index, user: Tensor, item: Tensor, times: np.ndarray | None
-    ) -> Self:
-        """Sort the pairs and merge repeated ones, which keep their first time."""
-        width = max(len(items), 1)
-        keys, order = (user * width + item).sort()
-        keys, pair = keys.unique_consecutive(return_inverse=True)
-        first = None
-        if times is not None:
-            ordered = torch.from_numpy(times[order.numpy()])
-            first = torch.empty_like(keys).scatter_reduce_(
-                0, pair, ordered, "amin", include_self=False
-            )
-        return cls(users, items, torch.stack([keys // width, keys % width]), first)
+    time: Tensor | None = None
+    weight: Tensor | None = None
 
     def __len__(self) -> int:
         return self.pairs.size(1)
 
     def user_degrees(self) -> Tensor:
+        """Count each user's items."""
         return self.pairs[0].bincount(minlength=len(self.users))
 
     def item_degrees(self) -> Tensor:
+        """Count each item's users."""
         return self.pairs[1].bincount(minlength=len(self.items))
 
     def by_user(self, device: torch.device | None = None) -> PairSet:
+        """Arrange the pairs for look-ups, such as `.contains(users, items)`."""
         return PairSet(self.pairs.to(device), len(self.users), len(self.items))
 
-    def select(self, keep: Tensor) -> Self:
-        """Some of the pairs, with the same numbering."""
-        times = None if self.times is None else self.times[keep]
-        return replace(self, pairs=self.pairs[:, keep], times=times)
-
-    def compact(self) -> Self:
-        """Without the ids that no pair uses."""
-        (users, user), (items, item) = (row.unique(return_inverse=True) for row in self.pairs)
-        return replace(
-            self,
-            users=self.users[users.numpy()],
-            items=self.items[items.numpy()],
-            pairs=torch.stack([user, item]),
-        )
-
-    def numbered_like(self, other: "Interactions") -> Self:
-        """The same pairs in the numbering of `other`. Ids that it lacks come after its own."""
-        users = other.users.append(self.users.difference(other.users, sort=False))
-        items = other.items.append(self.items.difference(other.items, sort=False))
-        user = torch.tensor(users.get_indexer(self.users))[self.pairs[0]]
-        item = torch.tensor(items.get_indexer(self.items))[self.pairs[1]]
-        return replace(self, users=users, items=items, pairs=torch.stack([user, item]))
-
     def fingerprint(self) -> str:
-        """SHA-256 of the ids and the pairs."""
+        """Compute the SHA-256 of the ids and the pairs."""
         digest = hashlib.sha256(repr([self.users.tolist(), self.items.tolist()]).encode())
         digest.update(self.pairs.numpy().astype("<i8").tobytes())
         return digest.hexdigest()
 
-    def to_graph(self) -> HeteroData:
-        """The bipartite graph, with an edge in each direction for every pair."""
+    def to_hetero(self) -> HeteroData:
+        """Build PyG's form: each pair in both directions, with any `time` and `edge_weight`."""
         graph = HeteroData()
         for kind, ids in (("user", self.users), ("item", self.items)):
-            graph[kind].num_nodes = len(ids)
-            graph[kind].ids = ids.tolist()
-        graph[INTERACTS].edge_index = self.pairs
-        graph[REV_INTERACTS].edge_index = self.pairs.flip(0)
+            graph[kind].num_nodes, graph[kind].ids = len(ids), ids.tolist()
+        for relation, pairs in ((INTERACTS, self.pairs), (REV_INTERACTS, self.pairs.flip(0))):
+            edges = graph[relation]
+            edges.edge_index, edges.time, edges.edge_weight = pairs, self.time, self.weight
         return graph
-
-
-def _number(ids: pd.Series) -> tuple[pd.Index, Tensor]:
-    """The distinct ids in order (numbers by size, then the rest), and each row's place in it."""
-    codes, distinct = pd.factorize(ids)
-    text = pd.Index(np.asarray(distinct), dtype=object).astype(str)
-    digits = np.where(text.str.isdigit(), text.str.len(), np.inf)
-    order = pd.DataFrame({"digits": digits, "text": text}).sort_values(["digits", "text"]).index
-    return text[order], torch.tensor(np.argsort(order.to_numpy())[codes])

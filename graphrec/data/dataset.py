@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphrec.core.features.schema import Features
-from graphrec.core.graph import Interactions
+from graphrec.core.events import Events
+from graphrec.core.split import Split, Splitter
 from graphrec.data import splits
-from graphrec.data.examples import Examples, Rows, without_seen
-from graphrec.data.logs.clicks import require_both_classes
+from graphrec.data.logs.clicks import require_both_classes, without_seen
 from graphrec.data.logs.log import read_log, read_test
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -28,19 +27,19 @@ class Dataset:
 
     name: str
     split: str
-    train: Rows
-    test: Rows | None  # in its own numbering; None if it was left unopened
-    whole: Rows | None = None  # all rows, if a refit may take the test part too
+    train: Events
+    test: Events | None  # in its own numbering; None if it was left unopened
+    whole: Events | None = None  # all rows, if a refit may take the test part too
+    cut: int | None = None  # the instant of a split by time
     validation: Tensor | None = None  # which training rows, if the data comes with such a part
     sampled: int = 0  # the number of negatives for sampled ranking; 0 is full ranking
-    negatives: Interactions | None = None  # those of the test part, if they are given
-    features: Features = field(default_factory=dict)
+    negatives: Events | None = None  # those of the test part, if they are given
     published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # to read more files of a named set
     facts: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> Events:
         """All that a refitted model may learn from."""
         return self.train if self.whole is None else self.whole
 
@@ -48,15 +47,26 @@ class Dataset:
     def usual_cutoffs(self) -> list[int]:
         return [10 if self.sampled else 20]
 
+    def validation_splitter(self, choice: str) -> Splitter:
+        """Validation is cut as the test part is, unless the user made a `choice`."""
+        if choice == "time" and self.train.time is None:
+            raise UsageError(f"{option('validation_split', 'time')} needs a log with times.")
+        if self.sampled:
+            timed = (choice or self.split) in ("time", "leave-one-out")
+            return splits.LeaveOneOut(validation=True, timed=timed)
+        if (choice or self.split) == "time":
+            return splits.ByTime(splits.VALIDATION_SHARE)
+        return splits.AtRandom(validation=True)
+
     def feature_checksums(self) -> dict[str, int]:
-        return {side: zlib.crc32(table.to_csv().encode()) for side, table in self.features.items()}
+        tables = {"user": self.train.users.features, "item": self.train.items.features}
+        return {k: zlib.crc32(v.to_csv().encode()) for k, v in tables.items() if v is not None}
 
     def identity(self) -> dict[str, Any]:
         """All about the data that a result depends on, as fingerprints."""
         parts = {"train": self.train, "test": self.test, "negatives": self.negatives}
-        times = self.train.times
         return {name: part and part.fingerprint() for name, part in parts.items()} | {
-            "times": None if times is None else zlib.crc32(times.numpy().tobytes()),
+            "events": self.train.checksums(),
             "features": self.feature_checksums(),
             "split": [self.split, self.sampled],
         }
@@ -67,58 +77,67 @@ def load_own(
 ) -> Dataset:
     """Read and split. Rows keep their labels only for a model of `clicks`."""
     if test is not None and options.split:
-        raise UsageError("--test and --split both choose the test part. Give one of them.")
+        raise UsageError(
+            f"{option('test')} and {option('split')} both choose the test part. Give one of them."
+        )
     log = read_log(source, options, test is None and options.split != "random", clicks)
     columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
-    logger.info("%s: %s%s", log.name, log.reading["summary"], columns and f" Columns: {columns}.")
+    logger.info("%s: %s%s", log.name, log.summary, columns and f" Columns: {columns}.")
     rows, sampled, facts = log.rows, options.sampled_negatives, {"reading": log.reading}
-    if isinstance(rows, Examples) and (sampled or options.split == "leave-one-out"):
+    if rows.label is not None and (sampled or options.split == "leave-one-out"):
         raise UsageError("Labelled rows are split by time or at random, with no sampled negatives.")
     if test is None:
-        split, held = _split(rows, options)
+        name, (held, cut) = _split(rows, options)
         train = rows.select(~held).compact()
-        if isinstance(train, Examples):
-            require_both_classes(train.labels.numpy(), f"the training part of {log.name}")
-        return Dataset(log.name, split, train, rows.select(held), rows, None, sampled, facts=facts)
-    context = tuple(rows.context) if isinstance(rows, Examples) else None
+        if train.label is not None:
+            require_both_classes(train.label.numpy(), f"the training part of {log.name}")
+        parts = train, rows.select(held), rows
+        return Dataset(log.name, name, *parts, cut=cut, sampled=sampled, facts=facts)
+    context = None if rows.label is None else rows.context_names
     given, negatives = read_test(test, options, context) if open_test else (None, None)
-    if isinstance(rows, Examples) and isinstance(given, Examples):
+    if given and rows.label is not None:
         given = without_seen(given, rows.hashes())
     if str(test).endswith(".negative"):
         sampled = sampled or splits.USUAL_NEGATIVES
     return Dataset(
-        log.name, "given test file", rows, given, None, None, sampled, negatives, facts=facts
+        log.name, "given test file", rows, given, sampled=sampled, negatives=negatives, facts=facts
     )
 
 
-def _split(whole: Rows, options: DataOptions) -> tuple[str, Tensor]:
+def _split(whole: Events, options: DataOptions) -> tuple[str, Split]:
     """The name of the split, and which rows it holds out."""
-    split, times = options.split, whole.times
-    if split == "time" and times is None:
-        raise UsageError("--split time needs times that differ. Name them with --time-col.")
-    if isinstance(whole, Examples):
-        if times is not None:
-            return "time", splits.from_time_cut(times)
-        return "random", splits.random_rows(whole.labels, splits.TEST_SHARE, options.split_seed)
-    split = split or ("leave-one-out" if options.sampled_negatives else "")
-    if split == "leave-one-out":
-        if times is None:
+    name, seed, timed = options.split, options.split_seed, whole.time is not None
+    name = name or ("leave-one-out" if options.sampled_negatives else "")
+    if name == "leave-one-out":
+        if not timed:
             logger.warning("There are no times, so each user's held-out item is drawn at random.")
-        return split, splits.leave_one_out(whole, options.split_seed)
+        return name, splits.LeaveOneOut()(whole, seed)
+    if name == "time" and not timed:
+        raise UsageError(
+            f"{option('split', 'time')} needs times that differ. "
+            f"Name them with {option('time_col')}."
+        )
     if options.sampled_negatives:
-        raise UsageError("--sampled-negatives ranks one item a user. Use --split leave-one-out.")
-    if split != "random" and times is not None:
-        held = splits.from_time_cut(times)
-        users = int(torch.isin(whole.pairs[0, held].unique(), whole.pairs[0, ~held]).sum())
-        if users >= (1 if split == "time" else USERS_FOR_A_TIME_CUT):
-            return "time", held
-        if split == "time":
-            raise GraphrecError("No user acts on both sides of the time cut. Use --split random.")
+        raise UsageError(
+            f"{option('sampled_negatives')} ranks one item a user. "
+            f"Use {option('split', 'leave-one-out')}."
+        )
+    if name != "random" and timed:
+        split = splits.ByTime()(whole, seed)
+        later = whole.select(split.held).without(whole.select(split.train))
+        users = int(torch.isin(later.user.unique(), whole.user[split.train]).sum())
+        if whole.label is not None or users >= (1 if name == "time" else USERS_FOR_A_TIME_CUT):
+            return "time", split
+        if name == "time":
+            raise GraphrecError(
+                f"No user acts on both sides of the time cut. Use {option('split', 'random')}."
+            )
         logger.info(
             "Splitting each user's items at random: a cut in time would leave only %d users to "
-            "score. --split time insists on it.",
+            "score. %s insists on it.",
             users,
+            option("split", "time"),
         )
-    elif not split:
+    elif not name and whole.label is None:
         logger.info("Splitting each user's items at random, as there are no times to cut by.")
-    return "random", splits.random_fifth(whole, options.split_seed)
+    return "random", splits.AtRandom()(whole, seed)

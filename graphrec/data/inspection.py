@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from graphrec.core.graph import Interactions
-from graphrec.data.examples import Examples, positives
+from graphrec.core.graph import Graph
 from graphrec.data.loading import entry_for, load_dataset
 from graphrec.data.logs.log import read_log
+from graphrec.errors import option
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions
 
@@ -23,21 +23,22 @@ _THIN_DEGREE = 3
 def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) -> dict[str, Any]:
     """Counts, degrees, time span and components. Only the counts include a named set's test."""
     if entry_for(source):
-        data = load_dataset(source, options, clicks=True, progress=progress)
+        data = load_dataset(source, options, takes=("label", "features"), progress=progress)
         found = data.train
         about = {"name": data.name, **data.facts}
     else:
         log = read_log(source, options, clicks=True)
         found = log.rows
         about = {"name": log.name, "reading": log.reading, "first_rows": log.first_rows}
-    rows = positives(found)
-    if isinstance(found, Examples):
-        about |= {"labelled_rows": len(found), "fields": found.frame.columns.tolist()}
+    rows = found.graph()
+    if found.label is not None:
+        ids = ["user", "item"] if len(found.users) else []
+        about |= {"labelled_rows": len(found), "fields": [*ids, *found.context_names]}
     if not len(rows):
         return about | {"users": None, "items": None, "interactions": len(found)}
     span = None
-    if found.times is not None:
-        span = [str(pd.Timestamp(int(time))) for time in found.times.aminmax()]
+    if found.time is not None:
+        span = [str(pd.Timestamp(int(time))) for time in found.time.aminmax()]
     return {
         "users": len(rows.users),
         "items": len(rows.items),
@@ -46,19 +47,19 @@ def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) ->
         "user_degree": _spread(rows.user_degrees()),
         "item_degree": _spread(rows.item_degrees()),
         "time_span": span,
-        "components": _components(rows.compact()),
+        "components": _components(found.select(found.positive).compact().graph()),
         "thin": warn_if_thin(rows),
     } | about
 
 
-def warn_if_thin(rows: Interactions) -> bool:
+def warn_if_thin(rows: Graph) -> bool:
     """Warn, and say so, if there is too little overlap between users for any model to learn."""
     users, items = (int(degrees.median()) for degrees in (rows.user_degrees(), rows.item_degrees()))
     shared = (rows.item_degrees()[rows.pairs[1]] > 1).double().mean()
     if len(rows) < _THIN_INTERACTIONS:
         reason = f"it has only {len(rows)} interactions"
     elif users < _THIN_DEGREE:
-        reason = f"half of the users have at most {users} items, which --min-count 3 would drop"
+        reason = f"half of the users have at most {users} items, which {option('min_count', 3)} would drop"
     elif shared < 0.5:
         reason = f"most interactions are with items that have one user (the median has {items})"
     else:
@@ -76,7 +77,7 @@ def _spread(degrees: Tensor) -> dict[str, float]:
     }
 
 
-def _components(rows: Interactions) -> dict[str, Any]:
+def _components(rows: Graph) -> dict[str, Any]:
     import networkx
 
     # A user only ties their items together, so a chain from their first item to each other one

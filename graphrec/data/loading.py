@@ -1,16 +1,16 @@
 """From whatever the user names as their data to a `Dataset`."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from graphrec.core.features.values import plain
 from graphrec.data.dataset import Dataset, load_own
-from graphrec.data.examples import Examples
-from graphrec.data.files.columns import plain
-from graphrec.data.logs.feature_files import read_features, require_matching_ids
+from graphrec.data.logs.feature_files import read_features, require_matching_ids, with_features
 from graphrec.data.named.catalogue import CATALOGUE, Entry, find_entry
 from graphrec.data.named.loading import load_named
-from graphrec.errors import UsageError, unknown_name
+from graphrec.errors import UsageError, option, unknown_name
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions
 
@@ -28,18 +28,20 @@ def load_dataset(
     options: DataOptions,
     test: Any = None,
     *,
-    clicks: bool = False,
+    takes: Collection[str] = (),
     features: dict[str, Any] | None = None,
     open_test: bool = True,
     progress: OnProgress = silent,
 ) -> Dataset:
-    """Read and split. `features` gives a table for `user` or `item`, for a model of `clicks`."""
+    """Read and split. `takes` is what the model needs or accepts, such as `label`."""
     if entry := entry_for(source):
         if test is not None:
-            raise UsageError(f"{entry.name} has one fixed split, so --test does not apply.")
-        data = load_named(entry, options, clicks, open_test, progress)
+            raise UsageError(
+                f"{entry.name} has one fixed split, so {option('test')} does not apply."
+            )
+        data = load_named(entry, options, takes, open_test, progress)
     else:
-        data = load_own(source, options, test, clicks, open_test)
+        data = load_own(source, options, test, "label" in takes, open_test)
 
     in_log = data.facts.get("reading", {}).get("columns", {})
     given = {
@@ -48,14 +50,17 @@ def load_dataset(
     }
     if given and not len(data.train.users):
         raise UsageError(f"{data.name} has no users and items for the features to describe.")
-    tables = {**data.features, **given}
-    ids = {"user": data.rows.users, "item": data.rows.items}
-    missing = {side: require_matching_ids(tables[side], side, ids[side]) for side in tables}
-
-    columns = [name for table in tables.values() for name in table]
-    columns += data.train.context if isinstance(data.train, Examples) else []
+    train, whole = (
+        part and replace(with_features(part, given), categorical=options.categorical_cols)
+        for part in (data.train, data.whole)
+    )
+    data = replace(data, train=train or data.train, whole=whole)
+    columns, missing = list(data.train.context_names), {}
+    for side, ids in (("user", data.rows.users), ("item", data.rows.items)):
+        if ids.features is not None:
+            missing[side] = require_matching_ids(ids.features, side, ids.text)
+            columns += list(ids.features)
     for name in options.categorical_cols:
         if plain(name) not in map(plain, columns):
             raise unknown_name("categorical column", name, columns)
-    facts = data.facts | ({"ids_without_features": missing} if missing else {})
-    return replace(data, features=tables, facts=facts)
+    return replace(data, facts=data.facts | ({"ids_without_features": missing} if missing else {}))

@@ -1,43 +1,67 @@
-"""Choosing the pairs to hold out. Each function returns a mask over the pairs."""
+"""The ways to hold out rows. All but the cut in time move a pair's events together."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from graphrec.core.graph import Interactions
+from graphrec.core.events import Events
+from graphrec.core.split import Split
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
 USUAL_NEGATIVES = 99
 
 
-def random_fifth(interactions: Interactions, seed: int) -> Tensor:
-    """A fifth of each user's items, rounded, and at least one."""
-    counts = (interactions.user_degrees() * TEST_SHARE).round().clamp_min(1)
-    return _last_of_each_user(interactions, counts, np.random.default_rng([seed, 0]))
+@dataclass(frozen=True)
+class ByTime:
+    """Every event from the instant at which the latest `share` of new pairs, or labels, starts."""
+
+    share: float = TEST_SHARE
+    name = "time"
+
+    def __call__(self, events: Events, seed: int) -> Split:
+        times = events.graph().time if events.label is None else events.time
+        assert times is not None
+        cut = int(times.kthvalue(int(len(times) * (1 - self.share)) + 1).values)
+        return Split(events.columns["time"] >= cut, cut)
 
 
-def leave_one_out(interactions: Interactions, seed: int) -> Tensor:
-    """Each user's latest item. Among equal times, or with none, the seed picks."""
-    counts = torch.ones(len(interactions.users))
-    random = np.random.default_rng([seed, 0])
-    return _last_of_each_user(interactions, counts, random, interactions.times)
+@dataclass(frozen=True)
+class AtRandom:
+    """A fifth of each user's items or of each class of labels; for `validation`, a tenth."""
+
+    validation: bool = False
+    name = "random"
+
+    def __call__(self, events: Events, seed: int) -> Split:
+        share = VALIDATION_SHARE if self.validation else TEST_SHARE
+        if events.label is not None:
+            return Split(_of_each_class(events.label, share, seed + self.validation))
+        random = np.random.default_rng([seed, int(self.validation)])
+        counts = events.graph().user_degrees() * share
+        if self.validation:  # rounded at random, so that light users lose no more than a tenth
+            counts = (counts + torch.from_numpy(random.random(len(counts)))).floor()
+        else:
+            counts = counts.round().clamp_min(1)
+        return _last_of_each_user(events, counts, random, timed=False)
 
 
-def from_time_cut(times: Tensor) -> Tensor:
-    """Everything from the time at which the latest fifth starts. No instant is split."""
-    return times >= times.kthvalue(int(len(times) * (1 - TEST_SHARE)) + 1).values
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """Each user's latest item. The seed picks among equal times, and unless it is `timed`."""
+
+    validation: bool = False
+    timed: bool = True
+    name = "leave-one-out"
+
+    def __call__(self, events: Events, seed: int) -> Split:
+        random = np.random.default_rng([seed + self.validation, 0])
+        return _last_of_each_user(events, torch.ones(len(events.users)), random, self.timed)
 
 
-def validation_tenth(interactions: Interactions, seed: int) -> Tensor:
-    """A tenth of each user's items, rounded at random so that light users lose no more."""
-    random = np.random.default_rng([seed, 1])
-    rounding = torch.from_numpy(random.random(len(interactions.users)))
-    counts = (interactions.user_degrees() * VALIDATION_SHARE + rounding).floor()
-    return _last_of_each_user(interactions, counts, random)
-
-
-def random_rows(labels: Tensor, share: float, seed: int) -> Tensor:
+def _of_each_class(labels: Tensor, share: float, seed: int) -> Tensor:
     """That share of the rows of each class, and at least one if another can stay."""
     order = torch.from_numpy(np.random.default_rng([seed, 2]).permutation(len(labels)))
     held = torch.zeros_like(labels)
@@ -47,17 +71,15 @@ def random_rows(labels: Tensor, share: float, seed: int) -> Tensor:
 
 
 def _last_of_each_user(
-    interactions: Interactions,
-    counts: Tensor,
-    random: np.random.Generator,
-    times: Tensor | None = None,
-) -> Tensor:
+    events: Events, counts: Tensor, random: np.random.Generator, timed: bool
+) -> Split:
     """The last `counts` pairs of each user, by time or at random. One pair always stays."""
-    user, degrees = interactions.pairs[0], interactions.user_degrees()
+    graph = events.graph()
+    user, degrees = graph.pairs[0], graph.user_degrees()
     order = torch.from_numpy(random.permutation(len(user)))
-    for key in (user,) if times is None else (times, user):
+    for key in (graph.time, user) if timed and graph.time is not None else (user,):
         order = order[key[order].argsort(stable=True)]
     first_held = degrees.cumsum(0) - torch.minimum(counts.long(), degrees - 1)
     held = torch.empty(len(user), dtype=torch.bool)
     held[order] = torch.arange(len(user)) >= first_held[user[order]]
-    return held
+    return Split(events.rows_of(held))

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from graphrec.errors import GraphrecError
+from graphrec.errors import GraphrecError, option
 from graphrec.progress import OnProgress, Progress, silent
 
 Operator = Callable[[Tensor], Tensor]  # its product with some columns, as a new tensor
@@ -69,6 +69,8 @@ def top_eigenvectors(
         order = int(math.acosh(_GROWTH) / math.acosh(2 / edge - 1))
         basis = in_blocks(partial(chebyshev_series, operator, [0] * order + [1], edge=edge), basis)
     raise GraphrecError(
-        f"The SVD did not converge: {rank - found} of {rank} singular vectors are still off, by up "
-        f"to {errors.max():.1e}. Lower --set rank, or leave the SVD out with --set rank=0."
+        f"The SVD did not converge: {rank - found} of {rank} singular vectors are still off, by "
+        "up "
+        f"to {errors.max():.1e}. Lower {option('rank')}, or leave the SVD out with "
+        f"{option('rank', 0)}."
     )

@@ -14,10 +14,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import pad
 
-from graphrec.errors import GraphrecError, Stopped, UsageError
+from graphrec.errors import GraphrecError, Stopped, UsageError, option
 
 _PATIENCE = "300"  # seconds
-_RESUME = "Repeat the command with --resume to carry on."
+_RESUME = f"Repeat the command with {option('resume', True)} to carry on."
 
 
 @dataclass(frozen=True)

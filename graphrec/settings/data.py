@@ -10,12 +10,13 @@ SPLITS = ("time", "random", "leave-one-out")
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """Empty text means that the answer is worked out from the data."""
+    """The keywords for reading and splitting a log. One left empty is worked out from the data."""
 
     user_col: str = setting("", "Column of users: a name, or a position from 1.")
     item_col: str = setting("", "Column of items: a name, or a position from 1.")
     time_col: str = setting("", "Column of times; 'none' ignores them.")
     rating_col: str = setting("", "Column of ratings.")
+    weight_col: str = setting("", "Column of weights, such as quantities or play counts.")
     label_col: str = setting(
         "", "Column of 1 and 0, such as clicks. Other than click models keep the 1s."
     )
@@ -26,6 +27,9 @@ class DataOptions:
     min_count: int = setting(1, "Drop users and items with fewer interactions.", least=1)
 
     split: str = setting("", "How to hold out the test part.", choices=SPLITS)
+    validation_split: str = setting(
+        "", "How to cut validation; by default as the test part is cut.", choices=SPLITS[:2]
+    )
     split_seed: int = setting(0, "Seed of the split, apart from the model's.", most=2**32 - 1)
     sampled_negatives: int = setting(0, "Rank each held-out item against this many others only.")
 

@@ -1,13 +1,15 @@
-"""Declaring a setting once, for the constructor, `--set`, the help and the saved run."""
+"""Declaring a setting once, for the constructor, the help, the search and the saved run."""
 
+import ast
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import Field, field, fields
+from contextlib import suppress
+from dataclasses import MISSING, dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from graphrec.errors import UsageError, unknown_name
+from graphrec.errors import UsageError, option, unknown_name
 
 # What other toolkits call our settings.
 _OTHER_NAMES = {
@@ -21,6 +23,32 @@ _OTHER_NAMES = {
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
+class Range(NamedTuple):
+    """The values that `tune` may try, from `low` to `high`. With `log`, it draws on a log scale."""
+
+    low: Any
+    high: Any
+    log: bool = False
+
+
+class Around(NamedTuple):
+    """Lets `tune` multiply or divide a setting by up to `factor`. A setting of 0 stays 0."""
+
+    factor: int
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that is declared about a setting, besides its type and its default."""
+
+    about: str = ""
+    least: float = -math.inf
+    most: float = math.inf
+    choices: tuple[str, ...] = ()
+    search: Range | Around | None = None
+    before: Any = MISSING
+
+
 def setting(
     default: Any,
     about: str,
@@ -28,70 +56,101 @@ def setting(
     least: float = 0,
     most: float = math.inf,
     choices: tuple[str, ...] = (),
+    search: Range | Around | None = None,
+    before: Any = MISSING,
 ) -> Any:
-    """A dataclass field with its help text and its allowed values."""
-    return field(
-        default=default,
-        metadata={"about": about, "least": least, "most": most, "choices": choices},
-    )
+    """Declare a field of a `Settings` dataclass.
+
+    Its type may be `bool`, `int`, `float` or `str`, or a tuple of one of those.
+
+    Args:
+        default: The value when neither the user, a preset nor `Model.defaults` gives one.
+        about: One sentence of help.
+        least: The smallest allowed number. Negative numbers are refused unless you lower it.
+        most: The largest allowed number.
+        choices: The allowed texts.
+        search: The values that `tune` tries. Without it, `tune` leaves the setting alone.
+        before: For a setting that is added after runs were saved, the value that reproduces
+            their behaviour, or a function of their stored settings that returns it. A run that
+            lacks the setting opens and resumes with this value, and is refused if there is none.
+
+    Example:
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Settings(graphrec.Settings):
+        ...     margin: float = setting(0.5, "Gap that a positive must win by.", before=0.0)
+        >>> Settings().margin
+        0.5
+    """
+    spec = Spec(about, least, most, choices, search, before)
+    return field(default=default, metadata={"spec": spec})
 
 
-def redefault(settings: type, name: str, default: Any) -> Any:
-    """A setting of another class, with a new default."""
-    metadata = next(spec.metadata for spec in fields(settings) if spec.name == name)
-    return field(default=default, metadata=metadata)
+def redefault(settings: type, name: str, default: Any, **changes: Any) -> Any:
+    """Declare an inherited setting again, with a new default.
+
+    Args:
+        settings: The class that has the setting.
+        name: The setting's name.
+        default: Its new default. This also beats any inherited `Model.defaults`.
+        **changes: Other arguments of `setting` to change.
+    """
+    return field(default=default, metadata={"spec": replace(specs(settings)[name], **changes)})
 
 
-def describe(settings: type) -> dict[str, str]:
-    """The help text of each setting in a class."""
-    return {spec.name: spec.metadata["about"] for spec in fields(settings)}
+def specs(settings: type) -> dict[str, Spec]:
+    """Each setting of a class. One that is redeclared as a plain field keeps its help and limits."""
+    found = {each.name: Spec() for each in fields(settings)}
+    for kind in reversed(settings.__mro__):
+        declared = vars(kind).get("__dataclass_fields__", {}).values()
+        found |= {each.name: each.metadata["spec"] for each in declared if "spec" in each.metadata}
+    return found
 
 
 def parse(settings: type, values: Mapping[str, Any], owner: str) -> dict[str, Any]:
-    """Check `values`, typed or as text, against a settings class, and give them typed."""
-    specs = {spec.name: spec for spec in fields(settings)}
-    parsed = {}
+    """Check `values`, typed or as text, against a settings class, and return them typed."""
+    known, kinds, parsed = specs(settings), get_type_hints(settings), {}
     for key, value in values.items():
         name = key.replace("-", "_")
-        if name == "layers" and "hops" in specs:
+        if name == "layers" and name not in known and "hops" in known:
             raise UsageError(
-                "There is no 'layers': --hops counts the graph layers, and an MLP's tower is "
-                "--set hidden=64,32,16."
+                f"There is no 'layers': {option('hops')} counts the graph layers, and an MLP's "
+                f"tower is {option('hidden', '64,32,16')}."
             )
-        if name not in specs:
-            raise unknown_name(f"{owner} setting", key, specs, _OTHER_NAMES)
-        parsed[name] = _value(specs[name], value)
+        if name not in known:
+            raise unknown_name(f"{owner} setting", key, known, _OTHER_NAMES)
+        if get_origin(kinds[name]) is not tuple:
+            parsed[name] = _checked(name, known[name], _typed(name, kinds[name], value))
+            continue
+        parts = value.split(",") if isinstance(value, str) else value
+        parts = parts if isinstance(parts, list | tuple) else [parts]
+        if not parts and getattr(settings, name):
+            raise UsageError(f"{name} cannot be empty.")
+        kind = get_args(kinds[name])[0]
+        parsed[name] = tuple(_checked(name, known[name], _typed(name, kind, p)) for p in parts)
     return parsed
 
 
-def _value(spec: Field, value: Any) -> Any:
-    if get_origin(spec.type) is not tuple:
-        return _checked(spec, _typed(spec.name, spec.type, value))
-    parts = value.split(",") if isinstance(value, str) else value
-    parts = parts if isinstance(parts, list | tuple) else [parts]
-    kind = get_args(spec.type)[0]
-    if not parts and spec.default:
-        raise UsageError(f"{spec.name} cannot be empty.")
-    return tuple(_checked(spec, _typed(spec.name, kind, part)) for part in parts)
-
-
 def _typed(name: str, kind: Any, value: Any) -> Any:
+    if kind is Any:  # an argument of the user's own layer, where text may spell any literal
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(value.title() if value in ("true", "false", "none") else value)
+        return value
+    if kind not in _KINDS:
+        raise UsageError(f"Declare the setting {name} as bool, int, float, str or a tuple of one.")
     accepted = {int: Integral, float: Real}.get(kind, Integral | os.PathLike)
-    try:
+    with suppress(KeyError, ValueError):
         if kind is bool:
             return {"true": True, "false": False}[str(value).lower()]
         if isinstance(value, str | accepted) and not isinstance(value, bool):
             return kind(value)
-    except (KeyError, ValueError):
-        pass
     raise UsageError(f"{name} must be {_KINDS[kind]}, not {value!r}.")
 
 
-def _checked(spec: Field, value: Any) -> Any:
-    least, most, choices = (spec.metadata[key] for key in ("least", "most", "choices"))
-    if choices and value not in choices:
-        raise unknown_name(spec.name, value, choices)
+def _checked(name: str, spec: Spec, value: Any) -> Any:
+    least, most = spec.least, spec.most
+    if spec.choices and value not in spec.choices:
+        raise unknown_name(name, value, spec.choices)
     if isinstance(value, int | float) and not (least <= value <= most and value < math.inf):
         bounds = f"at least {least}" if most == math.inf else f"between {least} and {most}"
-        raise UsageError(f"{spec.name} must be {bounds}, not {value}.")
+        raise UsageError(f"{name} must be {bounds}, not {value}.")
     return value

@@ -1,8 +1,7 @@
 """The fields of a click model, and rows encoded as slots in its table of embeddings."""
 
-import logging
-from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,13 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from graphrec.core.events import Events
 from graphrec.core.features.field import Field
-from graphrec.core.features.values import texts
-from graphrec.data.examples import Examples, Rows
-from graphrec.data.files.columns import plain
+from graphrec.core.features.values import plain, texts
 from graphrec.ops.pairs import expand_ranges
-
-logger = logging.getLogger(__name__)
 
 Features = Mapping[str, pd.DataFrame]  # by side, tables of text indexed by id
 _EMPTY = 0  # the cell with no features
@@ -55,36 +51,24 @@ class Schema:
     features: Features
 
     @classmethod
-    def fit(cls, rows: Rows, features: Features, categorical: Collection[str]) -> Self:
-        """Vocabularies and buckets come from the training rows alone."""
-        forced = set(map(plain, categorical))
-        ids = {"user": rows.users, "item": rows.items} if len(rows.users) else {}
-        fields = [Field(side, side, "id", ids[side].tolist()) for side in ids]
-        tables = {side: table[table.index.isin(ids[side])] for side, table in features.items()}
-        if isinstance(rows, Examples):
-            tables["context"] = rows.frame[rows.context]
+    def of(cls, events: Events, stored: list[dict[str, Any]] | None = None) -> Self:
+        """Take the `stored` fields, or find vocabularies and buckets in these training events."""
+        sides = {"user": events.users, "item": events.items} if len(events.users) else {}
+        features = {side: ids.features for side, ids in sides.items() if ids.features is not None}
+        if stored is not None:
+            return cls([Field(**field) for field in stored], features)
+        forced = set(map(plain, events.categorical))
+        fields = [Field(side, side, "id", ids.tolist()) for side, ids in sides.items()]
+        tables = {side: t[t.index.isin(sides[side].text)] for side, t in features.items()}
+        if events.context is not None:
+            tables["context"] = events.context.to_pandas()
         for side, table in tables.items():
             fields += [Field.fit(name, side, table[name], plain(name) in forced) for name in table]
         return cls(fields, features)
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        features = {
-            side: pd.DataFrame(**table, dtype=str) for side, table in stored["features"].items()
-        }
-        return cls([Field(**field) for field in stored["fields"]], features)
-
-    def to_json(self) -> dict[str, Any]:
-        features = {side: table.to_dict("split") for side, table in self.features.items()}
-        return {"fields": [asdict(field) for field in self.fields], "features": features}
-
     @property
     def size(self) -> int:
         return sum(len(field.values) + 1 for field in self.fields)
-
-    @property
-    def context(self) -> list[str]:
-        return [field.name for field in self.fields if field.side == "context"]
 
     def unknown_slots(self) -> Tensor:
         return torch.arange(self.size - len(self.fields), self.size)

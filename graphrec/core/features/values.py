@@ -1,12 +1,13 @@
 """Cells as ids, numbers and labels."""
 
+import re
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from graphrec.errors import GraphrecError
+from graphrec.errors import GraphrecError, option
 
 # Among numbers and times these mean a blank. Among ids they are ids.
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "?")
@@ -15,6 +16,11 @@ _LABELS = {
     **dict.fromkeys(("1", "+1", "1.0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "-1", "-1.0", "false", "no"), False),
 }
+
+
+def plain(name: str) -> str:
+    """`Customer Id`, `customer_id` and RecBole's `customer_id:token` are one name."""
+    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
 
 
 def id_text(value: Any) -> str:
@@ -72,8 +78,9 @@ def ids(column: pd.Series, name: str) -> pd.Series:
     distinct = cells.cat.categories
     if (broken := distinct.str.contains("\n", regex=False)).any():
         raise GraphrecError(
-            f"An id in column {name!r} spans lines: {distinct[broken][0][:80]!r}. If a stray quote "
-            "joined them, pass --quotes literal."
+            f"An id in column {name!r} spans lines: {distinct[broken][0][:80]!r}. If a stray "
+            "quote "
+            f"joined them, pass {option('quotes', 'literal')}."
         )
     return cells
 
@@ -93,7 +100,7 @@ def numbers(column: pd.Series, name: str, strict: bool) -> np.ndarray:
     ):
         raise GraphrecError(
             f"{distinct[wrong][0]!r} in column {name!r} is not a plain number. Write it like "
-            "1234.5, or choose another --rating-col."
+            "1234.5, or choose another column."
         )
     return values.to_numpy(float)[cells.cat.codes]
 

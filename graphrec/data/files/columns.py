@@ -1,13 +1,16 @@
 """Finding the columns of a table by their usual names, or by the user's flags."""
 
+import logging
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from graphrec.errors import GraphrecError
+from graphrec.core.features.values import plain
+from graphrec.errors import GraphrecError, option
 from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
 
 
 def _ids_of(nouns: str) -> str:
@@ -43,18 +46,14 @@ USUAL_NAMES = {
         "name itemname productname",
         "description",
     ),
+    "weight": (),
     "label": (),
 }
-_FLAGS = {role: f"--{role}-col" for role in ("user", "item", "time", "rating", "label")}
-
-
-def plain(name: str) -> str:
-    """`Customer Id`, `customer_id` and RecBole's `customer_id:token` are one name."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
+_NAMED_ROLES = ("user", "item", "time", "rating", "weight", "label")
 
 
 def _named(options: DataOptions) -> dict[str, str]:
-    names = {role: getattr(options, f"{role}_col") for role in _FLAGS}
+    names = {role: getattr(options, f"{role}_col") for role in _NAMED_ROLES}
     return {role: name for role, name in names.items() if name and (role, name) != ("time", "none")}
 
 
@@ -67,11 +66,15 @@ class Wanted:
     named: dict[str, str]
     keyed: bool = False  # with no header, the first column is the id
     context: tuple[str, ...] | None = None  # other columns that a trained model needs
+    needs_times: bool = True  # if not, times that are in doubt are left out with a warning
 
     @classmethod
-    def for_log(cls, options: DataOptions, timed: bool) -> Self:
-        optional = ["rating", "quantity", "label"]
-        if timed and options.time_col.lower() != "none":
+    def for_log(
+        cls,
+        options: DataOptions,
+    ) -> Self:
+        optional = ["rating", "quantity", "weight", "label"]
+        if options.time_col.lower() != "none":
             optional.append("time")
         return cls(("user", "item"), tuple(optional), _named(options))
 
@@ -83,7 +86,7 @@ class Wanted:
         if label and source == "label":
             named.setdefault("label", "label")
         required = (source,) if label else ()
-        optional = tuple(r for r in ("user", "item", "time", "rating") if r not in required)
+        optional = tuple(r for r in _NAMED_ROLES[:-1] if r not in required)
         return cls(required, optional, named, context=context)
 
     @property
@@ -123,23 +126,29 @@ class Wanted:
         found: dict[str, int] = {}
         listed = ", ".join(map(repr, names[:30]))
         for role in sorted((*self.required, *self.optional), key=lambda r: r not in self.named):
-            given, flag = self.named.get(role), _FLAGS.get(role)
+            given = self.named.get(role)
             places = self.matches(role, names)
             if not places and self.position(role) in range(len(names)):
                 places = [int(self.named[role]) - 1]
             if not given:
                 places = [place for place in places if place not in found.values()]
-            cure = f"Choose with {flag}." if flag else f"Call it {role!r}."
+            cure = f"Choose with {option(f'{role}_col')}."
+            cure = cure if role in _NAMED_ROLES else f"Call it {role!r}."
             if len(places) > 1:
                 rivals = " and ".join(f"{names[place]!r} (column {place + 1})" for place in places)
-                raise GraphrecError(f"In {source}, the {role} could be {rivals}. {cure}")
-            if places:
+                doubt = f"In {source}, the {role} could be {rivals}. {cure}"
+                if role != "time" or self.needs_times:
+                    raise GraphrecError(doubt)
+                logger.warning("%s Going on without times.", doubt)
+            elif places:
                 found[role] = places[0]
             elif given or role in self.required:
                 missing = f"column {given!r}" if given else f"{role} column under a usual name"
                 raise GraphrecError(f"{source} has no {missing}, only {listed}. {cure}")
         if "user" in found and found["user"] == found.get("item"):
-            raise GraphrecError("--user-col and --item-col name the same column.")
+            raise GraphrecError(
+                f"{option('user_col')} and {option('item_col')} name the same column."
+            )
         return found
 
 

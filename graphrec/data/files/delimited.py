@@ -14,7 +14,7 @@ from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import CRITEO, Rows, find_header, find_layout, usual_width
 from graphrec.data.files.table import MALFORMED, Table
 from graphrec.data.files.unpack import MAX_LINE
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
 SEPARATORS = ("\t", "::", ";", ",", "|", " ")
@@ -58,7 +58,7 @@ def read_delimited(text: str, wanted: Wanted, options: DataOptions, source: str)
 def _given_separator(options: DataOptions) -> str:
     separator = {"\\t": "\t", "tab": "\t"}.get(options.separator, options.separator)
     if set(separator) & set('"\r\n'):
-        raise UsageError("--separator cannot be a quote or a line end.")
+        raise UsageError(f"{option('separator')} cannot be a quote or a line end.")
     return separator or ("\t" if options.format in ("tsv", "criteo") else "")
 
 
@@ -102,7 +102,8 @@ def _is_adjacency_list(text: str, source: str) -> bool:
     if width > 2 and users == len(widths):
         raise GraphrecError(
             f"Each line of {source} could be a user and {width - 1} items, or a user, an item and "
-            "a rating. Say which with --format adjacency or --format csv."
+            f"a rating. Say which with {option('format', 'adjacency')} or "
+            f"{option('format', 'csv')}."
         )
     return False
 
@@ -146,7 +147,8 @@ def _parse(
         )
     except pa.ArrowInvalid as error:
         raise GraphrecError(
-            f"Cannot read {source}: {error}. If it has stray quotes, pass --quotes literal."
+            f"Cannot read {source}: {error}. If it has stray quotes, pass "
+            f"{option('quotes', 'literal')}."
         ) from None
     frame = table.to_pandas().set_axis(range(width), axis=1)
     if has_quotes and not options.quotes:
@@ -160,7 +162,7 @@ def _parse(
         row = malformed[0].replace(delimiter, separator)
         raise GraphrecError(
             f"Most rows of {source} do not have {width} fields, such as line {_line_of(row, text)}"
-            f"{row[:80]!r}. Give the right --separator or --format."
+            f"{row[:80]!r}. Give the right {option('separator')} or {option('format')}."
         )
     return frame, Counter({MALFORMED: len(malformed), "empty": len(odd_rows) - len(malformed)})
 
@@ -185,8 +187,9 @@ def _require_closed_quotes(
         start = suspects[0].split("\n")[0]
         raise GraphrecError(
             f"A quote in {source} is not closed on line {_line_of(start, text, opening=True)}"
-            f"{start[:80]!r}, and would swallow the rows after it. Pass --quotes literal if quotes "
-            "are part of the text, or --quotes enclose if fields do span lines."
+            f"{start[:80]!r}, and would swallow the rows after it. Pass "
+            f"{option('quotes', 'literal')} if quotes "
+            f"are part of the text, or {option('quotes', 'enclose')} if fields do span lines."
         )
 
 

@@ -18,7 +18,7 @@ from graphrec.data.files.layouts import HEADER_WITHIN, find_header, find_layout
 from graphrec.data.files.libfm import looks_like_libfm, read_libfm
 from graphrec.data.files.table import NOT_JSON, Table
 from graphrec.data.files.unpack import inner_suffix, read_text, require_size
-from graphrec.errors import GraphrecError, UsageError, unknown_name
+from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.settings.data import DataOptions
 
 MAX_ROWS = 500_000_000
@@ -125,7 +125,9 @@ def _read_workbook(path: Path, wanted: Wanted, sheet: str) -> Table:
     if not chosen:
         raise GraphrecError(f"{path} is empty.")
     if len(chosen) > 1:
-        raise GraphrecError(f"{path} has tables in the sheets {chosen}. Choose one with --sheet.")
+        raise GraphrecError(
+            f"{path} has tables in the sheets {chosen}. Choose one with {option('sheet')}."
+        )
     head = heads[chosen[0]]
     layout = find_layout(head, wanted, str(path))
     above = Counter(

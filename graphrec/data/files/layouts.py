@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphrec.data.files.columns import Wanted
-from graphrec.errors import GraphrecError
+from graphrec.errors import GraphrecError, option
 
 Rows = Sequence[Sequence[str]]
 
@@ -65,7 +65,7 @@ def find_layout(rows: Rows, wanted: Wanted, source: str) -> Layout:
     if start is None:
         raise GraphrecError(
             f"{source} does not hold rows of two or more columns. If it should, give its "
-            "--separator or its --format."
+            f"{option('separator')} or its {option('format')}."
         )
     body = [row for row in rows[start:] if len(row) == width and any(row)]
     if _is_unlike_the_rest(body):
@@ -88,7 +88,8 @@ def find_layout(rows: Rows, wanted: Wanted, source: str) -> Layout:
         return Layout(start, list(HEADERLESS[guess]), guess)
     raise GraphrecError(
         f"Cannot tell the columns of {source}, which starts with {list(body[0])[:10]}. Give "
-        "--user-col and --item-col: names if that row is a header, or else positions from 1."
+        f"{option('user_col')} and {option('item_col')}: names if that row is a header, or else "
+        "positions from 1."
     )
 
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from graphrec.errors import GraphrecError
+from graphrec.errors import GraphrecError, option
 
 MAX_BYTES = 4 << 30
 MAX_LINE = 8 << 20
@@ -43,16 +43,20 @@ def read_text(path: Path, encoding: str) -> str:
     try:
         text = _read_bytes(path).decode(encoding)
     except LookupError:
-        raise GraphrecError(f"There is no --encoding {encoding!r}. Try cp1252 or utf-16.") from None
+        raise GraphrecError(
+            f"There is no {option('encoding')} {encoding!r}. Try cp1252 or utf-16."
+        ) from None
     except UnicodeError as error:
         before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
         line = before.count(b"\n") + 1
         raise GraphrecError(
             f"Line {line} of {path} is not {encoding.removesuffix('-sig')} text. Give the file's "
-            "--encoding, such as cp1252 (Excel on Windows), latin-1 or utf-16."
+            f"{option('encoding')}, such as cp1252 (Excel on Windows), latin-1 or utf-16."
         ) from None
     if "\0" in text[:4096]:
-        raise GraphrecError(f"{path} is not plain text. Give its --format or its --encoding.")
+        raise GraphrecError(
+            f"{path} is not plain text. Give its {option('format')} or its {option('encoding')}."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -72,7 +76,8 @@ def _read_bytes(path: Path) -> bytearray:
                 )
                 if open_line + first_break > MAX_LINE:
                     raise GraphrecError(
-                        f"{path} has a line over the limit of {MAX_LINE >> 20} MiB. It should hold "
+                        f"{path} has a line over the limit of {MAX_LINE >> 20} MiB. It should "
+                        "hold "
                         "one interaction on each line."
                     )
                 open_line = len(chunk) - last_break - 1 + (open_line if last_break < 0 else 0)

@@ -1,4 +1,4 @@
-"""From a table to interactions, counting every row that is dropped or merged."""
+"""From a table to events, counting every row that is dropped."""
 
 import logging
 from collections import Counter
@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from graphrec.core.events import Events
 from graphrec.core.features import values
-from graphrec.core.graph import Interactions
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.files.table import Table
-from graphrec.data.logs.clicks import read_labels
-from graphrec.data.logs.times import MISSING, read_times
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.data.logs.clicks import read_labels, read_weights
+from graphrec.data.logs.times import MISSING, event_times
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -25,10 +25,10 @@ logger = logging.getLogger(__name__)
 PREVIEW_ROWS = 5
 
 
-def interactions_from(
+def events_from(
     table: Table, wanted: Wanted, options: DataOptions, name: str
-) -> tuple[Interactions, dict[str, Any], list[dict[str, Any]]]:
-    """The interactions, how they were read, and the first rows that were kept."""
+) -> tuple[Events, dict[str, Any], list[dict[str, Any]]]:
+    """The events, how they were read, and the first rows that were kept."""
     places = wanted.locate(table.names, name)
     titles = {role: table.names[place] for role, place in places.items()}
     rows = pd.DataFrame({role: table.frame[place] for role, place in places.items()}, copy=False)
@@ -58,23 +58,31 @@ def interactions_from(
     elif not filtered and table.guess != BY_POSITION:
         _warn_of_labels(table, places)
     if filtered and "rating" not in rows:
-        raise UsageError(f"--min-rating needs ratings, and {name} shows none. Give --rating-col.")
+        raise UsageError(
+            f"{option('min_rating')} needs ratings, and {name} shows none. Give "
+            f"{option('rating_col')}."
+        )
     if filtered:
         rows["rating"] = values.numbers(rows["rating"], titles["rating"], strict=True)
         drop("no rating", rows["rating"].isna())
         drop("below --min-rating", rows["rating"] < options.min_rating)
 
-    times = None
+    columns = {}
     if "time" in rows:
         kept = table.frame if len(rows) == len(table.frame) else table.frame.loc[rows.index]
-        rows["time"] = read_times(replace(table, frame=kept), places["time"], options.time_format)
-        if (rows["time"] != MISSING).any():
-            drop("no time", rows["time"] == MISSING)
-        times = rows["time"].to_numpy() if rows["time"].min() < rows["time"].max() else None
+        spelling, needed = options.time_format, wanted.needs_times
+        times = event_times(replace(table, frame=kept), places["time"], spelling, needed)
+        rows["time"] = MISSING if times is None else times
+        if times is not None:
+            drop("no time", times == MISSING)
+        if rows["time"].min() < rows["time"].max():
+            columns["time"] = torch.tensor(rows["time"].to_numpy())
+    if "weight" in rows:
+        columns["weight"] = read_weights(rows["weight"], titles["weight"])
 
-    interactions = Interactions.from_ids(rows["user"], rows["item"], times)
-    reading = table.describe(titles, dropped, merged=len(rows) - len(interactions))
-    return interactions, reading, _preview(rows.head(PREVIEW_ROWS))
+    events = Events.from_ids(rows["user"], rows["item"], **columns)
+    reading = table.describe(titles, dropped, merged=len(events) - len(events.graph()))
+    return events, reading, _preview(rows.head(PREVIEW_ROWS))
 
 
 def _label_role(
@@ -85,7 +93,9 @@ def _label_role(
         return read_labels(rows["label"], titles, options)
     if options.positive_from > -np.inf:
         if "rating" not in rows:
-            raise UsageError("--positive-from needs ratings. Name them with --rating-col.")
+            raise UsageError(
+                f"{option('positive_from')} needs ratings. Name them with {option('rating_col')}."
+            )
         return read_labels(rows["rating"], titles, options)
     return values.labels(rows["rating"]) if options.rating_col and not filtered else None
 
@@ -99,9 +109,9 @@ def _warn_of_labels(table: Table, places: dict[str, int]) -> None:
         if (labels := values.labels(column)) is not None and labels.nunique() == 2:
             logger.warning(
                 "Column %r looks like a label, but every row counts as an interaction. To keep "
-                "only its 1s, pass --label-col %r.",
+                "only its 1s, pass %s.",
                 table.names[place],
-                table.names[place] if not table.guess else str(place + 1),
+                option("label_col", str(place + 1) if table.guess else table.names[place]),
             )
 
 
@@ -115,16 +125,17 @@ def _preview(rows: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(shown, row, strict=True)) for row in zip(*shown.values(), strict=True)]
 
 
-def k_core(interactions: Interactions, least: int) -> Interactions:
+def k_core(events: Events, least: int) -> Events:
     """Drop thin users and items until none is left, since each drop can thin others."""
-    kept = interactions
+    graph = events.graph()
+    (user, item), kept = graph.pairs, torch.arange(len(graph))
     while len(kept):
-        user, item = kept.pairs
-        enough = torch.minimum(kept.user_degrees()[user], kept.item_degrees()[item]) >= least
+        enough = torch.minimum(user.bincount()[user], item.bincount()[item]) >= least
         if enough.all():
-            return kept.compact()
-        kept = kept.select(enough)
+            pairs = torch.zeros(len(graph), dtype=torch.bool).index_fill_(0, kept, True)
+            return events.select(events.rows_of(pairs)).compact()
+        user, item, kept = user[enough], item[enough], kept[enough]
     raise GraphrecError(
-        f"--min-count {least} leaves 0 of {len(interactions):,} interactions, 0 of "
-        f"{len(interactions.users):,} users and 0 of {len(interactions.items):,} items. Lower it."
+        f"{option('min_count', least)} leaves 0 of {len(graph):,} interactions, 0 of "
+        f"{len(graph.users):,} users and 0 of {len(graph.items):,} items. Lower it."
     )

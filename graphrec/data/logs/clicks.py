@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
+from graphrec.core.events import Events
 from graphrec.core.features import values
-from graphrec.data.examples import Examples
-from graphrec.data.files.columns import Wanted, plain
+from graphrec.core.features.values import plain
+from graphrec.data.files.columns import Wanted
 from graphrec.data.files.table import Table
-from graphrec.data.logs.times import MISSING, read_times
-from graphrec.errors import GraphrecError, UsageError, unknown_name
+from graphrec.data.logs.times import MISSING, event_times
+from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -22,12 +24,14 @@ logger = logging.getLogger(__name__)
 _ROWS_FOR_EACH_VALUE = 10  # with fewer, a column may match the label by chance
 
 
-def examples_from(
-    table: Table, wanted: Wanted, options: DataOptions, name: str, timed: bool
-) -> tuple[Examples, dict[str, Any]]:
+def labelled_events(
+    table: Table, wanted: Wanted, options: DataOptions, name: str
+) -> tuple[Events, dict[str, Any]]:
     """The rows and how they were read. Blank cells stay, and rows are never merged."""
     if options.min_count > 1 or options.min_rating > -np.inf:
-        raise UsageError("--min-count and --min-rating do not apply to labelled rows.")
+        raise UsageError(
+            f"{option('min_count')} and {option('min_rating')} do not apply to labelled rows."
+        )
     places = wanted.locate(table.names, name)
     titles = {role: table.names[place] for role, place in places.items()}
     frame = field_frame(table, places, wanted.context, options.ignore_cols, name)
@@ -35,13 +39,17 @@ def examples_from(
 
     dropped, keep = Counter(table.dropped), labels.notna().to_numpy()
     dropped["no label"] = int((~keep).sum())
-    times = None
-    if timed and "time" in places and options.time_col.lower() != "none":
-        stamps = read_times(table, places["time"], options.time_format)
-        if len(np.unique(stamps[stamps != MISSING])) > 1:
+    columns = {}
+    if "time" in places and options.time_col.lower() != "none":
+        stamps = event_times(table, places["time"], options.time_format, wanted.needs_times)
+        if stamps is not None and len(np.unique(stamps[stamps != MISSING])) > 1:
             dropped["no time"] = int((keep & (stamps == MISSING)).sum())
             keep = keep & (stamps != MISSING)
-            times = torch.from_numpy(stamps[keep])
+            columns["time"] = torch.from_numpy(stamps[keep])
+    if "weight" in places:
+        columns["weight"] = read_weights(table.frame[places["weight"]][keep], titles["weight"])
+    if "user" in frame and not ((frame["user"] != "") & (frame["item"] != "")).any():
+        frame = frame.drop(columns=["user", "item"], errors="ignore")
     frame, truth = frame[keep], labels[keep].to_numpy(bool)
     require_both_classes(truth, name)
 
@@ -54,14 +62,15 @@ def examples_from(
     if frame.columns.empty:
         raise GraphrecError(f"{name} has no column to predict the label from.")
     reading = table.describe(titles, dropped, merged=0)
-    return Examples.of(frame, torch.tensor(truth), times), reading
+    return Events.from_frame(frame, label=torch.tensor(truth), **columns), reading
 
 
 def require_both_classes(labels: np.ndarray, name: str) -> None:
     if labels.all() or not labels.any():
         raise GraphrecError(
             f"The labels of {name} are of one class: {labels.sum():,} of {len(labels):,} are 1. "
-            "Both classes are needed. Check --label-col or --positive-from, or give more rows."
+            f"Both classes are needed. Check {option('label_col')} or {option('positive_from')}, "
+            "or give more rows."
         )
 
 
@@ -75,9 +84,37 @@ def read_labels(column: pd.Series, titles: dict[str, str], options: DataOptions)
         found = ", ".join(map(repr, values.texts(column).unique()[:5]))
         raise GraphrecError(
             f"Column {titles['label']!r} is not binary: it holds {found}. Labels are 1 and 0; to "
-            "make them from ratings, pass --positive-from."
+            f"make them from ratings, pass {option('positive_from')}."
         )
     return labels
+
+
+def read_weights(column: pd.Series, name: str) -> Tensor:
+    weights = values.numbers(column, name, strict=True)
+    if wrong := int((~((weights >= 0) & (weights < 1e30))).sum()):
+        raise GraphrecError(
+            f"Column {name!r} is blank, negative or too large in {wrong:,} rows. Mend them, or "
+            f"leave {option('weight_col')} out."
+        )
+    return torch.tensor(weights, dtype=torch.float32)
+
+
+def without_seen(test: Events, trained: Tensor) -> Events:
+    """The test rows, less those that were copied from the rows with the hashes `trained`.
+
+    Equal rows also occur by chance, about as often as they do within the training rows. So they
+    are left out only if they are clearly more common than that.
+    """
+    hashes = test.hashes()
+    seen, repeats = torch.isin(hashes, trained), trained.unique(return_counts=True)[1]
+    by_chance = (repeats[repeats > 1].sum() / len(trained)).item() + 2 / len(test) ** 0.5 + 0.02
+    copied = torch.equal(hashes.sort().values, trained.sort().values)
+    if not (copied or seen.double().mean() > by_chance):
+        return test
+    if seen.all():
+        raise GraphrecError("There is nothing to score: every test row is also a training row.")
+    logger.warning("%d test rows are also training rows, and are not scored.", seen.sum())
+    return test.select(~seen)
 
 
 def field_frame(
@@ -118,7 +155,9 @@ def field_frame(
 
 def unlabelled(options: DataOptions) -> DataOptions:
     """The same way of reading, for rows that need have no label, rating or time."""
-    return replace(options, label_col="", rating_col="", time_col="none", positive_from=-np.inf)
+    return replace(
+        options, label_col="", rating_col="", weight_col="", time_col="none", positive_from=-np.inf
+    )
 
 
 def _gives_label_away(column: pd.Series, labels: np.ndarray) -> bool:

@@ -1,10 +1,12 @@
 """Tables with a row of features for each user, or for each item."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from graphrec.core.events import Events
 from graphrec.core.features import values
 from graphrec.data.files.columns import Wanted, key_column
 from graphrec.data.files.formats import open_table
@@ -49,6 +51,13 @@ def read_features(
     if not columns:
         raise GraphrecError(f"{name} has no features beside its ids.")
     return pd.DataFrame(columns, ids[named], dtype=str)
+
+
+def with_features(events: Events, tables: dict[str, pd.DataFrame]) -> Events:
+    """The same events, with a table of features on the `user` side, the `item` side or both."""
+    users = replace(events.users, features=tables.get("user", events.users.features))
+    items = replace(events.items, features=tables.get("item", events.items.features))
+    return replace(events, users=users, items=items)
 
 
 def _are_names(cells: pd.Series) -> bool:

@@ -1,20 +1,20 @@
-"""Reading a user's log, in any form, as interactions or as labelled rows."""
+"""Reading a user's log, in any form, as events."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.core.graph import Interactions
-from graphrec.data.examples import Examples, Rows
+from graphrec.core.events import Events
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.formats import is_tabular, open_table
 from graphrec.data.files.layouts import BY_POSITION
-from graphrec.data.logs.cleaning import PREVIEW_ROWS, interactions_from, k_core
-from graphrec.data.logs.clicks import examples_from
+from graphrec.data.logs.cleaning import PREVIEW_ROWS, events_from, k_core
+from graphrec.data.logs.clicks import labelled_events
 from graphrec.data.logs.negative_file import read_negative_file
 from graphrec.data.logs.objects import read_object
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -23,22 +23,28 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Log:
     name: str
-    rows: Rows
+    rows: Events
     reading: dict[str, Any]  # how it was read, and what became of its rows
     first_rows: list[dict[str, Any]]
+
+    @property
+    def summary(self) -> str:
+        """What became of the rows. Two causes are released JSON keys, which spell a flag."""
+        return re.sub(r"--min-(\w+)", lambda m: option(f"min_{m[1]}"), _summarize(self.reading))
 
 
 def read_log(
     source: Any,
     options: DataOptions,
-    timed: bool = True,
+    needs_times: bool = True,
     clicks: bool = False,
     context: tuple[str, ...] | None = None,
 ) -> Log:
-    """Read a path, a DataFrame, a SciPy matrix or a `HeteroData`. Times are read if `timed`.
+    """Read a path, a DataFrame, a SciPy matrix or a `HeteroData`.
 
     For a model of `clicks`, rows that have labels keep them, with their `context`: by default all
-    other columns. For any other model, the rows labelled 1 are the interactions.
+    other columns. For any other model, the rows labelled 1 are the events. Unless the split
+    `needs_times`, times that are in doubt are left out with a warning.
     """
     if not is_tabular(source):
         log = Log(type(source).__name__, *read_object(source, options), first_rows=[])
@@ -46,8 +52,8 @@ def read_log(
 
     def wanted(options: DataOptions) -> Wanted:
         if clicks and options.labelled:
-            return Wanted.for_clicks(options, True, context)
-        return replace(Wanted.for_log(options, timed), context=context)
+            return replace(Wanted.for_clicks(options, True, context), needs_times=needs_times)
+        return replace(Wanted.for_log(options), context=context, needs_times=needs_times)
 
     table, name = open_table(source, wanted(options), options)
     if table.malformed():
@@ -57,45 +63,46 @@ def read_log(
         if not (clicks or options.user_col):
             raise UsageError(f"{name} has no users and items. Train lr, fm, wide-deep or deepfm.")
     if clicks and options.labelled:
-        examples, reading = examples_from(table, wanted(options), options, name, timed)
-        first = examples.frame.iloc[:PREVIEW_ROWS, :8].astype(str)
-        labels = examples.labels[:PREVIEW_ROWS].int().tolist()
-        log = Log(name, examples, reading, first.assign(label=labels).to_dict("records"))
+        events, reading = labelled_events(table, wanted(options), options, name)
+        first = events.frame().iloc[:PREVIEW_ROWS, 0 if len(events.users) else 2 :].iloc[:, :8]
+        labels = events.columns["label"][:PREVIEW_ROWS].int().tolist()
+        log = Log(name, events, reading, first.astype(str).assign(label=labels).to_dict("records"))
     else:
-        log = Log(name, *interactions_from(table, wanted(options), options, name))
+        log = Log(name, *events_from(table, wanted(options), options, name))
     return _finished(log, options.min_count)
 
 
 def read_test(
     source: Any, options: DataOptions, context: tuple[str, ...] | None = None
-) -> tuple[Rows, Interactions | None]:
+) -> tuple[Events, Events | None]:
     """A test part, with its negatives if the file gives them. `min_count` does not thin it.
 
     It is read as labelled rows if there is a `context`, even an empty one.
     """
     if is_tabular(source) and str(source).endswith(".negative"):
         return read_negative_file(Path(source), options.encoding)
-    log = read_log(source, replace(options, min_count=1), False, context is not None, context)
-    if context is not None and not isinstance(log.rows, Examples):
-        raise GraphrecError(f"{log.name} has no labels. Name them with --label-col.")
-    logger.info("%s: %s", log.name, log.reading["summary"])
+    options = replace(options, min_count=1, time_col="none", weight_col="")
+    log = read_log(source, options, False, context is not None, context)
+    if context is not None and log.rows.label is None:
+        raise GraphrecError(f"{log.name} has no labels. Name them with {option('label_col')}.")
+    logger.info("%s: %s", log.name, log.summary)
     return log.rows, None
 
 
 def _finished(log: Log, min_count: int) -> Log:
     reading, before = log.reading, log.rows
     if not len(before):
-        raise GraphrecError(f"{log.name} has no usable rows. {_summarize(reading)}")
-    if min_count > 1 and isinstance(before, Interactions):
+        raise GraphrecError(f"{log.name} has no usable rows. {log.summary}")
+    if min_count > 1 and before.label is None:
         log = replace(log, rows=k_core(before, min_count))
-        if lost := len(before) - len(log.rows):
+        if lost := before.shape.rows - log.rows.shape.rows:
             reading["dropped"]["below --min-count"] = lost
-    reading["kept"] = len(log.rows)
+    reading["kept"] = log.rows.shape.rows
     reading["summary"] = _summarize(reading)
     if reading["guess"] not in (None, BY_POSITION):
         logger.warning(
             "%s has no header, and was read as %s. Its first rows are %s. If that is wrong, give "
-            "--user-col and --item-col as positions, or --format.",
+            f"{option('user_col')} and {option('item_col')} as positions, or {option('format')}.",
             log.name,
             reading["guess"],
             log.first_rows[:2],

@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
-from graphrec.core.graph import Interactions
+from graphrec.core.events import Events
 from graphrec.data.files.adjacency_list import parse_adjacency_list
 from graphrec.data.files.formats import require_file
 from graphrec.data.files.unpack import read_text
 from graphrec.errors import GraphrecError
 
 
-def read_negative_file(path: Path, encoding: str) -> tuple[Interactions, Interactions]:
+def read_negative_file(path: Path, encoding: str) -> tuple[Events, Events]:
     """The held-out pairs, and each user's negatives."""
     require_file(path)
     held, negatives = [], []
@@ -24,6 +24,6 @@ def read_negative_file(path: Path, encoding: str) -> tuple[Interactions, Interac
             )
     first, second = (parse_adjacency_list(lines) for lines in (held, negatives))
     return (
-        Interactions.from_ids(first["user"], first["item"]),
-        Interactions.from_ids(second["user"], second["item"]),
+        Events.from_ids(first["user"], first["item"]),
+        Events.from_ids(second["user"], second["item"]),
     )

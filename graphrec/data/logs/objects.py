@@ -1,4 +1,4 @@
-"""Interactions from a SciPy matrix or a PyG graph."""
+"""Events from a SciPy matrix or a PyG graph."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,15 +9,17 @@ import scipy.sparse
 import torch
 from torch_geometric.data import HeteroData
 
+from graphrec.core.events import Events
 from graphrec.core.features.values import id_text
-from graphrec.core.graph import INTERACTS, Interactions
+from graphrec.core.graph import INTERACTS
+from graphrec.core.ids import Ids
 from graphrec.data.logs.times import parse_times
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 
 
-def read_object(source: Any, options: DataOptions) -> tuple[Interactions, dict[str, Any]]:
-    """The interactions and how they were read. Rows and nodes without any keep their place."""
+def read_object(source: Any, options: DataOptions) -> tuple[Events, dict[str, Any]]:
+    """The events and how they were read. Rows and nodes without any keep their place."""
     if options.labelled:
         raise UsageError("Labels need a file or a DataFrame, with a row for each example.")
     times = None
@@ -27,13 +29,14 @@ def read_object(source: Any, options: DataOptions) -> tuple[Interactions, dict[s
             raise GraphrecError("The matrix has entries that are not finite. Remove them.")
         users, items = (pd.RangeIndex(size).astype(str) for size in entries.shape)
         pairs = np.stack([entries.row, entries.col])
+        weights = entries.data
         positive = entries.data > 0
         kept = positive & (entries.data >= options.min_rating)
         dropped = {"not above 0": (~positive).sum(), "below --min-rating": (positive & ~kept).sum()}
     elif isinstance(source, HeteroData):
         if options.min_rating > -np.inf:
             raise UsageError("min_rating does not apply to a graph. Leave those edges out of it.")
-        users, items, pairs, times = _from_graph(source, options)
+        users, items, pairs, times, weights = _from_graph(source, options)
         kept, dropped = np.ones(pairs.shape[1], bool), {}
     else:
         raise UsageError(
@@ -41,23 +44,25 @@ def read_object(source: Any, options: DataOptions) -> tuple[Interactions, dict[s
             f"not {type(source).__name__}."
         )
 
-    user, item = torch.tensor(pairs[:, kept], dtype=torch.long)
-    interactions = Interactions.merged(users, items, user, item, times)
-    if times is not None and len(times) and times.min() == times.max():
-        interactions = replace(interactions, times=None)
-    return interactions, {
+    user, item = torch.tensor(pairs[:, kept], dtype=torch.int32)
+    events = Events(Ids(users), Ids(items), user, item)
+    if times is not None and len(times) and times.min() < times.max():
+        events = replace(events, time=torch.tensor(times))
+    if weights is not None and (weights[kept] != 1).any():
+        events = replace(events, weight=torch.tensor(weights[kept].astype(np.float32)))
+    return events, {
         "format": type(source).__name__,
         "guess": None,
         "columns": {},
         "rows": len(kept),
         "dropped": {cause: int(count) for cause, count in dropped.items() if count},
-        "merged": len(user) - len(interactions),
+        "merged": len(events) - len(events.graph()),
     }
 
 
 def _from_graph(
     graph: HeteroData, options: DataOptions
-) -> tuple[pd.Index, pd.Index, np.ndarray, np.ndarray | None]:
+) -> tuple[pd.Index, pd.Index, np.ndarray, np.ndarray | None, np.ndarray | None]:
     """The edges ("user", "interacts", "item"), or else the one type that leaves "user"."""
     forward = [kind for kind in graph.edge_types if not kind[1].startswith("rev_")]
     bipartite = [kind for kind in forward if kind[0] != kind[2]]
@@ -78,7 +83,8 @@ def _from_graph(
     times = None
     if "time" in edges and options.time_col.lower() != "none":
         times = parse_times(pd.Series(edges.time.cpu().numpy()), "time")
-    return users, items, pairs, times
+    weights = edges.edge_weight.detach().cpu().numpy().ravel() if "edge_weight" in edges else None
+    return users, items, pairs, times, weights
 
 
 def _node_ids(graph: HeteroData, kind: str, used: np.ndarray) -> pd.Index:

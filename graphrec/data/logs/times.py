@@ -1,5 +1,6 @@
 """Times in any usual spelling, as nanoseconds since 1970. Doubt is an error."""
 
+import logging
 import re
 import warnings
 
@@ -8,10 +9,11 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from graphrec.core.features.values import NO_VALUE, texts
-from graphrec.data.files.columns import plain
+from graphrec.core.features.values import NO_VALUE, plain, texts
 from graphrec.data.files.table import Table
-from graphrec.errors import GraphrecError
+from graphrec.errors import GraphrecError, option
+
+logger = logging.getLogger(__name__)
 
 MISSING = np.iinfo(np.int64).min
 
@@ -24,6 +26,24 @@ _SERIAL_DAYS, _SERIAL_1970 = (30_000, 60_000), 25_569  # spreadsheets count days
 
 class _Unreadable(Exception):
     """The reason why a column is not times."""
+
+
+def event_times(table: Table, place: int, spelling: str, needed: bool) -> np.ndarray | None:
+    """The times in a column, or None if it has none.
+
+    Unless the split has `needed` them, times must cost no row and no error, so in doubt they go.
+    """
+    try:
+        times = read_times(table, place, spelling)
+        blank = int((times == MISSING).sum())
+        if not needed and 0 < blank < len(times):
+            raise GraphrecError(f"{blank:,} rows have no time in column {table.names[place]!r}.")
+    except GraphrecError as error:
+        if needed:
+            raise
+        logger.warning("%s Going on without times.", error)
+        return None
+    return times if blank < len(times) else None
 
 
 def read_times(table: Table, place: int, spelling: str) -> np.ndarray:
@@ -55,8 +75,9 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
         return times[cells.cat.codes]
     except (_Unreadable, ValueError, re.error) as reason:
         raise GraphrecError(
-            f"Cannot read the times in column {name!r}: {reason}. Give their --time-format, such "
-            "as '%d/%m/%Y %H:%M', or ignore them with --time-col none."
+            f"Cannot read the times in column {name!r}: {reason}. Give their "
+            f"{option('time_format')}, such "
+            f"as '%d/%m/%Y %H:%M', or ignore them with {option('time_col', 'none')}."
         ) from None
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pooch
 
-from graphrec.core.graph import Interactions
-from graphrec.data.examples import positives
+from graphrec.core.events import Events
 from graphrec.data.files.unpack import require_size
 from graphrec.data.logs.log import read_log
 from graphrec.data.named.catalogue import Entry
@@ -44,12 +43,12 @@ def local_file(entry: Entry, role: str, progress: OnProgress = silent) -> Path:
     return entry.path(role)
 
 
-def read_pairs(entry: Entry, path: Path) -> Interactions:
-    options = DataOptions(format=entry.format, user_col="1", item_col="2")
-    return positives(read_log(path, options, timed=False).rows)
+def read_pairs(entry: Entry, path: Path) -> Events:
+    options = DataOptions(format=entry.format, user_col="1", item_col="2", time_col="none")
+    return read_log(path, options).rows
 
 
-def is_published(entry: Entry, role: str, path: Path, pairs: Interactions | None = None) -> bool:
+def is_published(entry: Entry, role: str, path: Path, pairs: Events | None = None) -> bool:
     """Whether a file passes its check. Give its `pairs` if they have been read already."""
     expected = entry.files[role]
     if "blob" in expected:
@@ -79,13 +78,13 @@ def _download(entry: Entry, role: str, address: str, progress: OnProgress) -> No
                     copy.write_bytes(draft.read_bytes())
 
 
-def _digest(interactions: Interactions) -> str | None:
+def _digest(events: Events) -> str | None:
     """SHA-256 of the sorted pairs in their own integer ids, whatever the order of the lines."""
     try:
-        users, items = (ids.to_numpy("<i8") for ids in (interactions.users, interactions.items))
+        users, items = (ids.text.to_numpy("<i8") for ids in (events.users, events.items))
     except (ValueError, OverflowError):
         return None
-    user, item = interactions.pairs.numpy()
+    user, item = events.graph().pairs.numpy()
     return hashlib.sha256(np.column_stack([users[user], items[item]]).tobytes()).hexdigest()
 
 

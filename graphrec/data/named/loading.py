@@ -1,24 +1,23 @@
 """Loading the named data sets, each with its one fixed split."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 
-from graphrec.core.graph import Interactions
+from graphrec.core.events import Events
 from graphrec.data import splits
 from graphrec.data.dataset import Dataset, load_own
-from graphrec.data.examples import Examples, Rows, positives
-from graphrec.data.logs.feature_files import read_features
+from graphrec.data.logs.feature_files import read_features, with_features
 from graphrec.data.logs.log import read_log
 from graphrec.data.logs.negative_file import read_negative_file
 from graphrec.data.named.catalogue import Entry
 from graphrec.data.named.download import is_published, local_file, read_pairs
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.errors import UsageError
+from graphrec.errors import UsageError, option
 from graphrec.progress import OnProgress
 from graphrec.settings.data import DataOptions
 
@@ -28,20 +27,25 @@ _DEMO_PURCHASES = 36_000
 
 
 def load_named(
-    entry: Entry, options: DataOptions, clicks: bool, open_test: bool, progress: OnProgress
+    entry: Entry,
+    options: DataOptions,
+    takes: Collection[str],
+    open_test: bool,
+    progress: OnProgress,
 ) -> Dataset:
     """With `open_test` false, no test file is downloaded or read."""
+    clicks = "label" in takes
     fixed = DataOptions(split=entry.split if options.split else "")
     changed = {key for key, value in asdict(options).items() if value != getattr(fixed, key)}
     allowed = {"positive_from", "min_rating"} if "ratings" in entry.files else set()
     if refused := changed - allowed - {"encoding", "categorical_cols"}:
         raise UsageError(
-            f"{entry.name} has one fixed split, so --{min(refused).replace('_', '-')} does not "
+            f"{entry.name} has one fixed split, so {option(min(refused))} does not "
             "apply. Pass a file's path to use it."
         )
     if not entry.files:
         shop = synthetic_shop(entry.users, entry.items, _DEMO_PURCHASES)
-        held = splits.random_fifth(shop, seed=0)
+        held = splits.AtRandom()(shop, seed=0).held
         train, test = shop.select(~held).compact(), shop.select(held)
         return Dataset(
             entry.name, entry.split, train, test, facts={"synthetic": True} | _sizes(train, test)
@@ -49,9 +53,9 @@ def load_named(
 
     roles = [role for role in entry.files if open_test or role not in ("test", "negatives")]
     paths = {role: local_file(entry, role, progress) for role in roles}
-    pairs: dict[str, Interactions] = {}
+    pairs: dict[str, Events] = {}
     if "ratings" in paths:
-        data = _load_ratings(entry, paths, options, clicks)
+        data = _load_ratings(entry, paths, options, takes)
     elif entry.format == "libfm":
         data = _load_libfm(entry, paths, clicks)
     else:
@@ -77,31 +81,31 @@ def load_named(
     return replace(data, published=published, facts=facts)
 
 
-def _sizes(train: Rows, test: Rows | None) -> dict[str, Any]:
+def _sizes(train: Events, test: Events | None) -> dict[str, Any]:
     """Those of both parts together, as the papers count them."""
     if test is None:
         return {}
     return {
-        "users": len(train.users.union(test.users)),
-        "items": len(train.items.union(test.items)),
-        "interactions": len(train) + len(test),
-        "train_interactions": len(train),
-        "test_interactions": len(test),
+        "users": len(train.users.append(test.users)),
+        "items": len(train.items.append(test.items)),
+        "interactions": train.shape.rows + test.shape.rows,
+        "train_interactions": train.shape.rows,
+        "test_interactions": test.shape.rows,
     }
 
 
 def _load_ratings(
-    entry: Entry, paths: dict[str, Path], options: DataOptions, clicks: bool
+    entry: Entry, paths: dict[str, Path], options: DataOptions, takes: Collection[str]
 ) -> Dataset:
     options = replace(
         options, split="random", user_col="1", item_col="2", rating_col="3", time_col="4"
     )
-    data = load_own(paths["ratings"], options, None, clicks, open_test=True)
+    data = load_own(paths["ratings"], options, None, "label" in takes, open_test=True)
     features = {
         side: read_features(paths[side], side, "latin-1", names=entry.files[side]["columns"])
-        for side in (("user", "item") if clicks else ())
+        for side in (("user", "item") if "features" in takes else ())
     }
-    return replace(data, name=entry.name, whole=None, features=features)
+    return replace(data, name=entry.name, whole=None, train=with_features(data.train, features))
 
 
 def _load_libfm(entry: Entry, paths: dict[str, Path], clicks: bool) -> Dataset:
@@ -109,17 +113,15 @@ def _load_libfm(entry: Entry, paths: dict[str, Path], clicks: bool) -> Dataset:
     options = DataOptions(
         format="libfm", user_col=columns["user_col"], item_col=columns["item_col"]
     )
-    parts = {
-        role: read_log(path, options, timed=False, clicks=True).rows for role, path in paths.items()
-    }
-    first, second = parts["train"], parts["validation"]
-    assert isinstance(first, Examples)
-    assert isinstance(second, Examples)
-    frame = pd.concat([first.frame, second.frame]).astype("category")
-    train, test = Examples.of(frame, torch.cat([first.labels, second.labels])), parts.get("test")
+    parts = {role: read_log(path, options, clicks=True).rows for role, path in paths.items()}
+    both, test = parts["train"].append(parts["validation"]), parts.get("test")
+    train = Events.from_frame(both.frame(), label=both.label)  # numbered in sorted order
     if not clicks:
-        return Dataset(
-            entry.name, entry.split, train.positives, test and positives(test), options=columns
-        )
-    validation = torch.arange(len(train)) >= len(first)
+        train, test = _positives(train), test and _positives(test)
+        return Dataset(entry.name, entry.split, train, test, options=columns)
+    validation = torch.arange(len(train)) >= len(parts["train"])
     return Dataset(entry.name, entry.split, train, test, validation=validation, options=columns)
+
+
+def _positives(events: Events) -> Events:
+    return replace(events.select(events.positive), label=None, context=None)

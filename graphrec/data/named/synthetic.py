@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from graphrec.core.graph import Interactions
+from graphrec.core.events import Events
 
 _AISLES = (
     *("tea", "yarn", "tent", "vinyl", "chess", "cactus"),
@@ -12,8 +12,8 @@ _AISLES = (
 _ITEMS_IN_A_CLUSTER = 50
 
 
-def synthetic_shop(users: int, items: int, purchases: int, seed: int = 0) -> Interactions:
-    """Draw about `purchases` purchases. Repeats merge, and items that nobody buys are left out.
+def synthetic_shop(users: int, items: int, purchases: int, seed: int = 0) -> Events:
+    """Draw about `purchases` purchases. Items that nobody buys are left out.
 
     Each user favours two clusters of items, and buys from any cluster one time in seven.
     """
@@ -31,7 +31,7 @@ def synthetic_shop(users: int, items: int, purchases: int, seed: int = 0) -> Int
 
     user_names = [f"u{number}" for number in range(users)]
     item_names = [f"{_AISLES[n % clusters % len(_AISLES)]}-{n}" for n in range(items)]
-    return Interactions.from_ids(
+    return Events.from_ids(
         pd.Series(pd.Categorical.from_codes(user, user_names)),
         pd.Series(pd.Categorical.from_codes(place * clusters + cluster, item_names)),
     )

@@ -1,0 +1,196 @@
+"""A log of events: the one form that all data takes."""
+
+import hashlib
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from graphrec.core.graph import Graph
+from graphrec.core.ids import Ids
+from graphrec.errors import UsageError
+from graphrec.settings.base import Shape
+
+COLUMNS = ("user", "item", "time", "weight", "label")
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """What happened, a row each, in the order of the log. Repeats stay. Tensors are on the CPU.
+
+    Attributes:
+        users: The users' ids, and any features.
+        items: The items' ids, and any features.
+        user: int32, of shape (n): each row's user, or -1 in a labelled row without one.
+        item: The same for items.
+        time: int64 nanoseconds since 1970, or None if the log has no times.
+        weight: float32. None means that each row weighs 1.
+        label: bool. None means that all rows are positive.
+        context: The other columns of labelled rows, as text.
+        categorical: The columns of the context or the features whose numbers are mere labels.
+
+    Example:
+        >>> events = Events.from_ids(["ann", "bo", "ann"], ["tea", "tea", "tea"])
+        >>> len(events), events.graph().pairs.tolist()
+        (3, [[0, 1], [0, 0]])
+    """
+
+    users: Ids
+    items: Ids
+    user: Tensor
+    item: Tensor
+    time: Tensor | None = None
+    weight: Tensor | None = None
+    label: Tensor | None = None
+    context: pa.Table | None = None
+    categorical: tuple[str, ...] = ()
+
+    @classmethod
+    def from_ids(cls, users: Any, items: Any, **columns: Any) -> Self:
+        """Make events from a column of user ids, one of item ids, and any other attributes."""
+        (user_ids, user), (item_ids, item) = (Ids.number(pd.Series(c)) for c in (users, items))
+        return cls(user_ids, item_ids, user, item, **columns)
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, **columns: Any) -> Self:
+        """Make events from a table of text: any `user` and `item`, and the context."""
+        blank = pd.Series("", frame.index, "category")
+        rest = frame.drop(columns=["user", "item"], errors="ignore")
+        context = pa.Table.from_pandas(rest, preserve_index=False) if rest.shape[1] else None
+        users, items = (frame.get(side, blank) for side in ("user", "item"))
+        return cls.from_ids(users, items, context=context, **columns)
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes that a model's defaults follow."""
+        labelled = self.label is not None
+        rows = len(self) if labelled else len(self.graph())
+        return Shape(len(self.users), len(self.items), rows, labelled)
+
+    @property
+    def context_names(self) -> tuple[str, ...]:
+        """The names of the context's columns."""
+        return () if self.context is None else tuple(self.context.column_names)
+
+    @property
+    def columns(self) -> dict[str, Tensor]:
+        """Those of `user`, `item`, `time`, `weight` and `label` that the log has, by name."""
+        return {name: rows for name in COLUMNS if (rows := getattr(self, name)) is not None}
+
+    @property
+    def positive(self) -> Tensor:
+        """Which rows are edges of the graph: those with a user and an item, unless labelled 0."""
+        named = (self.user >= 0) & (self.item >= 0)
+        return named if self.label is None else named & self.label
+
+    def select(self, keep: Tensor) -> Self:
+        """Take the rows where the mask `keep` is true. The numbering stays."""
+        if keep.all():
+            return self
+        columns: dict[str, Any] = {name: rows[keep] for name, rows in self.columns.items()}
+        context = None if self.context is None else self.context.filter(keep.numpy())
+        return replace(self, context=context, **columns)
+
+    def without(self, known: "Events") -> Self:
+        """Drop the rows whose pair is in the graph of `known`."""
+        user = known.users.translate(self.user, self.users).long()
+        item = known.items.translate(self.item, self.items).long()
+        return self.select(~known.graph().by_user().contains(user, item))
+
+    def compact(self) -> Self:
+        """Drop the ids that no row uses, and number the others again."""
+        changes: dict[str, Any] = {}
+        for side, ids, rows in (("user", self.users, self.user), ("item", self.items, self.item)):
+            used = (rows + 1).bincount(minlength=len(ids) + 1)[1:] > 0
+            changes[f"{side}s"] = kept = replace(ids, text=ids.text[used.numpy()])
+            changes[side] = kept.translate(rows, ids)
+        return replace(self, **changes)
+
+    def numbered_like(self, other: "Events | Graph") -> Self:
+        """Give the same rows the numbering of `other`. Ids that it lacks come after its own."""
+        users, items = other.users.append(self.users), other.items.append(self.items)
+        user, item = users.translate(self.user, self.users), items.translate(self.item, self.items)
+        return replace(self, users=users, items=items, user=user, item=item)
+
+    def append(self, new: Self) -> Self:
+        """Add rows at the end. Known ids keep their numbers, and new ones follow them.
+
+        Raises:
+            UsageError: If only one of the two has times, weights, labels or some context.
+        """
+        if (self.columns.keys(), self.context_names) != (new.columns.keys(), new.context_names):
+            raise UsageError("Events that are appended need the same columns as the earlier ones.")
+        new = new.numbered_like(self)
+        joined: dict[str, Any] = {
+            k: torch.cat([v, new.columns[k]]) for k, v in self.columns.items()
+        }
+        if self.context is not None:
+            parts = [self.context, new.context]
+            joined["context"] = pa.concat_tables(parts, promote_options="permissive")
+        return replace(self, users=new.users, items=new.items, **joined)
+
+    def graph(self, weight: Tensor | None = None) -> Graph:
+        """View the log as its distinct positive pairs.
+
+        Args:
+            weight: A weight for each row, such as `events.weight`. A pair then weighs the sum over
+                its rows. Without it, each pair weighs 1.
+        """
+        graph, pair = self._merged
+        if weight is None:
+            return graph
+        sums = torch.zeros(len(graph)).index_add_(0, pair, weight[self.positive].float())
+        return replace(graph, weight=sums)
+
+    def rows_of(self, pairs: Tensor) -> Tensor:
+        """Turn a mask over the graph's pairs into a mask over the rows."""
+        positive = self.positive
+        return torch.zeros_like(positive).masked_scatter_(positive, pairs[self._merged[1]])
+
+    @cached_property
+    def _merged(self) -> tuple[Graph, Tensor]:
+        """The graph, and the pair of each positive row."""
+        rows, width = self.select(self.positive), max(len(self.items), 1)
+        keys, pair = (rows.user.long() * width + rows.item).unique(return_inverse=True)
+        first = None
+        if rows.time is not None:
+            first = keys.scatter_reduce(0, pair, rows.time, "amin", include_self=False)
+        pairs = torch.stack([keys // width, keys % width])
+        return Graph(self.users, self.items, pairs, first), pair.int()
+
+    def frame(self) -> pd.DataFrame:
+        """Spell each row's `user`, `item` and context as text. A missing id is empty."""
+        ids = {
+            side: pd.Categorical.from_codes(rows.numpy() + 1, ids.text.insert(0, ""))
+            for side, ids, rows in (
+                ("user", self.users, self.user),
+                ("item", self.items, self.item),
+            )
+        }
+        frame = pd.DataFrame(ids)
+        return frame if self.context is None else frame.join(self.context.to_pandas())
+
+    def hashes(self) -> Tensor:
+        """Compute one integer for each labelled row, from its text and its label."""
+        frame = self.frame().iloc[:, 0 if len(self.users) or len(self.items) else 2 :]
+        rows = pd.util.hash_pandas_object(frame, index=False).to_numpy().view(np.int64)
+        return torch.tensor(rows) ^ self.columns["label"]
+
+    def fingerprint(self) -> str:
+        """Compute the SHA-256 of the labelled rows, or without labels of the graph."""
+        if self.label is None:
+            return self.graph().fingerprint()
+        return hashlib.sha256(self.hashes().numpy().tobytes()).hexdigest()
+
+    def checksums(self) -> dict[str, int]:
+        """Compute the CRC-32 of each column, which tells apart logs with the same graph."""
+        return {name: zlib.crc32(rows.numpy().tobytes()) for name, rows in self.columns.items()}

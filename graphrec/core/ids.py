@@ -1,0 +1,59 @@
+"""The ids of users or of items, and the numbers that stand for them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Ids:
+    """Ids as text, numbered from 0. A number, once given, never changes.
+
+    Attributes:
+        text: The id of each number.
+        features: A table of text indexed by id, or None. It may lack some ids, and have others.
+
+    Example:
+        >>> ids, numbers = Ids.number(pd.Series(["b", "10", "9", "b"]))
+        >>> ids.tolist(), numbers.tolist()
+        (['9', '10', 'b'], [2, 1, 0, 2])
+    """
+
+    text: pd.Index
+    features: pd.DataFrame | None = None
+
+    @classmethod
+    def number(cls, column: pd.Series) -> tuple[Self, Tensor]:
+        """Number a column's ids in sorted order: digits by size, then text. A blank gets -1."""
+        codes, distinct = pd.factorize(column)
+        text = pd.Index(np.asarray(distinct), dtype=object).astype(str)
+        digits = np.where(text.str.isdigit(), text.str.len(), np.inf)
+        keys = pd.DataFrame({"digits": digits, "text": text})[text != ""]
+        order = keys.sort_values(["digits", "text"]).index.to_numpy()
+        places = np.full(len(text), -1, np.int32)
+        places[order] = np.arange(len(order))
+        return cls(text[order]), torch.from_numpy(places[codes])
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.text)
+
+    def tolist(self) -> list[str]:
+        """Return the ids, in the order of their numbers."""
+        return self.text.tolist()
+
+    def append(self, new: "Ids") -> Self:
+        """Add at the end those of `new` that are not here yet."""
+        return replace(self, text=self.text.append(new.text.difference(self.text, sort=False)))
+
+    def translate(self, numbers: Tensor, source: "Ids") -> Tensor:
+        """Turn numbers of `source` into ours. -1, or an id that we lack, gives -1."""
+        places = np.append(self.text.get_indexer(source.text), -1).astype(np.int32)
+        return torch.from_numpy(places)[numbers]

@@ -1,0 +1,102 @@
+"""The class that every model is: graphrec's own, and its users'."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+
+from graphrec.core.context import FitContext, History
+from graphrec.core.events import Events
+from graphrec.core.scorer import Scorer
+from graphrec.settings import base
+from graphrec.settings.base import Shape
+from graphrec.settings.fields import Around, Range, specs
+
+
+class Model(torch.nn.Module, ABC):
+    """A model owns its settings, its defaults, its search space and its way of being fitted.
+
+    A run stores the settings, the events and the `state_dict`. So keep all that `fit` learns in
+    parameters and buffers. Opening a run calls the constructor, and then loads them.
+
+    Attributes:
+        Settings: The dataclass of its settings.
+        needs: What the data must have, of `time`, `weight`, `label` and `features`.
+        accepts: Those of the four that it uses if they are there.
+        role: `baseline` for a model that is not expected to beat popularity, or `blend`.
+    """
+
+    Settings: ClassVar[type[base.Settings]] = base.Settings
+    needs: ClassVar[frozenset[str]] = frozenset()
+    accepts: ClassVar[frozenset[str]] = frozenset()
+    role: ClassVar[str] = ""
+
+    def __init__(self, settings: Any, events: Events) -> None:
+        """Make the parameters and buffers, on the CPU, and learn nothing. The seed is set."""
+        super().__init__()
+        self.settings = settings
+
+    @abstractmethod
+    def fit(self, events: Events, context: FitContext) -> History | None:
+        """Learn from the events that the constructor got. The model is on `context.device`."""
+
+    @abstractmethod
+    def scorer(self) -> Scorer:
+        """Freeze the present weights for ranking."""
+
+    @classmethod
+    def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return settings that suit data of this shape. Presets and the user's settings beat them.
+
+        Args:
+            shape: The sizes of the training data.
+            given: The settings that are fixed already.
+
+        Raises:
+            UsageError: If a given setting cannot work on such data.
+        """
+        return {}
+
+    @classmethod
+    def search_space(cls, settings: Any, shape: Shape | None = None) -> dict[str, Range]:
+        """Return what `tune` may try: each setting that has a `search` and an effect."""
+        space = {}
+        for name, spec in specs(type(settings)).items():
+            value, search = getattr(settings, name), spec.search
+            if isinstance(search, Around) and value:
+                whole, factor = isinstance(value, int), search.factor
+                low = max(1, value // factor) if whole else value / factor
+                space[name] = Range(max(low, spec.least), min(value * factor, spec.most), log=True)
+            elif isinstance(search, Range):
+                space[name] = Range(*map(type(value), search[:2]), log=search.log)
+        return {name: span for name, span in space.items() if name not in settings.unused()}
+
+    def warm_start(self, old: Self) -> None:
+        """Before `fit`, take over what `old` learned from the first of these events.
+
+        The ids of `old` have the same numbers here. By default nothing is taken.
+        """
+
+    def arguments(self) -> dict[str, Any]:
+        """Return JSON values that the constructor gets as keywords when a saved run is opened.
+
+        By default they are the constructor's own defaults, so that editing one changes no run.
+        """
+        extra = list(inspect.signature(type(self)).parameters.values())[2:]
+        return {p.name: p.default for p in extra if isinstance(p.default, int | float | str)}
+
+    @classmethod
+    def preset_name(cls, name: str, settings: Any) -> str:
+        """Return the name under which presets are looked up. By default it is the model's own."""
+        return name
+
+    @classmethod
+    def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
+        """Refuse, before anything is built, a fit that cannot have enough memory."""
+
+    def frozen(self) -> Scorer:
+        """Return the scorer as graphrec asks for it: in evaluation mode, without gradients."""
+        with torch.no_grad():
+            return self.eval().scorer()

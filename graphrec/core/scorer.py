@@ -1,0 +1,85 @@
+"""What a fitted model offers to evaluation and to serving."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from graphrec.core.events import Events
+from graphrec.core.query import Query
+from graphrec.errors import GraphrecError
+
+
+class Scorer(ABC):
+    """A fitted model, frozen for ranking. Do any work that all users share in its constructor.
+
+    Only `scores` is required. Each other method serves one command, and by default raises a
+    `GraphrecError` that says why the model cannot.
+
+    Attributes:
+        costly: Whether each pair runs through a network. Checks between epochs then rank fewer users.
+    """
+
+    costly = False
+
+    @abstractmethod
+    def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
+        """Score items for each of the b rows of a query. Higher is better.
+
+        Args:
+            query: The users, and what they have had.
+            items: int64, of shape (b, m): the items to score for each row. By default all.
+
+        Returns:
+            A new tensor of finite float32 scores, of shape (b, all items) or (b, m). The caller
+            writes into it, and leaves out the items that a user already has.
+        """
+
+    def similarities(self, item: int) -> Tensor:
+        """For `similar`: return a new tensor that says how like this item every item is."""
+        raise GraphrecError("This model does not relate items. Train lightgcn or itemknn instead.")
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        """For `export`: return the user and the item vectors whose inner product is the score."""
+        raise GraphrecError(
+            "This model has no vectors whose inner product is its score. Train lightgcn, ngcf, "
+            "mf, "
+            "gmf, two-tower or als instead."
+        )
+
+    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
+        """For `explain`: return what each item of `history` adds to a score, and if it is exact."""
+        raise GraphrecError(
+            "This model passes no messages from a user's items, so its score cannot be traced to "
+            "them. Train lightgcn, ngcf, itemknn, ease or als instead."
+        )
+
+    def logits(self, rows: Events) -> Tensor:
+        """For `predict` and AUC: return each row's logit. Ids past the model's own are new to it."""
+        raise GraphrecError(
+            "This model does not score rows, as lr, fm, wide-deep and deepfm do. Use recommend."
+        )
+
+    def unknown_values(self, rows: Events) -> dict[str, dict[str, int]]:
+        """Count, for each field of those rows, the cells that are `blank` or `unseen`."""
+        return {}
+
+
+class SharedScorer(Scorer):
+    """Gives everyone the same scores: a tensor with one value for each item."""
+
+    def __init__(self, values: Tensor) -> None:
+        self.values = values.float()
+
+    def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
+        return self.values.repeat(len(query), 1) if items is None else self.values[items]
+
+
+def among(scores: Tensor, items: Tensor | None) -> Tensor:
+    """Narrow the scores of all items to `items`, for a scorer that has no quicker way."""
+    return scores if items is None else scores.gather(1, items)
+
+
+def cosines(vectors: Tensor, row: int) -> Tensor:
+    directions = normalize(vectors, dim=1)
+    return directions @ directions[row]

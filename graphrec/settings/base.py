@@ -1,0 +1,180 @@
+"""The settings that models share. A model's own settings stand in its file."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphrec.errors import UsageError, option
+from graphrec.settings.fields import Around, Range, setting
+
+_SOFTMAX = ["temperature", "second_temperature", "in_batch", "rank_by", "popularity_weight"]
+
+
+class Shape(NamedTuple):
+    """All that a model's defaults may know about its training data.
+
+    Attributes:
+        users: The number of users.
+        items: The number of items.
+        rows: The number of distinct pairs, or of rows if they are labelled.
+        labelled: Whether the rows have labels.
+    """
+
+    users: int
+    items: int
+    rows: int
+    labelled: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The base of every model's settings. Subclass it as a frozen, keyword-only dataclass."""
+
+    seed: int = setting(0, "Seed of the first weights and the batches.", most=2**32 - 1)
+
+    @property
+    def needs_validation(self) -> bool:
+        """Whether `fit` may choose something on validation. Saying no saves one fit."""
+        return True
+
+    def unused(self) -> dict[str, str]:
+        """Return the settings that others make pointless, each with the reason.
+
+        Giving one of them is an error, and `tune` leaves them alone.
+        """
+        return {}
+
+    def check(self, given: Collection[str]) -> None:
+        """Raise `UsageError` for settings that clash. `given` names those that the user gave."""
+        for name, reason in self.unused().items():
+            if name in given:
+                raise UsageError(f"The setting {name!r} has no effect {reason}. Leave it out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolvedSettings(Settings):
+    """The base for a model that chooses nothing on validation."""
+
+    @property
+    def needs_validation(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingSettings(Settings):
+    """The size, schedule and optimiser of an `EmbeddingModel` that brings its own loss."""
+
+    hops: int = setting(3, "Number of graph layers.", most=32, search=Range(1, 4))
+    dim: int = setting(64, "Width of the embeddings.", least=1, search=Around(2))
+    init_std: float = setting(0.1, "Spread of the first embeddings; 0 takes Xavier's rule.")
+    init_hops: int = setting(
+        0, "The first embeddings are smoothed over this many hops.", most=256, before=0
+    )
+    l2: float = setting(1e-4, "Penalty on the batch's layer-0 embeddings.", search=Around(10))
+
+    batch_size: int = setting(2048, "Positive pairs, or labelled rows, in a step.", least=1)
+    epochs: int = setting(100, "Passes over the training pairs, at most.", least=1)
+    optimizer: str = setting("adam", "The optimiser.", choices=("adam", "sgd"))
+    lr: float = setting(1e-3, "Learning rate.", least=1e-12, search=Around(4))
+    warmup: int = setting(0, "Steps over which the rate rises from zero.")
+    decay: float = setting(0.0, "Last share of the epochs, in which the rate falls to 0.", most=1)
+    degree_power: float = setting(
+        0.0, "A node's update is scaled by (degree / mean degree) to this power.", most=2
+    )
+    layer_lr: float = setting(1.0, "Rate of weights other than embeddings, as a multiple of lr.")
+    precision: str = setting(
+        "auto",
+        "Arithmetic in training; auto takes bfloat16 where the processor has it.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+
+    check_every: int = setting(5, "Epochs between checks on validation.", least=1)
+    patience: int = setting(
+        0, "Stop after this many checks without a gain; 0 runs every epoch and keeps the last."
+    )
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.patience > 0
+
+    @property
+    def ranking(self) -> "RankingSettings":
+        """The settings of the default loss and sampler: here, BPR against one uniform negative."""
+        return RankingSettings(batch_size=self.batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankingSettings(EmbeddingSettings):
+    """`EmbeddingSettings`, with a choice of the five built-in losses and of their negatives."""
+
+    loss: str = setting("bpr", "The loss.", choices=("bpr", "log", "softmax", "hinge", "squared"))
+    draw: str = setting(
+        "users", "Draw positives uniformly over users, or over edges.", choices=("users", "edges")
+    )
+    negatives: int = setting(1, "Negatives that each positive meets in the loss.", least=1)
+    negative_weight: float = setting(
+        1.0, "A negative's weight in the log and squared losses.", search=Around(4)
+    )
+    hardest_of: int = setting(
+        1, "Each negative is the hardest of this many candidates.", least=1, search=Around(4)
+    )
+    shared_by: int = setting(1, "Positives that share one set of candidates.", least=1)
+    mask_seen: bool = setting(True, "Never use a user's training item as their negative.")
+
+    temperature: float = setting(
+        0.15, "Softmax: the cosines are divided by this.", least=1e-3, search=Around(2), before=0.15
+    )
+    second_temperature: float = setting(
+        1.0, "Softmax: the weight of its denominator; 1 is plain softmax.", least=1e-3, before=1.0
+    )
+    in_batch: bool = setting(
+        True, "Softmax: the negatives are a group's other positives.", before=True
+    )
+    rank_by: str = setting(
+        "cosine",
+        "Softmax: rank by its logits, or by the raw dot product.",
+        choices=("cosine", "dot"),
+        before="cosine",
+    )
+    popularity_weight: float = setting(
+        1.0,
+        "Softmax in batch: log(an item's users) times this is added to its logit to rank.",
+        search=Range(0.3, 1.2),
+        before=1.0,
+    )
+
+    @property
+    def ranking(self) -> "RankingSettings":
+        return self
+
+    @property
+    def ranks_by_cosine(self) -> bool:
+        return self.loss == "softmax" and self.rank_by == "cosine"
+
+    @property
+    def contrasts_positives(self) -> bool:
+        """Whether the negatives are the batch's own positives."""
+        return self.loss == "softmax" and self.in_batch
+
+    def unused(self) -> dict[str, str]:
+        unused = [] if self.loss in ("log", "squared") else ["negative_weight"]
+        unused += ["hardest_of"] if self.loss == "softmax" else _SOFTMAX
+        reasons = dict.fromkeys(unused, f"with the {self.loss} loss")
+        if self.contrasts_positives:
+            reasons["negatives"] = "unless in_batch=false"
+        if not (self.contrasts_positives and self.ranks_by_cosine):
+            reasons.setdefault("popularity_weight", "unless in_batch=true and rank_by=cosine")
+        return reasons
+
+    def check(self, given: Collection[str]) -> None:
+        if self.contrasts_positives and "shared_by" in given and self.shared_by == 1:
+            raise UsageError("In a group of one there is no other positive. Raise shared_by.")
+        super().check(given)
+
+    def refuse_softmax(self) -> None:
+        """For the `check` of a model whose score is no dot product."""
+        if self.loss == "softmax":
+            raise UsageError(
+                "The softmax loss needs a model that scores by a dot product, such as mf, "
+                f"two-tower or lightgcn. Use {option('loss', 'bpr')} or log."
+            )

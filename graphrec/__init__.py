@@ -7,40 +7,64 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphrec.errors import GraphrecError, UsageError
+from graphrec.settings.base import (
+    EmbeddingSettings,
+    RankingSettings,
+    Settings,
+    Shape,
+    SolvedSettings,
+)
+from graphrec.settings.fields import Around, Range, redefault, setting
 
 if TYPE_CHECKING:
     from graphrec.bench.runner import benchmark
     from graphrec.bench.tuning import tune
-    from graphrec.models.table import list_models
+    from graphrec.core.context import FitContext, History
+    from graphrec.core.events import Events
+    from graphrec.core.graph import Graph
+    from graphrec.core.ids import Ids
+    from graphrec.core.model import Model
+    from graphrec.core.query import Histories, Query
+    from graphrec.core.scorer import Scorer, SharedScorer
+    from graphrec.core.split import Split, Splitter
+    from graphrec.models.embedding.model import EmbeddingModel
+    from graphrec.models.registry import list_models
     from graphrec.runs.run import Run, load
     from graphrec.runs.train import train
 
 __version__ = "0.1.0"
+# fmt: off
 __all__ = [
-    "GraphrecError",
-    "Run",
-    "UsageError",
-    "benchmark",
-    "list_models",
-    "load",
-    "train",
-    "tune",
+    "Around", "EmbeddingModel", "EmbeddingSettings", "Events", "FitContext", "Graph",
+    "GraphrecError", "Histories", "History", "Ids", "Model", "Query", "Range", "RankingSettings",
+    "Run", "Scorer", "Settings", "Shape", "SharedScorer", "SolvedSettings", "Split", "Splitter",
+    "UsageError", "benchmark", "list_models", "load", "redefault", "setting", "train", "tune",
 ]
+# fmt: on
 
 _HOMES = {
-    "Run": "runs.run",
-    "benchmark": "bench.runner",
-    "list_models": "models.table",
-    "load": "runs.run",
-    "train": "runs.train",
-    "tune": "bench.tuning",
+    "bench.runner": ["benchmark"],
+    "bench.tuning": ["tune"],
+    "core.context": ["FitContext", "History"],
+    "core.events": ["Events"],
+    "core.graph": ["Graph"],
+    "core.ids": ["Ids"],
+    "core.model": ["Model"],
+    "core.query": ["Histories", "Query"],
+    "core.scorer": ["Scorer", "SharedScorer"],
+    "core.split": ["Split", "Splitter"],
+    "models.embedding.model": ["EmbeddingModel"],
+    "models.registry": ["list_models"],
+    "runs.run": ["Run", "load"],
+    "runs.train": ["train"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'graphrec' has no attribute {name!r}")
-    return getattr(import_module(f"graphrec.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"graphrec.{home}"), name)
+    raise AttributeError(f"module 'graphrec' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

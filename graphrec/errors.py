@@ -39,6 +39,8 @@ def unknown_name(
 def _as_keyword(name: str, value: Any) -> str:
     if value is None:
         return f"`{name}`"
+    if value is ...:
+        return f"{name}=..."
     return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value}"
 
 

@@ -1,11 +1,10 @@
 """`graphrec models` and `graphrec data`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import graphrec
-from graphrec.errors import unknown_name
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 from graphrec_cli import options as o
@@ -15,20 +14,21 @@ from graphrec_cli.terminal import note, print_json, print_table, say, showing_pr
 
 def models(
     model: Annotated[
-        str | None, typer.Argument(metavar="[MODEL]", help="Show this model's settings.")
+        str | None,
+        typer.Argument(metavar="[MODEL]", help="Show its settings. Your own is file.py:Class."),
     ] = None,
     as_json: o.Json = False,
 ) -> None:
     """List the models, or the settings of one."""
-    known = {each["name"]: each for each in graphrec.list_models()}
-    if model is not None and model not in known:
-        raise unknown_name("model", model, known)
+    from graphrec.models.registry import describe_model
+
+    found: Any = describe_model(model) if model else graphrec.list_models()
     if as_json:
-        print_json(known[model] if model else list(known.values()))
+        print_json(found)
     elif model:
-        print_table(["setting", "meaning"], known[model]["settings"].items())
+        print_table(["setting", "meaning"], found["settings"].items())
     else:
-        print_table(["model", "about"], ((name, each["about"]) for name, each in known.items()))
+        print_table(["model", "about"], ((each["name"], each["about"]) for each in found))
 
 
 def list_data(as_json: o.Json = False) -> None:
@@ -68,6 +68,7 @@ def inspect(
     item_col: o.ItemCol = None,
     time_col: o.TimeCol = None,
     rating_col: o.RatingCol = None,
+    weight_col: o.WeightCol = None,
     label_col: o.LabelCol = None,
     positive_from: o.PositiveFrom = None,
     min_rating: o.MinRating = None,

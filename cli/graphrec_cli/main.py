@@ -1,7 +1,9 @@
 """The commands by name, and the way that every one of them ends."""
 
 import functools
+import inspect
 import io
+import shlex
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -9,6 +11,9 @@ from typing import Annotated, Any
 import typer
 
 import graphrec
+from graphrec.errors import Speller, spelling_options
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import specs
 from graphrec_cli import catalogue, comparing, serving, training
 from graphrec_cli.terminal import fail, logging_to_stderr
 
@@ -20,6 +25,25 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 data_app = typer.Typer(help="List, download and inspect data.", no_args_is_help=True)
+_OF_TRAIN = ("k", "refit", "resume", "overwrite", "out", "test", "model", "preset", "dataset")
+
+
+def speller_for(command: Callable[..., None]) -> Speller:
+    """Name an option by its flag, or if it is a model's setting with no flag here, by --set."""
+    flags = {*inspect.signature(command).parameters, *specs(DataOptions), *_OF_TRAIN}
+
+    def spell(name: str, value: Any) -> str:
+        text = (
+            "..."
+            if value in (..., "...")
+            else shlex.quote(str(value).lower() if isinstance(value, bool) else str(value))
+        )
+        if name not in flags:
+            return f"--set {name}" + ("" if value is None else f"={text}")
+        flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+        return flag if value is None or isinstance(value, bool) else f"{flag} {text}"
+
+    return spell
 
 
 def with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
@@ -28,7 +52,7 @@ def with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
         try:
-            with logging_to_stderr():
+            with logging_to_stderr(), spelling_options(speller_for(command)):
                 command(*args, **kwargs)
         except graphrec.GraphrecError as error:
             fail(str(error), 2 if isinstance(error, graphrec.UsageError) else 1)

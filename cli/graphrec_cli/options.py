@@ -1,5 +1,6 @@
 """Flags that several commands share. A setting's help comes from its one definition."""
 
+from graphrec.settings.fields import specs
 import functools
 import inspect
 from collections.abc import Callable
@@ -11,10 +12,10 @@ import typer
 
 from graphrec.errors import UsageError
 from graphrec.settings.data import DataOptions
-from graphrec.settings.models import TrainedSettings
+from graphrec.settings.base import RankingSettings
 from graphrec.settings.resolve import read_config
 
-_FIELDS = {spec.name: spec for kind in (DataOptions, TrainedSettings) for spec in fields(kind)}
+_FIELDS = specs(DataOptions) | specs(RankingSettings)
 
 MODEL, RUN, FILE, CLICKS = "Model and training", "Result", "Your own file", "Features and clicks"
 
@@ -24,7 +25,7 @@ def option(about: str, panel: str, metavar: str | None = None, *names: str) -> A
 
 
 def flag(name: str, panel: str, metavar: str) -> Any:
-    about, choices = (_FIELDS[name].metadata[key] for key in ("about", "choices"))
+    about, choices = _FIELDS[name].about, _FIELDS[name].choices
     listed = f" One of {', '.join(choices)}." if choices else ""
     return option(about + listed, panel, metavar)
 
@@ -41,6 +42,7 @@ UserCol = Annotated[str | None, flag("user_col", FILE, "C")]
 ItemCol = Annotated[str | None, flag("item_col", FILE, "C")]
 TimeCol = Annotated[str | None, flag("time_col", FILE, "C")]
 RatingCol = Annotated[str | None, flag("rating_col", FILE, "C")]
+WeightCol = Annotated[str | None, flag("weight_col", FILE, "C")]
 MinRating = Annotated[float | None, flag("min_rating", FILE, "X")]
 MinCount = Annotated[int | None, flag("min_count", FILE, "N")]
 Format = Annotated[str | None, flag("format", FILE, "F")]
@@ -67,6 +69,10 @@ Cutoffs = Annotated[
 Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="See: graphrec models. Your own is file.py:Class.")
+]
+OwnModel = Annotated[
+    str | None,
+    typer.Option("--model", metavar="FILE.py:CLASS", help="The class, for a run of your own model."),
 ]
 _DATASET = typer.Option(metavar="NAME|FILE", help="A name from 'graphrec data list', or your log.")
 Dataset = Annotated[str, _DATASET]
@@ -99,11 +105,14 @@ def _data_flags(
     item_col: ItemCol = None,
     time_col: TimeCol = None,
     rating_col: RatingCol = None,
+    weight_col: WeightCol = None,
     label_col: LabelCol = None,
     positive_from: PositiveFrom = None,
-    min_rating: MinRating = None,
+    min_rating: WeightCol = Annotated[str | None, flag("weight_col", FILE, "C")]
+MinRating = None,
     min_count: MinCount = None,
     split: Annotated[str | None, flag("split", FILE, "S")] = None,
+    validation_split: Annotated[str | None, flag("validation_split", FILE, "S")] = None,
     split_seed: Annotated[int | None, flag("split_seed", FILE, "N")] = None,
     sampled_negatives: Annotated[int | None, flag("sampled_negatives", FILE, "N")] = None,
     user_features: Annotated[Path | None, option("A row for each user.", CLICKS, "FILE")] = None,

@@ -55,13 +55,14 @@ def recommend(
     encoding: Encoding = DataOptions.encoding,
     device: o.Device = "cpu",
     out: Out = None,
+    model: o.OwnModel = None,
     as_json: o.Json = False,
 ) -> None:
     """Recommend items for some users, for all, or for someone new."""
     if sum(map(bool, (user, all_users, history))) != 1:
         raise graphrec.UsageError("Give exactly one of --user, --all-users and --history.")
     _require_apart(out, run, allow, block, titles)
-    blocks = graphrec.load(run, device=device).iter_recommendations(
+    blocks = graphrec.load(run, device=device, model=model).iter_recommendations(
         user or None,
         k,
         history=history or None,
@@ -109,10 +110,14 @@ def similar(
     k: Length = 20,
     titles: Titles = None,
     encoding: Encoding = DataOptions.encoding,
+    model: o.OwnModel = None,
     as_json: o.Json = False,
 ) -> None:
     """List the items that are most like one."""
-    _deliver([graphrec.load(run).similar(item, k, titles=titles, encoding=encoding)], as_json)
+    _deliver(
+        [graphrec.load(run, model=model).similar(item, k, titles=titles, encoding=encoding)],
+        as_json,
+    )
 
 
 def explain(
@@ -122,10 +127,11 @@ def explain(
     k: Annotated[
         int, typer.Option("--k", min=1, metavar="N", help="Items to show; --json has them all.")
     ] = 20,
+    model: o.OwnModel = None,
     as_json: o.Json = False,
 ) -> None:
     """Show which of a user's items earned an item its score."""
-    found = graphrec.load(run).explain(user, item)
+    found = graphrec.load(run, model=model).explain(user, item)
     if as_json:
         print_json(found.to_dict())
         return
@@ -143,6 +149,7 @@ def predict(
     run: o.RunFolder,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows with the training columns.")],
     out: Out = None,
+    model: o.OwnModel = None,
     as_json: o.Json = False,
     user_col: o.UserCol = None,
     item_col: o.ItemCol = None,
@@ -154,7 +161,7 @@ def predict(
 ) -> None:
     """Score new rows with a click model: each gets its probability of a 1."""
     _require_apart(out, run, file)
-    rows = graphrec.load(run).predict(file, **o.given(context, DataOptions))
+    rows = graphrec.load(run, model=model).predict(file, **o.given(context, DataOptions))
     _deliver([rows], as_json, out, many=True)
 
 
@@ -162,10 +169,11 @@ def export(
     run: o.RunFolder,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an export.")] = False,
+    model: o.OwnModel = None,
     as_json: o.Json = False,
 ) -> None:
     """Write the final vectors with their ids, for an inner-product index."""
-    summary = graphrec.load(run).export(out, overwrite=overwrite)
+    summary = graphrec.load(run, model=model).export(out, overwrite=overwrite)
     if as_json:
         print_json(summary)
         return

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import graphrec
+from graphrec.settings.base import RankingSettings
 from graphrec.settings.data import DataOptions
-from graphrec.settings.models import TrainedSettings
 from graphrec_cli import options as o
 from graphrec_cli.reports import print_report
 from graphrec_cli.terminal import fail, keeping_quiet, print_json, showing_progress
@@ -55,7 +55,7 @@ def train(
     from graphrec.store.workspace import default_folder
 
     settings = o.configured(config, assignments)
-    settings |= o.given(context, TrainedSettings) | ({"layers": layers} if layers else {})
+    settings |= o.given(context, RankingSettings) | ({"layers": layers} if layers else {})
     place = nullcontext(out) if out else default_folder(model, dataset, resume)
     with (
         joining_team() as team,
@@ -91,6 +91,7 @@ def evaluate(
         Path | None, typer.Option(metavar="FILE", help="Interactions to measure against.")
     ] = None,
     device: o.Device = "auto",
+    model: o.OwnModel = None,
     k: o.Cutoffs = None,
     as_json: o.Json = False,
     user_col: o.UserCol = None,
@@ -106,7 +107,7 @@ def evaluate(
     sheet: o.Sheet = None,
 ) -> None:
     """Measure a saved run again, on its own held-out part or on a test file."""
-    report = graphrec.load(run, device=device).evaluate(
+    report = graphrec.load(run, device=device, model=model).evaluate(
         test, k or None, **o.given(context, DataOptions)
     )
     (print_json if as_json else print_report)(report)

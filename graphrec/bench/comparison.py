@@ -13,6 +13,8 @@ from graphrec.bench.jobs import JobFailed
 from graphrec.bench.planning import Row
 from graphrec.bench.suite import Table
 from graphrec.evaluation.significance import against_best, interval
+from graphrec.settings.base import RankingSettings
+from graphrec.settings.fields import specs
 
 _OWN_TO_A_RUN = ("seed", "sampler")  # of a protocol's keys
 _LOWER_IS_BETTER = {"logloss"}
@@ -69,6 +71,7 @@ def _by_protocol(rows: list[Row], failures: Failures, ks: list[int] | None) -> I
         metrics += [name for name in wanted if name not in metrics and (ks or not metrics)]
         _test_against_best(finished, metrics)
         _add_time_ratios(finished, source.time_against)
+        _add_recipes([line.result for line in finished])
         heading = {"title": source.title, "dataset": members[0][0].dataset, "protocol": protocol}
         yield Comparison(heading | {"metrics": metrics, "time_against": source.time_against}, lines)
 
@@ -83,7 +86,7 @@ def _usual_metrics(protocol: dict[str, Any], ks: list[int] | None) -> list[str]:
 def _line(row: Row, failures: Failures) -> Line:
     result: dict[str, Any] = {"label": row.label}
     if isinstance(row.source, Table):
-        result |= {"model": row.model, "dataset": row.dataset["name"]}
+        result |= {"model": row.model, "role": row.role, "dataset": row.dataset["name"]}
     runs = [run for job in row.jobs if (run := job.result())]
     failed = [failures[job.folder.name] for job in row.jobs if job.folder.name in failures]
     if row.absent or len(runs) < len(row.jobs):
@@ -92,7 +95,7 @@ def _line(row: Row, failures: Failures) -> Line:
         return Line(result | {"status": status, "note": note, "published": _published(row, {})})
 
     result |= {"status": "ok", "note": "", "machines": sorted({run["machine"] for run in runs})}
-    result["peak_gb"] = max(run["peak_gb"] for run in runs)
+    result["peak_gb"] = max(run["peak_gb"] or 0 for run in runs) or None
     result["seconds"] = fmean(run["seconds"] for run in runs)
     if not isinstance(row.source, Table):
         return Line(result | {"figures": runs[0]["figures"]})
@@ -119,7 +122,7 @@ def _line(row: Row, failures: Failures) -> Line:
 def _doubt(result: dict[str, Any]) -> str:
     name, value = next(iter(result["metrics"].items()))
     beaten_by = [key for key, of in result["baselines"].items() if of.get(name, -1) >= value]
-    if result["model"] == "pop" or not beaten_by:
+    if result["role"] == "baseline" or not beaten_by:
         return ""
     return f"Its {name} is not above the {beaten_by[0].replace('_', ' ')} baseline's."
 
@@ -153,3 +156,12 @@ def _add_time_ratios(lines: list[Line], against: str) -> None:
     for unit in (line.result["train_seconds"] for line in lines if line.result["label"] == against):
         for line in lines:
             line.result["time_ratio"] = line.result["train_seconds"] / unit
+
+
+def _add_recipes(results: list[dict[str, Any]]) -> None:
+    """Give each trained row, as `differs`, the shared settings on which those rows disagree."""
+    trained = [result for result in results if "batch_size" in result["settings"]]
+    recipes = [r["settings"] | {"precision": r["training"]["precision"]} for r in trained]
+    names = [n for n in specs(RankingSettings) if len({r[n] for r in recipes if n in r}) > 1]
+    for result, recipe in zip(trained, recipes, strict=True):
+        result["differs"] = {name: recipe[name] for name in names if recipe.get(name) is not None}

@@ -11,12 +11,14 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from graphrec.nn.heads import MLPHead
+from graphrec.ops.seeds import seeded
 
 _NOISE, _SPREAD = 0.85, 1.13  # the RMSE of the exact dot product, and that of a constant
 _PAIRS_OF_A_USER = 100
 _QUERIES = 20
 
 
+@seeded(0, torch.device("cpu"))
 def learn_dot_product(
     dim: int, users: int, width: int = 2, epochs: int = 32, batch_size: int = 256
 ) -> dict[str, float | None]:
@@ -26,7 +28,6 @@ def learn_dot_product(
     2h, h, h / 2 with h = `width` × `dim`. It is tested on new pairs of the same embeddings, and on
     pairs of fresh ones.
     """
-    torch.manual_seed(0)
     scale = ((_SPREAD**2 - _NOISE**2) / dim) ** 0.25
     count = users * _PAIRS_OF_A_USER
     left, right = scale * torch.randn(2, users, dim)
@@ -58,6 +59,7 @@ def learn_dot_product(
     }
 
 
+@seeded(0, torch.device("cpu"))
 @torch.no_grad()
 def cost_of_top_10(items: int, dim: int = 64) -> dict[str, float | None]:
     """Milliseconds for one user's top 10, over random vectors in 100 clusters.
@@ -65,7 +67,6 @@ def cost_of_top_10(items: int, dim: int = 64) -> dict[str, float | None]:
     The MLP's first layer is applied to the items beforehand. Faiss's HNSW index is approximate, so
     its recall against the exact top 10 stands beside its time.
     """
-    torch.manual_seed(0)
     centres = torch.randn(100, dim)
     table, queries = (
         centres[torch.randint(len(centres), (count,))] + 0.5 * torch.randn(count, dim)

@@ -11,13 +11,16 @@ import pyarrow as pa
 
 from graphrec.data.logs.objects import read_object
 from graphrec.errors import UsageError
-from graphrec.models.own import find_class
-from graphrec.models.table import ModelName
+from graphrec.models.own_code import find_class
+from graphrec.models.registry import ModelName
 from graphrec.settings.data import DataOptions
 
 
-def as_text(model: ModelName) -> str:
-    """A class becomes `module:Class`, or for that of a script `file.py:Class`."""
+def as_text(model: ModelName, local: dict[str, type]) -> str:
+    """A class becomes `module:Class`, or for that of a script `file.py:Class`.
+
+    One that no other process can import, such as a notebook's, is entered in `local`.
+    """
     if isinstance(model, str):
         return model
     kind = find_class(model)
@@ -26,12 +29,10 @@ def as_text(model: ModelName) -> str:
     except (TypeError, OSError):
         file = None
     if not (file and file.endswith(".py") and Path(file).is_file()) or "." in kind.__qualname__:
-        raise UsageError(
-            f"Each run has a process of its own, which must import {kind.__name__}. Define it at "
-            "the top level of a .py file."
-        )
-    module = kind.__module__
-    return shlex.quote(f"{file if module == '__main__' else module}:{kind.__name__}")
+        local[text := f"{len(local)}:{kind.__name__}"] = kind
+        return text
+    importable = kind.__module__ != "__main__" and not kind.__module__.startswith("graphrec_own_")
+    return shlex.quote(f"{kind.__module__ if importable else file}:{kind.__name__}")
 
 
 def as_path(source: Any, file: Path) -> str:
@@ -40,10 +41,9 @@ def as_path(source: Any, file: Path) -> str:
         return os.fspath(source)
     if not isinstance(source, pd.DataFrame):
         rows = read_object(source, DataOptions())[0]
-        user, item = rows.pairs.numpy()
-        source = pd.DataFrame({"user": rows.users[user], "item": rows.items[item]})
-        if rows.times is not None:
-            source["time"] = rows.times.numpy().astype("datetime64[ns]")
+        source = rows.frame().astype(str)
+        if rows.time is not None:
+            source["time"] = rows.time.numpy().astype("datetime64[ns]")
     if any(source.index.names):
         source = source.reset_index(drop=source.index.name in source.columns)
     try:

@@ -2,20 +2,24 @@
 
 import hashlib
 import json
+import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-import graphrec
+from graphrec.bench.sources import digest
+from graphrec.errors import option
 from graphrec.files import staged
 from graphrec.progress import OnProgress, Progress
 
 RESULT, CASES = "result.json", "cases.parquet"
+_OPTION = re.compile("\0(.*?)\0")
 
 
 class JobFailed(Exception):
@@ -34,20 +38,22 @@ class Job:
     task: dict[str, Any]
     identity: dict[str, Any]
     runs: Path
+    here: Callable[[dict[str, Any], OnProgress], dict[str, Any]] | None = None  # spares a worker
 
     @property
     def folder(self) -> Path:
-        text = json.dumps([graphrec.__version__, self.identity], sort_keys=True)
+        text = json.dumps(self.identity, sort_keys=True)
         return self.runs / hashlib.sha256(text.encode()).hexdigest()[:20]
 
     def result(self) -> dict[str, Any] | None:
-        """None unless it has finished. A damaged result counts as none, and is run again."""
+        """None unless it has finished. A damaged result counts as none, as does one of edited code."""
         try:
             result = json.loads((self.folder / RESULT).read_bytes())
             sizes = {name: (self.folder / name).stat().st_size for name in result["files"]}
+            edited = any(digest(path) != was for path, was in result["imported"].items())
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        return result if sizes == result["files"] else None
+        return result if sizes == result["files"] and not edited else None
 
     def cases(self) -> pd.DataFrame:
         with (self.folder / CASES).open("rb") as file:
@@ -58,10 +64,22 @@ class Job:
         with staged(self.folder) as draft:
             draft.mkdir()
             started = time.perf_counter()
-            result = _ask_worker(self.task | {"folder": str(draft)}, progress)
+            answer = (self.here or _ask_worker)(self.task | {"folder": str(draft)}, progress)
+            if "error" in answer:
+                raise JobFailed(answer["error"][0], _OPTION.sub(_spelled, answer["error"][1]))
+            result = answer["result"]
             result["seconds"] = time.perf_counter() - started
             result["files"] = {path.name: path.stat().st_size for path in draft.iterdir()}
             (draft / RESULT).write_text(json.dumps(result | {"identity": self.identity}, indent=1))
+
+
+def unspelled(name: str, value: Any) -> str:
+    """How a worker names an option. Only its parent knows whether that is a flag or a keyword."""
+    return f"\0{json.dumps([name, value], default=lambda _: '...')}\0"
+
+
+def _spelled(match: re.Match[str]) -> str:
+    return option(*json.loads(match[1]))
 
 
 def _ask_worker(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
@@ -83,7 +101,6 @@ def _ask_worker(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
             worker.kill()
             raise
         code = worker.wait()
-    if "result" in answer:
-        return answer["result"]
     hint = " It was killed, perhaps for lack of memory." if code == -9 else ""
-    raise JobFailed(*answer.get("error", ("failed", f"Its process ended with code {code}.{hint}")))
+    ended = "result" in answer or "error" in answer
+    return answer if ended else {"error": ["failed", f"Its process ended with code {code}.{hint}"]}

@@ -53,13 +53,16 @@ def _table(heading: dict[str, Any], results: list[dict[str, Any]]) -> Sheet:
     }
     title = ": ".join(filter(None, [heading["title"], data_name(heading["dataset"])]))
     rows = [[row.get(name, "") for name in header] for row in cells]
-    return Sheet(
-        title, f"{measured_on(protocol)}." if protocol else "", header, rows, best, _notes(results)
-    )
+    notes = _notes(results) + [
+        f"{result['label']} was trained with {', '.join(f'{k}={v}' for k, v in differs.items())}."
+        for result in results
+        if (differs := result.get("differs"))
+    ]
+    return Sheet(title, f"{measured_on(protocol)}." if protocol else "", header, rows, best, notes)
 
 
 def _cells(result: dict[str, Any], metrics: list[str], against: str) -> dict[str, str]:
-    cells = {"model": result["label"] + (" (blend)" if result["model"] == "hybrid" else "")}
+    cells = {"model": result["label"] + (" (blend)" if result.get("role") == "blend" else "")}
     first = metrics[0] if metrics else "result"
     if result["status"] != "ok":
         cells[first] = result["status"]
@@ -83,7 +86,8 @@ def _cells(result: dict[str, Any], metrics: list[str], against: str) -> dict[str
         cells["train"] = _seconds(result["train_seconds"])
         if "time_ratio" in result:
             cells[f"× {against}"] = f"{result['time_ratio']:.1f}"
-        cells |= {"rank": _seconds(result["rank_seconds"]), "memory": f"{result['peak_gb']:.1f} GB"}
+        cells["rank"] = _seconds(result["rank_seconds"])
+        cells["memory"] = f"{result['peak_gb']:.1f} GB" if result["peak_gb"] else "not measured"
     if published := [text for each in result["published"] if (text := _beside(each, metrics))]:
         cells["published, and our difference"] = "\n".join(published)
     return cells

@@ -1,6 +1,5 @@
 """From a suite to its rows and their jobs. All that can be refused is, before anything runs."""
 
-import hashlib
 import inspect
 import json
 import logging
@@ -10,12 +9,13 @@ from typing import Any
 
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.jobs import Job
+from graphrec.bench.sources import digest, own_source
 from graphrec.bench.suite import OWN_DATA, Entrant, Experiment, Suite, Table
-from graphrec.bench.worker import request_for
+from graphrec.bench.worker import carry_out, request_for
 from graphrec.data.dataset import Dataset
 from graphrec.data.loading import entry_for
-from graphrec.errors import GraphrecError, UsageError, unknown_name
-from graphrec.models.own import find_class, is_reference
+from graphrec.errors import GraphrecError, UsageError, option, unknown_name
+from graphrec.models.own_code import find_class, is_reference
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
 from graphrec.runs.request import Request
@@ -34,6 +34,7 @@ class Row:
     label: str
     dataset: dict[str, Any] = field(default_factory=dict)
     model: str = ""
+    role: str = ""
     jobs: list[Job] = field(default_factory=list)
     published: dict[str, dict[str, float]] = field(default_factory=dict)
     absent: str = ""  # why its data is not here
@@ -44,12 +45,15 @@ class Planner:
     """`keywords` hold for every row: options for the data, settings, and the names in `_FILES`."""
 
     runs: Path
+    scratch: Path  # for the runs of `local` classes, which have no file to show an edit
+    local: dict[str, type]
     device: str
     seeds: int | None
     ks: list[int] | None
     keywords: dict[str, Any]
     progress: OnProgress
     loaded: dict[str, Dataset | GraphrecError] = field(default_factory=dict)
+    source: list[str] = field(default_factory=own_source)
 
     def rows(self, suite: Suite) -> list[Row]:
         if (suite.seeds if self.seeds is None else self.seeds) < 1:
@@ -78,7 +82,7 @@ class Planner:
         test, *features = (keywords.pop(name, None) for name in _FILES)
         ks = {int(metric.partition("@")[2]) for metric in table.metrics if "@" in metric}
         return {
-            "model": entrant.model,
+            "model": self.local.get(entrant.model, entrant.model),
             "dataset": dataset,
             "keywords": keywords | entrant.settings,
             "test": test,
@@ -90,16 +94,26 @@ class Planner:
     def _row(
         self, table: Table, entrant: Entrant, task: dict[str, Any], request: Request, seeds: int
     ) -> Row:
-        row = Row(table, entrant.label, {"name": Path(task["dataset"]).name}, request.model)
+        row = Row(
+            table,
+            entrant.label,
+            {"name": Path(task["dataset"]).name},
+            request.model,
+            request.kind.role,
+        )
         if task["dataset"] == OWN_DATA:
-            return replace(row, dataset={"name": "your file"}, absent="Give it as --dataset.")
+            return replace(
+                row, dataset={"name": "your file"}, absent=f"Give it as {option('dataset')}."
+            )
         if isinstance(data := self._load(request, task), GraphrecError):
             return replace(row, absent=str(data))
         settings = request.settings_for(data)
+        here, options = entrant.model in self.local, request.options
         identity = {
-            "model": _describe_model(entrant.model),
+            "source": self.source,
+            "model": entrant.model if here else _describe_model(entrant.model),
             "data": data.identity(),
-            "options": [request.options.split_seed, list(request.options.categorical_cols)],
+            "options": [options.split_seed, options.validation_split, options.categorical_cols],
             "k": task["k"] or data.usual_cutoffs,
             "device": self.device,
         }
@@ -108,7 +122,8 @@ class Planner:
                 f"{entrant.label} on {data.name}" + (f", seed {seed}" if seeds > 1 else ""),
                 task | {"keywords": task["keywords"] | {"seed": seed}},
                 identity | {"settings": reports.describe_settings(replace(settings, seed=seed))},
-                self.runs,
+                self.scratch if here else self.runs,
+                carry_out if here else None,
             )
             for seed in range(seeds)
         ]
@@ -118,7 +133,7 @@ class Planner:
     def _load(self, request: Request, task: dict[str, Any]) -> Dataset | GraphrecError:
         """A named data set that cannot be had marks its rows. The user's own is an error."""
         parts = [task[key] for key in ("dataset", "test", "features")]
-        key = json.dumps([parts, request.given_options, request.clicks], sort_keys=True)
+        key = json.dumps([parts, request.given_options, sorted(request.takes)], sort_keys=True)
         if key not in self.loaded:
             try:
                 self.loaded[key] = request.load(task["test"], True, self.progress)
@@ -143,14 +158,14 @@ class Planner:
             bound.apply_defaults()
             task = {"experiment": experiment.name, "arguments": bound.arguments}
             label = " ".join(f"{key}={value}" for key, value in arguments.items())
-            job = Job(f"{experiment.name} {label}", task, task, self.runs)
+            job = Job(f"{experiment.name} {label}", task, task | {"source": self.source}, self.runs)
             rows.append(Row(experiment, label, jobs=[job]))
         return rows
 
 
 def _describe_model(model: str) -> str:
-    """The user's own class counts as another model once its file changes."""
+    """The user's own class is another model in another file, or once its file changes."""
     if not is_reference(model):
         return model
-    kind = find_class(model)
-    return f"{kind.__name__} {hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()}"
+    file = Path(inspect.getfile(kind := find_class(model))).resolve()
+    return f"{file}:{kind.__name__} {digest(file)}"

@@ -20,9 +20,9 @@ from graphrec.bench.outputs import as_frame, write_outputs
 from graphrec.bench.planning import Planner, Row
 from graphrec.bench.worker import IN_WORKER
 from graphrec.data.named.catalogue import CATALOGUE
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.evaluation.protocol import cutoffs
-from graphrec.models.table import ModelName
+from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, Progress, silent
 
@@ -65,7 +65,8 @@ def benchmark(
 ) -> Benchmark:
     """Compare models on the same split, each run in a process of its own, and write the tables.
 
-    A run that fails marks its row, and the others go on.
+    A run that fails marks its row, and the others go on. A class that has no file, such as a
+    notebook's, is trained in this process, and afresh in every call.
 
     Args:
         suite: A shipped suite's name, or a TOML file. Without one, some usual models are compared.
@@ -82,6 +83,14 @@ def benchmark(
         run: If false, run nothing, and tabulate what has finished.
         progress: Called with each `(stage, done, total, note)`.
         **settings: Options for your own data, and settings for every model.
+
+    Returns:
+        The tables. `results` has them as a DataFrame, and `report` as JSON's types.
+
+    Example:
+        >>> found = graphrec.benchmark(models=["pop", "ease"], run=False)
+        >>> found.results["status"].tolist()
+        ['not run', 'not run']
     """
     if IN_WORKER in os.environ:
         raise UsageError(
@@ -90,7 +99,7 @@ def benchmark(
         )
     ks, runs = None if k is None else cutoffs(k), Path(out) / "runs"
     if Path(out).is_file():
-        raise GraphrecError(f"{out} is a file. Give a folder as --out.")
+        raise GraphrecError(f"{out} is a file. Give a folder as {option('out')}.")
     with tempfile.TemporaryDirectory() as scratch:
         given = {"test": test, "user_features": user_features, "item_features": item_features}
         for key, source in given.items():
@@ -98,12 +107,14 @@ def benchmark(
                 settings[key] = as_path(source, Path(scratch, f"{key}.parquet"))
         if dataset is not None:
             dataset = as_path(dataset, Path(scratch, f"{type(dataset).__name__}.parquet"))
-        chosen = _choose(suite, dataset, _texts(models), _texts(add_models), settings)
-        planner = Planner(runs, str(pick_device(str(device))), seeds, ks, settings, progress)
+        local: dict[str, type] = {}
+        chosen = _choose(suite, dataset, _texts(models, local), _texts(add_models, local), settings)
+        target = str(pick_device(str(device)))
+        planner = Planner(runs, Path(scratch), local, target, seeds, ks, settings, progress)
         rows = planner.rows(chosen)
         failures = _run_missing(rows, progress) if run else {}
+        comparisons = compare(rows, failures, ks)
 
-    comparisons = compare(rows, failures, ks)
     results = [line.result for each in comparisons for line in each.lines]
     name = "-".join(Path(part).name.split(".")[0] for part in (suite, dataset) if part) or "demo"
     folder = Path(out) / re.sub(r"[^\w-]+|^$|^runs$", "_", name)[:80]
@@ -120,8 +131,8 @@ def benchmark(
     return Benchmark(report)
 
 
-def _texts(models: Models) -> list[str]:
-    return list(map(as_text, [models] if isinstance(models, str | type) else models))
+def _texts(models: Models, local: dict[str, type]) -> list[str]:
+    return [as_text(m, local) for m in ([models] if isinstance(models, str | type) else models)]
 
 
 def _choose(

@@ -11,19 +11,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphrec.data.examples import Examples
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.core.scorer import Scorer
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.files import staged
-from graphrec.models.base import Scorer
-from graphrec.models.table import ModelName
+from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, Progress, silent
-from graphrec.runs.plan import Plan
 from graphrec.runs.request import Config, Request
-from graphrec.settings.models import TrainedSettings
-from graphrec.settings.spaces import Range, search_space
+from graphrec.runs.stages import Stages
+from graphrec.settings.base import EmbeddingSettings
+from graphrec.settings.fields import Range
 from graphrec.store.workspace import default_name
-from graphrec.training.fitting import Fitter
 
 if TYPE_CHECKING:
     import optuna
@@ -56,7 +54,6 @@ def tune(
     """Search a model's settings on validation, and write the best as a file for `train`'s `config`.
 
     The first trial is the defaults. Trials are kept beside `out`, and the same call carries on.
-    The result has the best `settings`, their validation `value` and that of the `defaults`.
 
     Args:
         model: As for `train`.
@@ -71,6 +68,14 @@ def tune(
         out: The file to write; by default `MODEL-DATA.toml`.
         progress: Called with each `(stage, done, total, note)`.
         **settings: More settings that stay fixed, and options for your own data.
+
+    Returns:
+        The best `settings`, their validation `value`, that of the `defaults`, and the file as `out`.
+
+    Example:
+        >>> found = graphrec.tune("ease", "demo", trials=2, out="best.toml")
+        >>> list(found["settings"]), found["value"] >= found["defaults"]
+        (['l2'], True)
     """
     started = time.monotonic()
     if not find_spec("optuna"):
@@ -80,23 +85,26 @@ def tune(
     request = Request(model, dataset, settings, "fast", config, user_features, item_features)
     target = pick_device(str(device))
     data = request.load(test, False, progress)
-    fitter = request.fitter(data, target, progress)
-    space = search_space(fitter.settings, request.given, isinstance(data.train, Examples))
+    stages = request.stages(data, target, validate=True, progress=progress)
+    space = {
+        name: span
+        for name, span in request.kind.search_space(stages.settings, data.train.shape).items()
+        if name not in request.given
+    }
     if not space:
         raise UsageError(f"{request.model} has no settings left to tune.")
-    plan = Plan(data, fitter, None, request.options.split_seed, validate=True, refit=False)
-    identity = {"model": request.model, **asdict(fitter.settings), **plan.identity(fitter)}
+    identity = {"model": request.model, **asdict(stages.settings), **stages.parts.identity()}
     path = Path(out or f"{default_name(request.model, data.name)}.toml")
 
     deadline = started + 60 * (minutes or math.inf)
     wanted = trials or (math.inf if minutes else _USUAL_TRIALS)
     with _open_study(path, identity) as study:
-        search = _Search(study, space, plan, fitter, deadline)
+        search = _Search(study, space, stages, deadline)
         while not search.scored() or (len(search.ended()) < wanted and time.monotonic() < deadline):
             search.try_next()
             if search.scored():
-                _write_config(path, request.given | study.best_params)
-        best = request.given | study.best_params
+                _write_config(path, request.given | search.best())
+        best = request.given | search.best()
         _write_config(path, best)
         return {
             "model": request.model,
@@ -118,7 +126,7 @@ def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"
 
     trials = path.with_name(f"{path.name}.trials")
     if path.exists() and not trials.exists():
-        raise GraphrecError(f"{path} exists and is not from tune. Choose another --out.")
+        raise GraphrecError(f"{path} exists and is not from tune. Choose another {option('out')}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -134,9 +142,9 @@ def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"
         )
         identity = json.loads(json.dumps(identity))
         earlier = study.user_attrs.get("identity", identity)
-        if changed := [key for key in identity if earlier.get(key) != identity[key]]:
+        if changed := [key for key in identity if earlier.get(key, identity[key]) != identity[key]]:
             raise GraphrecError(
-                f"{trials} holds a search with another {changed[0]}. Choose another --out."
+                f"{trials} holds a search with another {changed[0]}. Choose another {option('out')}."
             )
         study.set_user_attr("identity", identity)
         yield study
@@ -148,8 +156,7 @@ def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"
 class _Search:
     study: "optuna.Study"
     space: dict[str, Range]
-    plan: Plan
-    fitter: Fitter
+    stages: Stages
     deadline: float
 
     def ended(self) -> list["optuna.trial.FrozenTrial"]:
@@ -159,19 +166,22 @@ class _Search:
     def scored(self) -> list["optuna.trial.FrozenTrial"]:
         return [each for each in self.study.trials if each.state.name == "COMPLETE"]
 
+    def best(self) -> dict[str, Any]:
+        return self.study.best_trial.user_attrs.get("settings", self.study.best_params)
+
     def try_next(self) -> None:
         import optuna
 
         first, number = not self.scored(), len(self.ended()) + 1
         if first:
             self.study.enqueue_trial(
-                {key: getattr(self.fitter.settings, key) for key in self.space}
+                {key: getattr(self.stages.settings, key) for key in self.space}
             )
         # Seeded by the trial, so that a resumed search does not draw its first trials again.
         self.study.sampler = optuna.samplers.TPESampler(seed=number, n_startup_trials=6)
         trial = self.study.ask()
         try:
-            value = self._score(trial, f"Trial {number}", math.inf if first else self.deadline)
+            value = self._score(trial, f"Trial {number}", first)
         except _OutOfTime:
             self.study.tell(trial, state=optuna.trial.TrialState.FAIL)
         except (optuna.TrialPruned, GraphrecError) as cause:  # the second: it diverged, say
@@ -183,21 +193,24 @@ class _Search:
             self.study.tell(trial, value)
             logger.info("Trial %d: %.4f; the best has %.4f.", number, value, self.study.best_value)
 
-    def _score(self, trial: "optuna.Trial", stage: str, deadline: float) -> float:
+    def _score(self, trial: "optuna.Trial", stage: str, first: bool) -> float:
         import optuna
 
-        drawn: dict[str, Any] = {}
+        drawn = {name: getattr(self.stages.settings, name) for name in self.space}
         for name, (low, high, log) in self.space.items():
+            if first and not low <= drawn[name] <= high:
+                continue  # the defaults are tried as they are
             suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
             drawn[name] = suggest(name, low, high, log=log)
-        settings = replace(self.fitter.settings, **drawn)
+        trial.set_user_attr("settings", drawn)
+        settings = replace(self.stages.settings, **drawn)
         settings.check(())
-        if isinstance(settings, TrainedSettings) and not settings.patience:
+        if isinstance(settings, EmbeddingSettings) and not settings.patience:
             settings = replace(settings, check_every=math.ceil(settings.epochs / _CHECKS))
         values: list[float] = []
 
         def check(scorer: Scorer) -> dict[str, float]:
-            figures = self.plan.protocol.check(scorer)
+            figures = self.stages.parts.protocol.check(scorer)
             values.append(next(iter(figures.values())))
             trial.report(values[-1], len(values) - 1)
             if trial.should_prune():
@@ -205,15 +218,15 @@ class _Search:
             return figures
 
         def watch(progress: Progress) -> None:
-            if time.monotonic() > deadline:
+            if time.monotonic() > self.deadline and not first:
                 raise _OutOfTime
-            self.fitter.progress(progress)
+            self.stages.progress(progress)
 
-        fitter = replace(self.fitter, settings=settings, progress=watch)
-        model, history = fitter.fit(stage, self.plan.rows, check)
+        stages = replace(self.stages, settings=settings, progress=watch)
+        model, history = stages.fit(stage, stages.parts.rows, check)
         if history.interrupted:
             raise KeyboardInterrupt
-        metric, value = next(iter(self.plan.protocol.check(model.scorer()).items()))
+        metric, value = next(iter(self.stages.parts.protocol.check(model.frozen()).items()))
         trial.set_user_attr("metric", metric)
         return value
 

@@ -13,14 +13,13 @@ from typing import Any
 
 import psutil
 
+from graphrec.bench import sources
 from graphrec.bench.experiments import EXPERIMENTS
-from graphrec.bench.jobs import CASES
-from graphrec.data.examples import positives
-from graphrec.errors import GraphrecError, TooLarge
+from graphrec.bench.jobs import CASES, unspelled
+from graphrec.errors import GraphrecError, TooLarge, spelling_options
 from graphrec.ops.machine import describe_machine, pick_device
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
-from graphrec.runs.plan import Plan
 from graphrec.runs.request import Request
 
 IN_WORKER = "GRAPHREC_BENCH_WORKER"
@@ -32,25 +31,30 @@ def request_for(task: dict[str, Any]) -> Request:
 
 def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     """As `train` would, less the refit that follows the measurement."""
-    request = request_for(task)
-    data, seed = request.load(task["test"], True, progress), request.options.split_seed
-    fitter = request.fitter(data, pick_device(task["device"]), progress)
-    plan = Plan(data, fitter, task["k"], seed, validate=False, refit=True)
-    _, learned, history, measurement, seconds = plan.measure(fitter)
-    cases, known = measurement.cases, positives(plan.known)
+    known_packages, request = sources.packages(), request_for(task)
+    imported = sources.imported_besides(known_packages)  # now, in case it is edited meanwhile
+    data = request.load(task["test"], True, progress)
+    stages = request.stages(data, pick_device(task["device"]), task["k"], progress=progress)
+    parts, (_, learned, history, measurement, seconds) = stages.parts, stages.measure()
+    if history.interrupted:
+        raise KeyboardInterrupt
+    cases, known = measurement.cases, parts.known.graph()
     if cases.index.name == "user":
-        cases["training_items"] = known.user_degrees().numpy()[known.users.get_indexer(cases.index)]
+        cases["training_items"] = known.user_degrees().numpy()[
+            known.users.text.get_indexer(cases.index)
+        ]
     with Path(task["folder"], CASES).open("wb") as file:
         cases.to_parquet(file)
-    protocol = reports.describe_protocol(data, fitter.settings, seed, validate=False)
+    protocol = reports.describe_protocol(parts, stages.settings) | {"sampler": history.sampler}
     return measurement.figures | {
         "metrics": measurement.figures["metrics"] | measurement.bias,
-        "settings": reports.describe_settings(fitter.settings),
-        "protocol": protocol | plan.protocol.facts | {"k": plan.ks},
-        "training": reports.describe_training(fitter, history, learned is not plan.rows),
+        "settings": reports.describe_settings(stages.settings),
+        "protocol": protocol | parts.protocol.facts | {"k": parts.ks},
+        "training": reports.describe_training(history, parts.device, learned is not parts.rows),
         "curve": history.curve,
         "train_seconds": seconds,
         "rank_seconds": measurement.seconds,
+        "imported": sources.imported_besides(known_packages) | imported,
     }
 
 
@@ -67,7 +71,8 @@ def carry_out(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{Path(place.filename).name}, line {place.lineno}"
         return {"error": ["failed", f"{type(error).__name__}: {error} ({where})"]}
-    return {"result": result | {"peak_gb": peak_gb(), "machine": describe_machine()}}
+    peak = peak_gb() if IN_WORKER in os.environ else None  # the caller's own is not the model's
+    return {"result": {"imported": {}, **result, "peak_gb": peak, "machine": describe_machine()}}
 
 
 def peak_gb() -> float:
@@ -99,4 +104,5 @@ def main() -> None:
     def answer(message: dict[str, Any]) -> None:
         answers.write(json.dumps(message) + "\n")
 
-    answer(carry_out(task, lambda progress: answer({"progress": progress})))
+    with spelling_options(unspelled):
+        answer(carry_out(task, lambda progress: answer({"progress": progress})))

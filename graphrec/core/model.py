@@ -12,7 +12,9 @@ from graphrec.core.events import Events
 from graphrec.core.scorer import Scorer
 from graphrec.settings import base
 from graphrec.settings.base import Shape
-from graphrec.settings.fields import Around, Range, specs
+from graphrec.settings.fields import Around, Range, parse, specs
+
+INPUTS = ("time", "weight", "label", "features")
 
 
 class Model(torch.nn.Module, ABC):
@@ -100,3 +102,18 @@ class Model(torch.nn.Module, ABC):
         """Return the scorer as graphrec asks for it: in evaluation mode, without gradients."""
         with torch.no_grad():
             return self.eval().scorer()
+
+
+def fitted_defaults(kind: type[Model], shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's `defaults`, but a default that a class declares anew beats one that it inherits."""
+    found, pinned = kind.defaults(shape, given), {}
+    for each in kind.__mro__[: kind.__mro__.index(Model)]:
+        parent: Any = super(each, kind)
+        if "Settings" in vars(each) and not issubclass(parent.Settings, vars(each)["Settings"]):
+            inherited = parent.defaults(shape, given)
+            declared = inspect.get_annotations(vars(each)["Settings"]).keys() & inherited.keys()
+            pinned |= {
+                k: getattr(kind.Settings, k) for k in declared if found.get(k) == inherited[k]
+            }
+    found = kind.defaults(shape, {**pinned, **given}) | pinned
+    return parse(kind.Settings, found, kind.__name__)

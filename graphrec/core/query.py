@@ -29,6 +29,11 @@ class Histories:
         """The distinct items, as (row of the query, item), sorted."""
         return self._past.pairs.select(self._users)
 
+    @property
+    def was_read(self) -> bool:
+        """Whether anything has been gathered."""
+        return "pairs" in vars(self) or "_events" in vars(self)
+
     def of(self, row: int) -> Tensor:
         """Return the distinct items of one row of the query."""
         return self.pairs[1][self.pairs[0] == row]

@@ -17,7 +17,7 @@ class Scorer(ABC):
     `GraphrecError` that says why the model cannot.
 
     Attributes:
-        costly: Whether each pair runs through a network. Checks between epochs then rank fewer users.
+        costly: Whether each pair runs through a network, so that validation ranks fewer users.
     """
 
     costly = False
@@ -43,8 +43,7 @@ class Scorer(ABC):
         """For `export`: return the user and the item vectors whose inner product is the score."""
         raise GraphrecError(
             "This model has no vectors whose inner product is its score. Train lightgcn, ngcf, "
-            "mf, "
-            "gmf, two-tower or als instead."
+            "mf, gmf, two-tower or als instead."
         )
 
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
@@ -55,7 +54,7 @@ class Scorer(ABC):
         )
 
     def logits(self, rows: Events) -> Tensor:
-        """For `predict` and AUC: return each row's logit. Ids past the model's own are new to it."""
+        """For `predict` and AUC: return each row's logit. Some of its ids may be new."""
         raise GraphrecError(
             "This model does not score rows, as lr, fm, wide-deep and deepfm do. Use recommend."
         )

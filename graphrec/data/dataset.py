@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,14 +74,15 @@ class Dataset:
 
 
 def load_own(
-    source: Any, options: DataOptions, test: Any, clicks: bool, open_test: bool
+    source: Any, options: DataOptions, test: Any, takes: Collection[str], open_test: bool
 ) -> Dataset:
-    """Read and split. Rows keep their labels only for a model of `clicks`."""
+    """Read and split. Rows keep their labels only for a model that `takes` them."""
     if test is not None and options.split:
         raise UsageError(
             f"{option('test')} and {option('split')} both choose the test part. Give one of them."
         )
-    log = read_log(source, options, test is None and options.split != "random", clicks)
+    timed = "time" in takes or (test is None and options.split != "random")
+    log = read_log(source, options, timed, "label" in takes)
     columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
     logger.info("%s: %s%s", log.name, log.summary, columns and f" Columns: {columns}.")
     rows, sampled, facts = log.rows, options.sampled_negatives, {"reading": log.reading}

@@ -41,7 +41,7 @@ def load_dataset(
             )
         data = load_named(entry, options, takes, open_test, progress)
     else:
-        data = load_own(source, options, test, "label" in takes, open_test)
+        data = load_own(source, options, test, takes, open_test)
 
     in_log = data.facts.get("reading", {}).get("columns", {})
     given = {

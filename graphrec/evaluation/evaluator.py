@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.ranking import rank
-from graphrec.models.base import Scorer
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.team import team_for
 from graphrec.progress import OnProgress, Progress, silent
@@ -17,6 +18,7 @@ ITEM_USERS = "item_users"  # how many users a listed item has in training, on av
 
 def user_values(
     scorer: Scorer,
+    past: Past,
     seen: PairSet,
     truth: PairSet,
     ks: Sequence[int],
@@ -38,7 +40,7 @@ def user_values(
     popularity = seen.col.bincount(minlength=seen.columns + 1).cpu().double()
     best_place = torch.full((seen.columns + 1,), max(ks))  # the last slots take the filler, -1
     done = 0
-    for block in rank(scorer, users, max(ks), seen, block_size=block_size):
+    for block in rank(scorer, past, users, max(ks), seen, block_size=block_size):
         hits = truth.contains(block.users.unsqueeze(1), block.items)
         for k in ks:
             listed = block.items[:, :k]

@@ -1,8 +1,9 @@
 """A whole measurement: who is counted, the model's figures, and the baselines beside them."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -10,13 +11,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from graphrec.core.graph import Interactions
+from graphrec.core.events import Events
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.evaluator import ITEM_USERS, means, user_values
-from graphrec.models.base import Scorer
-from graphrec.models.popularity import CountScorer, popularity
 from graphrec.ops.pairs import PairSet
 from graphrec.progress import OnProgress, silent
+
+logger = logging.getLogger(__name__)
 
 CHECKED_USERS = 8192  # a check between epochs ranks at most this many, always the same ones
 CHECKED_USERS_IF_COSTLY = 1024
@@ -45,7 +48,9 @@ class Protocol(ABC):
     """A held-out part and the way that a model is measured on it."""
 
     facts: dict[str, Any]  # what a result records about it
-    negatives: Interactions | None = None  # those of sampled ranking
+    past: Past  # the known events, from which a check makes its queries
+    counted: Events  # the held-out rows
+    negatives: Events | None = None  # those of sampled ranking
 
     @abstractmethod
     def check(self, scorer: Scorer) -> dict[str, float]:
@@ -53,13 +58,25 @@ class Protocol(ABC):
 
     @abstractmethod
     def measure(
-        self, scorer: Scorer, ks: list[int], fallback: Tensor, progress: OnProgress = silent
+        self,
+        scorer: Scorer,
+        past: Past,
+        ks: list[int],
+        baselines: Mapping[str, Scorer],
+        progress: OnProgress = silent,
     ) -> Measurement:
         """The model's figures, beside those of the baselines.
 
-        `fallback` scores the items for new users. If it is not all-time popularity, it is recent
-        popularity, and a second baseline.
+        `past` is what the model learned from. The last baseline also serves the new users.
         """
+
+    def warn_of_overlap(self) -> None:
+        if "rows" not in self.facts and (repeated := self.facts["already_seen"]):
+            logger.warning(
+                "%d of %d test interactions are also in the training data, and are not scored.",
+                repeated,
+                repeated + self.facts["interactions"],
+            )
 
 
 class FullRanking(Protocol):
@@ -68,12 +85,13 @@ class FullRanking(Protocol):
     A held-out pair that is also known could never be recommended, so it is left out and counted.
     """
 
-    def __init__(self, known: Interactions, held: Interactions, device: torch.device) -> None:
-        self.known, self.held, self.device = known, held.numbered_like(known), device
+    def __init__(self, past: Past, held: Events) -> None:
+        self.past, self.counted, self.device, known = past, held, past.device, past.events.graph()
+        self.known, self.held = known, held.numbered_like(known).graph()
         seen = PairSet(known.pairs, len(self.held.users), len(self.held.items))
         repeated = seen.contains(*self.held.pairs)
-        self.seen = PairSet(known.pairs.to(device), seen.rows, len(known.items))
-        self.truth = self.held.select(~repeated).by_user()
+        self.seen = PairSet(known.pairs.to(self.device), seen.rows, len(known.items))
+        self.truth = PairSet(self.held.pairs[:, ~repeated], seen.rows, seen.columns)
         scored, familiar = self.truth.degree > 0, seen.degree > 0
         self.users = (scored & familiar).nonzero().flatten()
         self.new_users = (scored & ~familiar).nonzero().flatten()
@@ -88,19 +106,24 @@ class FullRanking(Protocol):
         }
         if not len(self.users):
             raise NothingToScore(
-                f"There is nothing to score: of {len(held)} held-out interactions, "
+                f"There is nothing to score: of {len(self.held)} held-out interactions, "
                 f"{self.facts['already_seen']} were trained on and {len(self.truth.col)} belong "
                 "to users that the model does not know. Users need two or more distinct items, "
                 "and a test file must use the training data's ids."
             )
 
     def values(
-        self, scorer: Scorer, ks: list[int], users: Tensor, progress: OnProgress = silent
+        self,
+        scorer: Scorer,
+        past: Past,
+        ks: list[int],
+        users: Tensor,
+        progress: OnProgress = silent,
     ) -> dict[str, Tensor]:
-        return user_values(scorer, self.seen, self.truth, ks, users, progress=progress)
+        return user_values(scorer, past, self.seen, self.truth, ks, users, progress=progress)
 
     def figures(self, scorer: Scorer, ks: list[int], users: Tensor) -> dict[str, float]:
-        return means(self.values(scorer, ks, users))
+        return means(self.values(scorer, self.past, ks, users))
 
     def checked_users(self, most: int = CHECKED_USERS) -> Tensor:
         order = torch.randperm(len(self.users), generator=torch.Generator().manual_seed(0))
@@ -112,24 +135,24 @@ class FullRanking(Protocol):
         return {name: figures[name] for name in ("recall@20", "ndcg@20")}
 
     def measure(
-        self, scorer: Scorer, ks: list[int], fallback: Tensor, progress: OnProgress = silent
+        self,
+        scorer: Scorer,
+        past: Past,
+        ks: list[int],
+        baselines: Mapping[str, Scorer],
+        progress: OnProgress = silent,
     ) -> Measurement:
-        def by_counts(counts: Tensor, users: Tensor) -> dict[str, float]:
-            return self.figures(CountScorer(counts.to(self.device)), ks, users)
-
         started = time.perf_counter()
-        values = self.values(scorer, ks, self.users, progress)
+        values = self.values(scorer, past, ks, self.users, progress)
         seconds = time.perf_counter() - started
 
-        metrics, all_time = means(values), popularity(self.known)
-        baselines = {"popularity": by_counts(all_time, self.users)}
-        if not torch.equal(fallback, all_time):
-            baselines["recent_popularity"] = by_counts(fallback, self.users)
-        newcomers = by_counts(fallback, self.new_users) if len(self.new_users) else None
-        figures = {"metrics": metrics, "baselines": baselines, "new_user_metrics": newcomers}
+        metrics, fallback = means(values), [*baselines.values()][-1]
+        rivals = {name: self.figures(each, ks, self.users) for name, each in baselines.items()}
+        newcomers = self.figures(fallback, ks, self.new_users) if len(self.new_users) else None
+        figures = {"metrics": metrics, "baselines": rivals, "new_user_metrics": newcomers}
         cases = pd.DataFrame(
             {name: values[name].numpy() for name in metrics if values[name].dim()},
-            index=self.held.users[self.users.numpy()].rename("user"),
+            index=self.held.users.text[self.users.numpy()].rename("user"),
         )
         return Measurement(figures, cases, self._bias(values), seconds)
 

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrec.errors import GraphrecError
-from graphrec.models.base import Scorer
+from graphrec.core.query import Past, Query
+from graphrec.core.scorer import Scorer
+from graphrec.errors import GraphrecError, option
 from graphrec.ops.machine import reusing_memory
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.topk import top_k
@@ -32,8 +33,26 @@ class Ranked(NamedTuple):
 def require_finite(scores: Scores) -> Scores:
     """`topk` would rank a NaN first, so none may reach it."""
     if not math.isfinite(scores.sum()):
-        raise GraphrecError("The model gives scores that are not finite. Train with a lower --lr.")
+        raise GraphrecError(
+            f"The model gives scores that are not finite. If it has {option('lr')}, lower that."
+        )
     return scores
+
+
+@torch.no_grad()
+def scores_of(scorer: Scorer, query: Query, columns: int, items: Tensor | None = None) -> Tensor:
+    """Ask a scorer that may be a user's own, and get scores that are safe to write into."""
+    scores, shape = scorer.scores(query, items), (len(query), columns)
+    if not isinstance(scores, Tensor) or scores.shape != shape:
+        found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+        raise GraphrecError(
+            f"{type(scorer).__name__}.scores must give the shape {shape}, not {found}."
+        )
+    # Such a view, or an expanded row, may be the model's own memory.
+    borrowed = not scores.is_contiguous() or (scores._is_view() and len(query) == 1)
+    return (
+        scores.float().clone(memory_format=torch.contiguous_format) if borrowed else scores.float()
+    )
 
 
 def best_items(
@@ -57,6 +76,7 @@ def best_items(
 
 def rank(
     scorer: Scorer,
+    past: Past,
     users: Tensor,
     k: int,
     seen: PairSet,
@@ -70,7 +90,7 @@ def rank(
     with reusing_memory() if len(users) > step else nullcontext():
         for start in range(0, len(users), step):
             block = users[start : start + step]
-            on_device = block.to(seen.col.device)
-            masked = None if include_seen else seen.select(on_device)
-            scores, items = best_items(scorer.scores(on_device), k, masked, ruled_out)
+            query = past.query(block)
+            masked = None if include_seen else seen.select(query.users)
+            scores, items = best_items(scores_of(scorer, query, seen.columns), k, masked, ruled_out)
             yield Ranked(block, items, scores)

@@ -1,16 +1,15 @@
 """Leave-one-out against sampled negatives: the protocol of the NCF paper."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
-from graphrec.core.graph import Interactions
-from graphrec.errors import GraphrecError
+from graphrec.core.events import Events
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer
+from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.evaluation.ranking import best_items, require_finite
-from graphrec.models.base import Scorer
+from graphrec.evaluation.ranking import best_items, require_finite, scores_of
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.team import team_for
 from graphrec.progress import OnProgress, silent
@@ -26,32 +25,26 @@ class SampledRanking(FullRanking):
     item that was never trained on ranks last.
     """
 
-    def __init__(
-        self,
-        known: Interactions,
-        held: Interactions,
-        device: torch.device,
-        negatives: Interactions | int,
-        seed: int,
-    ) -> None:
-        super().__init__(known, held, device)
+    def __init__(self, past: Past, held: Events, negatives: Events | int, seed: int) -> None:
+        super().__init__(past, held)
         if self.truth.degree.max() > 1:
             raise GraphrecError(
                 "Sampled ranking needs one held-out item for each user, and the test part has up "
-                f"to {int(self.truth.degree.max())}. Leave --sampled-negatives out."
+                f"to {int(self.truth.degree.max())}. Leave {option('sampled_negatives')} out."
             )
-        given = isinstance(negatives, Interactions)
+        given = isinstance(negatives, Events)
         self.negatives = self._draw(negatives, seed) if isinstance(negatives, int) else negatives
-        rivals = self.negatives.numbered_like(self.held)
-        self.rivals = rivals.select(~self.truth.contains(*rivals.pairs)).by_user()
-        self.trained_on = known.item_degrees() > 0
+        rivals = self.negatives.numbered_like(self.held).graph()
+        others = rivals.pairs[:, ~self.truth.contains(*rivals.pairs)]
+        self.rivals = PairSet(others, len(rivals.users), len(rivals.items))
+        self.trained_on = self.known.item_degrees() > 0
         self.facts |= {
             "ranking": "sampled",
-            "negatives": int(self.negatives.user_degrees().max()),
+            "negatives": int(rivals.user_degrees().max()),
             "negatives_from": "a file" if given else "the split's seed",
         }
 
-    def _draw(self, count: int, seed: int) -> Interactions:
+    def _draw(self, count: int, seed: int) -> Events:
         """Uniformly and without repeats, from the items that the user is not known to have."""
         generator = torch.Generator().manual_seed(seed)
         items = len(self.known.items)
@@ -62,22 +55,27 @@ class SampledRanking(FullRanking):
             lots = torch.rand(len(users), items, generator=generator)
             drawn = best_items(lots, count, taken.select(users))[1]
             pairs.append(torch.stack([users.unsqueeze(1).expand_as(drawn), drawn])[:, drawn >= 0])
-        return replace(self.held, pairs=torch.cat(pairs, 1), times=None)
+        return Events(self.held.users, self.held.items, *torch.cat(pairs, 1).int())
 
     def values(
-        self, scorer: Scorer, ks: list[int], users: Tensor, progress: OnProgress = silent
+        self,
+        scorer: Scorer,
+        past: Past,
+        ks: list[int],
+        users: Tensor,
+        progress: OnProgress = silent,
     ) -> dict[str, Tensor]:
         width = 1 + int(self.rivals.degree.max())
         team = team_for(len(users))
         blocks = users[team.part(len(users))].split(1 + _CANDIDATES_IN_A_BLOCK // width)
-        places = torch.cat([self._places(scorer, block, width) for block in blocks])
+        places = torch.cat([self._places(scorer, past, block, width) for block in blocks])
         places = team.join(places, len(users))
         hits, one = places.unsqueeze(1) == torch.arange(min(width, max(ks))), torch.ones_like(users)
         figures = {k: user_metrics(hits, one, k) for k in ks}
         names = [(k, f"{name}@{k}") for k in ks for name in ("hr", "ndcg", "mrr")]
         return {name: figures[k][name] for k, name in names}
 
-    def _places(self, scorer: Scorer, users: Tensor, width: int) -> Tensor:
+    def _places(self, scorer: Scorer, past: Past, users: Tensor, width: int) -> Tensor:
         """How many candidates stand before each user's held-out item."""
         positive = self.truth.col[self.truth.rowptr[users]].unsqueeze(1)
         items = positive.repeat(1, width)  # it fills short lists, as it never beats itself
@@ -85,7 +83,7 @@ class SampledRanking(FullRanking):
         items[:, 1:][filled] = self.rivals.select(users)[1]
 
         inside = items.clamp_max(len(self.trained_on) - 1)
-        scores = scorer.candidate_scores(users.to(self.device), inside.to(self.device))
+        scores = scores_of(scorer, past.query(users), width, inside.to(self.device))
         scores = require_finite(scores).cpu()
         scores.masked_fill_((items != inside) | ~self.trained_on[inside], -torch.inf)
         ahead = (scores > scores[:, :1]) | ((scores == scores[:, :1]) & (items < positive))

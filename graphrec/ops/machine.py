@@ -43,6 +43,11 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
+    """Within the block, products run in `dtype`, while the weights stay in float32."""
+    return torch.autocast(device.type, dtype, enabled=dtype == torch.bfloat16)
+
+
 def describe_machine() -> str:
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     native = pick_dtype("auto", torch.device("cpu")) == torch.bfloat16
@@ -67,9 +72,18 @@ def require_memory(needed: float, device: torch.device, cure: str) -> None:
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Keep freed blocks in the process, since faulting in fresh pages takes a third of a step."""
+    """Keep freed blocks in the process, since faulting in fresh pages takes a third of a step.
+
+    The allocator is the whole process's, so GRAPHREC_TUNE_ALLOCATOR=0 leaves it alone.
+    """
+    wanted = os.environ.get("GRAPHREC_TUNE_ALLOCATOR", "").lower() not in (
+        "0",
+        "false",
+        "no",
+        "off",
+    )
     # Only the outermost of nested uses sets the allocator, and restores it.
-    if platform.libc_ver()[0] != "glibc" or not _reusing.acquire(blocking=False):
+    if not wanted or platform.libc_ver()[0] != "glibc" or not _reusing.acquire(blocking=False):
         yield
         return
     libc = ctypes.CDLL(None)

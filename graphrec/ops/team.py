@@ -17,7 +17,6 @@ from torch.nn.functional import pad
 from graphrec.errors import GraphrecError, Stopped, UsageError, option
 
 _PATIENCE = "300"  # seconds
-_RESUME = f"Repeat the command with {option('resume', True)} to carry on."
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Team:
             if self.size > 1:
                 collective(*arguments)
         except RuntimeError as error:
-            raise Stopped(f"Another process has ended, or does not answer. {_RESUME}") from error
+            raise Stopped(f"Another process has ended, or does not answer. {_resume()}") from error
 
 
 _ALONE = Team()
@@ -123,5 +122,9 @@ def _connect() -> None:
         ) from None
 
 
+def _resume() -> str:
+    return f"Repeat the command with {option('resume', True)} to carry on."
+
+
 def _stop(*_: Any) -> NoReturn:
-    raise Stopped(f"The job was interrupted, or another process has ended. {_RESUME}")
+    raise Stopped(f"The job was interrupted, or another process has ended. {_resume()}")

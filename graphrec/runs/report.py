@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 
+from graphrec.core.context import History
+from graphrec.core.report import Training
 from graphrec.data.dataset import Dataset
-from graphrec.data.examples import Examples
-from graphrec.ops.machine import pick_dtype
+from graphrec.errors import option
 from graphrec.ops.team import current_team
-from graphrec.settings.models import Settings, TrainedSettings
-from graphrec.training.fitting import Fitter
-from graphrec.training.sampler import describe_sampler
-from graphrec.training.trainer import History
+from graphrec.runs.parts import Parts
+from graphrec.settings.base import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -27,24 +26,20 @@ def describe_settings(settings: Settings) -> dict[str, Any]:
 def describe_dataset(data: Dataset) -> dict[str, Any]:
     rows = data.rows
     sizes = {"users": len(rows.users) or None, "items": len(rows.items) or None}
-    sizes["interactions"] = len(rows)
+    sizes["interactions"] = rows.shape.rows
     return {"name": data.name, **sizes, **data.facts}
 
 
-def describe_protocol(
-    data: Dataset, settings: Settings, split_seed: int, validate: bool
-) -> dict[str, Any]:
-    sampler = None
-    if isinstance(settings, TrainedSettings):
-        labelled = isinstance(data.train, Examples)
-        sampler = "the labelled rows, shuffled" if labelled else describe_sampler(settings)
+def describe_protocol(parts: Parts, settings: Settings) -> dict[str, Any]:
+    """What is known of it before training, which tells the sampler."""
+    data = parts.data
     return {
         "split": data.split,
-        "part": "validation" if validate else "test",
-        "sampler": sampler,
+        "part": "validation" if parts.validate else "test",
+        "sampler": None,
         "fingerprint": data.train.fingerprint(),
         "seed": settings.seed,
-        "split_seed": split_seed,
+        "split_seed": parts.seed,
     }
 
 
@@ -54,9 +49,7 @@ def published_beside(data: Dataset, model: str, settings: Settings) -> dict[str,
     return next((data.published[key] for key in (*keys, model) if key in data.published), {})
 
 
-def describe_training(fitter: Fitter, history: History, refit: bool) -> dict[str, Any]:
-    settings, device = fitter.settings, fitter.device
-    precision = settings.precision if isinstance(settings, TrainedSettings) else "float32"
+def describe_training(history: History, device: torch.device, refit: bool) -> Training:
     return {
         "epochs": len(history.curve),
         "kept_epoch": history.kept_epoch,
@@ -66,22 +59,24 @@ def describe_training(fitter: Fitter, history: History, refit: bool) -> dict[str
         "device": str(device),
         "processes": current_team().size,
         "threads": torch.get_num_threads(),
-        "precision": str(pick_dtype(precision, device)).removeprefix("torch."),
+        "precision": history.precision,
     }
 
 
-def warn_unless_learned(report: dict[str, Any], curve: list[dict[str, Any]]) -> None:
+def warn_unless_learned(report: dict[str, Any], curve: list[dict[str, Any]], role: str) -> None:
     """Say so if a model is stuck, or no better than a baseline that knows nothing of the user."""
     guessing = report["settings"]["loss"] in ("bpr", "log") and curve
-    if guessing and math.isclose(curve[-1]["loss"], math.log(2), abs_tol=1e-3):
+    if guessing and math.isclose(curve[-1].get("loss", 0), math.log(2), abs_tol=1e-3):
         logger.warning(
             "The loss is stuck at ln 2 = 0.693, that of equal scores: the model has not learned. "
-            "Lower --set l2, or raise --lr."
+            "Lower %s, or raise %s.",
+            option("l2"),
+            option("lr"),
         )
     name = next(iter(report["metrics"]))
     rivals = {baseline: of[name] for baseline, of in report["baselines"].items() if name in of}
     best = max(rivals, key=rivals.__getitem__)
-    if report["model"] != "pop" and report["metrics"][name] <= rivals[best]:
+    if role != "baseline" and report["metrics"][name] <= rivals[best]:
         logger.warning(
             "The model's %s, %.4f, is not above %s's %.4f. It has learned too little to be of "
             "use: train for longer, or on more data.",

@@ -1,27 +1,37 @@
 """What a caller asked to train, checked before any data is read."""
 
+import logging
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from graphrec.core.model import fitted_defaults
 from graphrec.data.dataset import Dataset
-from graphrec.data.examples import Examples, positives
 from graphrec.data.inspection import warn_if_thin
 from graphrec.data.loading import load_dataset
-from graphrec.errors import UsageError
-from graphrec.models.table import ModelName, find_model
+from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.progress import OnProgress, silent
+from graphrec.runs.parts import Parts
+from graphrec.runs.stages import Stages
+from graphrec.settings.base import Settings
 from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import parse
-from graphrec.settings.fitted import Shape
-from graphrec.settings.models import FieldSettings, Settings
-from graphrec.settings.resolve import find_preset, read_config, resolve
-from graphrec.training.fitting import Fitter
+from graphrec.settings.fields import parse, specs
+from graphrec.settings.resolve import added_since, find_preset, read_config
+
+logger = logging.getLogger(__name__)
 
 Config = str | Path | Mapping[str, Any] | None
+
+_INPUTS = {
+    "time": ("times", "time_col"),
+    "weight": ("weights", "weight_col"),
+    "label": ("labels", "label_col"),
+    "features": ("features", "item_features"),
+}
 
 
 class Request:
@@ -37,46 +47,85 @@ class Request:
         user_features: Any = None,
         item_features: Any = None,
     ) -> None:
-        self.model, self.spec = find_model(model)
-        self.dataset = dataset
-        kind, names = self.spec.settings, {field.name for field in fields(DataOptions)}
+        self.model, self.kind = find_model(model)
+        self.dataset, self.takes = dataset, self.kind.needs | self.kind.accepts
+        kind, names = self.kind.Settings, specs(DataOptions)
         for_data = {key: value for key, value in keywords.items() if key in names}
         for_model = {key: value for key, value in keywords.items() if key not in names}
-        configured = (
-            config if isinstance(config, Mapping) else read_config(config) if config else {}
-        )
+        if config and not isinstance(config, Mapping):
+            config = read_config(config)
         self.given_options = parse(DataOptions, for_data, "data")
         self.options = DataOptions(**self.given_options)
-        self.given = parse(kind, {**configured, **for_model}, self.model)
-        self.preset = find_preset(preset, dataset, self.model, kind, self.given)
+        self.given = parse(kind, {**dict(config or {}), **for_model}, self.model)
+        listed_as = self.kind.preset_name(self.model, kind(**self.given))
+        self.preset = find_preset(preset, dataset, listed_as, kind, self.given.get("loss"))
+        self.inherited: dict[str, Any] = {}  # from the training that is resumed
         kind(**{**self.preset, **self.given}).check(self.given)
 
         tables = {"user": user_features, "item": item_features}
         self.features = {side: table for side, table in tables.items() if table is not None}
-        self.clicks = issubclass(kind, FieldSettings)
-        columns = self.options.ignore_cols or self.options.categorical_cols
-        if not self.clicks and (self.features or columns):
-            raise UsageError(f"{self.model} takes no features. lr, fm, wide-deep and deepfm do.")
+        if self.features or self.options.ignore_cols or self.options.categorical_cols:
+            self._require_taken("features")
+        if self.options.weight_col:
+            self._require_taken("weight")
+
+    def _require_taken(self, what: str) -> None:
+        if what not in self.takes:
+            kinds = dict(map(find_model, MODELS))
+            others = [name for name, kind in kinds.items() if what in kind.needs | kind.accepts]
+            raise UsageError(
+                f"{self.model} takes no {_INPUTS[what][0]}. These do: {', '.join(others)}."
+            )
 
     def load(self, test: Any, open_test: bool, progress: OnProgress = silent) -> Dataset:
         data = load_dataset(
             self.dataset,
             self.options,
             test,
-            clicks=self.clicks,
+            takes=self.takes,
             features=self.features,
             open_test=open_test,
             progress=progress,
         )
-        if "reading" in data.facts and not isinstance(data.train, Examples):
-            warn_if_thin(positives(data.rows))
+        has = {*data.train.columns, *(["features"] if data.feature_checksums() else [])}
+        for need in sorted(self.kind.needs - has):
+            what, source = _INPUTS[need]
+            raise GraphrecError(
+                f"{self.model} needs {what}, and {data.name} gives none. If it has them, name "
+                f"them with {option(source)}."
+            )
+        if "weight" in has - self.takes:
+            logger.warning("%s takes no weights, so each interaction counts as 1.", self.model)
+        if "reading" in data.facts and data.train.label is None:
+            warn_if_thin(data.rows)
         return data
 
-    def settings_for(self, data: Dataset) -> Settings:
-        rows = data.train
-        shape = Shape(len(rows.users), len(rows.items), len(rows), isinstance(rows, Examples))
-        return resolve(self.spec.settings, self.preset, self.given, shape)
+    def carry_on(self, earlier: Mapping[str, Any], data: Dataset) -> None:
+        """To resume a training, keep what was usual when it began, and not what is today."""
+        if earlier.get("model") != self.model:
+            return
+        kind = self.kind.Settings
+        self.inherited = added_since(kind, earlier)
+        if "events" not in earlier:  # format 1, which had other defaults and validated at random
+            self.inherited |= {name: earlier[name] for name in specs(kind) if name in earlier}
+            if data.split == "time" and not self.options.validation_split:
+                self.options = replace(self.options, validation_split="random")
+        self.inherited = parse(kind, self.inherited, "stored")
 
-    def fitter(self, data: Dataset, device: torch.device, progress: OnProgress = silent) -> Fitter:
-        settings, categorical = self.settings_for(data), self.options.categorical_cols
-        return Fitter(self.spec, settings, device, data.features, categorical, None, progress)
+    def settings_for(self, data: Dataset) -> Settings:
+        """What the user gave, over the preset or, without one, over defaults that fit the data."""
+        fitted = fitted_defaults(self.kind, data.train.shape, self.given)  # it may refuse the data
+        return self.kind.Settings(**(self.preset or fitted) | self.inherited | self.given)
+
+    def stages(
+        self,
+        data: Dataset,
+        device: torch.device,
+        ks: list[int] | None = None,
+        validate: bool = False,
+        refit: bool = True,
+        progress: OnProgress = silent,
+    ) -> Stages:
+        settings = self.settings_for(data)
+        parts = Parts(data, self.options, device, settings.needs_validation, ks, validate)
+        return Stages(self.kind, settings, parts, refit and not validate, progress)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,21 +10,26 @@ import pandas as pd
 import torch
 from torch_geometric.data import HeteroData
 
-from graphrec.data.examples import Examples, without_seen
+from graphrec.core.model import Model
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer
+from graphrec.data.logs.clicks import without_seen
 from graphrec.data.logs.log import read_test
-from graphrec.errors import GraphrecError
+from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.evaluation.choice import choose_protocol
 from graphrec.evaluation.protocol import cutoffs
-from graphrec.models.base import Model, Scorer
-from graphrec.models.table import MODELS, ModelName, find_model
+from graphrec.models.registry import MODELS, ModelName
 from graphrec.ops.machine import pick_device
-from graphrec.runs.plan import choose_protocol, warn_of_overlap
+from graphrec.runs.opening import class_of, rebuilt, warn_unless_it_reopens
+from graphrec.runs.stages import baselines
 from graphrec.serving.explanation import Explanation, explain
 from graphrec.serving.export import export_vectors
 from graphrec.serving.prediction import predict
 from graphrec.serving.recommender import Id, Ids, Recommender
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
-from graphrec.store.folder import Contents, read_run, write_run
+from graphrec.store.contents import Contents
+from graphrec.store.folder import read_run, write_run
 
 Titles: TypeAlias = Mapping[Any, str] | pd.DataFrame | str | Path | None
 
@@ -36,7 +40,10 @@ class Run:
     Ids are text. A number finds the id that is written the same, so `7` finds `"7"`.
     """
 
-    def __init__(self, model: Model, contents: Contents, folder: Path | None = None) -> None:
+    def __init__(
+        self, model: Model, contents: Contents, device: torch.device, folder: Path | None = None
+    ) -> None:
+        self._past = Past(contents.learned, device, contents.cut)
         self._model, self._contents, self._folder = model, contents, folder
 
     def __repr__(self) -> str:
@@ -67,22 +74,17 @@ class Run:
     @cached_property
     def graph(self) -> HeteroData:
         """The graph that the model was trained on. Each node type has its `ids`."""
-        return self._contents.seen.select(self._contents.trained).to_graph()
-
-    @property
-    def _device(self) -> torch.device:
-        return next(self._model.buffers()).device
+        return self._contents.learned.graph().to_hetero()
 
     @cached_property
     def _scorer(self) -> Scorer:
-        with torch.no_grad():
-            return self._model.scorer()
+        return self._model.frozen()
 
     @cached_property
     def _recommender(self) -> Recommender:
         if not len(self._contents.seen.items):
             raise GraphrecError("This run's data has no users and items. Use predict instead.")
-        return Recommender(self._scorer, self._contents, self._device)
+        return Recommender(self._scorer, self._contents, self._past)
 
     def recommend(
         self,
@@ -134,9 +136,7 @@ class Run:
 
     def export(self, folder: str | Path, *, overwrite: bool = False) -> dict[str, Any]:
         """Write the vectors with their ids, and with Faiss installed an index; return a summary."""
-        return export_vectors(
-            self._recommender.scorer, self._contents.seen, Path(folder), overwrite
-        )
+        return export_vectors(self._recommender.scorer, self._past, Path(folder), overwrite)
 
     def evaluate(
         self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
@@ -154,14 +154,17 @@ class Run:
         started = time.perf_counter()
         contents, report = self._contents, self.report
         ks = report["protocol"]["k"] if k is None else cutoffs(k)
-        protocol, device = report["protocol"], self._device
+        protocol, device, cut = report["protocol"], self._past.device, contents.cut
         known, held, negatives = contents.seen, contents.held_out, contents.negatives
+        if test is None and options:
+            raise UsageError(
+                f"{option(min(options))} says how to read {option('test')}, so give that too."
+            )
         if test is not None:
-            schema = contents.schema if "rows" in protocol else None
-            context = tuple(schema.context) if schema else None
-            held, negatives = read_test(test, self._reading(options), context)
-            if isinstance(held, Examples) and contents.row_hashes is not None:
-                held = without_seen(held, contents.row_hashes)
+            context = known.context_names if "rows" in protocol else None
+            (held, negatives), cut = read_test(test, self._reading(options), context), None
+            if (hashes := contents.hashes()) is not None:
+                held = without_seen(held, hashes)
             report["published"] = {}
             protocol = protocol | {"split": "given test file", "part": "test"}
         elif held is None:
@@ -169,15 +172,17 @@ class Run:
                 return report
             raise GraphrecError(
                 "This model was refitted on all rows, so none is left to measure another K on. "
-                "Give --test with later rows, or train with that --k or with --no-refit."
+                f"Give {option('test')} with later rows, or train with that {option('k')} or with "
+                f"{option('refit', False)}."
             )
         elif protocol["part"] == "validation":
-            known = known.select(contents.trained)
+            known = contents.learned
 
-        seed, rate = protocol["split_seed"], protocol.get("training_rate", 0.0)
-        chosen = choose_protocol(known, held, device, negatives or 0, seed, rate)
-        warn_of_overlap(chosen)
-        report |= chosen.measure(self._scorer, ks, contents.fallback).figures
+        seed, rate = protocol["split_seed"], protocol.get("training_rate")
+        chosen = choose_protocol(known, held, device, negatives or 0, seed, cut, rate)
+        chosen.warn_of_overlap()
+        rivals = baselines(known, contents.fallback, device)
+        report |= chosen.measure(self._scorer, self._past, ks, rivals).figures
         if test is not None:
             lasting = ("split", "part", "sampler", "fingerprint", "seed", "split_seed")
             protocol = {key: protocol[key] for key in lasting}
@@ -192,7 +197,7 @@ class Run:
             rows: A path or a DataFrame with the columns that the model was trained on.
             **options: How to read them, such as `encoding`.
         """
-        return predict(self._scorer, rows, self._reading(options))
+        return predict(self._scorer, self._contents.learned, rows, self._reading(options))
 
     def _reading(self, options: dict[str, Any]) -> DataOptions:
         """Another file has the training file's columns and filters, but may be saved otherwise."""
@@ -205,6 +210,8 @@ class Run:
         """Write the run as a folder that stands alone. It appears whole or not at all."""
         write_run(Path(folder), self._contents, self._model.state_dict(), overwrite)
         self._folder = Path(folder)
+        if self._contents.report["model"] not in MODELS:
+            warn_unless_it_reopens(self._model, self._contents, self._past)
 
 
 def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = None) -> Run:
@@ -214,23 +221,5 @@ def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = N
     """
     target = pick_device(str(device))
     contents, weights = read_run(Path(folder))
-    trained, stored = contents.report["model"], contents.report["settings"]
-    name, spec = find_model(model or trained) if model or trained in MODELS else (None, None)
-    if spec is None or name != trained:
-        cure = (
-            "Leave model out." if trained in MODELS else "Pass that class as graphrec.load's model."
-        )
-        raise GraphrecError(f"{folder} is a run of {trained}. {cure}")
-    names = {field.name for field in fields(spec.settings)}
-    own = {name: value for name, value in stored.items() if name in names}
-    settings = spec.settings(**parse(spec.settings, own, "stored"))
-    graph = contents.seen.select(contents.trained).to_graph()
-    if contents.schema:
-        graph.schema = contents.schema
-    with torch.random.fork_rng([]):
-        built = spec.build(settings, graph)
-    try:
-        built.load_state_dict(weights)
-    except RuntimeError:
-        raise GraphrecError(f"The weights in {folder} are not this run's. Copy it again.") from None
-    return Run(built.to(target).eval(), contents, Path(folder))
+    built = rebuilt(class_of(contents.report, model, folder), contents, weights)
+    return Run(built.to(target).eval(), contents, target, Path(folder))

@@ -6,17 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.errors import GraphrecError, Stopped, UsageError
+from graphrec.errors import GraphrecError, Stopped, UsageError, option
 from graphrec.evaluation.protocol import cutoffs
-from graphrec.models.table import MODELS, ModelName
+from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.ops.team import current_team, joining_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
-from graphrec.runs.plan import Plan
 from graphrec.runs.request import Config, Request
 from graphrec.runs.run import Run, load
-from graphrec.settings.models import Settings
+from graphrec.runs.stages import Stages
 from graphrec.store import workspace
 from graphrec.store.folder import is_run, require_free
 
@@ -44,7 +43,7 @@ def train(
     """Train a model, measure it on held-out interactions, and return the run.
 
     Args:
-        model: A name from `list_models`, or your own layer or head: a class, or `file.py:Class`.
+        model: A name from `list_models`, or your own model, layer or head: a class, or `file.py:Class`.
         dataset: A data set's name, a path, a DataFrame, a SciPy matrix or a `HeteroData`.
         test: Test interactions in any of those forms but a name, instead of a split.
         user_features: For a click model, a path or a DataFrame with a row for each user.
@@ -62,6 +61,18 @@ def train(
         progress: Called with each `(stage, done, total, note)`.
         **settings: The model's settings, such as `hops=2`, which override `config`, and the
             options for your own data, such as `user_col="customer"`.
+
+    Returns:
+        The run, which has the figures and answers in your own ids.
+
+    Raises:
+        UsageError: If a name or a value is wrong. This is found before any data is read.
+        GraphrecError: If the data cannot be read or split, or training diverges.
+
+    Example:
+        >>> run = graphrec.train("ease", "demo")
+        >>> run.metrics["recall@20"] > run.report["baselines"]["popularity"]["recall@20"]
+        True
     """
     started = time.perf_counter()
     request = Request(model, dataset, settings, preset, config, user_features, item_features)
@@ -70,30 +81,40 @@ def train(
     if folder is not None:
         require_free(folder, overwrite or resume)
     elif resume:
-        raise UsageError("resume needs out, the folder of the run to carry on.")
+        raise UsageError(
+            f"{option('resume')} needs {option('out')}, the folder of the run to carry on."
+        )
 
     with joining_team(distributed) as team:
         target = pick_device(str(device))
         data = request.load(test, not validate, progress)
-        fitter = request.fitter(data, target, progress)
-        plan = Plan(data, fitter, ks, request.options.split_seed, validate, refit)
-        heading = _heading(request, plan, fitter.settings, preset)
-        job = [heading[key] for key in ("model", "settings", "protocol")], plan.ks, plan.refit
+        if folder is not None and resume:
+            request.carry_on(workspace.earlier_identity(folder), data)
+        stages = request.stages(data, target, ks, validate, refit, progress)
+        heading = _heading(request, stages, preset)
+        job = [heading[key] for key in ("model", "settings", "protocol")], ks, stages.refit
         team.require_same(job, "their data or settings", "Give all the same command and files.")
 
         def carry_out(checkpoints: Path | None = None) -> Run:
-            fitted, contents = plan.carry_out(replace(fitter, checkpoints=checkpoints), heading)
+            fitted, contents = replace(stages, checkpoints=checkpoints).carry_out(heading)
             contents.report["seconds"] = time.perf_counter() - started
-            reports.warn_unless_learned(contents.report, contents.curve)
-            return Run(fitted, contents)
+            reports.warn_unless_learned(contents.report, contents.curve, fitted.role)
+            return Run(fitted, contents, target)
 
         if folder is None:
             return carry_out()
-        identity = {"model": request.model, **heading["settings"], **plan.identity(fitter)}
-        heading["identity"] = identity
+        identity = {"model": request.model, **heading["settings"], **stages.parts.identity()}
+        heading["identity"] = identity = identity | {"refit": stages.refit}
+        if resume and (begun := workspace.earlier_identity(folder)):
+            # A training from before a setting or a check was added is held to the others alone.
+            added = (
+                {"events", "validation_split", *request.inherited}
+                - begun.keys()
+                - request.given.keys()
+            )
+            identity = {key: value for key, value in identity.items() if key not in added}
         if resume and is_run(folder) and not overwrite:
-            own_class = None if request.model in MODELS else model
-            earlier = load(folder, device=str(target), model=own_class)
+            earlier = load(folder, device=str(target), model=model)
             workspace.require_same(earlier.report.get("identity", {}), identity, folder)
             if not earlier.report["training"]["interrupted"]:
                 if team.first:
@@ -102,16 +123,16 @@ def train(
         return _into_folder(carry_out, folder, identity, overwrite, resume)
 
 
-def _heading(request: Request, plan: Plan, chosen: Settings, preset: str) -> dict[str, Any]:
+def _heading(request: Request, stages: Stages, preset: str) -> dict[str, Any]:
     """The part of the report that is known before training."""
-    data, validate = plan.data, plan.validate
+    data, validate, chosen = stages.parts.data, stages.parts.validate, stages.settings
     return {
         "model": request.model,
         "preset": preset if request.preset else None,
         "settings": reports.describe_settings(chosen),
         "dataset": reports.describe_dataset(data),
         "data_options": data.options | request.given_options,
-        "protocol": reports.describe_protocol(data, chosen, plan.seed, validate),
+        "protocol": reports.describe_protocol(stages.parts, chosen),
         "published": {} if validate else reports.published_beside(data, request.model, chosen),
     }
 

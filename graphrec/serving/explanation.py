@@ -48,13 +48,10 @@ class Explanation:
 
 def explain(recommender: Recommender, user: Id, item: Id) -> Explanation:
     user_number, item_number = recommender.find("user", user), recommender.find("item", item)
-    contents, scorer = recommender.contents, recommender.scorer
-    users, items = contents.seen.pairs
-    history = items[contents.trained & (users == user_number)]
-
-    values, exact = scorer.contributions(user_number, history.to(recommender.device), item_number)
-    score = scorer.user_scores(user_number)[item_number].item()
-    pairs = zip(recommender.items[history.numpy()], values.tolist(), strict=True)
+    history = recommender.past.pairs.row(user_number)
+    values, exact = recommender.scorer.contributions(user_number, history, item_number)
+    score = recommender.scores(user_number)[item_number].item()
+    pairs = zip(recommender.items[history.cpu().numpy()], values.tolist(), strict=True)
     return Explanation(
         user=recommender.users[user_number],
         item=recommender.items[item_number],

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from graphrec.core.graph import Interactions
-from graphrec.errors import GraphrecError
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer
+from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.ranking import rank
 from graphrec.files import staged
-from graphrec.models.base import Scorer
 
 _INDEX = "items.faiss"
 _FILES = (
@@ -25,12 +25,12 @@ _SAMPLED_USERS = 1000
 _WANTED_RECALL = 0.99
 
 
-def export_vectors(
-    scorer: Scorer, seen: Interactions, folder: Path, overwrite: bool
-) -> dict[str, Any]:
-    user_vectors, item_vectors = (table.cpu().numpy() for table in scorer.vectors())
+def export_vectors(scorer: Scorer, past: Past, folder: Path, overwrite: bool) -> dict[str, Any]:
+    user_vectors, item_vectors = (table.detach().cpu().numpy() for table in scorer.vectors())
     if not overwrite and any((folder / name).exists() for name in _FILES):
-        raise GraphrecError(f"{folder} holds an export. Choose another --out, or pass --overwrite.")
+        raise GraphrecError(
+            f"{folder} holds an export. Choose another folder, or pass {option('overwrite', True)}."
+        )
     summary: dict[str, Any] = {
         "users": len(user_vectors),
         "items": len(item_vectors),
@@ -40,14 +40,14 @@ def export_vectors(
     }
     contents = {}
     for kind, ids, vectors in (
-        ("user", seen.users, user_vectors),
-        ("item", seen.items, item_vectors),
+        ("user", past.events.users, user_vectors),
+        ("item", past.events.items, item_vectors),
     ):
         np.save(buffer := BytesIO(), vectors)
         contents[f"{kind}_vectors.npy"] = buffer.getvalue()
         contents[f"{kind}_ids.json"] = json.dumps(ids.tolist()).encode()
     if find_spec("faiss"):
-        contents[_INDEX], summary["index"] = _build_index(scorer, seen)
+        contents[_INDEX], summary["index"] = _build_index(scorer, past)
     else:
         (folder / _INDEX).unlink(missing_ok=True)  # it would index the old vectors
     contents["export.json"] = json.dumps(summary, indent=2).encode()
@@ -57,21 +57,23 @@ def export_vectors(
     return summary
 
 
-def _build_index(scorer: Scorer, seen: Interactions) -> tuple[bytes, dict[str, Any]]:
+def _build_index(scorer: Scorer, past: Past) -> tuple[bytes, dict[str, Any]]:
     """An HNSW index, searched just widely enough to find 99% of exact search's top 20."""
     import faiss
 
-    user_vectors, item_vectors = scorer.vectors()
+    user_vectors, item_vectors = (table.detach() for table in scorer.vectors())
     index = faiss.IndexHNSWFlat(item_vectors.size(1), 32, faiss.METRIC_INNER_PRODUCT)
     index.add(item_vectors.cpu().numpy())
 
     # One sample of users chooses the width, and another measures the recall.
     order = torch.randperm(len(user_vectors), generator=torch.Generator().manual_seed(0))
     choosing, measuring = order[:_SAMPLED_USERS], order[-_SAMPLED_USERS:]
-    k, by_user = min(_K, len(item_vectors)), seen.by_user(item_vectors.device)
+    k, by_user = min(_K, len(item_vectors)), past.pairs
 
     def recall(users: torch.Tensor) -> float:
-        exact = torch.cat([r.items for r in rank(scorer, users, k, by_user, include_seen=True)])
+        exact = torch.cat(
+            [r.items for r in rank(scorer, past, users, k, by_user, include_seen=True)]
+        )
         found = torch.from_numpy(index.search(user_vectors[users].cpu().numpy(), k)[1])
         return (exact.unsqueeze(2) == found.unsqueeze(1)).any(2).double().mean().item()
 

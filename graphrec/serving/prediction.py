@@ -5,36 +5,39 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
+import torch
 
+from graphrec.core.events import Events
 from graphrec.core.features.values import feature_texts
+from graphrec.core.scorer import Scorer
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.formats import open_table
 from graphrec.data.logs.clicks import field_frame, unlabelled
-from graphrec.errors import GraphrecError
+from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.ranking import require_finite
-from graphrec.models.base import Scorer
-from graphrec.models.field_model import FieldScorer
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
 
-def predict(scorer: Scorer, source: Any, options: DataOptions) -> pd.DataFrame:
+@torch.no_grad()
+def predict(scorer: Scorer, learned: Events, source: Any, options: DataOptions) -> pd.DataFrame:
     """The rows as text, in their order, with a `score` that is the probability of a 1."""
-    if not isinstance(scorer, FieldScorer):
-        raise GraphrecError("Only lr, fm, wide-deep and deepfm score rows. Use recommend instead.")
-    context = tuple(scorer.model.schema.context)
+    if type(scorer).logits is Scorer.logits:
+        scorer.logits(learned)  # refuses, before the file is read
+    context, paired = learned.context_names, len(learned.users) > 0
     wanted = Wanted.for_clicks(unlabelled(options), label=False, context=context)
-    if scorer.model.num_nodes:
+    if paired:
         wanted = replace(wanted, required=("user", "item"), optional=())
     table, name = open_table(source, wanted, options)
     if table.malformed():
         raise GraphrecError(
             f"{table.malformed()} rows of {name} are malformed, so the scores "
-            "would not line up with the rows. Mend them, or give the right --separator."
+            f"would not line up with the rows. Mend them, or give the right {option('separator')}."
         )
-    places = wanted.locate(table.names, name) if scorer.model.num_nodes else {}
-    logits, unknown = scorer.logits(field_frame(table, places, context, (), name))
+    places = wanted.locate(table.names, name) if paired else {}
+    events = Events.from_frame(field_frame(table, places, context, (), name)).numbered_like(learned)
+    logits, unknown = scorer.logits(events).cpu(), scorer.unknown_values(events)
     for field, counts in unknown.items():
         logger.warning(
             "%r: {blank:,} blank, {unseen:,} unseen in training.".format(**counts), field

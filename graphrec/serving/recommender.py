@@ -14,14 +14,15 @@ from pandas.api.internals import create_dataframe_from_blocks
 from torch import Tensor
 
 from graphrec.core.features.values import id_text
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer
 from graphrec.data.logs.item_files import read_item_list, read_titles
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.protocol import cutoffs
-from graphrec.evaluation.ranking import rank, require_finite
-from graphrec.models.base import Scorer
+from graphrec.evaluation.ranking import rank, require_finite, scores_of
 from graphrec.ops.topk import top_k_of_row
 from graphrec.settings.data import DataOptions
-from graphrec.store.folder import Contents
+from graphrec.store.contents import Contents
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +37,10 @@ _TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 class Recommender:
-    def __init__(self, scorer: Scorer, contents: Contents, device: torch.device) -> None:
-        self.scorer, self.contents, self.device = scorer, contents, device
-        self.users, self.items = contents.seen.users, contents.seen.items
-        self.seen = contents.seen.by_user(device)
+    def __init__(self, scorer: Scorer, contents: Contents, past: Past) -> None:
+        self.scorer, self.contents, self.past, self.device = scorer, contents, past, past.device
+        self.users, self.items = contents.seen.users.text, contents.seen.items.text
+        self.seen = contents.seen.graph().by_user(self.device)
         self._starts, self._seen_items = self.seen.rowptr.cpu().numpy(), self.seen.col.cpu().numpy()
         self._item_ids = self.items.to_numpy(object)
 
@@ -61,6 +62,10 @@ class Recommender:
                 f"This run has no {kind} {text!r}. Its ids look like {next(iter(numbers))!r}."
             )
         return numbers[text]
+
+    def scores(self, user: int) -> Tensor:
+        """One known user's score for every item."""
+        return scores_of(self.scorer, self.past.query(torch.tensor([user])), len(self.items))[0]
 
     def blocks(
         self,
@@ -89,7 +94,9 @@ class Recommender:
 
     def similar(self, item: Id, k: int, titles: Any, encoding: str) -> pd.DataFrame:
         number, (k,) = self.find("item", item), cutoffs([k])
-        frame = self._list("", *_best(self.scorer.similarities(number), k, [number]))
+        frame = self._list(
+            "", *_best(self.scorer.similarities(number).detach().clone(), k, [number])
+        )
         return _with_titles(frame[["rank", "item", "score"]], self._titles(titles, encoding))
 
     def _for_one(self, user: str, k: int, ruled_out: Any, include_seen: bool) -> pd.DataFrame:
@@ -101,16 +108,25 @@ class Recommender:
             if include_seen
             else self._seen_items[self._starts[number] : self._starts[number + 1]]
         )
-        return self._list(user, *_best(self.scorer.user_scores(number), k, seen, ruled_out))
+        return self._list(user, *_best(self.scores(number), k, seen, ruled_out))
 
     def _for_history(
         self, history: Ids, k: int, ruled_out: Any, include_seen: bool
     ) -> pd.DataFrame:
         known = self._known_items(history, "in the history")
-        if not known:
+        if not known or (scores := self._newcomers_scores(known)) is None:
             return self._list(NEWCOMER, *self._popular(k, ruled_out), fallback=True)
-        scores = self.scorer.history_scores(torch.tensor(known, device=self.device))
         return self._list(NEWCOMER, *_best(scores, k, None if include_seen else known, ruled_out))
+
+    def _newcomers_scores(self, items: list[int]) -> Tensor | None:
+        query = self.past.newcomer(torch.tensor(items))
+        scores = scores_of(self.scorer, query, len(self.items))[0]
+        # A scorer that only looks its users up would take -1 for the last one.
+        ends = (0, len(self.users) - 1)
+        if query.history.was_read or all(torch.equal(scores, self.scores(n)) for n in ends):
+            return scores
+        logger.warning("This model does not read histories, so someone new gets popular items.")
+        return None
 
     def _for_many(
         self, ids: list[str], k: int, ruled_out: Any, include_seen: bool
@@ -133,7 +149,13 @@ class Recommender:
             places = (~fallback).nonzero()[0]
             known = torch.from_numpy(numbers[part][places])
             for ranked in rank(
-                self.scorer, known, k, self.seen, include_seen=include_seen, ruled_out=excluded
+                self.scorer,
+                self.past,
+                known,
+                k,
+                self.seen,
+                include_seen=include_seen,
+                ruled_out=excluded,
             ):
                 rows, places = places[: len(ranked.users)], places[len(ranked.users) :]
                 items[rows], scores[rows] = ranked.items.numpy(), ranked.scores.numpy()
@@ -187,7 +209,7 @@ class Recommender:
         numbers, ids = self.item_numbers, _texts(given)
         if unknown := [item for item in ids if item not in numbers]:
             _warn_unknown(f"items {role}", unknown, "are ignored")
-        return sorted({numbers[item] for item in ids if item in numbers})
+        return [numbers[item] for item in ids if item in numbers]
 
     def _list(
         self, user: str, items: np.ndarray, scores: np.ndarray, fallback: bool = False

@@ -81,7 +81,9 @@ class EmbeddingSettings(Settings):
     degree_power: float = setting(
         0.0, "A node's update is scaled by (degree / mean degree) to this power.", most=2
     )
-    layer_lr: float = setting(1.0, "Rate of weights other than embeddings, as a multiple of lr.")
+    layer_lr: float = setting(
+        1.0, "Rate of weights other than embeddings, as a multiple of lr.", search=Around(5)
+    )
     precision: str = setting(
         "auto",
         "Arithmetic in training; auto takes bfloat16 where the processor has it.",
@@ -96,6 +98,11 @@ class EmbeddingSettings(Settings):
     @property
     def needs_validation(self) -> bool:
         return self.patience > 0
+
+    @property
+    def learns_layers(self) -> bool:
+        """Whether there are weights besides the embeddings, so that `tune` tries `layer_lr`."""
+        return False
 
     @property
     def ranking(self) -> "RankingSettings":

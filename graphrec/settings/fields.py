@@ -98,7 +98,7 @@ def redefault(settings: type, name: str, default: Any, **changes: Any) -> Any:
 
 
 def specs(settings: type) -> dict[str, Spec]:
-    """Each setting of a class. One that is redeclared as a plain field keeps its help and limits."""
+    """Each setting of a class. One redeclared as a plain field keeps its help and limits."""
     found = {each.name: Spec() for each in fields(settings)}
     for kind in reversed(settings.__mro__):
         declared = vars(kind).get("__dataclass_fields__", {}).values()

@@ -1,42 +1,37 @@
-"""The run folder: safetensors and JSON that stand alone. docs/runs.md describes the format."""
+"""The run folder: JSON, Parquet and safetensors that stand alone. docs/runs.md has the format."""
 
 import json
 import zlib
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from graphrec.core.features.schema import Schema
-from graphrec.core.graph import Interactions
-from graphrec.data.examples import Examples, Rows
-from graphrec.errors import GraphrecError
+from graphrec.core.state import restored_state, stored_state
+from graphrec.errors import GraphrecError, option
 from graphrec.files import replacing_files
+from graphrec.store import tables
+from graphrec.store.contents import Contents
+from graphrec.store.migrations import FORMAT_1_FILES, from_format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_PARTS = {
+    "seen": "events.parquet",
+    "held_out": "held_out.parquet",
+    "negatives": "negatives.parquet",
+}
+_FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
 FILES = (
-    *("run.json", "curve.json", "ids.json", "fields.json", "rows.json"),
-    *("interactions.safetensors", "weights.safetensors"),
+    *("run.json", "curve.json", "ids.json", "model.json"),
+    *("serving.safetensors", "weights.safetensors"),
+    *(*_PARTS.values(), *_FEATURES.values(), *FORMAT_1_FILES),
 )
-
-
-@dataclass(frozen=True)
-class Contents:
-    """All that a run stores besides its weights."""
-
-    report: dict[str, Any]
-    curve: list[dict[str, Any]]
-    seen: Interactions  # every pair that the model's users are known to have
-    trained: Tensor  # which of those pairs are edges of the model's graph
-    fallback: Tensor  # each item's score for an unknown user
-    held_out: Rows | None  # what the figures were measured on, unless it was then learned
-    negatives: Interactions | None  # those of sampled ranking
-    schema: Schema | None  # the fields of a click model
-    row_hashes: Tensor | None  # those of the labelled rows that it has seen
 
 
 def is_run(folder: Path) -> bool:
@@ -48,37 +43,33 @@ def require_free(folder: Path, overwrite: bool) -> None:
     if is_run(folder):
         if not overwrite:
             raise GraphrecError(
-                f"{folder} already holds a run. Choose another --out, or pass --overwrite."
+                f"{folder} already holds a run. Choose another folder, or pass {option('overwrite', True)}."
             )
     elif folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        raise GraphrecError(f"{folder} exists and is not a run. Choose another --out.")
+        raise GraphrecError(f"{folder} exists and is not a run. Choose another folder.")
 
 
 def write_run(
     folder: Path, contents: Contents, weights: dict[str, Tensor], overwrite: bool
 ) -> None:
     require_free(folder, overwrite)
-    tensors = {"trained": contents.trained, "fallback": contents.fallback}
-    if contents.row_hashes is not None:
-        tensors["row_hashes"] = contents.row_hashes
-    ids = {}
-    for name in ("seen", "held_out", "negatives"):
-        if isinstance(part := getattr(contents, name), Interactions):
-            tensors[name] = part.pairs.int()
-            ids[name] = {"users": part.users.tolist(), "items": part.items.tolist()}
-    files = {
-        "curve.json": json.dumps(contents.curve).encode(),
-        "ids.json": json.dumps(ids).encode(),
-        "interactions.safetensors": save({k: v.contiguous() for k, v in tensors.items()}),
-        "weights.safetensors": save(weights),
+    parts = {name: part for name in _PARTS if (part := getattr(contents, name)) is not None}
+    stored = {_PARTS[name]: tables.events_table(part) for name, part in parts.items()}
+    trained = pa.array(contents.trained.numpy())
+    stored[_PARTS["seen"]] = stored[_PARTS["seen"]].append_column("trained", trained)
+    for side, name in _FEATURES.items():
+        if (features := getattr(contents.seen, side).features) is not None:
+            stored[name] = tables.features_table(features)
+    records = {
+        "curve.json": contents.curve,
+        "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
+        "model.json": {"arguments": contents.arguments, "merged": contents.merged},
     }
-    if contents.schema:
-        files["fields.json"] = json.dumps(contents.schema.to_json()).encode()
-    if isinstance(held := contents.held_out, Examples):
-        columns = {name: held.frame[name].tolist() for name in held.frame}
-        files["rows.json"] = json.dumps(
-            {"columns": columns, "labels": held.labels.tolist()}
-        ).encode()
+    tensors = {"fallback": contents.fallback, "row_hashes": contents.row_hashes}
+    files = {name: tables.as_parquet(table) for name, table in stored.items()}
+    files |= {name: json.dumps(record).encode() for name, record in records.items()}
+    files["serving.safetensors"] = save({k: v for k, v in tensors.items() if v is not None})
+    files["weights.safetensors"] = save(stored_state(weights))
     checksums = {name: _checksum(content) for name, content in files.items()}
     record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
     files["run.json"] = json.dumps(record, indent=2).encode()
@@ -87,13 +78,16 @@ def write_run(
             (draft / name).write_bytes(content)
 
 
-def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
+def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
+    """A run's report, its format, and the checksums of its other files."""
     if not (folder / "run.json").is_file():
         raise GraphrecError(f"There is no run in {folder}. Give the folder that train wrote.")
     try:
         report = json.loads((folder / "run.json").read_bytes())
         version, checksums = report.pop("format"), report.pop("checksums", {})
         newer = version > FORMAT_VERSION
+        if not (newer or (_whole(report) and isinstance(checksums, dict))):
+            raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError):
         raise _damaged(folder / "run.json") from None
     if newer:
@@ -101,38 +95,43 @@ def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
             f"{folder} has format {version}, and this graphrec reads up to {FORMAT_VERSION}. "
             "Upgrade graphrec to open the newer format."
         )
+    return report, version, checksums
+
+
+def _whole(report: dict[str, Any]) -> bool:
+    keys = ("settings", "dataset", "data_options", "protocol", "metrics", "baselines", "training")
+    return isinstance(report["model"], str) and all(isinstance(report[key], dict) for key in keys)
+
+
+def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
+    report, version, checksums = read_record(folder)
 
     def read(name: str) -> Any:
         path = folder / name
         if not path.is_file() or _checksum(content := path.read_bytes()) != checksums.get(name):
             raise _damaged(path)
+        if path.suffix == ".parquet":
+            return pq.read_table(pa.BufferReader(content))
         return json.loads(content) if path.suffix == ".json" else load(content)
 
-    tensors = read("interactions.safetensors")
-    parts = {
-        name: Interactions(
-            pd.Index(ids["users"], dtype=str),
-            pd.Index(ids["items"], dtype=str),
-            tensors[name].long(),
-        )
-        for name, ids in read("ids.json").items()
-    }
-    held: Rows | None = parts.get("held_out")
-    if "rows.json" in checksums:
-        rows = read("rows.json")
-        held = Examples.of(pd.DataFrame(rows["columns"], dtype=str), torch.tensor(rows["labels"]))
-    contents = Contents(
-        report,
-        read("curve.json"),
-        parts["seen"],
-        tensors["trained"],
-        tensors["fallback"],
-        held,
-        parts.get("negatives"),
-        Schema.from_json(read("fields.json")) if "fields.json" in checksums else None,
-        tensors.get("row_hashes"),
-    )
-    return contents, read("weights.safetensors")
+    contents = (from_format_1 if version == 1 else _from_format_2)(report, read, checksums)
+    return contents, restored_state(read("weights.safetensors"))
+
+
+def _from_format_2(
+    report: dict[str, Any], read: Callable[[str], Any], files: Collection[str]
+) -> Contents:
+    ids, tensors, model = map(read, ("ids.json", "serving.safetensors", "model.json"))
+    stored = {name: read(_PARTS[name]) for name in ids}
+    parts = {name: tables.restored_events(stored[name], ids[name]) for name in ids}
+    for side, name in _FEATURES.items():
+        if name in files:
+            described = replace(
+                getattr(parts["seen"], side), features=tables.restored_features(read(name))
+            )
+            parts["seen"] = replace(parts["seen"], **{side: described})
+    trained = torch.tensor(stored["seen"]["trained"].to_numpy())
+    return Contents(report, read("curve.json"), trained=trained, **parts, **tensors, **model)
 
 
 def _checksum(content: bytes) -> str:

@@ -10,9 +10,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from graphrec.errors import GraphrecError
+from graphrec.errors import GraphrecError, option
 from graphrec.files import staged
 from graphrec.ops.team import current_team
+from graphrec.store.folder import is_run, read_record
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +30,17 @@ def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool) -> Path:
     folder = checkpoint_folder(run)
     marker = folder / "identity.json"
     if not marker.exists() and folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise GraphrecError(f"{folder} is in the way of the checkpoints. Choose another --out.")
+        raise GraphrecError(
+            f"{folder} is in the way of the checkpoints. Choose another {option('out')}."
+        )
     if resume and marker.exists():
-        require_same(json.loads(marker.read_bytes()), identity, run)
+        require_same(earlier_identity(run), identity, run)
         return folder
     if marker.exists():
-        logger.warning("Starting afresh over an unfinished training. --resume would carry it on.")
+        logger.warning(
+            "Starting afresh over an unfinished training. %s would carry it on.",
+            option("resume", True),
+        )
         discard_checkpoints(run)
     elif resume:
         logger.info("There is no checkpoint for %s, so training starts from the beginning.", run)
@@ -43,11 +49,22 @@ def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool) -> Path:
     return folder
 
 
+def earlier_identity(run: Path) -> dict[str, Any]:
+    """What identifies the training that `resume` would carry on; empty if there is none."""
+    marker = checkpoint_folder(run) / "identity.json"
+    if not marker.exists():
+        return read_record(run)[0].get("identity", {}) if is_run(run) else {}
+    with suppress(ValueError):
+        if isinstance(identity := json.loads(marker.read_bytes()), dict):
+            return identity
+    raise GraphrecError(f"{marker} is damaged. Leave {option('resume')} out, to start afresh.")
+
+
 def require_same(earlier: dict[str, Any], identity: dict[str, Any], run: Path) -> None:
     if changed := [key for key, value in identity.items() if earlier.get(key) != value]:
         raise GraphrecError(
             f"Cannot resume {run}: it was started with another {', '.join(changed)}. "
-            "Repeat the first command, or leave --resume out."
+            f"Repeat the first command, or leave {option('resume')} out."
         )
 
 

@@ -11,9 +11,11 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from graphrec.errors import GraphrecError
+from graphrec.core.context import History
+from graphrec.core.state import load_state, restored_state, stored_state
+from graphrec.errors import GraphrecError, option
 from graphrec.files import staged
-from graphrec.training.trainer import History, Trainer
+from graphrec.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +38,8 @@ class Checkpoint:
         if not team.max_(torch.tensor(int(due))):
             return
         parts = {
-            "model": trainer.model.state_dict(),
-            "best": trainer.best,
+            "model": stored_state(trainer.model.state_dict()),
+            "best": stored_state(trainer.best),
             "optimizer": trainer.optimizer.state(),
         }
         whole = (
@@ -60,11 +62,11 @@ class Checkpoint:
             with safe_open(self.path, "pt", str(trainer.device)) as file:
                 history = json.loads(file.metadata()["history"])
                 for key in list(file.keys()):
-                    part, name = key.split("/")
+                    part, name = key.split("/", 1)
                     parts[part][name] = trainer.division.own(file.get_tensor(key)).clone()
         except SafetensorError:
-            raise GraphrecError(f"{self.path} is damaged. Train without --resume.") from None
-        trainer.model.load_state_dict(parts["model"])
+            raise GraphrecError(f"{self.path} is damaged. Leave {option('resume')} out.") from None
+        load_state(trainer.model, restored_state(parts["model"]))
         trainer.optimizer.restore(parts["optimizer"])
-        trainer.best, trainer.history = parts["best"], History(**history)
+        trainer.best, trainer.history = restored_state(parts["best"]), History(**history)
         logger.info("Resuming after epoch %d.", len(trainer.history.curve))

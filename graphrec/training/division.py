@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import torch
@@ -9,18 +10,19 @@ from torch import Tensor
 
 from graphrec.ops.sparse import gather_rows
 from graphrec.ops.team import Team, current_team
-from graphrec.training.objective import Objective, RankingObjective
+from graphrec.training.batch import Batch, Encoded
+from graphrec.training.objective import Trainable, uses_in
 
 
 class Division:
     """One process does it all."""
 
-    def __init__(self, objective: Objective, team: Team) -> None:
-        self.objective, self.model, self.team = objective, objective.model, team
+    def __init__(self, model: Trainable, team: Team) -> None:
+        self.model, self.team = model, team
 
     def backward(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Leave the whole batch's gradient on this process's weights. Gives its loss and uses."""
-        loss, uses = self.objective.loss(batch, dtype)
+        loss, uses = self.model.loss_and_uses(batch, dtype)
         loss.backward()
         return loss.detach(), uses
 
@@ -46,26 +48,27 @@ class ByExamples(Division):
     """Data parallelism: each process has the whole model, and a share of the batch."""
 
     def backward(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        count = self.objective.count(batch)
+        count = len(batch)
         own = self.team.part(count)
         share = (own.stop - own.start) / count
         # With nothing of its own, a process still needs gradients to add: zeros.
-        part = self.objective.select(batch, own if share else slice(0, 1))
-        loss, uses = self.objective.loss(part, dtype)
+        part = batch[own if share else slice(0, 1)]
+        loss, uses = self.model.loss_and_uses(part, dtype)
         (share * loss).backward()
-        for weight in self.model.parameters():
-            if weight.grad is not None:
-                self.team.sum_(weight.grad)
+        weights = list(self.model.parameters())
+        # A weight that only another process's groups used still takes part in the sum.
+        used = self.team.max_(torch.tensor([int(weight.grad is not None) for weight in weights]))
+        for weight in compress(weights, used):
+            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            self.team.sum_(weight.grad)
         return self.team.sum_(share * loss.detach()), self.team.sum_(share * uses)
 
 
 class ByColumns(Division):
     """Each process has some columns of the table. They exchange only the batch's final rows."""
 
-    objective: RankingObjective
-
-    def __init__(self, objective: RankingObjective, team: Team) -> None:
-        super().__init__(objective, team)
+    def __init__(self, model: Trainable, team: Team) -> None:
+        super().__init__(model, team)
         self.dim = self.model.embedding.size(1)
         self.model.embedding.data = self.own(self.model.embedding.data)
 
@@ -76,26 +79,29 @@ class ByColumns(Division):
         return self.team.join(state, self.dim) if state.dim() == 2 else state
 
     def backward(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        nodes = self.objective.nodes(batch)
+        encoded = self.model.encoded(dtype)
+        nodes = encoded.nodes(batch)
         index = torch.cat([part.flatten() for part in nodes])
         # An encoder that joins its layers has this process's columns once in each of them.
-        own = gather_rows(self.model(dtype), index).unflatten(1, (-1, self.model.embedding.size(1)))
+        own = gather_rows(encoded.table, index).unflatten(1, (-1, self.model.embedding.size(1)))
         rows = self.team.join(own.detach(), self.dim).requires_grad_()
 
         numbers = torch.arange(len(index), device=index.device).split([n.numel() for n in nodes])
-        places = [number.view_as(part) for number, part in zip(numbers, nodes, strict=True)]
-        loss, uses = self.objective.loss_over([rows.flatten(1)], places, batch.masked)
+        users, positives, candidates = map(Tensor.view_as, numbers, nodes)
+        batch, encoded = (
+            Batch(users, positives, candidates, batch.masked),
+            Encoded(rows.flatten(1), 0),
+        )
+        loss, uses = self.model.loss(batch, encoded), uses_in(batch, encoded, len(index))
         # Everyone has the same loss, so the gradient needs no exchange.
         (slopes,) = torch.autograd.grad(loss, rows)
         own.backward(slopes[..., self.team.part(self.dim)])
         return loss.detach(), uses.new_zeros(len(self.model.embedding)).index_add_(0, index, uses)
 
 
-def divide(objective: Objective) -> Division:
-    team, model = current_team(), objective.model
+def divide(model: Trainable) -> Division:
+    team = current_team()
     if team.size == 1:
-        return Division(objective, team)
-    separable = model.encoder.by_column and model.embedding.size(1) >= team.size
-    if separable and isinstance(objective, RankingObjective) and objective.plain_product:
-        return ByColumns(objective, team)
-    return ByExamples(objective, team)
+        return Division(model, team)
+    separable = model.by_columns and model.embedding.size(1) >= team.size
+    return (ByColumns if separable else ByExamples)(model, team)

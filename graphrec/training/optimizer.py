@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from graphrec.models.embedding import EmbeddingModel
-from graphrec.settings.models import FieldSettings, TrainedSettings
+from graphrec.errors import UsageError
+from graphrec.settings.base import EmbeddingSettings
+from graphrec.training.objective import Trainable
 
 
-def rate_factor(step: int, total: int, settings: TrainedSettings) -> float:
+def rate_factor(step: int, total: int, settings: EmbeddingSettings) -> float:
     """A linear warm-up, a plateau, and a linear fall over the last `decay` share of the steps."""
     rising = (step + 1) / max(settings.warmup, 1)
     falling = (total - step) / (settings.decay * total) if settings.decay else 1.0
@@ -15,20 +16,20 @@ def rate_factor(step: int, total: int, settings: TrainedSettings) -> float:
 
 
 class Optimizer:
-    def __init__(self, model: EmbeddingModel, settings: TrainedSettings, total_steps: int) -> None:
-        self.settings, self.total_steps = settings, total_steps
+    def __init__(self, model: Trainable, total_steps: int) -> None:
+        self.settings, self.total_steps = model.settings, total_steps
+        settings = model.settings
         self.embedding = model.embedding
         others = [weight for weight in model.parameters() if weight is not model.embedding]
-        decay = settings.weight_decay if isinstance(settings, FieldSettings) else 0.0
         groups: list[dict] = [
-            {"params": [self.embedding], "weight_decay": decay},
+            {"params": [self.embedding], "weight_decay": model.weight_decay},
             {"params": others},
         ]
         kind = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.SGD
         self.inner = kind(groups, fused=True)
         # With small batches Adam moves rare nodes less, which regularises them. Large batches
         # touch every node in every step and lose that; scaling by degree gives it back.
-        degree = model.graph.degree.clamp_min(1)
+        degree = model.degrees.clamp_min(1)
         self.reach = self.embedding.new_ones(len(self.embedding), 1)
         self.reach[: len(degree), 0] = (degree / degree.mean()) ** settings.degree_power
 
@@ -39,7 +40,8 @@ class Optimizer:
         rate = settings.lr * rate_factor(step, self.total_steps, settings)
         for group, factor in zip(self.inner.param_groups, (1, settings.layer_lr), strict=True):
             group["lr"] = rate * factor
-        assert embedding.grad is not None
+        if embedding.grad is None:
+            raise UsageError("The loss does not depend on the embeddings, so it cannot train them.")
         embedding.grad.addcmul_(embedding, uses.unsqueeze(1), value=settings.l2)
 
         before = embedding.clone() if settings.degree_power else None

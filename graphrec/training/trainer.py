@@ -2,83 +2,58 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from graphrec.errors import GraphrecError
-from graphrec.models.base import Scorer
+from graphrec.core.context import FitContext, History
+from graphrec.core.state import load_state
+from graphrec.errors import GraphrecError, option
 from graphrec.ops.machine import pick_dtype, reusing_memory
-from graphrec.progress import OnProgress, Progress, silent
-from graphrec.settings.models import TrainedSettings
+from graphrec.ops.seeds import seeded
+from graphrec.progress import Progress
 from graphrec.training.division import divide
-from graphrec.training.objective import Objective
+from graphrec.training.objective import Trainable
 from graphrec.training.optimizer import Optimizer
+from graphrec.training.sampler import Sampler
 
 # Adam's steps are bounded, so a run that blows up may never reach infinity.
 _DIVERGED_LOSS, _DIVERGED_WEIGHT = 1e3, 1e4
 
-Validate = Callable[[Scorer], dict[str, float]]  # the first figure is watched; higher is better
-
-
-@dataclass
-class History:
-    """How training went. `curve` has a row for each finished epoch."""
-
-    curve: list[dict[str, Any]] = field(default_factory=list)
-    watched: str = ""
-    best_epoch: int = 0  # by validation; 0 before the first check
-    kept_epoch: int = 0
-    interrupted: bool = False
-    chosen: dict[str, float] = field(default_factory=dict)  # what else validation picked
-
-    def best_figure(self) -> float:
-        return self.curve[self.best_epoch - 1][self.watched]
-
 
 class Trainer:
-    """Fits a model for `epochs` of its schedule, stopping early if `validate` stalls."""
+    """Fits a model along its schedule, stopping early if validation stalls or a refit says so."""
 
-    def __init__(
-        self,
-        objective: Objective,
-        settings: TrainedSettings,
-        validate: Validate | None = None,
-        epochs: int | None = None,
-    ) -> None:
-        self.objective, self.settings, self.validate = objective, settings, validate
-        self.model, self.epochs = objective.model, epochs or settings.epochs
-        self.device = self.model.embedding.device
-        self.dtype = pick_dtype(settings.precision, self.device)
-        self.division = divide(objective)
-        self.optimizer = Optimizer(self.model, settings, settings.epochs * objective.steps)
+    def __init__(self, model: Trainable, sampler: Sampler, context: FitContext) -> None:
+        self.model, self.settings, self.context = model, model.settings, context
+        self.device = model.embedding.device
+        self.sampler = sampler.to(self.device)
+        self.epochs = (context.replay and context.replay.kept_epoch) or self.settings.epochs
+        self.dtype = pick_dtype(self.settings.precision, self.device)
+        self.division = divide(model)
+        self.optimizer = Optimizer(model, self.settings.epochs * sampler.steps)
         self.history = History()
         self.best: dict[str, Tensor] = {}
 
-    def fit(
-        self,
-        stage: str = "Training",
-        progress: OnProgress = silent,
-        after_epoch: Callable[["Trainer"], None] | None = None,
-    ) -> History:
+    def fit(self, after_epoch: Callable[["Trainer"], None] | None = None) -> History:
         """Leave the model with the weights to keep. Ctrl-C ends early, with the best so far."""
         history, team = self.history, self.division.team
-        team.require_same(self.dtype, "their arithmetic", "Add --set precision=float32.")
-        team.require_same(len(history.curve), "their checkpoints", "All must see the same --out.")
+        history.sampler, history.precision = str(self.sampler), str(self.dtype).split(".")[1]
+        team.require_same(self.dtype, "their arithmetic", f"Add {option('precision', 'float32')}.")
+        team.require_same(len(history.curve), "their checkpoints", f"All need one {option('out')}.")
         try:
             with reusing_memory():
                 while not self.finished():
-                    self._run_epoch(stage, progress)
+                    self._run_epoch()
                     if after_epoch:
                         after_epoch(self)
         except KeyboardInterrupt:
-            history.interrupted = True
+            history.interrupted = self.context.outcome.interrupted = True
         history.kept_epoch = len(history.curve)
         if self.best and (self.settings.patience or history.interrupted):
-            self.model.load_state_dict(self.best)
+            load_state(self.model, self.best)
             history.kept_epoch = history.best_epoch
         self._require_stable(0.0)
         self.model.zero_grad()
@@ -97,34 +72,40 @@ class Trainer:
         self.optimizer.step(number, uses)
         return loss
 
-    def _run_epoch(self, stage: str, progress: OnProgress) -> None:
+    def _run_epoch(self) -> None:
         started = time.perf_counter()
-        history, steps = self.history, self.objective.steps
+        history, steps = self.history, self.sampler.steps
         epoch = len(history.curve) + 1
         # Seeds depend on the epoch alone, so a checkpoint needs no random state.
         seeds = np.random.SeedSequence([self.settings.seed, epoch]).generate_state(2).tolist()
-        torch.manual_seed(seeds[0])
         generator = torch.Generator(self.device).manual_seed(seeds[1])
 
         self.model.train()
         total = torch.zeros((), dtype=torch.float64, device=self.device)
-        for done, batch in enumerate(self.objective.epoch(generator), 1):
-            step = (epoch - 1) * steps + done
-            total += self.step(step - 1, batch)
-            progress(Progress(stage, step, self.epochs * steps, self._note(epoch, total / done)))
+        with seeded(seeds[0], self.device):
+            self.model.prepare(epoch)
+            for done, batch in enumerate(self.sampler.epoch(generator), 1):
+                step = (epoch - 1) * steps + done
+                total += self.step(step - 1, batch)
+                note = self._note(epoch, total / done)
+                self.context.progress(Progress(self.context.name, step, self.epochs * steps, note))
         loss, figures = total.item() / steps, {}
         self._require_stable(loss)
 
-        if self.validate and (epoch % self.settings.check_every == 0 or epoch == self.epochs):
+        validate = self.context.validate
+        if validate and (epoch % self.settings.check_every == 0 or epoch == self.epochs):
             with self.division.whole_model():
-                figures = self.validate(self.model.scorer())
+                figures = validate(self.model.frozen())
         seconds = time.perf_counter() - started
         history.curve.append({"epoch": epoch, "loss": loss, **figures, "seconds": seconds})
         if figures:
             history.watched = name = next(iter(figures))
-            if not self.best or figures[name] > history.best_figure():
+            if not self.best or figures[name] > self._best_figure():
                 self.best = {key: value.clone() for key, value in self.model.state_dict().items()}
                 history.best_epoch = epoch
+
+    def _best_figure(self) -> float:
+        return self.history.curve[self.history.best_epoch - 1][self.history.watched]
 
     def _note(self, epoch: int, loss: Tensor) -> str:
         history, parts = self.history, [f"epoch {epoch}/{self.epochs}"]
@@ -133,7 +114,7 @@ class Trainer:
         elif history.curve:  # reading this epoch's would make every step wait for the GPU
             parts.append(f"loss {history.curve[-1]['loss']:.4f}")
         if self.best:
-            parts.append(f"best validation {history.watched} {history.best_figure():.4f}")
+            parts.append(f"best validation {history.watched} {self._best_figure():.4f}")
         return ", ".join(parts)
 
     def _require_stable(self, loss: float) -> None:
@@ -142,5 +123,5 @@ class Trainer:
         if not (loss < _DIVERGED_LOSS and largest < _DIVERGED_WEIGHT):
             raise GraphrecError(
                 f"Training diverged (loss {loss:.3g}, largest weight {largest:.3g}), so nothing "
-                f"was saved. Try a --lr below {self.settings.lr:g}."
+                f"was saved. Lower {option('lr')} from {self.settings.lr:g}."
             )

@@ -29,7 +29,7 @@ class Bags(NamedTuple):
     def to(self, device: torch.device) -> "Bags":
         return Bags(*(part.to(device) for part in self))
 
-    def select(self, rows: Tensor) -> "Bags":
+    def select(self, rows: Tensor | slice) -> "Bags":
         return self._replace(cells=self.cells[rows])
 
     def features(self) -> tuple[Tensor, Tensor, Tensor]:

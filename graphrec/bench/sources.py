@@ -1,0 +1,34 @@
+"""Fingerprints of the code that a result came from, so that an edit is never hidden by a cache."""
+
+import hashlib
+import sys
+from collections.abc import Collection
+from importlib.metadata import version
+from pathlib import Path
+
+import graphrec
+
+
+def digest(path: str | Path) -> str | None:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:20]
+    except OSError:
+        return None
+
+
+def own_source() -> list[str]:
+    """graphrec's source, and the versions of the libraries that do its arithmetic."""
+    files = sorted(Path(graphrec.__file__).parent.rglob("*.py"))
+    source = hashlib.sha256(repr([digest(path) for path in files]).encode()).hexdigest()[:20]
+    return [source, version("torch"), version("torch-geometric")]
+
+
+def packages() -> set[str]:
+    return {name.partition(".")[0] for name in sys.modules} | sys.stdlib_module_names
+
+
+def imported_besides(known: Collection[str]) -> dict[str, str | None]:
+    """The digest of each imported file that belongs to none of the `known` packages."""
+    modules = (m for name, m in list(sys.modules.items()) if name.partition(".")[0] not in known)
+    files = {getattr(module, "__file__", None) for module in modules}
+    return {str(Path(f).resolve()): digest(f) for f in files if f and Path(f).is_file()}

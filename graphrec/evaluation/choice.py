@@ -1,0 +1,32 @@
+"""Choosing the protocol that fits a held-out part."""
+
+import pandas as pd
+import torch
+
+from graphrec.core.events import Events
+from graphrec.core.query import Past
+from graphrec.evaluation.labelled import LabelledRows
+from graphrec.evaluation.protocol import FullRanking, Protocol
+from graphrec.evaluation.sampled import SampledRanking
+
+
+def choose_protocol(
+    known: Events,
+    held: Events,
+    device: torch.device,
+    negatives: Events | int = 0,
+    seed: int = 0,
+    cut: int | None = None,
+    rate: float | None = None,
+) -> Protocol:
+    """`cut` is the instant of a split by time, and `rate` the share of 1s in labelled training."""
+    past = Past(known, device, cut)
+    protocol: Protocol
+    if held.label is not None:
+        protocol = LabelledRows(past, held, rate)
+    elif negatives:
+        protocol = SampledRanking(past, held, negatives, seed)
+    else:  # after a cut, repeats of known pairs are to be expected, and no sign of a leak
+        protocol = FullRanking(past, held if cut is None else held.without(known))
+    protocol.facts["cut"] = None if cut is None else pd.Timestamp(cut).isoformat()
+    return protocol

@@ -1,0 +1,1 @@
+"""Models over fields, for labelled rows such as clicks."""

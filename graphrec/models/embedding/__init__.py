@@ -1,0 +1,1 @@
+"""What trained models share: embeddings, hops, a readout, a head and a loss."""

@@ -1,0 +1,121 @@
+"""The five losses that the setting `loss` chooses from."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from graphrec.nn.heads import DotHead, Head, InnerProductHead
+from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
+from graphrec.ops.dense import block_max, unit_rows
+from graphrec.ops.machine import computing_in
+from graphrec.ops.masks import Mask, rule_out
+from graphrec.ops.softmax import log_partition
+from graphrec.ops.sparse import known_products
+from graphrec.settings.base import RankingSettings
+from graphrec.training.batch import Batch, Encoded, rows_of
+
+_SPARSE_FROM = 8  # candidates for each negative, from which it pays to skip the others' gradient
+
+
+class Loss(ABC):
+    """Compares a batch's positives with its candidates, under a model's head."""
+
+    def __init__(self, settings: RankingSettings, head: Head) -> None:
+        self.settings, self.head = settings, head
+
+    @abstractmethod
+    def __call__(self, batch: Batch, encoded: Encoded) -> Tensor: ...
+
+
+class ScoreLoss(Loss):
+    """A loss on the head's raw scores. It picks each negative as the hardest of its candidates."""
+
+    @abstractmethod
+    def compare(self, positive: Tensor, negative: Tensor) -> Tensor:
+        """Reduce scores of shapes (*) and (*, n) to a loss. A negative of -inf is left out."""
+
+    def __call__(self, batch: Batch, encoded: Encoded) -> Tensor:
+        sparse = is_plain_product(self.head) and self.settings.hardest_of >= _SPARSE_FROM
+        score = self._sparse_scores if sparse else self._scores
+        positive, negative, met = score(encoded.table, encoded.nodes(batch), batch.masked)
+        encoded.negatives = met - encoded.first_item
+        return self.compare(positive, negative)
+
+    def _scores(
+        self, vectors: Tensor, nodes: list[Tensor], masked: Mask
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The scores of the positives and of their negatives, and the rows of those negatives."""
+        rows, candidates = rows_of(vectors, nodes), nodes[2]
+        with computing_in(vectors.dtype, vectors.device):
+            positive = self.head(rows[0], rows[1])
+            negative = self.head.all_pairs(rows[0], rows[2])
+
+        # Outside the graph, to spare a copy: no loss has a slope at -inf anyway.
+        rule_out(negative.data, masked)
+        if self.settings.hardest_of > 1:
+            hardest, chosen = block_max(negative.mT, self.settings.hardest_of)
+            negative = hardest.mT
+            candidates = candidates.gather(1, chosen.flatten(1)).view(chosen.shape).mT
+        return positive.float(), negative.float(), candidates
+
+    def _sparse_scores(
+        self, vectors: Tensor, nodes: list[Tensor], masked: Mask
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The same for a dot product, with a backward pass over the chosen pairs alone."""
+        positive, negative, chosen = self._scores(vectors.detach(), nodes, masked)
+        items = torch.cat([nodes[1].unsqueeze(2), chosen], 2)
+        scores = torch.cat([positive.unsqueeze(2), negative], 2)
+        scores = known_products(vectors, nodes[0].unsqueeze(2), items, scores)
+        return scores[..., 0], scores[..., 1:], chosen
+
+
+class BPRLoss(ScoreLoss):
+    def compare(self, positive: Tensor, negative: Tensor) -> Tensor:
+        return bpr_loss(positive, negative)
+
+
+class HingeLoss(ScoreLoss):
+    def compare(self, positive: Tensor, negative: Tensor) -> Tensor:
+        return hinge_loss(positive, negative)
+
+
+class LogLoss(ScoreLoss):
+    def compare(self, positive: Tensor, negative: Tensor) -> Tensor:
+        return log_loss(positive, negative, self.settings.negative_weight)
+
+
+class SquaredLoss(ScoreLoss):
+    def compare(self, positive: Tensor, negative: Tensor) -> Tensor:
+        return squared_loss(positive, negative, self.settings.negative_weight)
+
+
+class SoftmaxLoss(Loss):
+    """A sampled softmax over cosines. It needs a head whose score is an inner product."""
+
+    head: InnerProductHead
+
+    def __call__(self, batch: Batch, encoded: Encoded) -> Tensor:
+        settings, table, nodes = self.settings, encoded.table, encoded.nodes(batch)
+        rows = rows_of(table, nodes[:2] if settings.in_batch else nodes)
+        with computing_in(table.dtype, table.device):
+            mapped = [self.head.map_users(rows[0]), *map(self.head.map_items, rows[1:])]
+        users, *items = map(unit_rows, mapped)
+        users = users / settings.temperature
+        # One negative with the log of their summed exponentials counts as all of them.
+        negatives = log_partition(users, items[-1], batch.masked)
+        positive = (users * items[0]).sum(2).to(negatives.dtype)
+        return softmax_loss(positive, negatives, settings.second_temperature)
+
+
+LOSSES: dict[str, type[Loss]] = {
+    "bpr": BPRLoss,
+    "hinge": HingeLoss,
+    "log": LogLoss,
+    "squared": SquaredLoss,
+    "softmax": SoftmaxLoss,
+}
+
+
+def is_plain_product(head: Head) -> bool:
+    return type(head) is DotHead and head.bias is None

@@ -1,0 +1,198 @@
+"""The one shape of every trained model: embeddings, hops, readout, head."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from graphrec.core.context import FitContext, History
+from graphrec.core.events import Events
+from graphrec.core.scorer import Scorer
+from graphrec.errors import UsageError
+from graphrec.models.embedding import recipes
+from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
+from graphrec.models.embedding.footprint import Footprint
+from graphrec.models.embedding.losses import LOSSES, is_plain_product
+from graphrec.models.embedding.normalized_graph import NormalizedGraph
+from graphrec.models.embedding.scorers import CosineScorer, VectorScorer
+from graphrec.nn.heads import DotHead, Head
+from graphrec.ops.machine import computing_in
+from graphrec.settings.base import EmbeddingSettings, RankingSettings, Shape
+from graphrec.settings.fields import Range, specs
+from graphrec.training import Batch, Encoded, NegativeSampler, Sampler
+from graphrec.training.checkpoint import Checkpoint
+from graphrec.training.objective import Trainable
+from graphrec.training.trainer import Trainer
+
+
+class EmbeddingModel(Trainable):
+    """A model that learns a vector for each user and each item. As it stands, it is LightGCN.
+
+    It supplies the training loop, early stopping, checkpoints, the L2 penalty and serving.
+    Override the hooks in which your model differs: `prepare`, `sampler`, `encode`, `loss` or
+    `make_head`. With a loss of your own, derive your `Settings` from `EmbeddingSettings`. To keep
+    the choice of built-in losses, derive them from `RankingSettings`.
+
+    Attributes:
+        embedding: The table that is learned, of shape (users + items, dim), with the users first.
+        graph: The training graph, as a `NormalizedGraph`.
+        head: What turns a user's and an item's final vectors into a score.
+        num_users: The number of users, which is the row of item 0.
+
+    Example:
+        >>> class OneHop(graphrec.EmbeddingModel):
+        ...     def encode(self, table):
+        ...         return Encoded(table + self.graph.spread(table), self.num_users)
+        >>> graphrec.train(OneHop, "demo", epochs=1).report["model"]
+        'OneHop'
+    """
+
+    Settings: ClassVar[type[EmbeddingSettings]] = RankingSettings
+
+    def __init__(self, settings: Any, events: Events) -> None:
+        super().__init__(settings, events)
+        self.num_users, self.num_nodes = len(events.users), len(events.users) + len(events.items)
+        self.encoder: Encoder = self.make_encoder()
+        self.head: Head = self.make_head()
+        self.graph = NormalizedGraph(events.graph(), self.encoder.loops)
+        self.embedding = torch.nn.Parameter(torch.empty(self.table_shape()))
+        for block in self._blocks():
+            if settings.init_std:
+                torch.nn.init.normal_(block, std=settings.init_std)
+            elif len(block):
+                torch.nn.init.xavier_uniform_(block)
+
+    def make_encoder(self) -> Encoder:
+        """Build the hops and the readout that `encode` runs. By default they are LightGCN's."""
+        return LightGCNEncoder(self.settings.hops)
+
+    def make_head(self) -> Head:
+        """Build the head, which the built-in losses and ranking use. By default it is a dot."""
+        return DotHead()
+
+    def table_shape(self) -> tuple[int, int]:
+        """Return the shape of `embedding`. Any rows past the items are the model's own."""
+        return self.num_nodes, self.settings.dim
+
+    def sampler(self, events: Events) -> Sampler:
+        """Return what draws the batches. By default it draws negatives as the settings say."""
+        return NegativeSampler(events.graph(), self.settings.ranking)
+
+    def encode(self, table: Tensor) -> Encoded:
+        """Turn the embeddings into final vectors, in each step of training and once for ranking.
+
+        `self.training` tells which it is. By default this is the mean of `settings.hops` hops.
+
+        Args:
+            table: The embeddings, of shape (users + items, dim). Use it, not `self.embedding`.
+        """
+        if not self.training:
+            return Encoded(self.encoder(table, self.graph), self.num_users)
+        vectors, *views = self.encoder.views(table, self.graph)
+        return Encoded(vectors, self.num_users, views)
+
+    def loss(self, batch: Batch, encoded: Encoded) -> Tensor:
+        """Return one number to minimise: a mean over the batch's groups. L2 is added for you."""
+        settings = self.settings.ranking
+        return LOSSES[settings.loss](settings, self.head)(batch, encoded)
+
+    @classmethod
+    def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
+        """Return the part of `defaults` that is no schedule: negatives, rates and penalties."""
+        built_in = isinstance(settings, RankingSettings)
+        return recipes.for_loss(settings, shape) if built_in else recipes.OWN_LOSS
+
+    @classmethod
+    def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
+        chosen = cls.Settings(**given)
+        found = cls.recipe(chosen, shape) | recipes.schedule(chosen.hops, shape, given)
+        if cls.overrides("encode"):  # it may not expect fewer bits
+            found["precision"] = "float32"
+        return {name: value for name, value in found.items() if name in specs(cls.Settings)}
+
+    @classmethod
+    def search_space(cls, settings: Any, shape: Shape | None = None) -> dict[str, Range]:
+        space = super().search_space(settings, shape)
+        # Adding hops would make it another model.
+        wanted = {"hops": settings.hops, "layer_lr": settings.learns_layers}
+        return {name: span for name, span in space.items() if wanted.get(name, True)}
+
+    @classmethod
+    def footprint(cls, settings: Any) -> Footprint:
+        return Footprint(settings.dim)
+
+    @classmethod
+    def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
+        cls.footprint(settings).require_room(settings, shape, device)
+
+    @classmethod
+    def overrides(cls, *hooks: str) -> bool:
+        """Whether any of these is a subclass's own, which no short cut may then go around."""
+        return any(getattr(cls, hook) is not getattr(EmbeddingModel, hook) for hook in hooks)
+
+    @property
+    def degrees(self) -> Tensor:
+        return self.graph.degree
+
+    @property
+    def by_columns(self) -> bool:
+        alone = self.encoder.by_column and len(list(self.parameters())) == 1
+        hooks = ("prepare", "sampler", "encode", "loss")
+        return alone and is_plain_product(self.head) and not self.overrides(*hooks)
+
+    def encoded(self, dtype: torch.dtype) -> Encoded:
+        with computing_in(dtype, self.embedding.device):
+            found = self.encode(self.embedding.to(dtype))
+        if not isinstance(found, Encoded):
+            raise UsageError("encode must return Encoded(final vectors, self.num_users).")
+        views = [view.to(dtype) for view in found.views]
+        return replace(found, table=found.table.to(dtype), views=views)
+
+    def forward(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Compute every node's final vector, with the users first."""
+        return self.encoded(dtype).table
+
+    def fit(self, events: Events, context: FitContext) -> History:
+        if self.settings.init_hops:
+            self._smooth_start()
+        trainer = Trainer(self, self.sampler(events), context)
+        if context.checkpoints is None:
+            return trainer.fit()
+        checkpoint = Checkpoint(context.checkpoints / f"{context.name.lower()}.safetensors")
+        checkpoint.restore(trainer)
+        return trainer.fit(checkpoint.save_if_due)
+
+    @torch.no_grad()
+    def warm_start(self, old: Self) -> None:
+        """Copy the users' and the items' rows apart, since a new user moves every item's row."""
+        for block, earlier in zip(self._blocks()[:2], old._blocks()[:2], strict=True):
+            block[: len(earlier)] = earlier
+        own = self.state_dict()
+        for name, weight in old.state_dict().items():
+            if name != "embedding" and name in own and own[name].shape == weight.shape:
+                own[name].copy_(weight)
+
+    @torch.no_grad()
+    def scorer(self) -> Scorer:
+        kind = CosineScorer if self.eval().settings.ranking.ranks_by_cosine else VectorScorer
+        if self.overrides("encode"):
+            return kind(self, self().detach())
+        layers = self.encoder.layers(self.embedding.detach(), self.graph)
+        return kind(self, self.encoder.readout(layers), layers)
+
+    def _blocks(self) -> tuple[Tensor, ...]:
+        return self.embedding.data.tensor_split([self.num_users, self.num_nodes])
+
+    @torch.no_grad()
+    def _smooth_start(self) -> None:
+        """Turn each random row towards its neighbours', as many steps of training would.
+
+        A lazy walk leaves little but the graph's top eigenvectors. Rows keep their lengths.
+        """
+        smooth = table = self.embedding[: self.num_nodes]
+        for _ in range(self.settings.init_hops):
+            smooth = self.graph.spread(smooth).lerp_(smooth, 0.5)
+        table.copy_(normalize(smooth, eps=1e-30) * table.norm(dim=1, keepdim=True))

@@ -1,0 +1,164 @@
+"""A user's own `MessagePassing` layer or head, as a model like any other."""
+
+import inspect
+from collections.abc import Collection
+from dataclasses import dataclass, make_dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.nn import MessagePassing
+
+from graphrec.errors import GraphrecError, UsageError
+from graphrec.models.embedding.encoder import Encoder
+from graphrec.models.embedding.model import EmbeddingModel
+from graphrec.models.embedding.normalized_graph import NormalizedGraph
+from graphrec.models.embedding.own_arguments import Arguments
+from graphrec.nn.heads import Head
+from graphrec.ops.seeds import seeded
+from graphrec.settings.base import RankingSettings
+from graphrec.settings.fields import redefault
+
+_VALUES_IN_A_CHUNK = 2_000_000
+
+
+class _OwnEncoder(Encoder):
+    """The mean of layers 0 to L, over an edge list with each interaction in both directions."""
+
+    def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
+        layers, edges = [x], graph.edge_index()
+        for conv in self.convs:
+            layers.append(conv(layers[-1], edges))
+            if layers[-1].shape != x.shape:
+                raise UsageError(
+                    f"{type(conv).__name__} must keep its input's shape, {tuple(x.shape)}, and it "
+                    f"gave {tuple(layers[-1].shape)}."
+                )
+        return layers
+
+    def readout(self, layers: list[Tensor]) -> Tensor:
+        return sum(layers[1:], layers[0]) / len(layers)
+
+    def attach(self, x: Tensor, neighbors: list[Tensor], weights: Tensor) -> Tensor:
+        raise GraphrecError("A score cannot be traced through your own layer.")
+
+
+class _OwnHead(Head):
+    """It gives the module two tables of matching rows, so that the module need not broadcast."""
+
+    costly = True
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        users, items = torch.broadcast_tensors(users, items)
+        scores = self.module(*(side.reshape(-1, side.size(-1)) for side in (users, items)))
+        if scores.numel() != users.shape[:-1].numel():
+            raise UsageError(
+                f"{type(self.module).__name__} must give one score for each pair of rows, and it "
+                f"gave the shape {tuple(scores.shape)}."
+            )
+        return scores.reshape(users.shape[:-1])
+
+    def all_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        if users.dim() > 2:
+            return self._of_groups(users.unsqueeze(-2), items.unsqueeze(-3))
+        scores = users.new_empty(len(users), len(items))
+        step = max(1, _VALUES_IN_A_CHUNK // items.numel())
+        for rows, chunk in zip(scores.split(step), users.split(step), strict=True):
+            rows.copy_(self(chunk.unsqueeze(1), items))
+        return scores
+
+    def _of_groups(self, users: Tensor, items: Tensor) -> Tensor:
+        """A step's pairs are too many to keep, so the backward pass scores each chunk again."""
+        step = max(1, _VALUES_IN_A_CHUNK // (users.size(1) * items[0].numel()))
+        if step >= len(users):
+            return self(users, items)
+        chunks = zip(users.split(step), items.split(step), strict=True)
+        return torch.cat([checkpoint(self, *chunk, use_reentrant=False) for chunk in chunks])
+
+
+class _LayerModel(EmbeddingModel):
+    """Your own layer, in place of LightGCN's."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(RankingSettings):
+        own: ClassVar[Arguments]
+
+        precision: str = redefault(RankingSettings, "precision", "float32")  # it may expect that
+
+        def check(self, given: Collection[str]) -> None:
+            self.own.require(vars(self))
+            super().check(given)
+
+    settings: Settings
+
+    def make_encoder(self) -> Encoder:
+        settings = self.settings
+        encoder = _OwnEncoder(
+            [settings.own.construct(vars(settings)) for _ in range(settings.hops)]
+        )
+        for layer in encoder.modules():
+            if isinstance(layer, MessagePassing) and _fusing_skips_own_code(type(layer)):
+                layer.fuse = False
+        return encoder
+
+
+class _HeadModel(EmbeddingModel):
+    """Your own head, trained as mf is."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(_LayerModel.Settings):
+        hops: int = redefault(RankingSettings, "hops", 0)
+
+        def check(self, given: Collection[str]) -> None:
+            self.refuse_softmax()
+            super().check(given)
+
+    settings: Settings
+
+    def make_head(self) -> Head:
+        module = self.settings.own.construct(vars(self.settings))
+        return module if isinstance(module, Head) else _OwnHead(module)
+
+    @classmethod
+    def preset_name(cls, name: str, settings: Any) -> str:
+        return "lightgcn" if settings.hops else "mf"
+
+
+def as_model(kind: type[torch.nn.Module]) -> type[EmbeddingModel]:
+    """The model that has this layer or this head, with its constructor's arguments as settings."""
+    own = Arguments(kind)
+    base: Any = _LayerModel if _is_layer(own) else _HeadModel
+    settings = make_dataclass(
+        "Settings",
+        own.fields(),
+        bases=(base.Settings,),
+        namespace={"own": own},
+        frozen=True,
+        kw_only=True,
+    )
+    return type(kind.__name__, (base,), {"Settings": settings, "__doc__": base.__doc__})
+
+
+def _is_layer(own: Arguments) -> bool:
+    """Whether it is a `MessagePassing`, takes edges, or holds a `MessagePassing`."""
+    inputs = list(inspect.signature(own.kind.forward).parameters)[2:3]
+    if issubclass(own.kind, MessagePassing) or any(n.startswith(("edge", "adj")) for n in inputs):
+        return True
+    if own.missing({}):
+        return False
+    with seeded(0, torch.device("cpu")):
+        parts = own.construct({"dim": RankingSettings.dim}).modules()
+    return any(isinstance(part, MessagePassing) for part in parts)
+
+
+def _fusing_skips_own_code(kind: type) -> bool:
+    """PyG calls an inherited `message_and_aggregate` even if a subclass has another `message`."""
+    author = next(each for each in kind.__mro__ if "message_and_aggregate" in vars(each))
+    return any(
+        getattr(kind, step) is not getattr(author, step) for step in ("message", "aggregate")
+    )

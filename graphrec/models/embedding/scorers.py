@@ -1,0 +1,143 @@
+"""Ranking with a trained model's final vectors, for known users and for new ones."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from graphrec.core.query import Query
+from graphrec.core.scorer import Scorer, cosines
+from graphrec.errors import GraphrecError
+from graphrec.nn.heads import InnerProductHead
+from graphrec.ops.dense import inner_products
+
+if TYPE_CHECKING:
+    from graphrec.models.embedding.model import EmbeddingModel
+
+_ATTRIBUTION_STEPS = 64
+_LOOKALIKES = 30
+
+
+class VectorScorer(Scorer):
+    """A head over every node's final vector. With `layers`, it can run one node's hops again."""
+
+    @torch.no_grad()
+    def __init__(
+        self, model: "EmbeddingModel", vectors: Tensor, layers: Sequence[Tensor] = ()
+    ) -> None:
+        self.model, self.head, self.layers = model, model.head, layers
+        self.users, self.items = vectors.tensor_split([model.num_users])
+        self.costly = self.head.costly
+        self.mapped: tuple[Tensor, Tensor] | None = None
+        if isinstance(self.head, InnerProductHead):
+            self.mapped = self.head.map_users(self.users), self.head.map_items(self.items)
+
+    @torch.no_grad()
+    def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
+        scores = self._of_known(query.users.clamp_min(0), items)
+        for row in query.new_rows:
+            theirs = self._of_newcomer(self._newcomer(query.history.of(row)))
+            scores[row] = theirs if items is None else theirs[items[row]]
+        return scores
+
+    def _of_known(self, users: Tensor, items: Tensor | None) -> Tensor:
+        if not self.mapped:
+            if items is None:
+                return self.head.all_pairs(self.users[users], self.items)
+            return self.head(self.users[users].unsqueeze(1), self.items[items])
+        asking, offered = self.mapped[0].index_select(0, users), self.mapped[1]
+        if items is not None:
+            return (asking.unsqueeze(1) * offered[items]).sum(-1)
+        return (offered @ asking[0])[None] if len(users) == 1 else inner_products(asking, offered)
+
+    def _of_newcomer(self, vector: Tensor) -> Tensor:
+        return self.head.all_pairs(vector, self.items)[0]
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.mapped or super().vectors()
+
+    def similarities(self, item: int) -> Tensor:
+        return cosines(self.items, item)
+
+    def _lookalikes(self, items: Tensor) -> tuple[Tensor, Tensor]:
+        """The users who share most with a history, and their shares, 1 × n, which add up to 1."""
+        history = self.users.new_zeros(self.model.num_nodes, 1)
+        history[items + self.model.num_users] = 1
+        likeness = self.model.graph.spread(history)[: self.model.num_users, 0]
+        weights, users = likeness.topk(min(_LOOKALIKES, len(likeness)))
+        return users, normalize(weights.square().unsqueeze(0), p=1)
+
+    def _newcomer(self, items: Tensor) -> Tensor:
+        """Someone new is a weighted mean of the users who are most like them.
+
+        A linear model does better: it moves that mean's embedding towards the items, links it to
+        them, and runs its hops.
+        """
+        users, shares = self._lookalikes(items)
+        if not (self.layers and self.head.linear and self.model.encoder.linear):
+            return shares @ self.users[users]
+        similar, (neighbors, weights) = self.layers[0][users], self._links(items)
+        step = shares @ similar.norm(dim=1) / 2
+        start = shares @ similar + step * normalize(weights @ neighbors[0])
+        return self.model.encoder.attach(start, neighbors, weights)
+
+    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
+        """Integrated gradients as the user's edges fade in, with all other nodes held fixed.
+
+        A linear model has the same gradient all along the way, so one step is exact.
+        """
+        encoder = self.model.encoder
+        if not self.layers:
+            raise GraphrecError("A score cannot be traced through this model's own encoder.")
+        if not encoder.hops:
+            return super().contributions(user, history, item)
+        exact = encoder.linear and self.head.linear
+        steps = 1 if exact else _ATTRIBUTION_STEPS
+        neighbors, weights = self._links(history)
+        strength = (torch.arange(steps, device=weights.device).unsqueeze(1) + 0.5) / steps
+        with torch.enable_grad():
+            faded = (strength * weights).requires_grad_()
+            vectors = encoder.attach(self.layers[0][user].expand(steps, -1), neighbors, faded)
+            (slopes,) = torch.autograd.grad(self.head(vectors, self.items[item]).sum(), faded)
+        return slopes.mean(0) * weights[0], exact
+
+    def _links(self, items: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The items' rows in each layer, and the weights, 1 × m, of one user's edges to them."""
+        nodes = items + self.model.num_users
+        loops = self.model.encoder.loops
+        degrees = (self.model.graph.degree[nodes] + loops).clamp_min(1)
+        weights = (degrees * (len(items) + loops)).rsqrt()
+        return [layer[nodes] for layer in self.layers], weights.unsqueeze(0)
+
+
+class CosineScorer(VectorScorer):
+    """The logit of the softmax loss: cosine / temperature, plus a weight times log(popularity).
+
+    In-batch negatives are drawn by popularity, so the cosine learns taste with it divided out.
+    """
+
+    def __init__(
+        self, model: "EmbeddingModel", vectors: Tensor, layers: Sequence[Tensor] = ()
+    ) -> None:
+        super().__init__(model, vectors, layers)
+        settings, (users, items) = model.settings.ranking, self.vectors()
+        weight = settings.popularity_weight if settings.in_batch else 0.0
+        prior = weight * model.graph.degree[model.num_users :].clamp_min(1).log().unsqueeze(1)
+        self.lengths = [side.norm(dim=1).clamp_min(1e-12) for side in (users, items)]
+        items = torch.cat([normalize(items) / settings.temperature, prior], 1)
+        self.mapped = pad(normalize(users), (0, 1), value=1.0), items
+
+    def _of_newcomer(self, vector: Tensor) -> Tensor:
+        assert isinstance(self.head, InnerProductHead)
+        direction = normalize(self.head.map_users(vector))
+        return self.vectors()[1] @ pad(direction[0], (0, 1), value=1.0)
+
+    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
+        """Those of the inner product, divided as it is."""
+        values, exact = super().contributions(user, history, item)
+        divisor = (
+            self.lengths[0][user] * self.lengths[1][item] * self.model.settings.ranking.temperature
+        )
+        return values / divisor, exact

@@ -1,0 +1,1 @@
+"""Models that differ in their head, and have no hops unless asked."""

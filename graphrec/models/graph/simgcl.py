@@ -1,0 +1,80 @@
+"""SimGCL (Yu et al., 2022) and XSimGCL (Yu et al., 2023): noise in place of dropped edges."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from graphrec.errors import UsageError
+from graphrec.models.embedding.encoder import Encoder
+from graphrec.models.embedding.normalized_graph import NormalizedGraph
+from graphrec.models.graph.contrastive import ContrastiveModel
+from graphrec.nn import SimGCLConv
+from graphrec.ops.sparse import mean_of_hops
+from graphrec.settings.fields import Around, setting
+
+
+class SimGCLEncoder(Encoder):
+    """The mean of layers 1 to L. It ranks by a pass without noise, and contrasts two with it."""
+
+    linear = True
+
+    def __init__(self, settings: "SimGCL.Settings") -> None:
+        super().__init__(
+            [SimGCLConv(settings.noise, normalize=False) for _ in range(settings.hops)]
+        )
+
+    def readout(self, layers: list[Tensor]) -> Tensor:
+        return sum(layers[2:], layers[1]) / self.hops
+
+    def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
+        """Noise has no slope, so all three passes share the backward pass of the clean one."""
+        clean = mean_of_hops(graph.adjacency(x.dtype), x, self.hops, first=1)
+        with torch.no_grad():
+            shifts = [self(x, graph).sub_(clean) for _ in range(2)]
+        return [clean, *(clean + shift for shift in shifts)]
+
+
+class XSimGCLEncoder(SimGCLEncoder):
+    """One noisy pass does both: its output ranks, and is contrasted with one of its layers."""
+
+    def __init__(self, settings: "XSimGCL.Settings") -> None:
+        super().__init__(settings)
+        self.contrast_layer = settings.contrast_layer
+
+    def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
+        layers = self.layers(x, graph)
+        output = self.readout(layers)
+        return [output, output, layers[self.contrast_layer]]
+
+
+class SimGCL(ContrastiveModel):
+    """LightGCN, contrasted on two noisy passes."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(ContrastiveModel.Settings):
+        noise: float = setting(0.1, "Length of the noise added to each hop, ε.", search=Around(3))
+
+    settings: Settings
+
+    def make_encoder(self) -> Encoder:
+        return SimGCLEncoder(self.settings)
+
+
+class XSimGCL(SimGCL):
+    """SimGCL in one pass, contrasted with a layer."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(SimGCL.Settings):
+        contrast_layer: int = setting(1, "The layer that the output is contrasted with.")
+
+        def check(self, given: Collection[str]) -> None:
+            if self.contrast_layer > self.hops:
+                raise UsageError(f"contrast_layer must be at most the {self.hops} hops.")
+            super().check(given)
+
+    settings: Settings
+
+    def make_encoder(self) -> Encoder:
+        return XSimGCLEncoder(self.settings)

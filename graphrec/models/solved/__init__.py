@@ -1,0 +1,1 @@
+"""Models that are counted or solved, and need no trainer."""

@@ -1,0 +1,209 @@
+"""ALS and eALS: matrix factorisation under a squared loss over all pairs, solved side by side.
+
+Both minimise, over user vectors p and item vectors q with scores s = p · q,
+
+    Σ_seen (w_i s² - 2s)  +  Σ_all c_i s²  +  Σ λ_u ‖p‖²  +  Σ λ_i ‖q‖²
+
+and differ in the weights. iALS (Rendle et al., 2021) has w = 1 and one c, and λ grows with a
+row's total weight. eALS (He et al., 2016) has c following popularity, and w = 1 - c.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphrec.core.context import FitContext
+from graphrec.core.events import Events
+from graphrec.core.model import Model
+from graphrec.core.query import Query
+from graphrec.core.scorer import Scorer, among, cosines
+from graphrec.errors import option
+from graphrec.ops.dense import inner_products
+from graphrec.ops.machine import require_memory, reusing_memory
+from graphrec.ops.pairs import PairSet
+from graphrec.ops.sparse import sampled_products, spmm
+from graphrec.progress import Progress
+from graphrec.settings.base import EmbeddingSettings, Shape, SolvedSettings
+from graphrec.settings.fields import Around, Range, redefault, setting
+
+_STEPS_IN_A_SWEEP = 2  # of conjugate gradients; each sweep starts from the one before
+_FINAL_STEPS = 8
+
+
+class LeastSquares(Model):
+    """The solver. As it stands, w = 1, and c and λ are each one number."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(SolvedSettings):
+        dim: int = redefault(EmbeddingSettings, "dim", 64)
+        epochs: int = setting(10, "Sweeps over the items and the users.", least=1)
+        l2: float = setting(0.005, "Penalty on the embeddings.", least=1e-9, search=Around(10))
+        missing_weight: float = setting(
+            0.1, "Mean weight that pulls every score towards 0.", least=1e-9, search=Around(5)
+        )
+
+    users: Tensor
+    items: Tensor
+    pairs: Tensor
+    missing: Tensor  # c, for each item
+    seen: Tensor  # w, for each item
+
+    def __init__(self, settings: Settings, events: Events) -> None:
+        super().__init__(settings, events)
+        for name, ids in (("users", events.users), ("items", events.items)):
+            self.register_buffer(
+                name, torch.randn(len(ids), settings.dim) * 0.1 / settings.dim**0.5
+            )
+        missing = torch.full((len(self.items),), settings.missing_weight)
+        fixed = {
+            "pairs": events.graph().pairs,
+            "missing": missing,
+            "seen": torch.ones_like(missing),
+        }
+        for name, tensor in fixed.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    @classmethod
+    def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
+        # The penalty is set to silence factors no stronger than those of a random graph.
+        noise = math.sqrt(shape.rows / shape.users) + math.sqrt(shape.rows / shape.items)
+        weight = min(0.5, 1.2 * math.sqrt(shape.rows / (shape.users * shape.items)))
+        l2 = 1.3 * noise * cls.penalty_unit(shape, weight)
+        return {"missing_weight": float(f"{weight:.2g}"), "l2": float(f"{l2:.2g}")}
+
+    @staticmethod
+    def penalty_unit(shape: Shape, missing_weight: float) -> float:
+        return missing_weight
+
+    @classmethod
+    def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
+        values = settings.dim * (5 * (shape.users + shape.items) + settings.dim)
+        require_memory(4 * values, device, f"Lower {option('dim')}.")
+
+    def penalty(self, degree: Tensor, others: int) -> Tensor:
+        """λ for rows with these degrees, which face `others` rows on the far side."""
+        return self.settings.l2 * torch.ones(degree.shape, device=degree.device)
+
+    def fit(self, events: Events, context: FitContext) -> None:
+        users, items, sweeps = self.users, self.items, self.settings.epochs
+        by_user = PairSet(self.pairs, len(users), len(items))
+        by_item = PairSet(self.pairs.flip(0), len(items), len(users))
+        item_edges, user_edges = self.seen.repeat_interleave(by_item.degree), self.seen[by_user.col]
+        with reusing_memory():
+            for sweep in range(1, sweeps + 1):
+                steps = _FINAL_STEPS if sweep == sweeps else _STEPS_IN_A_SWEEP
+                gram = users.T @ users
+                self._improve(items, users, by_item, item_edges, gram, self.missing.unsqueeze(1))
+                self._improve(users, items, by_user, user_edges, self.item_gram(), 1.0, steps)
+                context.progress(Progress("Solving", sweep, sweeps))
+
+    def item_gram(self) -> Tensor:
+        return self.items.T @ (self.missing.unsqueeze(1) * self.items)
+
+    def _improve(
+        self,
+        x: Tensor,
+        other: Tensor,
+        links: PairSet,
+        edge_weights: Tensor,
+        gram: Tensor,
+        gram_weight: Tensor | float,
+        steps: int = _STEPS_IN_A_SWEEP,
+    ) -> None:
+        """Conjugate gradients on every row's normal equations at once, in place.
+
+        Both tables are first turned, which changes no score, so that `gram` is diagonal. Then no
+        step needs a dense product, and each system's diagonal is a good preconditioner.
+        """
+        spectrum, basis = torch.linalg.eigh(gram)
+        for table in (x, other):
+            table.copy_(table @ basis)
+        penalty = self.penalty(links.degree, len(other)).unsqueeze(1)
+        own = (gram_weight * spectrum.clamp_min(0)) + penalty
+        pattern = links.rowptr, links.col
+        inverse = spmm(*pattern, edge_weights, other.square()).add_(own).reciprocal_()
+
+        def along(v: Tensor) -> Tensor:
+            return sampled_products(*pattern, v, other).mul_(edge_weights)
+
+        residual = spmm(*pattern, 1 - along(x), other).addcmul_(own, x, value=-1)
+        direction = residual * inverse
+        size = _row_products(residual, direction)
+        for left in reversed(range(steps)):
+            image = spmm(*pattern, along(direction), other).addcmul_(own, direction)
+            length = size / _row_products(direction, image).clamp_min(1e-30)
+            x.addcmul_(length, direction)
+            if left:
+                scaled = torch.mul(residual.addcmul_(length, image, value=-1), inverse, out=image)
+                size, before = _row_products(residual, scaled), size
+                direction = scaled.addcmul_(size / before.clamp_min(1e-30), direction)
+
+    def scorer(self) -> Scorer:
+        return _FactorScorer(self)
+
+
+class ALS(LeastSquares):
+    """Solved: implicit alternating least squares."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(LeastSquares.Settings):
+        l2_power: float = setting(1.0, "l2 is scaled by a row's weight to this power.", most=1)
+
+    @staticmethod
+    def penalty_unit(shape: Shape, missing_weight: float) -> float:
+        return 1 / math.sqrt(shape.users * shape.items)
+
+    def penalty(self, degree: Tensor, others: int) -> Tensor:
+        settings = self.settings
+        return settings.l2 * (degree + settings.missing_weight * others) ** settings.l2_power
+
+
+class EALS(LeastSquares):
+    """Solved: ALS weighted by popularity."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(LeastSquares.Settings):
+        popularity_power: float = setting(
+            0.25, "missing_weight follows popularity to this power.", most=1, search=Range(0, 0.75)
+        )
+
+    def __init__(self, settings: Settings, events: Events) -> None:
+        super().__init__(settings, events)
+        share = events.graph().item_degrees() ** settings.popularity_power
+        self.missing = self.missing * share / share.mean()
+        self.seen = 1 - self.missing
+
+
+def _row_products(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(1, keepdim=True)
+
+
+class _FactorScorer(Scorer):
+    def __init__(self, model: LeastSquares) -> None:
+        self.model, self.gram = model, model.item_gram()
+
+    def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
+        users = self.model.users[query.users]
+        for row in query.new_rows:
+            users[row] = self._shares(query.history.of(row)).sum(1)
+        return among(inner_products(users, self.model.items), items)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.model.users, self.model.items
+
+    def similarities(self, item: int) -> Tensor:
+        return cosines(self.model.items, item)
+
+    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
+        return self.model.items[item] @ self._shares(history), True
+
+    def _shares(self, history: Tensor) -> Tensor:
+        """A user's exact vector is A⁻¹ Σ q over their items; these are its terms, as columns."""
+        model, rows = self.model, self.model.items[history]
+        system = self.gram + rows.T @ (model.seen[history].unsqueeze(1) * rows)
+        system.diagonal().add_(model.penalty(torch.tensor(len(history)), len(model.items)))
+        return torch.linalg.solve(system, rows.T)

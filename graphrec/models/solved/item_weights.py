@@ -1,0 +1,64 @@
+"""Models in which a user's score is their row of interactions times item-to-item weights."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from graphrec.core.events import Events
+from graphrec.core.model import Model
+from graphrec.core.query import Query
+from graphrec.core.scorer import Scorer, among
+from graphrec.progress import OnProgress, Progress
+from graphrec.settings import base
+
+_VALUES_IN_A_BLOCK = 4_000_000
+
+
+class ItemWeightModel(Model):
+    pairs: Tensor
+
+    def __init__(self, settings: base.Settings, events: Events) -> None:
+        super().__init__(settings, events)
+        self.shape = (len(events.users), len(events.items))
+        self.register_buffer("pairs", events.graph().pairs, persistent=False)
+
+    @abstractmethod
+    def weigh(self, owners: Tensor, items: Tensor, rows: int) -> Tensor:
+        """The scores of `rows` histories, given as (which history, item) in that order."""
+
+    def co_occurrence(self, progress: OnProgress) -> Iterator[tuple[slice, Tensor]]:
+        """RᵀR, as dense blocks of rows."""
+        user, item = self.pairs.cpu().numpy()
+        by_user = scipy.sparse.csr_array((np.ones(len(user), np.float32), (user, item)), self.shape)
+        by_item, items = by_user.T.tocsr(), self.shape[1]
+        step = max(1, _VALUES_IN_A_BLOCK // items)
+        for start in range(0, items, step):
+            rows = slice(start, min(start + step, items))
+            yield rows, torch.from_numpy((by_item[rows] @ by_user).toarray()).to(self.pairs.device)
+            progress(Progress("Counting shared users", rows.stop, items))
+
+    def scorer(self) -> Scorer:
+        return _HistoryScorer(self)
+
+
+class _HistoryScorer(Scorer):
+    """Scores depend on the history alone, so new users and explanations are exact."""
+
+    def __init__(self, model: ItemWeightModel) -> None:
+        self.model = model
+
+    def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
+        return among(self.model.weigh(*query.history.pairs, len(query)), items)
+
+    def similarities(self, item: int) -> Tensor:
+        owner, items = self.model.pairs.new_tensor([[0], [item]])
+        return self.model.weigh(owner, items, 1)[0]
+
+    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
+        parts = history.split(max(1, _VALUES_IN_A_BLOCK // self.model.shape[1]))
+        alone = (self.model.weigh(torch.arange(len(p)).to(p), p, len(p)) for p in parts)
+        return torch.cat([scores[:, item].clone() for scores in alone]), True

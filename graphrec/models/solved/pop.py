@@ -1,0 +1,43 @@
+"""Popularity: the baseline of every result, and the fallback for unknown users."""
+
+import torch
+from torch import Tensor
+
+from graphrec.core.context import FitContext
+from graphrec.core.events import Events
+from graphrec.core.model import Model
+from graphrec.core.scorer import Scorer, SharedScorer
+from graphrec.settings.base import SolvedSettings
+
+RECENT_SHARE = 0.1
+
+
+class Popularity(Model):
+    """The most popular items, for everyone.
+
+    An item scores its number of users.
+    """
+
+    Settings, role = SolvedSettings, "baseline"
+    counts: Tensor
+
+    def __init__(self, settings: SolvedSettings, events: Events) -> None:
+        super().__init__(settings, events)
+        self.register_buffer("counts", torch.zeros(len(events.items), dtype=torch.long))
+
+    def fit(self, events: Events, context: FitContext) -> None:
+        self.counts.copy_(events.graph().item_degrees())
+
+    def scorer(self) -> Scorer:
+        return SharedScorer(self.counts)
+
+
+def popularity(events: Events, recent: bool = False) -> Tensor:
+    """Each item's number of users, or if `recent` that number in the latest tenth of the pairs."""
+    graph = events.graph()
+    counts, times = graph.item_degrees().float(), graph.time
+    if not recent or times is None or not len(times):
+        return counts
+    start = times.kthvalue(int(len(times) * (1 - RECENT_SHARE)) + 1).values
+    tie_break = counts / (counts.max() + 1)
+    return graph.pairs[1, times >= start].bincount(minlength=len(counts)) + tie_break

@@ -1,0 +1,75 @@
+"""Building a stored run's model again, from its class, its settings and its weights."""
+
+import inspect
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphrec.core.model import Model
+from graphrec.core.query import Past
+from graphrec.core.state import load_state
+from graphrec.errors import GraphrecError, option
+from graphrec.models.registry import MODELS, ModelName, find_model
+from graphrec.ops.seeds import seeded
+from graphrec.settings.fields import parse, specs
+from graphrec.settings.resolve import added_since
+from graphrec.store.contents import Contents
+
+logger = logging.getLogger(__name__)
+
+_CPU = torch.device("cpu")
+
+
+def class_of(report: dict[str, Any], model: ModelName | None, where: object) -> type[Model]:
+    trained = report["model"]
+    if model or trained in MODELS:
+        name, kind = find_model(model or trained)
+        if name == trained:
+            return kind
+    cure = f"A run holds no code, so give that class as {option('model', f'file.py:{trained}')}."
+    cure = f"Leave {option('model')} out." if trained in MODELS else cure
+    raise GraphrecError(f"{where} is a run of {trained}. {cure}")
+
+
+def rebuilt(kind: type[Model], contents: Contents, weights: dict[str, Tensor]) -> Model:
+    """The model on the CPU. A setting that came after the run gets its `before`."""
+    stored, known = contents.report["settings"], specs(kind.Settings)
+    # A report always has these three, whether or not the model does.
+    if lost := [name for name in stored if name not in (*known, "hops", "dim", "loss")]:
+        raise GraphrecError(f"This run has the setting {lost[0]!r}, which {kind.__name__} lacks.")
+    values = {name: stored[name] for name in known if name in stored}
+    settings = kind.Settings(
+        **parse(kind.Settings, values | added_since(kind.Settings, stored), "stored")
+    )
+    try:
+        inspect.signature(kind).bind(settings, None, **contents.arguments)
+    except TypeError as error:
+        raise GraphrecError(f"{kind.__name__} has changed since this run: {error}.") from None
+    with seeded(settings.seed, _CPU):
+        model = kind(settings, contents.learned, **contents.arguments)
+    try:
+        load_state(model, weights)
+    except (RuntimeError, AttributeError, KeyError):
+        raise GraphrecError(
+            f"This run's weights do not fit {kind.__name__}. Use the class that trained it, or "
+            "copy the run again."
+        ) from None
+    return model
+
+
+def warn_unless_it_reopens(model: Model, contents: Contents, past: Past) -> None:
+    """What a user's model keeps outside its `state_dict` is lost, and would change its answers."""
+    users = past.events.graph().pairs[0, :1]
+    if not len(users):
+        return
+    again = rebuilt(type(model), contents, model.state_dict()).to(past.device)
+    with torch.no_grad():
+        now, later = (each.frozen().scores(past.query(users)) for each in (model, again))
+    if not torch.allclose(now, later, rtol=1e-3, atol=1e-4 * now.abs().max().item()):
+        logger.warning(
+            "%s gives other scores once it is opened again. Keep all that it learns in parameters "
+            "and buffers, and draw nothing at random outside training.",
+            contents.report["model"],
+        )

@@ -1,0 +1,75 @@
+"""Which rows are learned from, which choose the epoch, and which are measured."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from graphrec.core.events import Events
+from graphrec.data.dataset import Dataset
+from graphrec.evaluation.choice import choose_protocol
+from graphrec.evaluation.protocol import NothingToScore, Protocol
+from graphrec.settings.data import DataOptions
+
+
+class Parts:
+    """The parts of one run. All are made before training, so that a hopeless one is refused early.
+
+    Attributes:
+        rows: What the first fit learns from: the training part, less any validation.
+        kept: Those rows, as a mask over the training part.
+        validation: The protocol that steers the first fit, or None.
+        protocol: The one whose figures are reported, with the `known` and the `held` rows.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        options: DataOptions,
+        device: torch.device,
+        needs_validation: bool,
+        ks: list[int] | None = None,
+        validate: bool = False,
+    ) -> None:
+        self.data, self.seed, self.device = data, options.split_seed, device
+        self.ks, self.validate = ks or data.usual_cutoffs, validate
+        self.splitter = data.validation_splitter(options.validation_split)
+        self.rows, self.kept = data.train, torch.ones(len(data.train), dtype=torch.bool)
+        self.validation: Protocol | None = None
+        if validate or needs_validation or data.validation is not None:
+            with suppress(*(() if validate else (NothingToScore,))):  # too few rows to spare any
+                self._set_validation_apart()
+        if validate and self.validation:
+            self.known, self.protocol = self.rows, self.validation
+        else:
+            assert data.test is not None
+            self.known, self.held, negatives = data.train, data.test, data.negatives or data.sampled
+            self.protocol = self._protocol(self.known, self.held, negatives, data.cut)
+            self.protocol.warn_of_overlap()
+
+    def _set_validation_apart(self) -> None:
+        train, held, cut = self.data.train, self.data.validation, None
+        if held is None:
+            held, cut = self.splitter(train, self.seed)
+        rows, self.held = train.select(~held), train.select(held)
+        self.validation = self._protocol(rows, self.held, self.data.sampled, cut)
+        self.rows, self.kept = rows, ~held
+
+    def _protocol(
+        self, known: Events, held: Events, negatives: Events | int, cut: int | None
+    ) -> Protocol:
+        return choose_protocol(known, held, self.device, negatives, self.seed, cut)
+
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same about the data, for a training or a search to be resumed."""
+        data = self.data
+        return {
+            "data": data.rows.fingerprint(),
+            "events": data.rows.checksums(),
+            "features": data.feature_checksums(),
+            "split": [data.split, self.seed, data.sampled, self.protocol.counted.fingerprint()],
+            "validation_split": self.splitter.name,
+            "categorical_cols": list(data.train.categorical),
+            "k": self.ks,
+            "validate": self.validate,
+        }

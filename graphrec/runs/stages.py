@@ -1,0 +1,138 @@
+"""Fit, measure and refit, in an order that keeps the test part from steering anything."""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from graphrec.core.context import FitContext, History, Validate
+from graphrec.core.events import Events
+from graphrec.core.model import Model
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer, SharedScorer
+from graphrec.evaluation.protocol import Measurement
+from graphrec.models.solved.pop import popularity
+from graphrec.ops.seeds import seeded
+from graphrec.progress import OnProgress, silent
+from graphrec.runs.parts import Parts
+from graphrec.runs.report import describe_training
+from graphrec.settings.base import Settings
+from graphrec.store.contents import Contents
+
+logger = logging.getLogger(__name__)
+
+
+class Measured(NamedTuple):
+    model: Model
+    learned: Events
+    history: History
+    measurement: Measurement
+    train_seconds: float
+
+
+def baselines(known: Events, fallback: Tensor, device: torch.device) -> dict[str, Scorer]:
+    """Popularity, and last the `fallback` for new users if that is recent popularity."""
+    scores = {"popularity": popularity(known)}
+    if not torch.equal(fallback, scores["popularity"]):
+        scores["recent_popularity"] = fallback
+    return {name: SharedScorer(values.to(device)) for name, values in scores.items()}
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Fits one model with one set of settings, as often as a run needs."""
+
+    kind: type[Model]
+    settings: Settings
+    parts: Parts
+    refit: bool = True
+    progress: OnProgress = silent
+    checkpoints: Path | None = None
+
+    def fit(
+        self, name: str, rows: Events, validate: Validate | None = None, like: History | None = None
+    ) -> tuple[Model, History]:
+        """A new model on `rows`, with the choices that validation made in `like`, if given."""
+        device, splitter = self.parts.device, self.parts.splitter
+        context = FitContext(
+            device, splitter, self.progress, validate, like, self.checkpoints, name
+        )
+        self.kind.require_room(self.settings, rows.shape, device)
+        with seeded(self.settings.seed, device):
+            model = self.kind(self.settings, rows).to(device)
+            history = model.fit(rows, context) or History()
+        chosen, interrupted = context.outcome.chosen, context.outcome.interrupted
+        history.chosen, history.interrupted = (
+            chosen | history.chosen,
+            interrupted or history.interrupted,
+        )
+        return model, history
+
+    def measure(self) -> Measured:
+        """Fit the model that is measured, and measure it."""
+        parts, data, checks = self.parts, self.parts.data, list[None]()
+        started, learned = time.perf_counter(), parts.rows
+
+        def check(scorer: Scorer) -> dict[str, float]:
+            assert parts.validation
+            checks.append(None)
+            return parts.validation.check(scorer)
+
+        model, history = self.fit("Training", learned, check if parts.validation else None)
+        # Once it has made its choices, validation is learned too, so that the model is measured on
+        # the same rows as its baselines. With a test part that stays apart, that is the refit. A
+        # published validation part is never learned from, so that figures stay comparable.
+        may = parts.validation and not parts.validate and data.validation is None
+        wanted = self.refit or data.whole is not None or not (checks or history.watched)
+        if may and wanted and (again := self._again("Retraining", data.train, history)):
+            model, learned = again, data.train
+        scorer, seconds = model.frozen(), time.perf_counter() - started
+        rivals = baselines(parts.known, self._fallback(parts.known), parts.device)
+        past = parts.protocol.past
+        past = past if past.events is learned else Past(learned, parts.device, data.cut)
+        measurement = parts.protocol.measure(scorer, past, parts.ks, rivals, self.progress)
+        return Measured(model, learned, history, measurement, seconds)
+
+    def carry_out(self, heading: dict[str, Any]) -> tuple[Model, Contents]:
+        parts, data = self.parts, self.parts.data
+        model, learned, history, measurement, _ = self.measure()
+        seen, known, whole = data.train, parts.known, data.whole if self.refit else None
+        if whole and (again := self._again("Refitting", whole, history)):
+            model, learned, seen, known = again, whole, whole, whole
+
+        if history.interrupted:
+            logger.warning("Interrupted. The model is the best one so far.")
+        spent, refitted = learned is data.whole, learned is data.rows and learned is not parts.rows
+        report = heading | measurement.figures
+        report["protocol"] |= parts.protocol.facts | {"k": parts.ks, "before_refit": spent}
+        report["protocol"]["sampler"] = history.sampler
+        report["training"] = describe_training(history, parts.device, refitted)
+        return model, Contents(
+            report,
+            history.curve,
+            seen,
+            trained=torch.ones(len(seen), dtype=torch.bool) if learned is seen else parts.kept,
+            fallback=self._fallback(known),
+            held_out=None if spent else parts.held,
+            negatives=None if spent else parts.protocol.negatives,
+            arguments=model.arguments(),
+        )
+
+    def _fallback(self, rows: Events) -> Tensor:
+        return popularity(rows, recent=self.parts.data.split == "time")
+
+    def _again(self, stage: str, rows: Events, history: History) -> Model | None:
+        """A model on `rows`, stopped at the epoch that validation chose; None after Ctrl-C."""
+        if history.interrupted:
+            return None
+        try:
+            model, again = self.fit(stage, rows, like=history)
+            history.interrupted = again.interrupted
+        except KeyboardInterrupt:
+            history.interrupted = True
+            return None
+        return None if history.interrupted else model

@@ -108,8 +108,7 @@ def _data_flags(
     weight_col: WeightCol = None,
     label_col: LabelCol = None,
     positive_from: PositiveFrom = None,
-    min_rating: WeightCol = Annotated[str | None, flag("weight_col", FILE, "C")]
-MinRating = None,
+    min_rating: MinRating = None,
     min_count: MinCount = None,
     split: Annotated[str | None, flag("split", FILE, "S")] = None,
     validation_split: Annotated[str | None, flag("validation_split", FILE, "S")] = None,

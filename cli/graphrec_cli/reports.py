@@ -40,9 +40,8 @@ def print_report(report: dict[str, Any]) -> None:
     if training["epochs"]:
         say(f"Kept epoch {training['kept_epoch']} of {training['epochs']}.")
     for name, value in training.get("chosen", {}).items():
-        say(
-            f"The {name.replace('_', ' ')} is {f'{value:g}' if isinstance(value, float) else value}."
-        )
+        shown = f"{value:g}" if isinstance(value, float) else value
+        say(f"The {name.replace('_', ' ')} is {shown}.")
     if protocol["before_refit"]:
         say("The figures are from before the refit; the saved model then learned from all rows.")
     say(f"Took {report['seconds']:.1f} s. Run: {report['run']}")

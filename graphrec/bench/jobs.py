@@ -46,7 +46,7 @@ class Job:
         return self.runs / hashlib.sha256(text.encode()).hexdigest()[:20]
 
     def result(self) -> dict[str, Any] | None:
-        """None unless it has finished. A damaged result counts as none, as does one of edited code."""
+        """None unless it has finished. A result that is damaged, or of edited code, is none."""
         try:
             result = json.loads((self.folder / RESULT).read_bytes())
             sizes = {name: (self.folder / name).stat().st_size for name in result["files"]}

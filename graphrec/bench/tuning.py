@@ -70,7 +70,7 @@ def tune(
         **settings: More settings that stay fixed, and options for your own data.
 
     Returns:
-        The best `settings`, their validation `value`, that of the `defaults`, and the file as `out`.
+        The best `settings`, their validation `value`, that of the `defaults`, and the file `out`.
 
     Example:
         >>> found = graphrec.tune("ease", "demo", trials=2, out="best.toml")
@@ -144,7 +144,7 @@ def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"
         earlier = study.user_attrs.get("identity", identity)
         if changed := [key for key in identity if earlier.get(key, identity[key]) != identity[key]]:
             raise GraphrecError(
-                f"{trials} holds a search with another {changed[0]}. Choose another {option('out')}."
+                f"{trials} is a search with another {changed[0]}. Choose another {option('out')}."
             )
         study.set_user_attr("identity", identity)
         yield study

@@ -43,7 +43,8 @@ def train(
     """Train a model, measure it on held-out interactions, and return the run.
 
     Args:
-        model: A name from `list_models`, or your own model, layer or head: a class, or `file.py:Class`.
+        model: A name from `list_models`, or your own model, layer or head, as a class or as
+            `file.py:Class`.
         dataset: A data set's name, a path, a DataFrame, a SciPy matrix or a `HeteroData`.
         test: Test interactions in any of those forms but a name, instead of a split.
         user_features: For a click model, a path or a DataFrame with a row for each user.

@@ -43,7 +43,8 @@ def require_free(folder: Path, overwrite: bool) -> None:
     if is_run(folder):
         if not overwrite:
             raise GraphrecError(
-                f"{folder} already holds a run. Choose another folder, or pass {option('overwrite', True)}."
+                f"{folder} already holds a run. Choose another folder, or pass "
+                f"{option('overwrite', True)}."
             )
     elif folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
         raise GraphrecError(f"{folder} exists and is not a run. Choose another folder.")

@@ -15,7 +15,10 @@ from graphrec.settings.base import RankingSettings
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import setting
 
-_WIDTH = r"(?!kernel).*(chan|dim|width|size|feat|hid|unit|emb|factor)|(.*_)?(n?in|n?out|[cdfhn])(put)?(_|$)"
+_WIDTH = (
+    r"(?!kernel).*(chan|dim|width|size|feat|hid|unit|emb|factor)"  # in_channels, hidden_dim
+    r"|(.*_)?(n?in|n?out|[cdfhn])(put)?(_(?!.*(head|layer|hop|step))|$)"  # f_in, d_model, n
+)
 _TRAINS_OWN = ("model", "dataset", "test", "preset", "config", "k", "device", "out", "validate")
 
 
@@ -37,7 +40,7 @@ class Arguments:
                 self.settable[f"own_{name}" if name in taken else name] = each
 
     def fields(self) -> list[tuple[str, Any, Any]]:
-        """For `make_dataclass`. Runs from before these were stored gave `dim` to all they had to."""
+        """For `make_dataclass`. Runs of format 1 gave `dim` to each one that has no default."""
         found = []
         for name, each in self.settable.items():
             required = each.default is each.empty

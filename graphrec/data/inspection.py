@@ -59,7 +59,8 @@ def warn_if_thin(rows: Graph) -> bool:
     if len(rows) < _THIN_INTERACTIONS:
         reason = f"it has only {len(rows)} interactions"
     elif users < _THIN_DEGREE:
-        reason = f"half of the users have at most {users} items, which {option('min_count', 3)} would drop"
+        cure = option("min_count", _THIN_DEGREE)
+        reason = f"half of the users have at most {users} items, which {cure} would drop"
     elif shared < 0.5:
         reason = f"most interactions are with items that have one user (the median has {items})"
     else:

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import graphrec
 from graphrec.data.named.catalogue import CATALOGUE, Entry, list_datasets
 from graphrec.data.named.download import fetch
-from helpers import same_weights
+from small_logs import load
 
 TRAIN, TEST = "10 2 0\n2 1 0\n", "2 2\n10 1\n"
 
@@ -65,9 +66,9 @@ def test_a_download_shows_progress_and_is_cached(served):
     assert events[-1][:3] == ("Downloading tiny/test.txt", len(TEST), len(TEST))
 
     (served / "train.txt").unlink()
-    report = graphrec.train("pop", "tiny").report
-    assert report["published"] == {"A paper": {"recall@20": 0.5, "ndcg@20": 0.25}}
-    assert report["protocol"]["split"] == "published"
+    data = load("tiny")
+    assert data.published == {"pop": {"A paper": {"recall@20": 0.5, "ndcg@20": 0.25}}}
+    assert data.split == "published"
 
 
 def test_the_same_pairs_in_another_order_pass_the_check(served):
@@ -90,16 +91,16 @@ def test_a_failed_or_corrupt_download_leaves_nothing(served, content):
 
 def test_an_unreachable_server_says_where_the_files_go():
     with pytest.raises(graphrec.GraphrecError, match=r"Could not fetch.*gowalla by hand"):
-        graphrec.train("pop", "gowalla")
+        load("gowalla")
 
 
 def test_a_local_copy_that_differs_is_used_and_says_so(served, caplog):
     fetch(CATALOGUE["tiny"])
     Path("cache/tiny/train.txt").write_text(TRAIN + "3 1\n")
-    report = graphrec.train("pop", "tiny").report
-    assert report["dataset"]["users"] == 3
-    assert report["dataset"]["differs_from_published"]
-    assert report["published"] == {}
+    data = load("tiny")
+    assert data.facts["users"] == 3
+    assert data.facts["differs_from_published"]
+    assert data.published == {}
     assert "train.txt differs from the published" in caplog.text
 
 
@@ -182,14 +183,16 @@ def test_frappe_validates_on_its_own_validation_file(served, monkeypatch):
     serve_as(
         "frappe", served, {f"frappe.{k}.libfm": lines(n) for k, n in sizes.items()}, monkeypatch
     )
+    assert load("frappe", takes=["label"]).validation.tolist() == [False] * 40 + [True] * 14
     runs = [graphrec.train("lr", "frappe", epochs=1, validate=v) for v in (True, False)]
     assert [run.report["protocol"]["rows"] for run in runs] == [14, 6]
     assert len(runs[1].predict(served.parent / "frappe" / "frappe.test.libfm")) == 6
-    assert same_weights(*runs)
+    one, other = (run.model.state_dict() for run in runs)
+    assert all(torch.equal(one[key], other[key]) for key in one)
 
 
 def test_the_demo_has_the_size_that_the_catalogue_gives():
-    found, entry = graphrec.train("pop").report["dataset"], CATALOGUE["demo"]
+    found, entry = load("demo").facts, CATALOGUE["demo"]
     assert (found["users"], found["items"], found["synthetic"]) == (entry.users, entry.items, True)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch_geometric.data import HeteroData
 
 from graphrec import GraphrecError
-from helpers import frame, interactions, pairs_of, read
+from small_logs import events, frame, pairs_of, read
 
 IDS = st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1).filter(
     lambda text: text == text.strip() and text not in ("user", "item")
@@ -31,7 +31,7 @@ def test_only_an_empty_field_is_missing():
 
 def test_tables_grow_with_the_number_of_ids_and_users_are_not_items():
     assert len(read("a.csv", "user,item\n5,a\n4000000000,a\n-1,a\n").rows.users) == 3
-    assert read("b.csv", "user,item\n1,1\n1,2\n2,1\n").rows.to_graph().num_nodes == 4
+    assert read("b.csv", "user,item\n1,1\n1,2\n2,1\n").rows.graph().to_hetero().num_nodes == 4
 
 
 @given(st.lists(st.tuples(IDS, IDS), min_size=1, max_size=8), st.sampled_from([",", ";", "\t"]))
@@ -46,10 +46,11 @@ def test_the_order_of_rows_changes_nothing(shop):
     assert read(shop).rows.fingerprint() == read(shuffled).rows.fingerprint()
 
 
-def test_repeats_merge_and_keep_their_first_time():
+def test_repeats_stay_and_their_pair_has_the_first_time():
     log = read("log.csv", "user,item,time\nu1,a,5\nu1,a,2\nu1,b,3\nu1,a,9\n")
     assert (log.reading["kept"], log.reading["merged"]) == (2, 2)
-    assert log.rows.times.tolist() == [2 * 10**9, 3 * 10**9]
+    assert (log.rows.time // 10**9).tolist() == [5, 2, 3, 9]
+    assert log.rows.graph().time.tolist() == [2 * 10**9, 3 * 10**9]
 
 
 def test_a_date_and_a_time_in_two_columns_are_one():
@@ -84,7 +85,7 @@ def test_a_named_label_keeps_its_ones(flag, caplog):
 
 def test_an_unnamed_label_gets_a_warning(caplog):
     assert len(read("log.csv", "user,item,clicked\nu1,a,1\nu1,b,0\n").rows) == 2
-    assert "--label-col 'clicked'" in caplog.text
+    assert 'label_col="clicked"' in caplog.text
 
 
 @pytest.mark.parametrize("flags", [{}, {"rating_col": "rating"}])
@@ -95,10 +96,10 @@ def test_a_rating_of_zero_is_kept(flags):
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
-        ("user,item\nu1,a\n", {"min_rating": 3}, "--rating-col"),
+        ("user,item\nu1,a\n", {"min_rating": 3}, "`rating_col`"),
         ("user,item,rating\nu1,a,good\n", {"min_rating": 3}, "'good' in column 'rating'"),
         ('user,item,rating\nu1,a,"1,234"\n', {"min_rating": 3}, "'1,234' in column"),
-        ("user,item,rating\nu1,a,2\n", {"min_rating": 3}, r"1 dropped \(below --min-rating"),
+        ("user,item,rating\nu1,a,2\n", {"min_rating": 3}, r"1 dropped \(below `min_rating`"),
         ("user,item,n\nu1,a,2\n", {"label_col": "n"}, "not binary"),
         ("user,item\nu1,a\n", {"time_col": "when"}, "no column 'when'"),
         ("user,item\nu1,a\n", {"item_col": "user", "user_col": "1"}, "same column"),
@@ -112,7 +113,7 @@ def test_filters_that_cannot_apply(content, flags, message):
 def test_min_count_repeats_until_it_holds():
     rows = frame("u1:a,b u2:a,b u3:b,c")
     log = read(rows, min_count=2)
-    assert pairs_of(log.rows) == pairs_of(interactions("u1:a,b u2:a,b"))
+    assert pairs_of(log.rows) == pairs_of(events("u1:a,b u2:a,b"))
     assert log.reading["dropped"] == {"below --min-count": 2}
     with pytest.raises(GraphrecError, match="leaves 0 of 6 interactions"):
         read(rows, min_count=3)
@@ -144,8 +145,8 @@ def test_a_graph_with_its_own_names_and_int32_edges():
 
 
 def test_our_own_graph_reads_back_with_its_ids():
-    rows = interactions("u1:a,b u2:b")
-    assert pairs_of(read(rows.to_graph()).rows) == pairs_of(rows)
+    rows = events("u1:a,b u2:b")
+    assert pairs_of(read(rows.graph().to_hetero()).rows) == pairs_of(rows)
 
 
 def test_other_objects_are_refused():

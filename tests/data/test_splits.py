@@ -8,22 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphrec
-from graphrec.core.graph import Interactions
-from graphrec.data import splits
+from graphrec.core.events import Events
 from graphrec.data.inspection import inspect
-from graphrec.data.loading import load_dataset
+from graphrec.data.splits import AtRandom, ByTime
 from graphrec.settings.data import DataOptions
-from helpers import frame, interactions, pairs_of
+from small_logs import frame, load, pairs_of
 
 LOGS = st.lists(st.tuples(*[st.integers(0, n) for n in (6, 30, 9)]), min_size=1, max_size=120)
 
 
 def timed(rows):
     return pd.DataFrame(rows, columns=["user", "item", "time"])
-
-
-def load(rows, **options):
-    return load_dataset(rows, DataOptions(**options))
 
 
 @given(LOGS, st.sampled_from(["random", "leave-one-out"]), st.integers(0, 5))
@@ -33,18 +28,19 @@ def test_a_split_for_each_user_is_a_partition_that_leaves_everyone_in_train(rows
     assert train | test == {(str(user), str(item)) for user, item, _ in rows}
     assert not train & test
     for total, held in zip(
-        data.whole.user_degrees().tolist(), data.test.user_degrees(), strict=True
+        data.whole.graph().user_degrees().tolist(), data.test.graph().user_degrees(), strict=True
     ):
         wanted = max(1, round(total / 5)) if split == "random" else 1
         assert held == min(wanted, total - 1)
 
 
 @given(LOGS)
-def test_a_time_cut_puts_every_test_pair_after_every_training_pair(rows):
-    times = torch.tensor([time for *_, time in rows])
-    held = splits.from_time_cut(times)
-    assert held.sum() >= len(times) // 5
-    assert held.all() or times[~held].max() < times[held].min()
+def test_a_time_cut_puts_every_held_event_after_every_training_event(rows):
+    users, items, times = zip(*rows, strict=True)
+    log = Events.from_ids(users, items, time=torch.tensor(times))
+    held, cut = ByTime()(log, 0)
+    assert held.tolist() == [time >= cut for time in times]
+    assert len(pairs_of(log) - pairs_of(log.select(~held))) >= len(pairs_of(log)) // 5
 
 
 def test_nothing_from_the_cut_on_is_trained_on_and_late_users_are_new():
@@ -52,7 +48,7 @@ def test_nothing_from_the_cut_on_is_trained_on_and_late_users_are_new():
     late = [("u1", "a", 3), ("u1", "b", 11), ("u2", "a", 10), ("u2", "b", 11), ("u2", "c", 12)]
     rows = timed([*early, *late])
     data = load(rows, split="time")
-    assert data.train.times.max() < 10 * 10**9
+    assert data.train.time.max() < 10 * 10**9
     assert "u2" not in data.train.users
     assert "c" not in data.train.items
     protocol = graphrec.train("pop", rows, split="time").report["protocol"]
@@ -98,13 +94,13 @@ def test_recent_popularity_is_the_baseline_and_the_fallback_of_a_time_cut():
 )
 def test_splits_that_cannot_be_made(options, message):
     with pytest.raises(graphrec.UsageError, match=message):
-        graphrec.train("pop", frame("u1:a,b"), **options)
+        load(frame("u1:a,b"), **options)
 
 
 def test_validation_is_a_tenth_even_of_light_users():
     users = pd.Series(range(5000)).repeat(3)
-    rows = Interactions.from_ids(users, pd.Series([0, 1, 2] * 5000))
-    assert splits.validation_tenth(rows, 0).float().mean() == pytest.approx(0.1, abs=0.01)
+    rows = Events.from_ids(users, pd.Series([0, 1, 2] * 5000))
+    assert AtRandom(validation=True)(rows, 0).held.float().mean() == pytest.approx(0.1, abs=0.01)
 
 
 @given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=1, max_size=20))
@@ -121,9 +117,3 @@ def test_inspect_warns_of_thin_data_only(shop, caplog):
     visitors = pd.DataFrame({"user": range(2000), "item": [n % 50 for n in range(2000)]})
     assert inspect(visitors, DataOptions())["thin"]
     assert "too thin" in caplog.text
-
-
-def test_held_out_ids_are_numbered_after_the_known_ones():
-    held = interactions("u0:a u2:z").numbered_like(interactions("u1:a u2:b"))
-    assert (held.users.tolist(), held.items.tolist()) == (["u1", "u2", "u0"], ["a", "b", "z"])
-    assert pairs_of(held) == {("u0", "a"), ("u2", "z")}

@@ -60,12 +60,12 @@ def test_a_blank_is_missing():
         (["09:05", "17:00"], "'09:05' is not a date"),
     ],
 )
-def test_doubt_names_the_column_and_the_flag(cells, reason):
-    with pytest.raises(GraphrecError, match=f"'when'.*{reason}.*--time-format"):
+def test_doubt_names_the_column_and_the_option(cells, reason):
+    with pytest.raises(GraphrecError, match=f"'when'.*{reason}.*`time_format`"):
         parse(cells)
 
 
 def test_a_given_format_settles_it():
     assert parse(["03.04.2011 9:05"], "%d.%m.%Y %H:%M") == EXPECTED[:1]
-    with pytest.raises(GraphrecError, match="--time-format"):
+    with pytest.raises(GraphrecError, match="`time_format`"):
         parse(["03.04.2011 9:05"], "%d.%m.%Y %H:%m")

@@ -1,4 +1,4 @@
-"""Finding the columns of a table by their usual names, or by the user's flags."""
+"""Finding the columns of a table by their usual names, or by the user's options."""
 
 import logging
 import math
@@ -69,10 +69,7 @@ class Wanted:
     needs_times: bool = True  # if not, times that are in doubt are left out with a warning
 
     @classmethod
-    def for_log(
-        cls,
-        options: DataOptions,
-    ) -> Self:
+    def for_log(cls, options: DataOptions) -> Self:
         optional = ["rating", "quantity", "weight", "label"]
         if options.time_col.lower() != "none":
             optional.append("time")
@@ -122,7 +119,7 @@ class Wanted:
         return score + 10 * len(set(map(plain, self.context or ())) & set(map(plain, cells)))
 
     def locate(self, names: Sequence[str], source: str) -> dict[str, int]:
-        """The position of each role's column. Doubt is an error that names the flag."""
+        """The position of each role's column. Doubt is an error that names the option."""
         found: dict[str, int] = {}
         listed = ", ".join(map(repr, names[:30]))
         for role in sorted((*self.required, *self.optional), key=lambda r: r not in self.named):

@@ -102,10 +102,11 @@ def _finished(log: Log, min_count: int) -> Log:
     if reading["guess"] not in (None, BY_POSITION):
         logger.warning(
             "%s has no header, and was read as %s. Its first rows are %s. If that is wrong, give "
-            f"{option('user_col')} and {option('item_col')} as positions, or {option('format')}.",
+            "%s and %s as positions, or %s.",
             log.name,
             reading["guess"],
             log.first_rows[:2],
+            *map(option, ("user_col", "item_col", "format")),
         )
     return log
 

@@ -14,7 +14,7 @@ from graphrec.core.features.values import id_text
 from graphrec.core.graph import INTERACTS
 from graphrec.core.ids import Ids
 from graphrec.data.logs.times import parse_times
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
 
@@ -35,7 +35,9 @@ def read_object(source: Any, options: DataOptions) -> tuple[Events, dict[str, An
         dropped = {"not above 0": (~positive).sum(), "below --min-rating": (positive & ~kept).sum()}
     elif isinstance(source, HeteroData):
         if options.min_rating > -np.inf:
-            raise UsageError("min_rating does not apply to a graph. Leave those edges out of it.")
+            raise UsageError(
+                f"{option('min_rating')} does not apply to a graph. Leave those edges out of it."
+            )
         users, items, pairs, times, weights = _from_graph(source, options)
         kept, dropped = np.ones(pairs.shape[1], bool), {}
     else:

@@ -76,8 +76,8 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
     except (_Unreadable, ValueError, re.error) as reason:
         raise GraphrecError(
             f"Cannot read the times in column {name!r}: {reason}. Give their "
-            f"{option('time_format')}, such "
-            f"as '%d/%m/%Y %H:%M', or ignore them with {option('time_col', 'none')}."
+            f"{option('time_format')}, such as '%d/%m/%Y %H:%M', or ignore them with "
+            f"{option('time_col', 'none')}."
         ) from None
 
 

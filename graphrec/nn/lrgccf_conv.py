@@ -45,4 +45,4 @@ class LRGCCFConv(NeighborSum):
         if not self.normalize or isinstance(edge_index, Adjacency):
             return neighbors + x[1]
         degree = self.target_degree(x[1], edge_index, edge_weight)
-        return neighbors + x[1] / (degree + 1).unsqueeze(1).to(x[1].dtype)
+        return neighbors + x[1] / self._along_nodes(degree + 1, x[1]).to(x[1].dtype)

@@ -1,0 +1,109 @@
+"""The choice between one sparse product and a message for each edge."""
+
+import warnings
+from inspect import Parameter
+from typing import Any, Final
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing, SumAggregation
+from torch_geometric.nn.resolver import aggregation_resolver
+from torch_geometric.typing import Size
+
+from graphrec.nn.edges import edge_ends
+
+
+class GuardedFusion(MessagePassing):
+    """A `MessagePassing` that takes its fused sum only when that skips none of the user's code.
+
+    Given a sparse graph, PyG calls `message_and_aggregate` even if a subclass or a hook has changed
+    the steps that it stands for. PyG never fuses an edge list, so this class then hands it one.
+    """
+
+    SUPPORTS_FUSED_EDGE_INDEX: Final[bool] = True
+
+    def propagate(self, edge_index: Tensor, size: Size = None, **kwargs: Any) -> Tensor:
+        """Pass messages along the edges, as `MessagePassing.propagate` does."""
+        if edge_index.layout != torch.strided:
+            edge_index = edge_index.to_sparse_csr()
+            if kwargs.get("edge_weight") is None:
+                kwargs["edge_weight"] = edge_index.values()
+        kwargs = {"edge_weight": None, **kwargs}
+        if _is_compressed(edge_index) and self._may_fuse():
+            return super().propagate(edge_index, size, **kwargs)
+
+        if self._only_the_fused_step_is_replaced():
+            warnings.warn(
+                f"{type(self).__name__} defines 'message_and_aggregate', which is skipped here "
+                "because a message is built for each edge. Define a 'message' that matches it.",
+                stacklevel=2,
+            )
+        if edge_index.layout != torch.strided or isinstance(edge_index, EdgeIndex):
+            own, given = self._check_input(edge_index, size), size or (None, None)
+            size = tuple(b if a is None else a for a, b in zip(own, given, strict=True))
+            edge_index = torch.stack(edge_ends(edge_index))
+        if edge_index.dtype == torch.int32:  # PyG's sum has wrong gradients with these
+            edge_index = edge_index.long()
+        return super().propagate(edge_index, size, **kwargs)
+
+    def _may_fuse(self) -> bool:
+        plain_sum = type(self.aggr_module) is SumAggregation
+        if not (self.fuse and plain_sum and self.flow == "source_to_target") or self.explain:
+            return False
+        hooks = (
+            self._message_forward_pre_hooks,
+            self._message_forward_hooks,
+            self._aggregate_forward_pre_hooks,
+            self._aggregate_forward_hooks,
+            self.aggr_module._forward_pre_hooks,
+            self.aggr_module._forward_hooks,
+        )
+        # A fused step stands for the `message` and `aggregate` that its own class knew.
+        author = self._authors_of_the_fused_step()[0]
+        return not any(hooks) and self._has_the_steps_of(author)
+
+    def _only_the_fused_step_is_replaced(self) -> bool:
+        *replacing, original, _ = self._authors_of_the_fused_step()
+        replaced = bool(replacing) or "message_and_aggregate" in self.__dict__
+        return replaced and self._has_the_steps_of(original)
+
+    def _authors_of_the_fused_step(self) -> list[type]:
+        """List the classes that define it, from the one in force to `MessagePassing`."""
+        return [kind for kind in type(self).__mro__ if "message_and_aggregate" in kind.__dict__]
+
+    def _has_the_steps_of(self, kind: type) -> bool:
+        return all(
+            step not in self.__dict__ and getattr(type(self), step) is getattr(kind, step, None)
+            for step in ("message", "aggregate")
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "aggr" and "aggr_module" in self._modules:  # PyG resolves it only at the start
+            self.aggr_module = aggregation_resolver(value)
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """Keep PyG from generating a `propagate`.
+
+        It caches that by the class's name and leaves it on the class. A subclass with no source
+        file, or a class that is defined again, would run code that was made for other methods.
+        """
+
+    def _collect(
+        self, args: list[str], edge_index: Tensor, size: list[int | None], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        if args is self._fused_user_args:
+            wanted = self.inspector.get_flat_param_names(["message_and_aggregate", "update"])
+            if all(name in kwargs for name in wanted):
+                return kwargs  # PyG would first unpack the matrix into an edge list
+        found = super()._collect(args, edge_index, size, kwargs)
+        # PyG would pass this marker on in place of an argument's default.
+        return {name: value for name, value in found.items() if value is not Parameter.empty}
+
+
+def _is_compressed(edge_index: Tensor) -> bool:
+    """Tell whether the edges are grouped by target, as the sparse product needs."""
+    if isinstance(edge_index, EdgeIndex):
+        return edge_index.is_sorted_by_col
+    return edge_index.layout == torch.sparse_csr

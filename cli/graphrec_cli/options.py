@@ -1,6 +1,5 @@
 """Flags that several commands share. A setting's help comes from its one definition."""
 
-from graphrec.settings.fields import specs
 import functools
 import inspect
 from collections.abc import Callable
@@ -11,8 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from graphrec.errors import UsageError
-from graphrec.settings.data import DataOptions
 from graphrec.settings.base import RankingSettings
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import specs
 from graphrec.settings.resolve import read_config
 
 _FIELDS = specs(DataOptions) | specs(RankingSettings)
@@ -72,7 +72,9 @@ Model = Annotated[
 ]
 OwnModel = Annotated[
     str | None,
-    typer.Option("--model", metavar="FILE.py:CLASS", help="The class, for a run of your own model."),
+    typer.Option(
+        "--model", metavar="FILE.py:CLASS", help="The class, for a run of your own model."
+    ),
 ]
 _DATASET = typer.Option(metavar="NAME|FILE", help="A name from 'graphrec data list', or your log.")
 Dataset = Annotated[str, _DATASET]

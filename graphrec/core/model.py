@@ -72,7 +72,7 @@ class Model(torch.nn.Module, ABC):
                 low = max(1, value // factor) if whole else value / factor
                 space[name] = Range(max(low, spec.least), min(value * factor, spec.most), log=True)
             elif isinstance(search, Range):
-                space[name] = Range(*map(type(value), search[:2]), log=search.log)
+                space[name] = Range(type(value)(search.low), type(value)(search.high), search.log)
         return {name: span for name, span in space.items() if name not in settings.unused()}
 
     def warm_start(self, old: Self) -> None:
@@ -106,12 +106,13 @@ class Model(torch.nn.Module, ABC):
 
 def fitted_defaults(kind: type[Model], shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
     """A model's `defaults`, but a default that a class declares anew beats one that it inherits."""
-    found, pinned = kind.defaults(shape, given), {}
+    found, pinned = kind.defaults(shape, given), dict[str, Any]()
     for each in kind.__mro__[: kind.__mro__.index(Model)]:
         parent: Any = super(each, kind)
         if "Settings" in vars(each) and not issubclass(parent.Settings, vars(each)["Settings"]):
             inherited = parent.defaults(shape, given)
             declared = inspect.get_annotations(vars(each)["Settings"]).keys() & inherited.keys()
+            declared &= specs(parent.Settings).keys()
             pinned |= {
                 k: getattr(kind.Settings, k) for k in declared if found.get(k) == inherited[k]
             }

@@ -22,6 +22,9 @@ class Parts:
         protocol: The one whose figures are reported, with the `known` and the `held` rows.
     """
 
+    known: Events
+    protocol: Protocol
+
     def __init__(
         self,
         data: Dataset,

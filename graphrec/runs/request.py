@@ -52,11 +52,12 @@ class Request:
         kind, names = self.kind.Settings, specs(DataOptions)
         for_data = {key: value for key, value in keywords.items() if key in names}
         for_model = {key: value for key, value in keywords.items() if key not in names}
-        if config and not isinstance(config, Mapping):
-            config = read_config(config)
+        configured = (
+            config if isinstance(config, Mapping) else read_config(config) if config else {}
+        )
         self.given_options = parse(DataOptions, for_data, "data")
         self.options = DataOptions(**self.given_options)
-        self.given = parse(kind, {**dict(config or {}), **for_model}, self.model)
+        self.given = parse(kind, {**configured, **for_model}, self.model)
         listed_as = self.kind.preset_name(self.model, kind(**self.given))
         self.preset = find_preset(preset, dataset, listed_as, kind, self.given.get("loss"))
         self.inherited: dict[str, Any] = {}  # from the training that is resumed
@@ -97,7 +98,7 @@ class Request:
         if "weight" in has - self.takes:
             logger.warning("%s takes no weights, so each interaction counts as 1.", self.model)
         if "reading" in data.facts and data.train.label is None:
-            warn_if_thin(data.rows)
+            warn_if_thin(data.rows.graph())
         return data
 
     def carry_on(self, earlier: Mapping[str, Any], data: Dataset) -> None:

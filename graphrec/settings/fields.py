@@ -46,7 +46,7 @@ class Spec:
     most: float = math.inf
     choices: tuple[str, ...] = ()
     search: Range | Around | None = None
-    before: Any = MISSING
+    before: Any = field(default_factory=lambda: MISSING)
 
 
 def setting(

@@ -124,7 +124,7 @@ def _from_format_2(
 ) -> Contents:
     ids, tensors, model = map(read, ("ids.json", "serving.safetensors", "model.json"))
     stored = {name: read(_PARTS[name]) for name in ids}
-    parts = {name: tables.restored_events(stored[name], ids[name]) for name in ids}
+    parts: dict[str, Any] = {name: tables.restored_events(stored[name], ids[name]) for name in ids}
     for side, name in _FEATURES.items():
         if name in files:
             described = replace(

@@ -100,7 +100,7 @@ def _load_ratings(
     options = replace(
         options, split="random", user_col="1", item_col="2", rating_col="3", time_col="4"
     )
-    data = load_own(paths["ratings"], options, None, "label" in takes, open_test=True)
+    data = load_own(paths["ratings"], options, None, takes, open_test=True)
     features = {
         side: read_features(paths[side], side, "latin-1", names=entry.files[side]["columns"])
         for side in (("user", "item") if "features" in takes else ())

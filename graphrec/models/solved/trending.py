@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from graphrec import Events, FitContext, Model, Range, Scorer, Settings, SharedScorer, setting
+import graphrec
+from graphrec import Events, FitContext, Model, Range, Scorer, SharedScorer, setting
 
 _DAY = 86_400e9  # nanoseconds
 _HALF_LIVES = (1.0, 2.0, 4.0, 7.0, 14.0, 30.0, 90.0, 365.0, 3650.0)
@@ -19,7 +20,7 @@ class Trending(Model):
     """
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(Settings):
+    class Settings(graphrec.Settings):
         half_life: float = setting(
             0.0,
             "Days after which an event counts half; with 0, validation chooses.",

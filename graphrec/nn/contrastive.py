@@ -9,16 +9,31 @@ from graphrec.ops.softmax import log_partition
 def contrastive_loss(
     first: Tensor, second: Tensor, temperature: float = 0.2, mask: Tensor | None = None
 ) -> Tensor:
-    """InfoNCE: the mean cross-entropy of finding each node's second view among those of all.
+    """Compute InfoNCE, which pulls two views of a node together, as in SGL (Wu et al., 2021).
 
-    The logits are the cosines between the views, divided by `temperature`.
+    A view is a node's vector from one noisy pass. Each node's first view has to pick out its own
+    second view from those of all the nodes.
+
+    ```text
+    costᵢ = -log(exp(cos(firstᵢ, secondᵢ) / τ) / Σⱼ exp(cos(firstᵢ, secondⱼ) / τ))
+    ```
 
     Args:
         first: One view of N distinct nodes, of shape (N, F), or (G, N, F) for G groups that are
             each contrasted on their own.
-        second: The other view of the same nodes.
-        temperature: The lower it is, the more the nearest other nodes count.
-        mask: Of shape (N) or (G, N), and false for rows to leave out, such as repeated nodes.
+        second: The other view of the same nodes, of the same shape.
+        temperature: τ. The lower it is, the more the nearest other nodes count.
+        mask: Booleans of shape (N) or (G, N), false for rows to leave out, such as repeated nodes.
+
+    Returns:
+        The mean cross-entropy over the rows that are kept, or 0 if `mask` keeps none.
+
+    Raises:
+        ValueError: If the views differ in shape, or have neither two nor three dimensions.
+
+    Example:
+        >>> contrastive_loss(torch.eye(2), torch.eye(2), temperature=1.0)
+        tensor(0.3133)
     """
     if first.shape != second.shape or first.dim() not in (2, 3):
         raise ValueError("The two views need the same shape, (N, F) or (G, N, F)")

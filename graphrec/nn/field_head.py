@@ -12,11 +12,32 @@ from graphrec.ops.dense import inner_products
 
 
 class FieldHead(Head):
-    """A linear term, plus the FM term if `pairwise`, plus an MLP if there are `hidden` widths.
+    """The head of the click models, which score a row of fields such as user, item and hour.
+
+    ```text
+    logit = b + Σᵢ wᵢ + Σ(i < j) vᵢ · vⱼ + MLP([v₁; v₂; …])
+    ```
+
+    wᵢ is the weight of the row's feature i, and vᵢ its embedding. The sum over pairs is that of a
+    factorisation machine (FM; Rendle, 2010). All the terms together are DeepFM (Guo et al., 2017).
 
     A row's vector is its fields' embeddings side by side, then one number that holds the terms
-    which are sums over single features. A user's vector fills the user's fields and an item's the
-    item's, so that a row's vector is the sum of the two.
+    which are sums over single features: Σ wᵢ, less Σ ‖vᵢ‖² / 2 if `pairwise`. A user's vector fills
+    the user's fields and an item's the item's, so that a row's vector is the sum of the two.
+
+    Args:
+        fields: The number of fields in a row.
+        dim: The width of a field's embedding. Vectors are `fields * dim + 1` wide.
+        pairwise: Whether to add the FM term.
+        hidden: The widths of the MLP's hidden layers. With none, there is no MLP.
+        dropout: The share of the MLP's hidden values that are dropped in training.
+
+    Example:
+        Two fields have the embeddings 2 and 3, and no weights.
+
+        >>> head = FieldHead(fields=2, dim=1, pairwise=True, hidden=())
+        >>> head.score(torch.tensor([2.0, 3.0, -(4 + 9) / 2])).item()
+        6.0
     """
 
     def __init__(
@@ -28,16 +49,18 @@ class FieldHead(Head):
         self.tower = Tower(fields * dim, hidden, dropout) if hidden else None
 
     def score(self, rows: Tensor) -> Tensor:
-        """The logit of each whole row."""
+        """Return the logit of each row, given the sum of its user's and its item's vector."""
         embeddings, _, logit = self._own_terms(rows)
         if self.tower is not None:
             logit = logit + self.tower.finish(self.tower.first(embeddings))
         return logit + self.bias
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        """Score matching rows of `users` and `items`, each (*, F). The result has shape (*)."""
         return self.score(users + items)
 
     def all_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        """Score every row of `users`, (U, F), against every row of `items`, (I, F): (U, I)."""
         user_fields, user_sum, user_terms = self._own_terms(users)
         item_fields, item_sum, item_terms = self._own_terms(items)
         scores = (user_terms + self.bias).unsqueeze(-1) + item_terms.unsqueeze(-2)
@@ -50,7 +73,7 @@ class FieldHead(Head):
         return scores
 
     def _own_terms(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The fields, their sum, and the linear and FM terms within these rows."""
+        """Return the fields, their sum, and the linear and FM terms within these rows."""
         embeddings, terms = rows[..., :-1], rows[..., -1]
         total = embeddings.unflatten(-1, self.shape).sum(-2)
         return embeddings, total, terms + total.square().sum(-1) / 2 if self.pairwise else terms

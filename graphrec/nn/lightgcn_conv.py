@@ -1,3 +1,5 @@
+"""The layer of LightGCN."""
+
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor, Size
 
@@ -6,25 +8,29 @@ from graphrec.ops.sparse import Adjacency
 
 
 class LightGCNConv(NeighborSum):
-    r"""The layer of `"LightGCN: Simplifying and Powering Graph Convolution Network for
-    Recommendation" <https://arxiv.org/abs/2002.02126>`_ (He et al., 2020).
+    """The layer of [LightGCN](https://arxiv.org/abs/2002.02126) (He et al., 2020).
 
-    .. math::
-        \mathbf{x}'_i = \sum_{j \in \mathcal{N}(i)}
-        \frac{e_{j,i}}{\sqrt{\deg(i) \deg(j)}} \mathbf{x}_j
+    Each target i takes a weighted sum of its sources j. The layer has no parameters.
 
-    The degrees are the weighted in-degree of the target and out-degree of the source, so one
-    direction of a bipartite graph is enough.
+    ```text
+    x'ᵢ = Σⱼ eⱼᵢ / √(deg(i) · deg(j)) · xⱼ
+    ```
+
+    eⱼᵢ is the edge's weight, 1 by default. deg(i) sums the weights into the target and deg(j)
+    those out of the source, so one direction of a bipartite graph is enough. A target with no
+    edges gets zeros.
 
     Args:
-        normalize: If :obj:`False`, the edge weights are used as they are.
-        **kwargs: Further arguments of :class:`torch_geometric.nn.conv.MessagePassing`.
+        normalize: If false, the edge weights are used as they are, without the degrees.
+        **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
 
-    Shapes:
-        - **input:** features :math:`(|V|, F)` or a pair :math:`((|V_s|, F), (|V_t|, *))`;
-          an edge list, an :class:`EdgeIndex` or a CSR ``adj_t``; edge weights :math:`(|E|)`,
-          optional
-        - **output:** :math:`(|V|, F)` or :math:`(|V_t|, F)`
+    Example:
+        Four users have bought one item, so each edge weighs 1 / √(4 · 1).
+
+        >>> users = torch.tensor([[1.0], [2.0], [3.0], [4.0]])
+        >>> buys = torch.tensor([[0, 1, 2, 3], [0, 0, 0, 0]])
+        >>> LightGCNConv()((users, None), buys, size=(4, 1))
+        tensor([[5.]])
     """
 
     def forward(
@@ -34,6 +40,24 @@ class LightGCNConv(NeighborSum):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
+        """Sum each target's neighbours.
+
+        Args:
+            x: Node features of shape (N, F), or a pair `(x_src, x_dst)` for a bipartite graph.
+                `x_dst` only gives the number of targets, and may be None if `size` gives it.
+            edge_index: The graph: an edge list of shape (2, E), an `EdgeIndex`, or a sparse
+                `adj_t` of targets by sources.
+            edge_weight: A weight for each edge, (E). With a CSR `adj_t` it multiplies the
+                matrix's values, in their order.
+            size: The numbers of sources and of targets, where `x` does not tell them.
+
+        Returns:
+            A row for each target, of shape (targets, F).
+
+        Raises:
+            ValueError: If `edge_weight` comes with a sparse matrix that is not CSR, or a pair of
+                features with `flow="target_to_source"`.
+        """
         if isinstance(x, Tensor):
             x = (x, x)
         return self.sum_neighbors(x, edge_index, edge_weight, size)

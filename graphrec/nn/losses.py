@@ -1,9 +1,4 @@
-"""Losses over raw scores.
-
-Each takes the scores of positives, of shape (*), and of the negatives that each positive meets,
-of shape (*, n), or (*) for one each. A negative of -inf is masked. A positive whose negatives are
-all masked adds no loss.
-"""
+"""Losses over the raw scores of positives and of the negatives that each positive meets."""
 
 from collections.abc import Callable
 
@@ -13,22 +8,75 @@ from torch.nn.functional import softplus
 
 
 def bpr_loss(positive: Tensor, negative: Tensor) -> Tensor:
-    """Bayesian personalised ranking: the mean of -log σ(positive - negative) over the pairs."""
+    """Compute the Bayesian personalised ranking loss (Rendle et al., 2009).
+
+    Args:
+        positive: Raw scores of the positives, of shape (*).
+        negative: Those of their negatives, (*) or (*, n). A score of -inf is left out.
+
+    Returns:
+        The mean of -log σ(positive - negative) over the remaining pairs, or 0 if there are none.
+
+    Example:
+        >>> bpr_loss(torch.tensor([2.0]), torch.tensor([0.0]))
+        tensor(0.1269)
+    """
     return _pairwise(softplus, positive, negative)
 
 
 def hinge_loss(positive: Tensor, negative: Tensor) -> Tensor:
-    """The mean of max(0, 1 - positive + negative) over the pairs."""
+    """Compute the hinge loss, which asks each positive to beat its negatives by 1.
+
+    Args:
+        positive: Raw scores of the positives, of shape (*).
+        negative: Those of their negatives, (*) or (*, n). A score of -inf is left out.
+
+    Returns:
+        The mean of max(0, 1 - positive + negative) over the remaining pairs, or 0 if there are
+        none.
+
+    Example:
+        >>> hinge_loss(torch.tensor([2.0]), torch.tensor([[0.0, 1.5]]))
+        tensor(0.2500)
+    """
     return _pairwise(lambda gap: (1 + gap).relu(), positive, negative)
 
 
 def log_loss(positive: Tensor, negative: Tensor, negative_weight: float = 1.0) -> Tensor:
-    """Binary cross-entropy: the weighted mean over positives (label 1) and negatives (label 0)."""
+    """Compute the binary cross-entropy, with label 1 for positives and 0 for negatives.
+
+    Args:
+        positive: Raw scores of the positives, of shape (*).
+        negative: Those of their negatives, (*) or (*, n). A score of -inf is left out.
+        negative_weight: How much a negative counts, where a positive counts 1.
+
+    Returns:
+        The weighted mean of -log σ(positive) and -log σ(-negative) over all scores. A positive
+        with no negative left is left out too, and if nothing remains the loss is 0.
+
+    Example:
+        >>> log_loss(torch.tensor([0.0]), torch.tensor([[0.0, 0.0]]))
+        tensor(0.6931)
+    """
     return _pointwise(softplus(-positive), softplus, negative, negative_weight)
 
 
 def squared_loss(positive: Tensor, negative: Tensor, negative_weight: float = 1.0) -> Tensor:
-    """Squared error: the weighted mean over positives (target 1) and negatives (target 0)."""
+    """Compute the squared error, with target 1 for positives and 0 for negatives.
+
+    Args:
+        positive: Raw scores of the positives, of shape (*).
+        negative: Those of their negatives, (*) or (*, n). A score of -inf is left out.
+        negative_weight: How much a negative counts, where a positive counts 1.
+
+    Returns:
+        The weighted mean of (1 - positive)² and negative² over all scores. A positive
+        with no negative left is left out too, and if nothing remains the loss is 0.
+
+    Example:
+        >>> squared_loss(torch.tensor([1.0]), torch.tensor([0.5]))
+        tensor(0.1250)
+    """
     return _pointwise(
         (1 - positive).square(),
         lambda scores: scores.masked_fill(scores == -torch.inf, 0).square(),
@@ -38,10 +86,22 @@ def squared_loss(positive: Tensor, negative: Tensor, negative_weight: float = 1.
 
 
 def softmax_loss(positive: Tensor, negative: Tensor, second_temperature: float = 1.0) -> Tensor:
-    """The mean of -positive + t · log(exp positive + Σ exp negative).
+    """Compute the cross-entropy of picking each positive from among its negatives.
 
-    Pass cosines divided by a temperature. With t = 1 this is the cross-entropy of picking the
-    positive; any other `second_temperature` t gives BSL (Wu et al., 2024).
+    The scores are usually cosines divided by a temperature.
+
+    Args:
+        positive: Raw scores of the positives, of shape (*).
+        negative: Those of their negatives, (*) or (*, n). A score of -inf is left out.
+        second_temperature: t below. Any value other than 1 gives BSL (Wu et al., 2024).
+
+    Returns:
+        The mean of -positive + t · log(exp(positive) + Σ exp(negative)) over the positives that
+        have a negative left, or 0 if there are none.
+
+    Example:
+        >>> softmax_loss(torch.tensor([0.0]), torch.tensor([[0.0, 0.0, 0.0]]))
+        tensor(1.3863)
     """
     negative = negative.reshape(*positive.shape, -1)
     counted = (negative != -torch.inf).any(-1)

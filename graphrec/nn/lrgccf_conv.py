@@ -1,3 +1,5 @@
+"""The layer of LR-GCCF."""
+
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor, Size
 
@@ -6,25 +8,27 @@ from graphrec.ops.sparse import Adjacency
 
 
 class LRGCCFConv(NeighborSum):
-    r"""The layer of `"Revisiting Graph based Collaborative Filtering: A Linear Residual Graph
-    Convolutional Network Approach" <https://arxiv.org/abs/2001.10167>`_ (Chen et al., 2020).
+    """The layer of [LR-GCCF](https://arxiv.org/abs/2001.10167) (Chen et al., 2020).
 
-    .. math::
-        \mathbf{x}'_i = \frac{\mathbf{x}_i}{\deg(i) + 1} + \sum_{j \in \mathcal{N}(i)}
-        \frac{e_{j,i}}{\sqrt{(\deg(i) + 1) (\deg(j) + 1)}} \mathbf{x}_j
+    Each target i takes a weighted sum of its sources j and of itself. The layer has no parameters.
 
-    The self loops are implied, so it works on one direction of a bipartite graph. It has no
-    weight matrix and no activation.
+    ```text
+    x'ᵢ = xᵢ / (deg(i) + 1) + Σⱼ eⱼᵢ / √((deg(i) + 1) · (deg(j) + 1)) · xⱼ
+    ```
+
+    Weights and degrees are those of `LightGCNConv`. The self loops are implied, so add none to
+    the graph; one direction of a bipartite graph is enough.
 
     Args:
-        normalize: If :obj:`False`, the edge weights are used as they are, and a self loop weighs 1.
-        **kwargs: Further arguments of :class:`torch_geometric.nn.conv.MessagePassing`.
+        normalize: If false, the edge weights are used as they are, and a self loop weighs 1.
+        **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
 
-    Shapes:
-        - **input:** features :math:`(|V|, F)` or a pair :math:`((|V_s|, F), (|V_t|, F))`;
-          an edge list, an :class:`EdgeIndex` or a CSR ``adj_t``; edge weights :math:`(|E|)`,
-          optional
-        - **output:** :math:`(|V|, F)` or :math:`(|V_t|, F)`
+    Example:
+        With one edge, the user and the item itself each count half.
+
+        >>> user, item = torch.tensor([[2.0]]), torch.tensor([[10.0]])
+        >>> LRGCCFConv()((user, item), torch.tensor([[0], [0]]))
+        tensor([[6.]])
     """
 
     loops = 1
@@ -36,6 +40,25 @@ class LRGCCFConv(NeighborSum):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
+        """Sum each target's neighbours and the target itself.
+
+        Args:
+            x: Node features of shape (N, F), or a pair `(x_src, x_dst)` of the same width for a
+                bipartite graph.
+            edge_index: The graph: an edge list of shape (2, E), an `EdgeIndex`, or a sparse
+                `adj_t` of targets by sources.
+            edge_weight: A weight for each edge, (E). With a CSR `adj_t` it multiplies the
+                matrix's values, in their order.
+            size: The numbers of sources and of targets, where `x` does not tell them.
+
+        Returns:
+            A row for each target, of shape (targets, F).
+
+        Raises:
+            ValueError: If `edge_weight` comes with a sparse matrix that is not CSR, or a pair of
+                features with `flow="target_to_source"`. Also if `x_dst` is missing, or is not as
+                wide as `x_src`.
+        """
         if isinstance(x, Tensor):
             x = (x, x)
         if x[1] is None or x[0].size(-1) != x[1].size(-1):

@@ -13,7 +13,21 @@ from graphrec.ops.sparse import Adjacency, hop, normalized_weights, pointers, sp
 
 
 class NeighborSum(GuardedFusion):
-    """Base of the layers. It takes every form of graph, and uses the sparse product if it can."""
+    """The base of the layers. It takes every form of graph, and uses the sparse product if it can.
+
+    A subclass calls `sum_neighbors` from its `forward`.
+
+    Args:
+        normalize: If false, the edge weights are used as they are, without the degrees.
+        **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
+
+    Example:
+        >>> class Residual(NeighborSum):
+        ...     def forward(self, x, edge_index):
+        ...         return x + self.sum_neighbors((x, x), edge_index, None, None)
+        >>> Residual()(torch.tensor([[1.0], [2.0]]), torch.tensor([[0], [1]])).tolist()
+        [[1.0], [3.0]]
+    """
 
     loops = 0  # self loops that count towards each degree
 

@@ -1,3 +1,5 @@
+"""The layer of NGCF."""
+
 from typing import Any
 
 from torch import Tensor
@@ -10,34 +12,36 @@ from graphrec.ops.sparse import Adjacency
 
 
 class NGCFConv(NeighborSum):
-    r"""The layer of `"Neural Graph Collaborative Filtering" <https://arxiv.org/abs/1905.08108>`_
-    (Wang et al., 2019).
+    """The layer of [NGCF](https://arxiv.org/abs/1905.08108) (Wang et al., 2019).
 
-    .. math::
-        \mathbf{m}_i &= \sum_{j \in \mathcal{N}(i)}
-        \frac{e_{j,i}}{\sqrt{\deg(i) \deg(j)}} \mathbf{x}_j
+    Each target i sums its sources j as in `LightGCNConv`, then mixes that sum with its own
+    features.
 
-        \mathbf{x}'_i &= \mathrm{LeakyReLU}\left(\mathbf{W}_1 (\mathbf{m}_i + \mathbf{x}_i)
-        + \mathbf{W}_2 (\mathbf{m}_i \odot \mathbf{x}_i) + \mathbf{b}\right)
+    ```text
+    mᵢ  = Σⱼ eⱼᵢ / √(deg(i) · deg(j)) · xⱼ
+    x'ᵢ = LeakyReLU(W₁ (mᵢ + xᵢ) + W₂ (mᵢ ⊙ xᵢ) + b)
+    ```
+
+    ⊙ multiplies entry by entry, and W₁, W₂ and b are learned.
 
     The paper writes a message for each edge. Both of its terms are linear in the neighbour, so
     summing first gives the same result from one sparse product. Dropout and L2 normalisation are
     left to the caller.
 
     Args:
-        in_channels: Width of the source and of the target features, or :obj:`-1` to take it from
-            the first input.
-        out_channels: Width of the output.
-        negative_slope: Slope of the LeakyReLU below zero.
-        normalize: If :obj:`False`, the edge weights are used as they are.
-        bias: If :obj:`False`, the layer learns no bias.
-        **kwargs: Further arguments of :class:`torch_geometric.nn.conv.MessagePassing`.
+        in_channels: The width of the source and of the target features, or -1 to take it from the
+            first input.
+        out_channels: The width of the output.
+        negative_slope: The slope of the LeakyReLU below zero.
+        normalize: If false, the edge weights are used as they are, without the degrees.
+        bias: If false, the layer learns no bias b.
+        **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
 
-    Shapes:
-        - **input:** features :math:`(|V|, F_{in})` or a pair
-          :math:`((|V_s|, F_{in}), (|V_t|, F_{in}))`; an edge list, an :class:`EdgeIndex` or a CSR
-          ``adj_t``; edge weights :math:`(|E|)`, optional
-        - **output:** :math:`(|V|, F_{out})` or :math:`(|V_t|, F_{out})`
+    Example:
+        >>> users, items = torch.randn(3, 8), torch.randn(2, 8)
+        >>> buys = torch.tensor([[0, 1, 2], [0, 0, 1]])
+        >>> NGCFConv(8, 16)((users, items), buys).shape
+        torch.Size([2, 16])
     """
 
     def __init__(
@@ -59,6 +63,7 @@ class NGCFConv(NeighborSum):
         self.lin_product = Linear(in_channels, out_channels, bias=False, **start)
 
     def reset_parameters(self) -> None:
+        """Draw the weights afresh, and set the bias to zero."""
         super().reset_parameters()
         self.lin_sum.reset_parameters()
         self.lin_product.reset_parameters()
@@ -70,6 +75,25 @@ class NGCFConv(NeighborSum):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
+        """Mix each target's features with the sum of its neighbours.
+
+        Args:
+            x: Node features of shape (N, F), or a pair `(x_src, x_dst)` of the same width for a
+                bipartite graph.
+            edge_index: The graph: an edge list of shape (2, E), an `EdgeIndex`, or a sparse
+                `adj_t` of targets by sources.
+            edge_weight: A weight for each edge, (E). With a CSR `adj_t` it multiplies the
+                matrix's values, in their order.
+            size: The numbers of sources and of targets, where `x` does not tell them.
+
+        Returns:
+            A row for each target, of shape (targets, `out_channels`).
+
+        Raises:
+            ValueError: If `edge_weight` comes with a sparse matrix that is not CSR, or a pair of
+                features with `flow="target_to_source"`. Also if `x_dst` is missing, or is not as
+                wide as `x_src`.
+        """
         if isinstance(x, Tensor):
             x = (x, x)
         if x[1] is None or x[0].size(-1) != x[1].size(-1):

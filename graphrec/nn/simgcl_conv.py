@@ -1,3 +1,5 @@
+"""The layer of SimGCL and XSimGCL."""
+
 from typing import Any
 
 from torch import Tensor
@@ -9,28 +11,27 @@ from graphrec.ops.sparse import Adjacency
 
 
 class SimGCLConv(NeighborSum):
-    r"""The layer of `"Are Graph Augmentations Necessary? Simple Graph Contrastive Learning for
-    Recommendation" <https://arxiv.org/abs/2112.08679>`_ (Yu et al., 2022), and of XSimGCL.
+    """The layer of [SimGCL](https://arxiv.org/abs/2112.08679) (Yu et al., 2022) and XSimGCL.
 
-    .. math::
-        \mathbf{m}_i &= \sum_{j \in \mathcal{N}(i)}
-        \frac{e_{j,i}}{\sqrt{\deg(i) \deg(j)}} \mathbf{x}_j
+    In training it adds noise to the output of `LightGCNConv`, so that two calls give two views of
+    each node for `contrastive_loss`. After `eval()` it adds none.
 
-        \mathbf{x}'_i &= \mathbf{m}_i + \epsilon \, \mathrm{sign}(\mathbf{m}_i) \odot
-        \mathbf{u}_i / \|\mathbf{u}_i\|, \quad \mathbf{u}_i \sim U(0, 1)^F
-
-    The noise is added in training only. In evaluation this is :class:`LightGCNConv`.
+    ```text
+    mᵢ  = Σⱼ eⱼᵢ / √(deg(i) · deg(j)) · xⱼ
+    x'ᵢ = mᵢ + ε · sign(mᵢ) ⊙ uᵢ / ‖uᵢ‖,  each entry of uᵢ uniform in [0, 1)
+    ```
 
     Args:
-        eps: Length of the noise that each node gets.
-        normalize: If :obj:`False`, the edge weights are used as they are.
-        **kwargs: Further arguments of :class:`torch_geometric.nn.conv.MessagePassing`.
+        eps: ε, the length of the noise that each node gets.
+        normalize: If false, the edge weights are used as they are, without the degrees.
+        **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
 
-    Shapes:
-        - **input:** features :math:`(|V|, F)` or a pair :math:`((|V_s|, F), (|V_t|, *))`;
-          an edge list, an :class:`EdgeIndex` or a CSR ``adj_t``; edge weights :math:`(|E|)`,
-          optional
-        - **output:** :math:`(|V|, F)` or :math:`(|V_t|, F)`
+    Example:
+        >>> x, edges = torch.ones(2, 8), torch.tensor([[0, 1], [1, 0]])
+        >>> conv = SimGCLConv(eps=0.1)
+        >>> noisy = conv(x, edges)
+        >>> (noisy - conv.eval()(x, edges)).norm(dim=1)
+        tensor([0.1000, 0.1000])
     """
 
     def __init__(self, eps: float = 0.1, normalize: bool = True, **kwargs: Any) -> None:
@@ -44,6 +45,24 @@ class SimGCLConv(NeighborSum):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
+        """Sum each target's neighbours, and in training add noise.
+
+        Args:
+            x: Node features of shape (N, F), or a pair `(x_src, x_dst)` for a bipartite graph.
+                `x_dst` only gives the number of targets, and may be None if `size` gives it.
+            edge_index: The graph: an edge list of shape (2, E), an `EdgeIndex`, or a sparse
+                `adj_t` of targets by sources.
+            edge_weight: A weight for each edge, (E). With a CSR `adj_t` it multiplies the
+                matrix's values, in their order.
+            size: The numbers of sources and of targets, where `x` does not tell them.
+
+        Returns:
+            A row for each target, of shape (targets, F).
+
+        Raises:
+            ValueError: If `edge_weight` comes with a sparse matrix that is not CSR, or a pair of
+                features with `flow="target_to_source"`.
+        """
         if isinstance(x, Tensor):
             x = (x, x)
         out = self.sum_neighbors(x, edge_index, edge_weight, size)

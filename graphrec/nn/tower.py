@@ -16,6 +16,17 @@ class Tower(torch.nn.Module):
 
     The first layer is linear, so a caller applies it to users and to items apart and adds the
     results. That is far less work than applying it to each pair.
+
+    Args:
+        in_channels: The width of the input.
+        hidden: The widths of the hidden layers, at least one.
+        dropout: The share of the hidden values that are dropped in training. Past 1,024 rows, the
+            rows share 1,024 fresh masks.
+
+    Example:
+        >>> tower = Tower(8, hidden=(16, 4))
+        >>> tower.finish(tower.first(torch.randn(3, 8))).shape
+        torch.Size([3])
     """
 
     def __init__(self, in_channels: int, hidden: Sequence[int], dropout: float = 0.0) -> None:
@@ -25,14 +36,14 @@ class Tower(torch.nn.Module):
         self.dropout = dropout
 
     def finish(self, x: Tensor) -> Tensor:
-        """The score, from the first layer's output."""
+        """Turn the first layer's output, of shape (*, H), into scores of shape (*)."""
         shape, x = x.shape[:-1], x.reshape(-1, x.size(-1))
         for layer in self.rest:
             x = layer(dropout(x.relu(), self.dropout) if self.training else x.relu())
         return x.view(shape)
 
     def finish_all_pairs(self, users: Tensor, items: Tensor) -> Tensor:
-        """The scores (*, U, I), from the users' and the items' parts of that output."""
+        """Score every pair, (*, U, I), from each side's share of the first layer's output."""
         if users.dim() > 2:
             return self.finish(users.unsqueeze(-2) + items.unsqueeze(-3))
         # Small results kept between the chunks' large tensors would fragment the heap.

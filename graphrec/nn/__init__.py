@@ -6,6 +6,7 @@ from graphrec.nn.lightgcn_conv import LightGCNConv
 from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
 from graphrec.nn.lrgccf_conv import LRGCCFConv
 from graphrec.nn.ngcf_conv import NGCFConv
+from graphrec.nn.normalization import normalize_edges
 from graphrec.nn.simgcl_conv import SimGCLConv
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "contrastive_loss",
     "hinge_loss",
     "log_loss",
+    "normalize_edges",
     "softmax_loss",
     "squared_loss",
 ]

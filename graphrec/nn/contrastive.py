@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from graphrec.errors import UsageError
 from graphrec.ops.dense import unit_rows
 from graphrec.ops.softmax import log_partition
 
@@ -29,14 +30,20 @@ def contrastive_loss(
         The mean cross-entropy over the rows that are kept, or 0 if `mask` keeps none.
 
     Raises:
-        ValueError: If the views differ in shape, or have neither two nor three dimensions.
+        UsageError: If the views differ in shape, or have neither two nor three dimensions, or
+            if `mask` does not have one value for each row.
 
     Example:
         >>> contrastive_loss(torch.eye(2), torch.eye(2), temperature=1.0)
         tensor(0.3133)
     """
     if first.shape != second.shape or first.dim() not in (2, 3):
-        raise ValueError("The two views need the same shape, (N, F) or (G, N, F)")
+        raise UsageError("The two views need the same shape, (N, F) or (G, N, F)")
+    if mask is not None and mask.shape != first.shape[:-1]:
+        raise UsageError(
+            f"'mask' needs a value for each row, in the shape {tuple(first.shape[:-1])}, and it "
+            f"has the shape {tuple(mask.shape)}"
+        )
     if first.dim() == 2:
         first, second, mask = first[None], second[None], None if mask is None else mask[None]
     first, second = unit_rows(first) / temperature, unit_rows(second)

@@ -22,6 +22,7 @@ class LightGCNConv(NeighborSum):
 
     Args:
         normalize: If false, the edge weights are used as they are, without the degrees.
+            On a subgraph, set it to false and pass weights from `normalize_edges`.
         **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
 
     Example:
@@ -47,16 +48,16 @@ class LightGCNConv(NeighborSum):
                 `x_dst` only gives the number of targets, and may be None if `size` gives it.
             edge_index: The graph: an edge list of shape (2, E), an `EdgeIndex`, or a sparse
                 `adj_t` of targets by sources.
-            edge_weight: A weight for each edge, (E). With a CSR `adj_t` it multiplies the
-                matrix's values, in their order.
+            edge_weight: A weight for each edge, (E) or (E, 1). With a CSR `adj_t` it multiplies
+                the matrix's values, in their order.
             size: The numbers of sources and of targets, where `x` does not tell them.
 
         Returns:
             A row for each target, of shape (targets, F).
 
         Raises:
-            ValueError: If `edge_weight` comes with a sparse matrix that is not CSR, or a pair of
-                features with `flow="target_to_source"`.
+            UsageError: If `edge_weight` does not have one value for each edge, or comes with a
+                sparse matrix that is not CSR. If `x` is a pair and `flow` is `"target_to_source"`.
         """
         if isinstance(x, Tensor):
             x = (x, x)

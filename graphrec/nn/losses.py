@@ -1,10 +1,13 @@
 """Losses over the raw scores of positives and of the negatives that each positive meets."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
+
+from graphrec.errors import UsageError
 
 
 def bpr_loss(positive: Tensor, negative: Tensor) -> Tensor:
@@ -16,6 +19,9 @@ def bpr_loss(positive: Tensor, negative: Tensor) -> Tensor:
 
     Returns:
         The mean of -log σ(positive - negative) over the remaining pairs, or 0 if there are none.
+
+    Raises:
+        UsageError: If the shape of `negative` does not start with that of `positive`.
 
     Example:
         >>> bpr_loss(torch.tensor([2.0]), torch.tensor([0.0]))
@@ -34,6 +40,9 @@ def hinge_loss(positive: Tensor, negative: Tensor) -> Tensor:
     Returns:
         The mean of max(0, 1 - positive + negative) over the remaining pairs, or 0 if there are
         none.
+
+    Raises:
+        UsageError: If the shape of `negative` does not start with that of `positive`.
 
     Example:
         >>> hinge_loss(torch.tensor([2.0]), torch.tensor([[0.0, 1.5]]))
@@ -54,6 +63,9 @@ def log_loss(positive: Tensor, negative: Tensor, negative_weight: float = 1.0) -
         The weighted mean of -log σ(positive) and -log σ(-negative) over all scores. A positive
         with no negative left is left out too, and if nothing remains the loss is 0.
 
+    Raises:
+        UsageError: If the shape of `negative` does not start with that of `positive`.
+
     Example:
         >>> log_loss(torch.tensor([0.0]), torch.tensor([[0.0, 0.0]]))
         tensor(0.6931)
@@ -72,6 +84,9 @@ def squared_loss(positive: Tensor, negative: Tensor, negative_weight: float = 1.
     Returns:
         The weighted mean of (1 - positive)² and negative² over all scores. A positive
         with no negative left is left out too, and if nothing remains the loss is 0.
+
+    Raises:
+        UsageError: If the shape of `negative` does not start with that of `positive`.
 
     Example:
         >>> squared_loss(torch.tensor([1.0]), torch.tensor([0.5]))
@@ -99,19 +114,36 @@ def softmax_loss(positive: Tensor, negative: Tensor, second_temperature: float =
         The mean of -positive + t · log(exp(positive) + Σ exp(negative)) over the positives that
         have a negative left, or 0 if there are none.
 
+    Raises:
+        UsageError: If the shape of `negative` does not start with that of `positive`.
+
     Example:
         >>> softmax_loss(torch.tensor([0.0]), torch.tensor([[0.0, 0.0, 0.0]]))
         tensor(1.3863)
     """
-    negative = negative.reshape(*positive.shape, -1)
+    negative = _by_positive(negative, positive.shape)
     counted = (negative != -torch.inf).any(-1)
     partition = torch.cat([positive.unsqueeze(-1), negative], -1).logsumexp(-1)
     costs = (second_temperature * partition - positive) * counted
     return costs.sum() / counted.sum().clamp_min(1)
 
 
+def _by_positive(negative: Tensor, shape: torch.Size) -> Tensor:
+    """Return the negatives as (*, n), for positives of the shape (*).
+
+    Dimensions of size 1 are ignored, as they cannot change which positive a negative meets.
+    """
+    leading, given = ([size for size in each if size != 1] for each in (shape, negative.shape))
+    if given[: len(leading)] != leading:
+        raise UsageError(
+            f"The shape of 'negative', {tuple(negative.shape)}, must start with that of "
+            f"'positive', {tuple(shape)}. Put each positive's negatives in the last dimension"
+        )
+    return negative.reshape(*shape, math.prod(given[len(leading) :]))
+
+
 def _pairwise(cost: Callable[[Tensor], Tensor], positive: Tensor, negative: Tensor) -> Tensor:
-    negative = negative.reshape(*positive.shape, -1)
+    negative = _by_positive(negative, positive.shape)
     pairs = (negative != -torch.inf).sum()
     return cost(negative - positive.unsqueeze(-1)).sum() / pairs.clamp_min(1)
 
@@ -119,7 +151,7 @@ def _pairwise(cost: Callable[[Tensor], Tensor], positive: Tensor, negative: Tens
 def _pointwise(
     positive_costs: Tensor, cost: Callable[[Tensor], Tensor], negative: Tensor, weight: float
 ) -> Tensor:
-    negative = negative.reshape(*positive_costs.shape, -1)
+    negative = _by_positive(negative, positive_costs.shape)
     usable = (negative != -torch.inf).sum(-1).to(negative.dtype)
     counted = usable.sign()
     total = (positive_costs * counted).sum() + weight * cost(negative).sum()

@@ -3,6 +3,7 @@
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor, Size
 
+from graphrec.errors import UsageError
 from graphrec.nn.neighbor_sum import NeighborSum
 from graphrec.ops.sparse import Adjacency
 
@@ -21,6 +22,8 @@ class LRGCCFConv(NeighborSum):
 
     Args:
         normalize: If false, the edge weights are used as they are, and a self loop weighs 1.
+            On a subgraph, set it to false and pass weights from `normalize_edges` with
+            `self_loops=True`, and divide `x_dst` by its degree in the whole graph plus 1.
         **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
 
     Example:
@@ -47,22 +50,22 @@ class LRGCCFConv(NeighborSum):
                 bipartite graph.
             edge_index: The graph: an edge list of shape (2, E), an `EdgeIndex`, or a sparse
                 `adj_t` of targets by sources.
-            edge_weight: A weight for each edge, (E). With a CSR `adj_t` it multiplies the
-                matrix's values, in their order.
+            edge_weight: A weight for each edge, (E) or (E, 1). With a CSR `adj_t` it multiplies
+                the matrix's values, in their order.
             size: The numbers of sources and of targets, where `x` does not tell them.
 
         Returns:
             A row for each target, of shape (targets, F).
 
         Raises:
-            ValueError: If `edge_weight` comes with a sparse matrix that is not CSR, or a pair of
-                features with `flow="target_to_source"`. Also if `x_dst` is missing, or is not as
-                wide as `x_src`.
+            UsageError: If `edge_weight` does not have one value for each edge, or comes with a
+                sparse matrix that is not CSR. If `x` is a pair and `flow` is `"target_to_source"`.
+                If `x_dst` is missing, or is not as wide as `x_src`.
         """
         if isinstance(x, Tensor):
             x = (x, x)
         if x[1] is None or x[0].size(-1) != x[1].size(-1):
-            raise ValueError("LRGCCFConv needs target features 'x_dst' as wide as 'x_src'")
+            raise UsageError("LRGCCFConv needs target features 'x_dst' as wide as 'x_src'")
 
         neighbors = self.sum_neighbors(x, edge_index, edge_weight, size)
         if not self.normalize or isinstance(edge_index, Adjacency):

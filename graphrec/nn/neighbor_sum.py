@@ -7,7 +7,8 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import OptPairTensor, OptTensor, Size
 
-from graphrec.nn.edges import countable_weights, edge_ends, edge_values
+from graphrec.errors import UsageError
+from graphrec.nn.edges import countable_weights, edge_ends, edge_values, flat_weights, list_or_csr
 from graphrec.nn.fusion import GuardedFusion
 from graphrec.ops.sparse import Adjacency, hop, normalized_weights, pointers, spmm
 
@@ -41,31 +42,24 @@ class NeighborSum(GuardedFusion):
     ) -> Tensor:
         """Weigh the edges and propagate `x`, a pair of source and target features, along them."""
         if self.flow != "source_to_target" and x[0] is not x[1]:
-            raise ValueError("With a pair of features, flip the edges instead of setting 'flow'")
+            raise UsageError("With a pair of features, flip the edges instead of setting 'flow'")
         if isinstance(edge_index, Adjacency):
             if edge_weight is not None:
-                raise ValueError("An Adjacency holds its own weights; pass no 'edge_weight'")
+                raise UsageError("An Adjacency holds its own weights; pass no 'edge_weight'")
             matrix, transpose = edge_index
             return self.propagate(matrix, x=x, edge_weight=None, transpose=transpose, size=size)
 
-        if edge_index.layout == torch.strided:
-            if edge_index.dtype == torch.int32:
-                edge_index = edge_index.long()
-        elif edge_index.layout != torch.sparse_csr:
-            if edge_weight is not None:
-                raise ValueError("'edge_weight' needs an edge list or a CSR 'adj_t'")
-            edge_index = edge_index.to_sparse_csr()
-
+        graph = list_or_csr(edge_index, edge_weight)
         sources = x[0].size(self.node_dim)
         if x[1] is None:
-            targets = _count_targets(sources, edge_index, size)
+            targets = _count_targets(sources, graph, size)
             size = (None if size is None else size[0], targets)
         else:
             targets = x[1].size(self.node_dim)
-        edge_weight = self._weigh(edge_index, edge_weight, (sources, targets), x[0].dtype)
-        if isinstance(edge_index, EdgeIndex) and (x[1] is None or None in edge_index.sparse_size()):
-            edge_index = EdgeIndex(edge_index, sparse_size=(sources, targets))
-        return self.propagate(edge_index, x=x, edge_weight=edge_weight, transpose=None, size=size)
+        edge_weight = self._weigh(graph, edge_weight, (sources, targets), x[0].dtype)
+        if isinstance(graph, EdgeIndex) and (x[1] is None or None in graph.sparse_size()):
+            graph = EdgeIndex(graph, sparse_size=(sources, targets))
+        return self.propagate(graph, x=x, edge_weight=edge_weight, transpose=None, size=size)
 
     def target_degree(self, x_dst: Tensor, edge_index: Tensor, edge_weight: OptTensor) -> Tensor:
         """Return the summed weight of the edges into each target."""
@@ -79,12 +73,14 @@ class NeighborSum(GuardedFusion):
     def _weigh(
         self, edge_index: Tensor, edge_weight: OptTensor, size: tuple[int, int], dtype: torch.dtype
     ) -> OptTensor:
-        edge_weight = edge_values(edge_index, edge_weight)
-        if not self.normalize:
-            return edge_weight
-        src, dst = edge_ends(edge_index)
-        weight = countable_weights(src, edge_weight, dtype)
-        return normalized_weights(src, dst, weight, size, self.loops).to(dtype)
+        weight = edge_values(edge_index, edge_weight)
+        if self.normalize:
+            src, dst = edge_ends(edge_index)
+            weight = countable_weights(src, weight, dtype)
+            weight = normalized_weights(src, dst, weight, size, self.loops).to(dtype)
+        # As in PyG, a subclass's `message` gets a column of weights as a column.
+        column = edge_weight is not None and edge_weight.shape[1:] == (1,)
+        return weight.reshape(-1, 1) if column else weight
 
     def _along_nodes(self, values: Tensor, x: Tensor) -> Tensor:
         """Shape one value for each node or edge so that it broadcasts over `x`."""
@@ -92,7 +88,9 @@ class NeighborSum(GuardedFusion):
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         """Return each edge's message: its source's features times its normalised weight."""
-        return x_j if edge_weight is None else self._along_nodes(edge_weight, x_j) * x_j
+        if edge_weight is None:
+            return x_j
+        return self._along_nodes(flat_weights(edge_weight, x_j.shape[self.node_dim]), x_j) * x_j
 
     def message_and_aggregate(
         self,
@@ -113,11 +111,14 @@ class NeighborSum(GuardedFusion):
     def _product(
         self, edge_index: Tensor, sources: Tensor, targets: OptTensor, edge_weight: OptTensor
     ) -> Tensor:
-        if not isinstance(edge_index, EdgeIndex):
-            return spmm(edge_index.crow_indices(), edge_index.col_indices(), edge_weight, sources)
-        src, dst = edge_ends(edge_index)
-        rows = edge_index.get_sparse_size(1) if targets is None else targets.size(self.node_dim)
-        return spmm(pointers(dst, rows), src, edge_weight, sources)
+        if isinstance(edge_index, EdgeIndex):
+            src, dst = edge_ends(edge_index)
+            rows = edge_index.get_sparse_size(1) if targets is None else targets.size(self.node_dim)
+            rowptr = pointers(dst, rows)
+        else:
+            rowptr, src = edge_index.crow_indices(), edge_index.col_indices()
+        weight = None if edge_weight is None else flat_weights(edge_weight, len(src))
+        return spmm(rowptr, src, weight, sources)
 
 
 def _are_constant_values(edge_weight: OptTensor, matrix: Tensor) -> bool:

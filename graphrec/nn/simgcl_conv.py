@@ -24,6 +24,10 @@ class SimGCLConv(NeighborSum):
     Args:
         eps: ε, the length of the noise that each node gets.
         normalize: If false, the edge weights are used as they are, without the degrees.
+            On a subgraph, set it to false and pass weights from `normalize_edges`.
+        shared_noise: If true, each call draws at most 1,024 vectors u, and each node takes one of
+            them at random. That is faster on a large graph, but nodes then share their noise,
+            which departs from the formula.
         **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
 
     Example:
@@ -34,9 +38,12 @@ class SimGCLConv(NeighborSum):
         tensor([0.1000, 0.1000])
     """
 
-    def __init__(self, eps: float = 0.1, normalize: bool = True, **kwargs: Any) -> None:
+    def __init__(
+        self, eps: float = 0.1, normalize: bool = True, *, shared_noise: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(normalize, **kwargs)
         self.eps = eps
+        self.shared_noise = shared_noise
 
     def forward(
         self,
@@ -52,18 +59,20 @@ class SimGCLConv(NeighborSum):
                 `x_dst` only gives the number of targets, and may be None if `size` gives it.
             edge_index: The graph: an edge list of shape (2, E), an `EdgeIndex`, or a sparse
                 `adj_t` of targets by sources.
-            edge_weight: A weight for each edge, (E). With a CSR `adj_t` it multiplies the
-                matrix's values, in their order.
+            edge_weight: A weight for each edge, (E) or (E, 1). With a CSR `adj_t` it multiplies
+                the matrix's values, in their order.
             size: The numbers of sources and of targets, where `x` does not tell them.
 
         Returns:
             A row for each target, of shape (targets, F).
 
         Raises:
-            ValueError: If `edge_weight` comes with a sparse matrix that is not CSR, or a pair of
-                features with `flow="target_to_source"`.
+            UsageError: If `edge_weight` does not have one value for each edge, or comes with a
+                sparse matrix that is not CSR. If `x` is a pair and `flow` is `"target_to_source"`.
         """
         if isinstance(x, Tensor):
             x = (x, x)
         out = self.sum_neighbors(x, edge_index, edge_weight, size)
-        return out + signed_noise(out, self.eps) if self.training else out
+        if not self.training:
+            return out
+        return out + signed_noise(out, self.eps, shared=self.shared_noise)

@@ -22,15 +22,16 @@ def dropout(x: Tensor, p: float) -> Tensor:
     return x * _dealt(patterns, len(x))
 
 
-def signed_noise(x: Tensor, length: float) -> Tensor:
+def signed_noise(x: Tensor, length: float, *, shared: bool = False) -> Tensor:
     """For each row, a uniform vector of this length with the row's signs. It has no gradient.
 
-    As in `dropout`, the rows of a large table share 1,024 fresh vectors.
+    If `shared`, the rows of a large table share 1,024 fresh vectors, as in `dropout`.
     """
     rows = x.numel() // x.size(-1)
-    patterns = torch.rand(min(rows, _PATTERNS), x.size(-1), device=x.device)
+    drawn = min(rows, _PATTERNS) if shared else rows
+    patterns = torch.rand(drawn, x.size(-1), device=x.device)
     patterns = (length * functional.normalize(patterns)).to(x.dtype)
-    noise = patterns if rows <= _PATTERNS else _dealt(patterns, rows)
+    noise = patterns if drawn == rows else _dealt(patterns, rows)
     return noise.view_as(x).mul_(x.detach().sign())
 
 
@@ -41,12 +42,12 @@ def _dealt(patterns: Tensor, rows: int) -> Tensor:
 def unit_rows(x: Tensor) -> Tensor:
     """`x` scaled to unit length along its last dimension."""
     rows = x.flatten(0, -2)
-    return _JoinNormalized.apply(rows.new_empty(len(rows), 0), rows).view_as(x)
+    return _JoinNormalized.apply(rows.new_empty(len(rows), 0), rows)[0].view_as(x)
 
 
 def join_normalized(first: Tensor, *rest: Tensor) -> Tensor:
     """`first`, with a copy of each other table beside it whose rows have unit length."""
-    return _JoinNormalized.apply(first, *rest)
+    return _JoinNormalized.apply(first, *rest)[0]
 
 
 def inner_products(users: Tensor, items: Tensor) -> Tensor:
@@ -76,24 +77,48 @@ def block_max(scores: Tensor, size: int) -> tuple[Tensor, Tensor]:
 
 
 class _JoinNormalized(torch.autograd.Function):
+    """After the joined table it returns each unit table, and then each one's scales.
+
+    The backward pass reads those, and a second derivative can only flow through an output.
+    """
+
     @staticmethod
-    def forward(ctx: Any, first: Tensor, *rest: Tensor) -> Tensor:
+    def forward(ctx: Any, first: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
         scales = [x.norm(dim=1, keepdim=True).clamp_min_(1e-12).reciprocal_() for x in rest]
         units = [x * scale for x, scale in zip(rest, scales, strict=True)]
         ctx.widths = [x.size(1) for x in (first, *rest)]
         ctx.save_for_backward(*units, *scales)
-        return torch.cat([first, *units], dim=1)
+        ctx.set_materialize_grads(False)
+        return torch.cat([first, *units], dim=1), *units, *scales
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
-        first, *rest = (
-            part.clone(memory_format=torch.contiguous_format)
-            for part in grads[0].split(ctx.widths, dim=1)
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        (joined, *of_saved), saved, count = grads, ctx.saved_tensors, len(ctx.widths) - 1
+        if joined is None:
+            first, rest = None, [torch.zeros_like(unit) for unit in saved[:count]]
+        else:
+            first, *rest = (
+                part.clone(memory_format=torch.contiguous_format)
+                for part in joined.split(ctx.widths, dim=1)
+            )
+        tables = (
+            _before_scaling(rest[n], *saved[n::count], *of_saved[n::count]) for n in range(count)
         )
-        saved = ctx.saved_tensors
-        for grad, unit, scale in zip(rest, saved[: len(rest)], saved[len(rest) :], strict=True):
-            grad.addcmul_(unit, (grad * unit).sum(1, keepdim=True), value=-1).mul_(scale)
-        return first, *rest
+        return first, *tables
+
+
+def _before_scaling(
+    grad: Tensor, unit: Tensor, scale: Tensor, of_unit: Tensor | None, of_scale: Tensor | None
+) -> Tensor:
+    """Return the gradient of x, where `unit` is x · `scale`. It may overwrite `grad`."""
+    if of_unit is not None:
+        grad = grad + of_unit
+    along = (grad * unit).sum(1, keepdim=True)
+    if of_scale is not None:
+        along = along + of_scale * scale
+    if torch.is_grad_enabled():
+        return (grad - unit * along) * scale
+    return grad.addcmul_(unit, along, value=-1).mul_(scale)
 
 
 class _GroupProducts(torch.autograd.Function):

@@ -27,7 +27,10 @@ def log_partition(
 
 
 class _LogPartition(torch.autograd.Function):
-    """It keeps each block's exponentials, so its backward pass is two products and no more."""
+    """It keeps each block's exponentials, so its backward pass is two products and no more.
+
+    To autograd those are constants, so a gradient that will be differentiated is computed afresh.
+    """
 
     @staticmethod
     def forward(
@@ -51,13 +54,29 @@ class _LogPartition(torch.autograd.Function):
             blocks.append(block.sub_(peaks[-1]).exp2_())
             sums.append(block.sum(2, keepdim=True))
         total = torch.cat(sums).to(exact)
+        ctx.masked, ctx.kept = masked, kept
         ctx.save_for_backward(left, right, total, *blocks)
         return (total.log2() + torch.cat(peaks)).squeeze(2) * math.log(2)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
         left, right, total, *blocks = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            slopes = _softmax(left, right, ctx.masked, ctx.kept) * grads[0].unsqueeze(2)
+            slopes = slopes.to(left.dtype)
+            return slopes @ right, slopes.mT @ left, None, None
         scale = (grads[0].unsqueeze(2) / total).masked_fill_(total == 0, 0).to(left.dtype)
         parts = zip(blocks, (left * scale).split(ctx.step), right.split(ctx.step), strict=True)
         for_left, for_right = zip(*((b @ r, b.mT @ w) for b, w, r in parts), strict=True)
         return torch.cat(for_left).mul_(scale), torch.cat(for_right), None, None
+
+
+def _softmax(left: Tensor, right: Tensor, masked: Mask | None, kept: Tensor | None) -> Tensor:
+    """Return each product's share of its row, or zeros for a row with nothing left."""
+    scores = left @ right.mT
+    if masked is not None:
+        rule_out(scores, masked)
+    if kept is not None:
+        scores = scores + kept.to(scores.dtype).log().unsqueeze(1)
+    empty = scores.isneginf().all(2, keepdim=True)
+    return scores.masked_fill(empty, 0).softmax(2).masked_fill(empty, 0)

@@ -19,16 +19,17 @@ def pointers(index: Tensor, size: int) -> Tensor:
 
 
 def spmm(rowptr: Tensor, col: Tensor, value: Tensor | None, x: Tensor) -> Tensor:
-    """A CSR matrix times `x`, differentiable in `value` and `x`. No `value` means ones.
+    """Multiply a CSR matrix by `x`. No `value` means ones.
 
-    `embedding_bag` is this very product, and on a CPU several times as fast as `sparse.mm`.
+    The result has second derivatives in `value` and `x`. It comes from `embedding_bag`, which is
+    this very product, and on a CPU several times as fast as `sparse.mm`.
     """
     if x.dim() > 2:
         columns = x.movedim(-2, 0)
         product = spmm(rowptr, col, value, columns.flatten(1))
         return product.unflatten(1, columns.shape[1:]).movedim(0, -2)
     weights = None if value is None else value.to(x.dtype)
-    return embedding_bag(
+    product = embedding_bag(
         col,
         x.contiguous(),
         rowptr,
@@ -36,6 +37,9 @@ def spmm(rowptr: Tensor, col: Tensor, value: Tensor | None, x: Tensor) -> Tensor
         per_sample_weights=weights,
         include_last_offset=True,
     )
+    if not product.requires_grad:
+        return product
+    return _HigherOrders.apply(product, rowptr, col, weights, x)
 
 
 def normalized_weights(
@@ -95,6 +99,41 @@ def known_products(table: Tensor, left: Tensor, right: Tensor, values: Tensor) -
 def gather_rows(x: Tensor, index: Tensor) -> Tensor:
     """`x[index]`, with a backward pass that is fast, deterministic and sums in float32."""
     return _GatherRows.apply(x, index)
+
+
+class _HigherOrders(torch.autograd.Function):
+    """Passes on `embedding_bag`'s product, whose own backward pass is fast but has no derivative.
+
+    That pass serves unless a graph of the gradient is wanted, which turns grad mode on.
+    """
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(
+        product: Tensor, rowptr: Tensor, col: Tensor, value: Tensor | None, x: Tensor
+    ) -> Tensor:
+        return product.detach()  # torch would forbid in-place changes to an input returned as it is
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, rowptr, col, value, x = inputs
+        ctx.columns = len(x)
+        ctx.save_for_backward(rowptr, col, value, x if ctx.needs_input_grad[3] else None)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return grads[0], None, None, None, None
+        rowptr, col, value, x = ctx.saved_tensors
+        row, for_value, for_x = torch.repeat_interleave(rowptr.diff()), None, None
+        if ctx.needs_input_grad[3]:
+            for_value = (grads[0][row] * x[col]).sum(1)
+        if ctx.needs_input_grad[4]:
+            order = col.argsort(stable=True)
+            transposed = None if value is None else value[order]
+            for_x = spmm(pointers(col, ctx.columns), row[order], transposed, grads[0])
+        return None, None, None, for_value, for_x
 
 
 class _Hop(torch.autograd.Function):

@@ -11,6 +11,7 @@ from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.nn import GCNConv, HeteroConv, LGConv, MessagePassing, to_hetero
 from torch_geometric.utils import remove_self_loops, to_undirected
 
+from graphrec.errors import UsageError
 from graphrec.nn import LightGCNConv, LRGCCFConv, NGCFConv, SimGCLConv
 
 SOURCES, TARGETS, WIDTH = 6, 5, 4
@@ -99,6 +100,31 @@ def test_gradcheck(conv, graph, form):
     assert gradcheck(lambda a, b, w: conv((a, b), FORMS[form](edges), w), (*x, weight))
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("normalize", [True, False])
+def test_weights_may_be_a_column_but_not_a_table(conv, graph, form, normalize):
+    x, edges, weight = graph
+    conv.normalize = normalize
+    results = conv(x, FORMS[form](edges), weight.unsqueeze(1)), formula(conv, x, edges, weight)
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), weight) for y in results))
+    for wrong in (weight[1:], weight.expand(2, -1).T):
+        with pytest.raises(UsageError, match="one value for each edge"):
+            conv(x, FORMS[form](edges), wrong)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_message_of_ones_own_gets_a_column_as_a_column(graph, form, normalize):
+    class Own(LightGCNConv):
+        def message(self, x_j, edge_weight):
+            return edge_weight * x_j
+
+    (x, edges, weight), conv = graph, Own(normalize)
+    actual = conv(x, FORMS[form](edges), weight.unsqueeze(1))
+    torch.testing.assert_close(actual, formula(conv, x, edges, weight))
+
+
 @pytest.mark.parametrize("form", ["EdgeIndex", "csr"])
 def test_sorted_input_takes_the_sparse_product(conv, graph, form):
     x, edges, _ = graph
@@ -169,10 +195,22 @@ def test_max_aggregation(graph, form):
     torch.testing.assert_close(out[0], x[0][edges[0, edges[1] == 0]].amax(0))
 
 
-def test_ngcf_takes_its_width_from_the_first_input(graph):
-    x, edges, _ = graph
-    conv = NGCFConv(-1, 7)
-    assert conv(tuple(each.float() for each in x), edges).shape == (TARGETS, 7)
+def test_ngcf_refuses_two_widths():
+    with pytest.raises(UsageError, match="one width"):
+        NGCFConv((4, 8), 7)
+
+
+def test_lazy_ngcf_under_to_hetero(graph):
+    model = to_hetero(Wrapped(NGCFConv((-1, -1), 7)), (["user", "item"], [BUYS, BOUGHT]))
+    assert model.double()(*as_hetero(graph))["user"].shape == (SOURCES, 7)
+
+
+@pytest.mark.parametrize("widths", [-1, (-1, -1), (WIDTH, -1), [-1, WIDTH], (WIDTH, WIDTH)])
+def test_ngcf_takes_its_width_from_a_pair_or_the_first_input(graph, widths):
+    x, edges, weight = graph
+    conv = NGCFConv(widths, 7).double()
+    torch.testing.assert_close(conv(x, edges, weight), formula(conv, x, edges, weight))
+    assert conv.lin_sum.weight.shape == (7, WIDTH)
     before = conv.lin_product.weight.clone()
     conv.reset_parameters()
     assert not torch.equal(before, conv.lin_product.weight)
@@ -194,12 +232,24 @@ def test_lrgccf_equals_pygs_gcn_without_weights():
     torch.testing.assert_close(LRGCCFConv()(x, edges), gcn(x, edges))
 
 
+def test_simgcl_draws_for_every_node_unless_the_noise_is_shared():
+    x, loops = torch.ones(5000, 8), torch.arange(5000).repeat(2, 1)
+    torch.manual_seed(0)
+    drawn = torch.rand(5000, 8)
+    torch.manual_seed(0)
+    torch.testing.assert_close(
+        SimGCLConv(0.3)(x, loops), x + 0.3 * drawn / drawn.norm(dim=1, keepdim=True)
+    )
+    assert 1000 < len(SimGCLConv(0.3, shared_noise=True)(x, loops).unique(dim=0)) <= 1024
+
+
+@pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("nodes", [30, 3000])
-def test_simgcl_adds_fresh_noise_of_one_length_that_keeps_signs_and_gradients(nodes):
+def test_simgcl_adds_fresh_noise_of_one_length_that_keeps_signs_and_gradients(nodes, shared):
     torch.manual_seed(0)
     x = torch.randn(nodes + 1, 8).double().requires_grad_()
     edges = torch.stack([torch.randperm(nodes), torch.arange(nodes)])  # the last node is isolated
-    conv = SimGCLConv(eps=0.3)
+    conv = SimGCLConv(eps=0.3, shared_noise=shared)
     noisy, clean = conv(x, edges), LightGCNConv()(x, edges)
     noise = (noisy - clean).detach()
     assert noise.norm(dim=1).tolist() == pytest.approx([0.3] * nodes + [0], abs=1e-6)

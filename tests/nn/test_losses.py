@@ -4,7 +4,12 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, margin_ranking_loss, mse_loss
 
-from graphrec.nn import bpr_loss, hinge_loss, log_loss, squared_loss
+from graphrec.errors import UsageError
+from graphrec.nn import bpr_loss, contrastive_loss, hinge_loss, log_loss, softmax_loss, squared_loss
+
+every_loss = pytest.mark.parametrize(
+    "loss", [bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss]
+)
 
 
 def test_bpr_is_finite_for_a_huge_gap():
@@ -56,3 +61,30 @@ def test_hinge_squared_and_weighted_log_losses_equal_torchs():
     weights = labels + (1 - labels) / 4
     total = binary_cross_entropy_with_logits(scores, labels, weights, reduction="sum")
     torch.testing.assert_close(log_loss(positive, negative, 0.25), total / weights.sum())
+
+
+@every_loss
+@pytest.mark.parametrize(
+    ("positive", "negative"),
+    [((4,), (3, 4)), ((4,), (12,)), ((4,), (2, 2)), ((4,), ()), ((2, 3), (3, 2)), ((2, 3), (6, 5))],
+)
+def test_negatives_that_do_not_line_up_with_the_positives_are_refused(loss, positive, negative):
+    with pytest.raises(UsageError, match="must start with"):
+        loss(torch.zeros(positive), torch.zeros(negative))
+
+
+@every_loss
+def test_shapes_that_leave_no_doubt_give_the_same_loss(loss):
+    torch.manual_seed(0)
+    positive, negative = torch.randn(4), torch.randn(4, 6)
+    for shapes in [((4, 1), (4, 6)), ((4,), (4, 2, 3)), ((2, 2), (2, 2, 6)), ((1, 4), (4, 6))]:
+        actual = loss(positive.view(shapes[0]), negative.view(shapes[1]))
+        torch.testing.assert_close(actual, loss(positive, negative))
+    assert loss(positive[:0], negative[:0]) == 0
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 3), (3, 2)])
+def test_a_contrastive_mask_needs_a_value_for_each_row(shape):
+    views = torch.ones(2, 3, 4)
+    with pytest.raises(UsageError, match="'mask'"):
+        contrastive_loss(views, views, mask=torch.ones(shape).bool())

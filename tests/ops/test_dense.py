@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import gradcheck, gradgradcheck
 from torch.nn.functional import normalize
 
 from graphrec.ops.dense import block_max, dropout, inner_products, join_normalized
@@ -15,6 +15,7 @@ def test_join_normalized_equals_cat_and_normalize():
     expected = torch.cat([tables[0], normalize(tables[1]), normalize(tables[2])], 1)
     torch.testing.assert_close(join_normalized(*tables), expected)
     assert gradcheck(join_normalized, tables)
+    assert gradgradcheck(join_normalized, tables)
 
 
 def test_a_zero_row_stays_zero():

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import grad, gradcheck, gradgradcheck
 
 from graphrec.ops import softmax
 from graphrec.ops.softmax import log_partition
@@ -25,6 +25,9 @@ def test_it_equals_logsumexp_of_the_masked_products(monkeypatch, block, seed):
 
     torch.testing.assert_close(function(left, right), scores.logsumexp(2))
     assert gradcheck(function, (left, right), fast_mode=True)
+    assert gradgradcheck(function, (left, right), fast_mode=True)
+    results = function(left, right), scores.logsumexp(2)
+    torch.testing.assert_close(*(grad(y.sum(), (left, right), create_graph=True) for y in results))
 
 
 def test_a_row_with_nothing_left_is_minus_infinity_and_has_no_slope():

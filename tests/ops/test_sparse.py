@@ -2,7 +2,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 from graphrec.ops.pairs import PairSet
-from graphrec.ops.sparse import gather_rows, hop, spmm
+from graphrec.ops.sparse import gather_rows, hop, known_products, spmm
 
 
 def sparse_matrix():
@@ -18,6 +18,35 @@ def test_spmm_equals_the_dense_product_and_has_right_gradients():
     arrays = (matrix.crow_indices(), matrix.col_indices())
     torch.testing.assert_close(spmm(*arrays, matrix.values(), x), dense @ x)
     assert gradcheck(spmm, (*arrays, matrix.values().clone().requires_grad_(), x))
+
+
+def test_spmm_has_second_derivatives_with_and_without_values():
+    _, matrix = sparse_matrix()
+    x = torch.randn(2, 4, 3, dtype=torch.float64, requires_grad=True)
+    arrays = (matrix.crow_indices().int(), matrix.col_indices().int())
+    assert gradgradcheck(spmm, (*arrays, None, x), fast_mode=True)
+    assert gradgradcheck(spmm, (*arrays, matrix.values().requires_grad_(), x), fast_mode=True)
+
+
+def test_spmm_allows_changes_in_place_and_torch_func():
+    dense, matrix = sparse_matrix()
+    arrays = (matrix.crow_indices(), matrix.col_indices(), matrix.values())
+
+    def total(x):
+        return spmm(*arrays, x).mul_(2).sum()
+
+    x = torch.randn(4, 1, dtype=torch.float64, requires_grad=True)
+    for slope in (*torch.autograd.grad(total(x), x), torch.func.grad(total)(x)):
+        torch.testing.assert_close(slope.flatten(), 2 * dense.sum(0))
+
+
+def test_picked_rows_and_products_have_second_derivatives():
+    x = torch.randn(5, 2, dtype=torch.float64, requires_grad=True)
+    left, right = torch.tensor([3, 0, 3]), torch.tensor([1, 0, 4])
+    assert gradgradcheck(lambda x: gather_rows(x, left), x)
+    assert gradgradcheck(
+        lambda x: known_products(x, left, right, (x[left] * x[right]).sum(1).detach()), x
+    )
 
 
 def test_hop_goes_back_through_the_transpose():

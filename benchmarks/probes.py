@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from graphrec.settings.models import TrainedSettings
 
 from graphrec.core.graph import Interactions
 from graphrec.models.embedding import EmbeddingModel
 from graphrec.ops.machine import reusing_memory
-from graphrec.settings.models import TrainedSettings
 from graphrec.training.objective import RankingObjective
 from graphrec.training.trainer import Trainer
 

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import pyarrow.csv
 import torch
+from graphrec.models.popularity import CountScorer, popularity
 
 from graphrec.bench.worker import peak_gb
 from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.models.popularity import CountScorer, popularity
 from graphrec.runs.request import Request
 from measure import record, run_process
 from probes import step_seconds, timed

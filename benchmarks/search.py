@@ -17,9 +17,8 @@ from pathlib import Path
 
 import torch
 
+from graphrec.core.state import load_state
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.models.hybrid import Hybrid
-from graphrec.runs.plan import Plan
 from graphrec.runs.report import describe_settings
 from graphrec.runs.request import Request
 from graphrec.settings.fields import parse
@@ -34,25 +33,24 @@ def try_settings(name: str, dataset: str, trial: str, users: int | None) -> Iter
     first, *variants = trial.split(" / ")
     request = Request(name, dataset, assignments(first))
     data = request.load(None, open_test=False)
-    fitter = request.fitter(data, torch.device("cpu"))
-    spec, settings = fitter.spec, fitter.settings
-    plan = Plan(data, fitter, [20], request.options.split_seed, validate=True, refit=False)
-    model, history = fitter.fit("Training", plan.rows, plan.protocol.check)
+    stages = request.stages(data, torch.device("cpu"), [20], validate=True)
+    kind, settings, parts = stages.kind, stages.settings, stages.parts
+    model, history = stages.fit("Training", parts.rows, parts.protocol.check)
     weights, seconds = model.state_dict(), round(time.perf_counter() - started)
     checks = [row for row in history.curve if history.watched in row]
 
     for variant in ["", *variants]:
-        changed = replace(settings, **parse(spec.settings, assignments(variant), name))
+        changed = replace(settings, **parse(kind.Settings, assignments(variant), name))
         if variant:
-            model = spec.build(changed, plan.rows.to_graph())
-            model.load_state_dict(weights)
-            if isinstance(model, Hybrid) and "encoder_share" in variant:
+            model = kind(changed, parts.rows)
+            load_state(model, weights)
+            if "encoder_share" in variant:
                 model.share.fill_(changed.encoder_share[0])
-        if type(protocol := plan.protocol) is FullRanking:
+        if type(protocol := parts.protocol) is FullRanking:
             counted = protocol.checked_users(users or len(protocol.users))
-            figures = protocol.figures(model.scorer(), [20], counted)
+            figures = protocol.figures(model.frozen(), [20], counted)
         else:
-            figures = protocol.check(model.scorer())
+            figures = protocol.check(model.frozen())
         yield {
             "dataset": data.name,
             "model": name,

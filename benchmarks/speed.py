@@ -15,11 +15,11 @@ import warnings
 from pathlib import Path
 
 import torch
+from graphrec.models.base import Scorer
 from matplotlib.figure import Figure
 
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import rank
-from graphrec.models.base import Scorer
 from graphrec.ops.machine import describe_machine, pick_device, reusing_memory
 from graphrec.runs.request import Request
 from measure import HERE, measure_yardstick

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import settings
 
 import graphrec
-from graphrec.models.table import MODELS
-from graphrec.settings.models import TrainedSettings
+from graphrec.models.registry import find_model
 
 AISLES = ("tea", "yarn", "tent", "vinyl", "chess", "cactus", "bike", "paint")
 
@@ -50,7 +49,7 @@ def trained(shop):
 
     def get(model):
         if model not in runs:
-            trains = issubclass(MODELS[model].settings, TrainedSettings)
+            trains = issubclass(find_model(model)[1].Settings, graphrec.EmbeddingSettings)
             runs[model] = graphrec.train(
                 model, shop, **({"epochs": 25, "patience": 0} if trains else {})
             )

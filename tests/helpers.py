@@ -5,9 +5,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from graphrec.core.graph import Interactions
+from graphrec import Events, Scorer
 from graphrec.data.logs.log import read_log
-from graphrec.models.base import Scorer
 from graphrec.settings.data import DataOptions
 
 
@@ -17,14 +16,14 @@ def frame(text):
     return pd.DataFrame(rows, columns=["user", "item"])
 
 
-def interactions(text):
+def events(text):
     rows = frame(text)
-    return Interactions.from_ids(rows["user"], rows["item"])
+    return Events.from_ids(rows["user"], rows["item"])
 
 
 def as_frame(rows):
-    user, item = rows.pairs.numpy()
-    return pd.DataFrame({"user": rows.users[user], "item": rows.items[item]})
+    user, item = rows.graph().pairs.numpy()
+    return pd.DataFrame({"user": rows.users.text[user], "item": rows.items.text[item]})
 
 
 def pairs_of(rows):
@@ -51,7 +50,7 @@ def dense_adjacency(rows):
     """S = [[0, N], [Nᵀ, 0]] in float64, straight from its definition."""
     users, items = len(rows.users), len(rows.items)
     ratings = torch.zeros(users, items, dtype=torch.float64)
-    ratings[tuple(rows.pairs)] = 1
+    ratings[tuple(rows.graph().pairs)] = 1
     scaled = (ratings / (ratings.sum(1, keepdim=True) * ratings.sum(0)).sqrt()).nan_to_num()
     full = torch.zeros(users + items, users + items, dtype=torch.float64)
     full[:users, users:], full[users:, :users] = scaled, scaled.T
@@ -62,8 +61,6 @@ class FixedScores(Scorer):
     def __init__(self, table):
         self.table = torch.as_tensor(table, dtype=torch.float32)
 
-    def scores(self, users):
-        return self.table[users].clone()
-
-    def history_scores(self, items):
-        raise NotImplementedError
+    def scores(self, query, items=None):
+        rows = self.table[query.users]
+        return rows if items is None else rows.gather(1, items)

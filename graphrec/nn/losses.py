@@ -134,6 +134,8 @@ def _by_positive(negative: Tensor, shape: torch.Size) -> Tensor:
     Dimensions of size 1 are ignored, as they cannot change which positive a negative meets.
     """
     leading, given = ([size for size in each if size != 1] for each in (shape, negative.shape))
+    if len(leading) == len(given) == 1 and leading[0] and given[0] % leading[0] == 0:
+        given = [leading[0], given[0] // leading[0]]  # a flat list, with n for each in turn
     if given[: len(leading)] != leading:
         raise UsageError(
             f"The shape of 'negative', {tuple(negative.shape)}, must start with that of "

@@ -2,14 +2,14 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from graphrec.models.table import MODELS
+from graphrec.settings.fitted import Shape
+from graphrec.settings.spaces import search_space
 from typer.testing import CliRunner
 
 import graphrec
-from graphrec.models.table import MODELS
 from graphrec.settings.fields import parse
-from graphrec.settings.fitted import Shape
 from graphrec.settings.resolve import resolve
-from graphrec.settings.spaces import search_space
 from graphrec_cli.main import app
 from helpers import write
 

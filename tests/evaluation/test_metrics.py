@@ -2,6 +2,9 @@ import math
 
 import pytest
 import torch
+from graphrec.models.encoder import Encoder
+from graphrec.models.popularity import popularity
+from graphrec.models.table import MODELS
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import ndcg_score
@@ -12,9 +15,6 @@ from graphrec.evaluation.evaluator import means, user_values
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import best_items
-from graphrec.models.encoder import Encoder
-from graphrec.models.popularity import popularity
-from graphrec.models.table import MODELS
 from graphrec.ops.pairs import PairSet
 from helpers import FixedScores, frame, interactions
 

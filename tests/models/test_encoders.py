@@ -4,11 +4,11 @@ from itertools import product
 
 import pytest
 import torch
+from graphrec.models.table import MODELS
 from torch.nn.functional import leaky_relu, normalize
 
 from graphrec.errors import TooLarge
 from graphrec.models import encoder
-from graphrec.models.table import MODELS
 from helpers import dense_adjacency, interactions
 
 ROWS = interactions("u1:a,b,c u2:a,d u3:b,d,e u4:e")

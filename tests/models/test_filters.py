@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
+from graphrec.models.graph_filter import plateau_coefficients
+from graphrec.models.table import MODELS
 
 import graphrec
 from graphrec.core.graph import Interactions
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.models.graph_filter import plateau_coefficients
-from graphrec.models.table import MODELS
 from graphrec.progress import silent
 from helpers import dense_adjacency, frame, interactions, same_weights
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
+from graphrec.settings.models import NeuMFSettings
 
 import graphrec
 from graphrec.models import zero_hop
-from graphrec.settings.models import NeuMFSettings
 from helpers import interactions, same_weights
 
 QUICK = {"dim": 8, "mlp_dim": 4, "epochs": 3, "refit": False}

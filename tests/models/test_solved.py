@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
+from graphrec.models.table import MODELS
 from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
 
 import graphrec
 from graphrec.core.graph import Interactions
-from graphrec.models.table import MODELS
 from graphrec.progress import silent
 
 USERS, ITEMS = 40, 25

@@ -66,7 +66,7 @@ def test_hinge_squared_and_weighted_log_losses_equal_torchs():
 @every_loss
 @pytest.mark.parametrize(
     ("positive", "negative"),
-    [((4,), (3, 4)), ((4,), (12,)), ((4,), (2, 2)), ((4,), ()), ((2, 3), (3, 2)), ((2, 3), (6, 5))],
+    [((4,), (3, 4)), ((4,), (10,)), ((4,), (2, 2)), ((4,), ()), ((2, 3), (3, 2)), ((2, 3), (6, 5))],
 )
 def test_negatives_that_do_not_line_up_with_the_positives_are_refused(loss, positive, negative):
     with pytest.raises(UsageError, match="must start with"):
@@ -88,3 +88,9 @@ def test_a_contrastive_mask_needs_a_value_for_each_row(shape):
     views = torch.ones(2, 3, 4)
     with pytest.raises(UsageError, match="'mask'"):
         contrastive_loss(views, views, mask=torch.ones(shape).bool())
+
+
+@every_loss
+def test_a_flat_list_holds_each_positives_negatives_in_turn(loss):
+    positive, negative = torch.arange(4.0), torch.arange(12.0).view(4, 3).cos()
+    assert loss(positive, negative.flatten()) == loss(positive, negative)

@@ -6,9 +6,9 @@ from pathlib import Path
 import faiss
 import numpy as np
 import pytest
+from graphrec.models.table import MODELS
 
 import graphrec
-from graphrec.models.table import MODELS
 
 IMPERSONAL = {"pop", "lr"}  # they order the items alike for everyone
 ENCODERS = {"ngcf", "lightgcn", "lrgccf", "sgl", "simgcl", "xsimgcl"}

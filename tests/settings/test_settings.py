@@ -2,13 +2,13 @@ import tomllib
 from importlib.resources import files
 
 import pytest
+from graphrec.models.table import MODELS
+from graphrec.settings.fitted import Shape
+from graphrec.settings.models import MFSettings, NGCFSettings, TrainedSettings
 
 import graphrec
 from graphrec.data.named.catalogue import CATALOGUE
-from graphrec.models.table import MODELS
 from graphrec.settings.fields import parse
-from graphrec.settings.fitted import Shape
-from graphrec.settings.models import MFSettings, NGCFSettings, TrainedSettings
 from graphrec.settings.resolve import PRESETS, find_preset, resolve
 from helpers import write
 

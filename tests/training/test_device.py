@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from graphrec.models.table import MODELS
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.models.table import MODELS
 from graphrec.training.objective import RankingObjective
 from graphrec.training.trainer import Trainer
 

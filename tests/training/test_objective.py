@@ -2,11 +2,11 @@
 
 import pytest
 import torch
+from graphrec.models.table import MODELS
 from torch.nn.functional import cross_entropy, normalize
 
 import graphrec
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.models.table import MODELS
 from graphrec.nn import contrastive_loss, softmax_loss
 from graphrec.training.objective import RankingObjective
 

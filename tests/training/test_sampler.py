@@ -1,10 +1,10 @@
 import pytest
 import torch
+from graphrec.settings.models import TrainedSettings
 from hypothesis import given
 from hypothesis import strategies as st
 
 from graphrec.ops.pairs import PairSet
-from graphrec.settings.models import TrainedSettings
 from graphrec.training.sampler import Sampler
 from helpers import interactions
 

@@ -1,14 +1,14 @@
 import pandas as pd
 import pytest
 import torch
+from graphrec.models.table import MODELS
+from graphrec.settings.models import TrainedSettings
 from torch.nn.functional import logsigmoid
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import graphrec
 from graphrec.core.graph import Interactions
 from graphrec.evaluation.evaluator import user_values
-from graphrec.models.table import MODELS
-from graphrec.settings.models import TrainedSettings
 from graphrec.training.objective import RankingObjective
 from graphrec.training.optimizer import Optimizer, rate_factor
 from graphrec.training.sampler import Sampler

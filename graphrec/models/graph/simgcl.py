@@ -22,7 +22,10 @@ class SimGCLEncoder(Encoder):
 
     def __init__(self, settings: "SimGCL.Settings") -> None:
         super().__init__(
-            [SimGCLConv(settings.noise, normalize=False) for _ in range(settings.hops)]
+            [
+                SimGCLConv(settings.noise, normalize=False, shared_noise=True)
+                for _ in range(settings.hops)
+            ]
         )
 
     def readout(self, layers: list[Tensor]) -> Tensor:

@@ -1,6 +1,5 @@
 """DirectAU (Wang et al., 2022; arXiv:2206.12811). A copy of this file works as your own model."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -40,7 +39,6 @@ def _uniformity(x: Tensor) -> Tensor:
     size = x.size(1)
     if size == 1:  # a batch of one has nothing to spread
         return x.new_zeros(())
-    exponents = 4 * (x @ x.mT) - 4  # -2‖x - y‖² for unit vectors
-    itself = torch.eye(size, dtype=torch.bool, device=x.device)
-    totals = exponents.masked_fill(itself, -torch.inf).logsumexp((1, 2))
-    return totals.mean() - math.log(size * (size - 1))
+    # For unit vectors, -2‖x - y‖² is 4 x·y - 4. Each row's pair with itself adds 1 to the sum.
+    kernel = torch.baddbmm(x.new_tensor(-4.0), x, x.mT, alpha=4).exp_()
+    return ((kernel.sum((1, 2)) - size) / (size * (size - 1))).log().mean()

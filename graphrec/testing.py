@@ -116,14 +116,16 @@ class ModelContract:
     def _query(self, users: list[int]) -> Any:
         return self.run()._past.query(torch.tensor(users))
 
-    @torch.no_grad()
-    def _scores(self, users: list[int], items: torch.Tensor | None = None) -> torch.Tensor:
-        return self.run()._scorer.scores(self._query(users), items)
+    def _scores(
+        self, users: list[int], items: torch.Tensor | None = None, run: Run | None = None
+    ) -> torch.Tensor:
+        scorer, query = (run or self.run())._scorer, self._query(users)
+        with torch.no_grad():
+            return scorer.scores(query, items)
 
-    @torch.no_grad()
     def _require_same_run(self, other: Run, cure: str) -> None:
         users = list(range(20))
-        _same(other._scorer.scores(self._query(users)), self._scores(users), cure)
+        _same(self._scores(users, run=other), self._scores(users), cure)
 
 
 def check_model(model: ModelName, **settings: Any) -> None:

@@ -62,7 +62,7 @@ class Stages:
             device, splitter, self.progress, validate, like, self.checkpoints, name
         )
         self.kind.require_room(self.settings, rows.shape, device)
-        with seeded(self.settings.seed, device):
+        with seeded(self.settings.seed, device), torch.enable_grad():
             model = self.kind(self.settings, rows).to(device)
             history = model.fit(rows, context) or History()
         chosen, interrupted = context.outcome.chosen, context.outcome.interrupted

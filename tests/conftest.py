@@ -44,15 +44,18 @@ def shop():
 
 @pytest.fixture(scope="session")
 def trained(shop):
-    """Runs on `shop` by model, each trained once."""
+    """Runs on `shop` by model, each trained once. One that needs times gets a day a row."""
     runs = {}
 
     def get(model):
         if model not in runs:
-            trains = issubclass(find_model(model)[1].Settings, graphrec.EmbeddingSettings)
-            runs[model] = graphrec.train(
-                model, shop, **({"epochs": 25, "patience": 0} if trains else {})
-            )
+            kind, log, given = find_model(model)[1], shop, {}
+            if issubclass(kind.Settings, graphrec.EmbeddingSettings):
+                given = {"epochs": 25, "patience": 0}
+            if "time" in kind.needs:
+                days = np.random.default_rng(0).permutation(len(shop))
+                log = shop.assign(time=pd.to_datetime(days, unit="D", origin="2020-01-01"))
+            runs[model] = graphrec.train(model, log, **given)
         return runs[model]
 
     return get

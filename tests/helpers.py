@@ -1,44 +1,38 @@
-"""Small inputs, written as `u1:a,b u2:a`."""
+"""What the tests of models share, together with the small logs of `small_logs`."""
 
-from pathlib import Path
-
-import pandas as pd
 import torch
 
-from graphrec import Events, Scorer
-from graphrec.data.logs.log import read_log
-from graphrec.settings.data import DataOptions
+from graphrec import FitContext, Scorer
+from graphrec.core.query import Past
+from graphrec.data.splits import AtRandom
+from graphrec.models.registry import find_model
+from small_logs import events, frame, pairs_of, read, write
+
+__all__ = ["events", "frame", "pairs_of", "read", "write"]
+
+CPU = torch.device("cpu")
 
 
-def frame(text):
-    entries = (entry.split(":") for entry in text.split())
-    rows = [(user, item) for user, items in entries for item in items.split(",")]
-    return pd.DataFrame(rows, columns=["user", "item"])
+def build(name, rows, **settings):
+    """A seeded model that has learned nothing, with its class's plain defaults."""
+    torch.manual_seed(settings.get("seed", 0))
+    kind = find_model(name)[1]
+    return kind(kind.Settings(**settings), rows)
 
 
-def events(text):
-    rows = frame(text)
-    return Events.from_ids(rows["user"], rows["item"])
+def fit_context(device=CPU, **given):
+    return FitContext(torch.device(device), AtRandom(validation=True), **given)
 
 
-def as_frame(rows):
-    user, item = rows.graph().pairs.numpy()
-    return pd.DataFrame({"user": rows.users.text[user], "item": rows.items.text[item]})
+def known(rows, users=None):
+    """A query for some of the users of `rows`, or for all."""
+    users = range(len(rows.users)) if users is None else users
+    return Past(rows, CPU).query(torch.as_tensor(users))
 
 
-def pairs_of(rows):
-    return set(as_frame(rows).itertuples(index=False, name=None))
-
-
-def write(name, content):
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return name
-
-
-def read(name, content=None, clicks=False, **options):
-    """Read a file as a log, writing it first if `content` is given."""
-    source = name if content is None else write(name, content)
-    return read_log(source, DataOptions(**options), clicks=clicks)
+def newcomer(rows, items):
+    """A query for someone who is not in `rows`, and has these items."""
+    return Past(rows, CPU).newcomer(items)
 
 
 def same_weights(first, second):
@@ -50,7 +44,7 @@ def dense_adjacency(rows):
     """S = [[0, N], [Nᵀ, 0]] in float64, straight from its definition."""
     users, items = len(rows.users), len(rows.items)
     ratings = torch.zeros(users, items, dtype=torch.float64)
-    ratings[tuple(rows.graph().pairs)] = 1
+    ratings[rows.user.long(), rows.item.long()] = 1
     scaled = (ratings / (ratings.sum(1, keepdim=True) * ratings.sum(0)).sqrt()).nan_to_num()
     full = torch.zeros(users + items, users + items, dtype=torch.float64)
     full[:users, users:], full[users:, :users] = scaled, scaled.T

@@ -1,22 +1,23 @@
 import math
 
+import pandas as pd
 import pytest
 import torch
-from graphrec.models.encoder import Encoder
-from graphrec.models.popularity import popularity
-from graphrec.models.table import MODELS
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import ndcg_score
 from torch_geometric import metrics as pyg
 
 import graphrec
+from graphrec.core.query import Past
 from graphrec.evaluation.evaluator import means, user_values
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import best_items
+from graphrec.models.embedding.encoder import Encoder
+from graphrec.models.solved.pop import popularity
 from graphrec.ops.pairs import PairSet
-from helpers import FixedScores, frame, interactions
+from helpers import CPU, FixedScores, build, events, frame
 
 
 def pair_set(table):
@@ -24,9 +25,17 @@ def pair_set(table):
 
 
 def measure(known, held, scores, k=20):
-    known = interactions(known)
-    protocol = FullRanking(known, interactions(held), torch.device("cpu"))
-    return protocol.measure(FixedScores(scores), [k], popularity(known)).figures | protocol.facts
+    past = Past(events(known), CPU)
+    protocol = FullRanking(past, events(held))
+    baselines = {"popularity": graphrec.SharedScorer(popularity(past.events))}
+    return protocol.measure(FixedScores(scores), past, [k], baselines).figures | protocol.facts
+
+
+def figures_of(scores, seen, truth, ks):
+    """The metrics of a table of scores, given tables of the seen and of the held-out pairs."""
+    users, items = (graphrec.Ids(pd.RangeIndex(size).astype(str)) for size in seen.shape)
+    past = Past(graphrec.Events(users, items, *seen.nonzero().T.int()), CPU)
+    return means(user_values(FixedScores(scores), past, pair_set(seen), pair_set(truth), ks))
 
 
 def test_ndcg_divides_by_the_ideal_list_of_all_held_out_items():
@@ -41,8 +50,7 @@ def test_more_held_out_items_than_places():
 
 
 def test_equal_scores_earn_what_chance_would():
-    seen, truth = pair_set(torch.zeros(100, 100)), pair_set(torch.eye(100))
-    found = means(user_values(FixedScores(torch.ones(100, 100)), seen, truth, [20]))
+    found = figures_of(torch.ones(100, 100), torch.zeros(100, 100), torch.eye(100), [20])
     assert found["recall@20"] == pytest.approx(0.2)
 
 
@@ -85,7 +93,7 @@ def test_metrics_equal_those_of_pyg_and_scikit_learn(seed, k):
     torch.manual_seed(seed)
     scores, draw = torch.randn(15, 40), torch.rand(15, 40)
     seen, truth = draw < 0.2, draw > 0.85
-    found = means(user_values(FixedScores(scores), pair_set(seen), pair_set(truth), [k, 13]))
+    found = figures_of(scores, seen, truth, [k, 13])
 
     scored = truth.any(1)
     scores, truth = scores.masked_fill(seen, -99)[scored], truth[scored]
@@ -106,16 +114,13 @@ def test_metrics_equal_those_of_pyg_and_scikit_learn(seed, k):
 
 def test_blocks_of_any_size_give_equal_metrics_from_one_propagation(monkeypatch):
     torch.manual_seed(0)
-    rows = interactions(" ".join(f"u{n}:i{n % 9},i{n % 7},i{n}" for n in range(30)))
+    rows = events(" ".join(f"u{n}:i{n % 9},i{n % 7},i{n}" for n in range(30)))
     truth = pair_set(torch.rand(30, 30) < 0.1)
     propagations, layers = [], Encoder.layers
     monkeypatch.setattr(Encoder, "layers", lambda *a: propagations.append(1) or layers(*a))
 
-    spec = MODELS["lightgcn"]
-    scorer = spec.build(spec.settings(), rows.to_graph()).scorer()
-    found = [
-        means(user_values(scorer, rows.by_user(), truth, [5], block_size=n)) for n in (1, 7, 30)
-    ]
+    scorer, past, seen = build("lightgcn", rows).scorer(), Past(rows, CPU), rows.graph().by_user()
+    found = [means(user_values(scorer, past, seen, truth, [5], block_size=n)) for n in (1, 7, 30)]
     assert found[0] == pytest.approx(found[1], abs=1e-12)
     assert found[0] == pytest.approx(found[2], abs=1e-12)
     assert len(propagations) == 1

@@ -5,16 +5,13 @@ import pytest
 import torch
 
 import graphrec
+from graphrec.core.query import Past
 from graphrec.evaluation.sampled import SampledRanking
-from helpers import FixedScores, frame, interactions, pairs_of, write
-
-CPU = torch.device("cpu")
+from helpers import CPU, FixedScores, events, frame, pairs_of, write
 
 
 def figures(known, held, negatives, scores, k):
-    protocol = SampledRanking(
-        interactions(known), interactions(held), CPU, interactions(negatives), 0
-    )
+    protocol = SampledRanking(Past(events(known), CPU), events(held), events(negatives), 0)
     return protocol.figures(FixedScores(scores), [k], protocol.users)
 
 

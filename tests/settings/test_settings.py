@@ -2,14 +2,15 @@ import tomllib
 from importlib.resources import files
 
 import pytest
-from graphrec.models.table import MODELS
-from graphrec.settings.fitted import Shape
-from graphrec.settings.models import MFSettings, NGCFSettings, TrainedSettings
 
 import graphrec
+from graphrec import EmbeddingSettings, RankingSettings, Shape
+from graphrec.core.model import fitted_defaults
 from graphrec.data.named.catalogue import CATALOGUE
+from graphrec.models.registry import find_model
+from graphrec.runs.request import Request
 from graphrec.settings.fields import parse
-from graphrec.settings.resolve import PRESETS, find_preset, resolve
+from graphrec.settings.resolve import PRESETS
 from helpers import write
 
 
@@ -21,7 +22,7 @@ from helpers import write
         ("ngcf", {"learing_rate": 0.1}, "'learing_rate'. Did you mean 'lr'"),
         ("lightgcn", {"message_dropout": 0.1}, "lightgcn setting 'message_dropout'"),
         ("pop", {"hops": 2}, "pop setting 'hops'"),
-        ("ngcf", {"layers": 2}, "--hops counts.*--set hidden"),
+        ("ngcf", {"layers": 2}, '`hops` counts.*hidden="64,32,16"'),
         ("ngcf", {"loss": "brp"}, "Did you mean 'bpr'"),
         ("ngcf", {"preset": "papre"}, "Did you mean 'paper'"),
         ("ngcf", {"preset": "paper", "loss": "log"}, "no paper preset"),
@@ -44,7 +45,7 @@ from helpers import write
         ("mf", {"negative_weight": 2}, "no effect with the bpr loss"),
         ("neumf", {"pretrain": False, "alpha": 0.3}, "no effect from scratch"),
         ("ngcf", {"item_features": "items.csv"}, "takes no features"),
-        ("ngcf", {"resume": True}, "resume needs out"),
+        ("ngcf", {"resume": True}, "`resume` needs `out`"),
     ],
 )
 def test_wrong_usage_is_refused_before_any_data_is_fetched(model, arguments, message):
@@ -55,7 +56,7 @@ def test_wrong_usage_is_refused_before_any_data_is_fetched(model, arguments, mes
 def test_text_becomes_typed_values():
     given = {"lr": "1e-2", "batch-size": "8", "mask_seen": "False", "l2": 0}
     expected = {"lr": 0.01, "batch_size": 8, "mask_seen": False, "l2": 0.0}
-    assert parse(TrainedSettings, given, "mf") == expected
+    assert parse(RankingSettings, given, "mf") == expected
 
 
 def test_arguments_override_the_config_which_overrides_the_preset(shop):
@@ -71,21 +72,23 @@ def test_every_preset_is_valid_and_has_a_fixed_schedule(preset):
     assert set(table) <= {"any", *CATALOGUE}
     for models in table.values():
         for model, losses in models.items():
+            kind = find_model(model)[1].Settings
             for values in losses.values():
-                settings = MODELS[model].settings(**parse(MODELS[model].settings, values, model))
-                if isinstance(settings, TrainedSettings):
+                settings = kind(**parse(kind, values, model))
+                if isinstance(settings, EmbeddingSettings):
                     assert settings.patience == 0
                     assert settings.layer_lr > 0
 
 
 def test_lightgcn_without_hops_takes_the_preset_of_mf():
-    expected = find_preset("fast", "gowalla", "mf", MFSettings, {})
-    assert expected != find_preset("fast", "gowalla", "lightgcn", TrainedSettings, {})
-    assert find_preset("fast", "gowalla", "lightgcn", TrainedSettings, {"hops": 0}) == expected
+    expected = Request("mf", "gowalla", {}).preset
+    assert expected != Request("lightgcn", "gowalla", {}).preset
+    assert Request("lightgcn", "gowalla", {"hops": 0}).preset == expected
 
 
 def test_without_a_preset_batches_grow_with_the_data_and_validation_stops_training():
     shapes = [Shape(10, 10, 30), Shape(600, 9000, 80_000), Shape(10**6, 10**5, 3 * 10**7)]
-    fitted = [resolve(NGCFSettings, {}, {}, shape) for shape in shapes]
+    kind = find_model("ngcf")[1]
+    fitted = [kind.Settings(**fitted_defaults(kind, shape, {})) for shape in shapes]
     assert fitted[0].batch_size < fitted[1].batch_size < fitted[2].batch_size
     assert all(settings.patience > 0 for settings in fitted)

@@ -4,20 +4,23 @@ from itertools import product
 
 import pytest
 import torch
-from graphrec.models.table import MODELS
 from torch.nn.functional import leaky_relu, normalize
 
 from graphrec.errors import TooLarge
-from graphrec.models import encoder
-from helpers import dense_adjacency, interactions
+from graphrec.models.embedding import normalized_graph
+from helpers import build, dense_adjacency, events, known
 
-ROWS = interactions("u1:a,b,c u2:a,d u3:b,d,e u4:e")
+ROWS = events("u1:a,b,c u2:a,d u3:b,d,e u4:e")
 
 
-def build(name, **settings):
-    torch.manual_seed(0)
-    spec = MODELS[name]
-    return spec.build(spec.settings(dim=4, **settings), ROWS.to_graph())
+def small(name, **settings):
+    return build(name, ROWS, dim=4, **settings)
+
+
+def views(model):
+    """In training: the vectors that rank, and then the two that are contrasted."""
+    encoded = model.encoded(torch.float32)
+    return [encoded.table, *encoded.views]
 
 
 def formula(name, model, matrix):
@@ -46,7 +49,7 @@ def formula(name, model, matrix):
     ],
 )
 def test_vectors_and_gradients_equal_the_formula(name, hops):
-    model = build(name, hops=hops).eval()
+    model = small(name, hops=hops).eval()
     actual, expected = model(), formula(name, model, dense_adjacency(ROWS)).float()
     torch.testing.assert_close(actual, expected)
     pull = torch.randn_like(actual)
@@ -56,12 +59,12 @@ def test_vectors_and_gradients_equal_the_formula(name, hops):
 
 @pytest.mark.parametrize("name", ["ngcf", "lightgcn"])
 def test_bfloat16_stays_close_to_float32(name):
-    model = build(name).eval()
+    model = small(name).eval()
     torch.testing.assert_close(model(torch.bfloat16).float(), model(), atol=0.02, rtol=0)
 
 
 def test_node_dropout_drops_edges_rescales_the_rest_and_keeps_the_transpose_true():
-    adjacency = build("ngcf").graph.adjacency(torch.float64, dropout=0.5)
+    adjacency = small("ngcf").graph.adjacency(torch.float64, dropout=0.5)
     matrix, full = adjacency.matrix.to_dense(), dense_adjacency(ROWS)
     kept = matrix > 0
     assert 0 < kept.sum() < (full > 0).sum()
@@ -71,13 +74,13 @@ def test_node_dropout_drops_edges_rescales_the_rest_and_keeps_the_transpose_true
 
 @pytest.mark.parametrize("kind", ["message_dropout", "node_dropout"])
 def test_dropout_acts_in_training_only(kind):
-    model = build("ngcf", **{"message_dropout": 0.0, kind: 0.5})
+    model = small("ngcf", **{"message_dropout": 0.0, kind: 0.5})
     assert not torch.equal(model.train()(), model())
     assert torch.equal(model.eval()(), model())
 
 
 def test_the_graph_has_each_training_pair_in_both_directions():
-    graph = interactions("u1:a u2:a,b u3:c").to_graph()
+    graph = events("u1:a u2:a,b u3:c").graph().to_hetero()
     assert graph.validate()
     assert graph.num_edges == 8
     forward = graph["user", "interacts", "item"].edge_index
@@ -86,7 +89,7 @@ def test_the_graph_has_each_training_pair_in_both_directions():
 
 
 def test_linear_contributions_leave_just_the_users_own_embedding():
-    model, matrix = build("lightgcn"), dense_adjacency(ROWS)
+    model, matrix = small("lightgcn"), dense_adjacency(ROWS)
     user, history, item = 0, torch.tensor([0, 1, 2]), 3
     values, exact = model.scorer().contributions(user, history, item)
 
@@ -95,12 +98,12 @@ def test_linear_contributions_leave_just_the_users_own_embedding():
     expected = matrix[user, 4 + history] * (below[4 + history] @ target) / 4
     assert exact
     torch.testing.assert_close(values, expected.float())
-    score = model.scorer().scores(torch.tensor([user]))[0, item]
+    score = model.scorer().scores(known(ROWS, [user]))[0, item]
     torch.testing.assert_close(score - values.sum(), (table[user] @ target / 4).float())
 
 
 def test_ngcf_attributions_add_up_to_what_the_users_edges_change():
-    model, matrix = build("ngcf").eval(), dense_adjacency(ROWS)
+    model, matrix = small("ngcf").eval(), dense_adjacency(ROWS)
     values, exact = model.scorer().contributions(0, torch.tensor([0, 1, 2]), 3)
     vectors, alone = formula("ngcf", model, matrix), formula("ngcf", model, 0 * matrix)
     assert not exact
@@ -111,33 +114,35 @@ def test_ngcf_attributions_add_up_to_what_the_users_edges_change():
 
 @pytest.mark.parametrize("name", ["lightgcn", "lrgccf", "simgcl"])
 def test_a_node_attached_to_a_users_items_gets_that_users_vector(name):
-    model = build(name)
+    model = small(name)
     scorer = model.scorer()
     attached = model.encoder.attach(scorer.layers[0][:1], *scorer._links(torch.tensor([0, 1, 2])))
     torch.testing.assert_close(attached[0], formula(name, model, dense_adjacency(ROWS))[0].float())
 
 
 def test_a_thinned_graph_is_the_normalised_graph_of_the_remaining_interactions():
-    matrix = build("sgl").graph.thinned(torch.float64, 0.4).matrix.to_dense()
-    kept = matrix[ROWS.pairs[0], ROWS.pairs[1] + len(ROWS.users)] > 0
+    matrix = small("sgl").graph.thinned(torch.float64, 0.4).matrix.to_dense()
+    kept = matrix[ROWS.user, ROWS.item + len(ROWS.users)] > 0
     assert 0 < kept.sum() < len(ROWS)
     torch.testing.assert_close(matrix, dense_adjacency(ROWS.select(kept)), atol=1e-6, rtol=0)
 
 
 def test_sgl_ranks_on_the_whole_graph_and_contrasts_two_others():
-    model = build("sgl", edge_dropout=0.5)
-    whole, first, second = model.views(torch.float32)
+    model = small("sgl", edge_dropout=0.5)
+    whole, first, second = views(model)
     torch.testing.assert_close(whole, formula("sgl", model, dense_adjacency(ROWS)).float())
     assert not torch.allclose(first, second)
     assert not torch.allclose(first, whole)
 
 
 def test_simgcls_shared_backward_pass_equals_three_separate_ones():
-    model = build("simgcl")
+    model = small("simgcl")
     torch.manual_seed(1)
-    shared = torch.stack(model.views(torch.float32))
+    shared = torch.stack(views(model))
     torch.manual_seed(1)
-    separate = torch.stack([model.eval()(), model.train()(), model()])
+    separate = torch.stack(
+        [model.encoder.train(noisy)(model.embedding, model.graph) for noisy in (False, True, True)]
+    )
     torch.testing.assert_close(shared, separate)
     assert not torch.allclose(shared[1], shared[2])
     pull = torch.randn_like(shared)
@@ -147,8 +152,8 @@ def test_simgcls_shared_backward_pass_equals_three_separate_ones():
 
 
 def test_xsimgcl_contrasts_its_noisy_output_with_a_layer_of_the_same_pass():
-    model = build("xsimgcl", hops=2, noise=0.2)
-    output, again, layer = model.views(torch.float32)
+    model = small("xsimgcl", hops=2, noise=0.2)
+    output, again, layer = views(model)
     matrix = dense_adjacency(ROWS).float()
     noises = [layer - matrix @ model.embedding, (2 * output - layer) - matrix @ layer]
     assert torch.equal(output, again)
@@ -157,23 +162,21 @@ def test_xsimgcl_contrasts_its_noisy_output_with_a_layer_of_the_same_pass():
 
 @pytest.mark.parametrize(("in_batch", "weight"), [(True, 0.7), (False, 0.0)])
 def test_a_softmax_model_ranks_by_its_logits_and_explains_them(in_batch, weight):
-    model = build("simgcl", loss="softmax", popularity_weight=0.7, in_batch=in_batch)
+    model = small("simgcl", loss="softmax", popularity_weight=0.7, in_batch=in_batch)
     vectors = normalize(formula("simgcl", model, dense_adjacency(ROWS))).float()
-    taste, prior = vectors[:4] @ vectors[4:].T / 0.15, weight * ROWS.item_degrees().log()
+    taste, prior = vectors[:4] @ vectors[4:].T / 0.15, weight * ROWS.graph().item_degrees().log()
     scorer = model.scorer()
-    torch.testing.assert_close(scorer.scores(torch.arange(4)), taste + prior)
+    torch.testing.assert_close(scorer.scores(known(ROWS)), taste + prior)
     picked = torch.tensor([[4, 0]])
-    torch.testing.assert_close(
-        scorer.candidate_scores(torch.tensor([2]), picked), (taste + prior)[2, picked]
-    )
+    torch.testing.assert_close(scorer.scores(known(ROWS, [2]), picked), (taste + prior)[2, picked])
     values, exact = scorer.contributions(0, torch.tensor([0, 1, 2]), 3)
     assert exact
     torch.testing.assert_close(values.sum(), taste[0, 3])  # SimGCL's output has no layer 0
 
 
 def test_a_graph_past_its_indices_is_refused(monkeypatch):
-    monkeypatch.setattr(encoder, "_MOST_ENTRIES", 2 * len(ROWS))
-    build("lightgcn")
-    monkeypatch.setattr(encoder, "_MOST_ENTRIES", 2 * len(ROWS) - 1)
+    monkeypatch.setattr(normalized_graph, "_MOST_ENTRIES", 2 * len(ROWS))
+    small("lightgcn")
+    monkeypatch.setattr(normalized_graph, "_MOST_ENTRIES", 2 * len(ROWS) - 1)
     with pytest.raises(TooLarge, match="32 bits"):
-        build("lightgcn")
+        small("lightgcn")

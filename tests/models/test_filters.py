@@ -5,24 +5,29 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from graphrec.models.graph_filter import plateau_coefficients
-from graphrec.models.table import MODELS
 
 import graphrec
-from graphrec.core.graph import Interactions
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.progress import silent
-from helpers import dense_adjacency, frame, interactions, same_weights
+from graphrec.models.solved.graph_filter import plateau_coefficients
+from helpers import (
+    build,
+    dense_adjacency,
+    events,
+    fit_context,
+    frame,
+    known,
+    newcomer,
+    same_weights,
+)
 
 SHOP = synthetic_shop(150, 200, 2500)
-TINY = interactions("u1:a,b u2:a,b u3:c u4:c,d,e u5:f")
-WITH_ISOLATED = TINY.select(TINY.pairs[0] < 4)
+TINY = events("u1:a,b u2:a,b u3:c u4:c,d,e u5:f")
+WITH_ISOLATED = TINY.select(TINY.user < 4)
 
 
 def solved(name, rows, **settings):
-    torch.manual_seed(0)
-    model = MODELS[name].build(MODELS[name].settings(**settings), rows.to_graph())
-    model.solve(silent)
+    model = build(name, rows, **settings)
+    model.fit(rows, fit_context())
     return model
 
 
@@ -31,7 +36,7 @@ def item_weights(name, rows, rank, alpha):
     normalized = dense_adjacency(rows)[:users, users:].numpy()
     _, values, right = np.linalg.svd(normalized, full_matrices=False)
     top = right[:rank][values[:rank] > 1e-6]
-    gram, degree = normalized.T @ normalized, rows.item_degrees().numpy()
+    gram, degree = normalized.T @ normalized, rows.graph().item_degrees().numpy()
 
     def scaled(matrix, power):
         powers = degree.clip(1) ** power
@@ -54,11 +59,13 @@ def test_scores_histories_and_explanations_equal_the_formula(name, rows, rank, t
         item_weights(name, rows, rank, 0.25),
         np.zeros((len(rows.users), len(rows.items))),
     )
-    ratings[tuple(rows.pairs.numpy())] = 1
+    ratings[tuple(rows.graph().pairs.numpy())] = 1
     users, history = torch.arange(len(ratings)).flip(0), torch.tensor([0, 2, 3])
-    np.testing.assert_allclose(scorer.scores(users), (ratings @ weights)[::-1], atol=tolerance)
     np.testing.assert_allclose(
-        scorer.history_scores(history), weights[history].sum(0), atol=tolerance
+        scorer.scores(known(rows, users)), (ratings @ weights)[::-1], atol=tolerance
+    )
+    np.testing.assert_allclose(
+        scorer.scores(newcomer(rows, history))[0], weights[history].sum(0), atol=tolerance
     )
     values, exact = scorer.contributions(0, history, 4)
     np.testing.assert_allclose(values, weights[history, 4], atol=tolerance)
@@ -73,14 +80,16 @@ def test_chebycfs_coefficients_are_its_authors():
 def test_a_filter_builds_nothing_of_items_by_items():
     users = torch.arange(100_000)
     pairs = torch.stack([users.repeat(2), torch.cat([users, users // 1000])]).numpy()
-    rows = Interactions.from_ids(*map(pd.Series, pairs))
-    scores = solved("chebycf", rows, rank=4).scorer().scores(users[-2:])
+    rows = graphrec.Events.from_ids(*pairs)
+    scores = solved("chebycf", rows, rank=4).scorer().scores(known(rows, users[-2:]))
     assert set(scores[0].topk(2).indices.tolist()) == {99, 99_998}
 
 
 def test_the_blend_equals_its_formula_for_users_and_histories():
-    model = solved("hybrid", SHOP, rank=4, dim=8, encoder_share=(0.3,), sharpness=0.8)
-    history, parts = SHOP.by_user().row(7), (model.filter.scorer(), model.trained.scorer())
+    model = build("hybrid", SHOP, rank=4, dim=8, encoder_share=(0.3,), sharpness=0.8)
+    model.filter.fit(SHOP, fit_context())
+    history = SHOP.graph().by_user().row(7)
+    parts = model.filter.scorer(), model.trained.scorer()
 
     def blend(filtered, logits):
         scaled = [filtered.double(), (0.8 * logits.double()).softmax(0)]
@@ -89,10 +98,10 @@ def test_the_blend_equals_its_formula_for_users_and_histories():
         return (0.7 * scaled[0] + 0.3 * scaled[1]).float()
 
     scorer, close = model.scorer(), {"atol": 1e-4, "rtol": 1e-4}
-    expected = blend(*(part.user_scores(7) for part in parts))
-    torch.testing.assert_close(scorer.scores(torch.tensor([3, 7]))[1], expected, **close)
-    expected = blend(*(part.history_scores(history) for part in parts))
-    torch.testing.assert_close(scorer.history_scores(history), expected, **close)
+    expected = blend(*(part.scores(known(SHOP, [7]))[0] for part in parts))
+    torch.testing.assert_close(scorer.scores(known(SHOP, [3, 7]))[1], expected, **close)
+    expected = blend(*(part.scores(newcomer(SHOP, history))[0] for part in parts))
+    torch.testing.assert_close(scorer.scores(newcomer(SHOP, history))[0], expected, **close)
 
 
 def test_validation_chooses_the_share_and_the_refit_keeps_it(shop):
@@ -133,5 +142,5 @@ def test_isolated_nodes_tiny_graphs_and_one_distinct_item_give_finite_scores(
 ):
     matrix = scipy.sparse.coo_array((np.ones(len(pairs)), np.array(pairs).T), (5, 6))
     run = graphrec.train(model, matrix, test=frame("1:3"), **settings)
-    assert run.model.scorer().scores(torch.arange(5)).isfinite().all()
+    assert run.model.scorer().scores(known(run._contents.learned, range(5))).isfinite().all()
     assert np.isfinite(run.recommend(history=[0, 5])["score"]).all()

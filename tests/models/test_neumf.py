@@ -1,23 +1,20 @@
 import pytest
 import torch
-from graphrec.settings.models import NeuMFSettings
 
 import graphrec
-from graphrec.models import zero_hop
-from helpers import interactions, same_weights
+from helpers import build, events, known, same_weights
 
 QUICK = {"dim": 8, "mlp_dim": 4, "epochs": 3, "refit": False}
 
 
 @pytest.mark.parametrize("hops", [{}, {"hops": 2, "encoder": "ngcf"}])
 def test_the_joined_model_starts_as_the_blend_of_its_parts(hops):
-    graph = interactions("u1:a,b,c u2:a,d u3:b,d,e").to_graph()
-    settings = NeuMFSettings(dim=3, mlp_dim=5, **hops)
-    gmf, mlp = zero_hop.gmf(settings, graph), zero_hop.mlp(NeuMFSettings(dim=5, **hops), graph)
+    rows = events("u1:a,b,c u2:a,d u3:b,d,e")
+    gmf, mlp = build("gmf", rows, dim=3, **hops), build("mlp", rows, dim=5, **hops)
     torch.nn.init.normal_(gmf.head.bias)
-    joint = zero_hop.neumf(settings, graph)
-    zero_hop.join_pretrained(joint, gmf, mlp, alpha=0.3)
-    first, second, both = (model.scorer().scores(torch.arange(3)) for model in (gmf, mlp, joint))
+    joint = build("neumf", rows, dim=3, mlp_dim=5, seed=1, **hops)
+    joint.join(gmf, mlp, alpha=0.3)
+    first, second, both = (model.scorer().scores(known(rows)) for model in (gmf, mlp, joint))
     torch.testing.assert_close(both, 0.3 * first + 0.7 * second)
 
 

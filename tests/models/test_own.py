@@ -24,7 +24,8 @@ def test_it_learns_and_opens_again_with_its_class(shop, model):
     assert graphrec.load("run", model=model).recommend().equals(run.recommend())
     assert len(run.recommend(history=["tea-1"], k=3)) == 3
     for wrong in (None, Wide):
-        with pytest.raises(graphrec.GraphrecError, match=f"a run of {model.__name__}. Pass that"):
+        cure = f'a run of {model.__name__}. .*give that class as model="file.py:{model.__name__}"'
+        with pytest.raises(graphrec.GraphrecError, match=cure):
             graphrec.load("run", model=wrong)
 
 
@@ -38,7 +39,7 @@ def test_pygs_own_layer_trains_to_the_weights_of_lightgcn(shop):
     ("model", "message"),
     [
         (Wide, "one score for each pair"),
-        (LGConv(), "the class of a layer"),
+        (LGConv(), "the class of a model, a layer or a head"),
         ("absent.py:Layer", "no file"),
         ("mine.py:Layer", "no class 'Layer'"),
         ("absent.module:Layer", "Cannot import"),

@@ -5,28 +5,25 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from graphrec.models.table import MODELS
 from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
 
 import graphrec
-from graphrec.core.graph import Interactions
-from graphrec.progress import silent
+from helpers import build, fit_context, known, newcomer
 
 USERS, ITEMS = 40, 25
 RATINGS = (np.random.default_rng(0).random((USERS, ITEMS)) < np.linspace(0.1, 0.5, ITEMS)) * 1.0
+ROWS = graphrec.Events.from_ids(*RATINGS.nonzero())
 
 
 def solved(name, **settings):
-    torch.manual_seed(0)
-    rows = Interactions.from_ids(*map(pd.Series, RATINGS.nonzero()))
-    model = MODELS[name].build(MODELS[name].settings(**settings), rows.to_graph())
-    model.solve(silent)
+    model = build(name, ROWS, **settings)
+    model.fit(ROWS, fit_context())
     return model
 
 
 def all_scores(model):
-    return model.scorer().scores(torch.arange(USERS)).double().numpy()
+    return model.scorer().scores(known(ROWS)).double().numpy()
 
 
 def test_itemknn():
@@ -51,7 +48,7 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others():
 
 def test_ease_refuses_a_catalogue_that_cannot_fit_before_it_starts():
     rows = pd.DataFrame({"user": np.arange(600_000) // 100, "item": np.arange(600_000)})
-    with pytest.raises(graphrec.GraphrecError, match=r"GB of memory.*--min-count"):
+    with pytest.raises(graphrec.GraphrecError, match=r"GB of memory.*`min_count`"):
         graphrec.train("ease", rows, test=pd.DataFrame({"user": [0], "item": [900]}))
 
 
@@ -96,8 +93,8 @@ def test_als_agrees_with_implicit_on_the_same_objective():
 @pytest.mark.parametrize("name", ["itemknn", "ease", "als", "eals"])
 def test_a_history_and_an_explanation_are_exact(name):
     scorer = solved(name, **({"dim": 4, "l2": 0.05} if "als" in name else {})).scorer()
-    history, scores = torch.tensor(RATINGS[3].nonzero()[0]), scorer.scores(torch.tensor([3]))[0]
-    torch.testing.assert_close(scorer.history_scores(history), scores, atol=1e-4, rtol=0)
+    history, scores = torch.tensor(RATINGS[3].nonzero()[0]), scorer.scores(known(ROWS, [3]))[0]
+    torch.testing.assert_close(scorer.scores(newcomer(ROWS, history))[0], scores, atol=1e-4, rtol=0)
     values, exact = scorer.contributions(3, history, 20)
     assert exact
     torch.testing.assert_close(values.sum(), scores[20], atol=1e-4, rtol=0)

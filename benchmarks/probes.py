@@ -7,12 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from graphrec.settings.models import TrainedSettings
 
-from graphrec.core.graph import Interactions
-from graphrec.models.embedding import EmbeddingModel
+from graphrec import EmbeddingModel, Events, FitContext
+from graphrec.data.splits import AtRandom
 from graphrec.ops.machine import reusing_memory
-from graphrec.training.objective import RankingObjective
 from graphrec.training.trainer import Trainer
 
 
@@ -30,14 +28,11 @@ def median_seconds(call: Callable[[], Any], repeats: int) -> float:
     return statistics.median(timed(call)[1] for _ in range(repeats))
 
 
-def step_seconds(
-    model: EmbeddingModel, rows: Interactions, settings: TrainedSettings, repeats: int
-) -> float:
+def step_seconds(model: EmbeddingModel, rows: Events, repeats: int) -> float:
     """A step of the trainer, with the drawing of its batch."""
-    trainer = Trainer(RankingObjective(model, rows, settings), settings)
+    context = FitContext(model.embedding.device, AtRandom(validation=True))
+    trainer = Trainer(model, model.sampler(rows), context)
     generator = torch.Generator(trainer.device).manual_seed(0)
-    batches = itertools.chain.from_iterable(
-        map(trainer.objective.epoch, itertools.repeat(generator))
-    )
+    batches = itertools.chain.from_iterable(map(trainer.sampler.epoch, itertools.repeat(generator)))
     with reusing_memory():
         return median_seconds(lambda: trainer.step(0, next(batches)), repeats)

@@ -15,11 +15,13 @@ from pathlib import Path
 
 import pyarrow.csv
 import torch
-from graphrec.models.popularity import CountScorer, popularity
 
+from graphrec import SharedScorer
 from graphrec.bench.worker import peak_gb
+from graphrec.core.query import Past
 from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.evaluation.protocol import FullRanking
+from graphrec.models.solved.pop import popularity
 from graphrec.runs.request import Request
 from measure import record, run_process
 from probes import step_seconds, timed
@@ -31,7 +33,7 @@ def write_shop(edges: int, folder: Path) -> None:
     """A shop of about `edges` training pairs, with users and items in proportion to them."""
     users = edges // 30
     rows = synthetic_shop(users, users // 2, int(1.5 * edges))
-    user, item = rows.pairs
+    user, item = rows.graph().pairs
     held = (user < SAMPLE) & (torch.rand(len(user), generator=torch.manual_seed(0)) < 0.2)
     for name, part in (("train", ~held), ("test", held)):
         table = pyarrow.table({"user": user[part].numpy(), "item": item[part].numpy()})
@@ -48,19 +50,20 @@ def measure(folder: Path, learn: bool) -> dict:
 
     request = Request("lightgcn", str(folder / "train.csv"), {"epochs": 1, "patience": 0})
     data = stage("read", *timed(lambda: request.load(str(folder / "test.csv"), True)))
-    rows, fitter = data.train, request.fitter(data, device)
-    settings = fitter.settings
-    model = stage("build", *timed(lambda: request.spec.build(settings, rows.to_graph())))
-    stage("step", None, step_seconds(model, rows, settings, repeats=3))
+    rows, settings = data.train, request.settings_for(data)
+    model = stage("build", *timed(lambda: request.kind(settings, rows)))
+    stage("step", None, step_seconds(model, rows, repeats=3))
     if learn:
         del model
-        model = stage("epoch", *timed(lambda: fitter.fit("Training", rows)[0]))
-    protocol, scorer = FullRanking(rows, data.test, device), model.scorer()
+        stages = request.stages(data, device)
+        model = stage("epoch", *timed(lambda: stages.fit("Training", rows)[0]))
+    protocol = stages.parts.protocol if learn else FullRanking(Past(rows, device), data.test)
+    scorer = model.frozen()
     figures = stage("rank", *timed(lambda: protocol.figures(scorer, [20], protocol.users)))
     if learn:
-        popular = protocol.figures(CountScorer(popularity(rows)), [20], protocol.users)
+        popular = protocol.figures(SharedScorer(popularity(rows)), [20], protocol.users)
         found["recall"] = {"lightgcn": figures["recall@20"], "popularity": popular["recall@20"]}
-    sizes = {"edges": len(rows), "nodes": len(rows.users) + len(rows.items)}
+    sizes = {"edges": len(rows.graph()), "nodes": len(rows.users) + len(rows.items)}
     return sizes | {"batch_size": settings.batch_size, "ranked": len(protocol.users)} | found
 
 

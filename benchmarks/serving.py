@@ -19,7 +19,7 @@ import torch
 
 import graphrec
 from graphrec.data.logs.log import read_log
-from graphrec.data.splits import random_fifth
+from graphrec.data.splits import AtRandom
 from graphrec.settings.data import DataOptions
 from measure import record, run_process
 
@@ -30,9 +30,9 @@ def history(file: str) -> None:
     Both run the whole default schedule, so that no early stop sets them apart.
     """
     rows = read_log(file, DataOptions(), timed=False).rows
-    user, item = rows.pairs.numpy()
-    log = pd.DataFrame({"user": rows.users[user], "item": rows.items[item]})
-    held = random_fifth(rows, seed=0).numpy()
+    user, item = rows.graph().pairs.numpy()
+    log = pd.DataFrame({"user": rows.users.text[user], "item": rows.items.text[item]})
+    held = AtRandom()(graphrec.Events.from_ids(log["user"], log["item"]), seed=0).held.numpy()
     new = (np.random.default_rng(0).random(len(rows.users)) < 0.2)[user]
     histories, truths = (log[new & part].groupby("user")["item"].agg(set) for part in (~held, held))
 
@@ -87,7 +87,7 @@ def reading(rows: int = 10_000_000) -> None:
     bounds["timestamp"] = (1_500_000_000, 1_600_000_000)
     readers = {
         "pandas": "pandas.read_csv(sys.argv[1])",
-        "graphrec": "read_log(sys.argv[1], DataOptions())",
+        "graphrec": "read_log(sys.argv[1], DataOptions()).rows.graph()",
     }
     with tempfile.TemporaryDirectory() as scratch:
         path = str(Path(scratch, "log.csv"))

@@ -15,9 +15,11 @@ import warnings
 from pathlib import Path
 
 import torch
-from graphrec.models.base import Scorer
 from matplotlib.figure import Figure
 
+from graphrec import EmbeddingModel, Query, Scorer
+from graphrec.core.query import Past
+from graphrec.core.scorer import among
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import rank
 from graphrec.ops.machine import describe_machine, pick_device, reusing_memory
@@ -38,33 +40,28 @@ class Vectors(Scorer):
     def __init__(self, users: torch.Tensor, items: torch.Tensor) -> None:
         self.users, self.items = users, items
 
-    def scores(self, users: torch.Tensor) -> torch.Tensor:
-        return self.users[users] @ self.items.T
-
-    def history_scores(self, items: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+    def scores(self, query: Query, items: torch.Tensor | None = None) -> torch.Tensor:
+        return among(self.users[query.users] @ self.items.T, items)
 
 
 class Sitting:
     def __init__(self, device: torch.device) -> None:
         self.device, self.data = device, Request("pop", "gowalla", {}).load(None, open_test=True)
-        self.rows, self.graph = self.data.train, self.data.train.to_graph()
-        self.protocol = FullRanking(self.rows, self.data.test, device)
+        self.rows, self.graph = self.data.train, self.data.train.graph().to_hetero()
+        self.protocol = FullRanking(Past(self.rows, device), self.data.test)
         self.pyg = PyG(self.graph)
 
-    def build(self, name: str, preset: str = "fast", **given):
+    def build(self, name: str, preset: str = "fast", **given) -> EmbeddingModel:
         request = Request(name, "gowalla", given, preset)
-        settings = request.settings_for(self.data)
-        return request.spec.build(settings, self.graph).to(self.device), settings
+        return request.kind(request.settings_for(self.data), self.rows).to(self.device)
 
     def step(self, name: str, preset: str, **given) -> float:
-        model, settings = self.build(name, preset, **given)
-        return step_seconds(model, self.rows, settings, repeats=11)
+        return step_seconds(self.build(name, preset, **given), self.rows, repeats=11)
 
     @torch.no_grad()
     def hop(self) -> dict:
         """With the bytes that a hop must move, and those that a plain copy moves in a second."""
-        graph, x = self.build("lightgcn")[0].graph, torch.randn(self.graph.num_nodes, 64)
+        graph, x = self.build("lightgcn").graph, torch.randn(self.graph.num_nodes, 64)
         seconds = {"pyg": median_seconds(lambda: self.pyg.hop(x), 9)}
         x, source = x.to(self.device), torch.ones(1 << 27, device=self.device)
         target = torch.ones_like(source)
@@ -87,7 +84,8 @@ class Sitting:
 
     def recbole_step(self, python: str) -> float:
         with tempfile.TemporaryDirectory() as scratch:
-            lines = "".join(f"{user}\t{item}\n" for user, item in self.rows.pairs.T.tolist())
+            pairs = self.rows.graph().pairs.T.tolist()
+            lines = "".join(f"{user}\t{item}\n" for user, item in pairs)
             Path(scratch, "gowalla").mkdir()
             header = "user_id:token\titem_id:token\n"
             Path(scratch, "gowalla", "gowalla.inter").write_text(header + lines)
@@ -96,11 +94,11 @@ class Sitting:
 
     def ranking(self) -> dict:
         """Every user's top 20 at 64 dimensions, less their own items."""
-        scorer, seen = self.build("lightgcn")[0].scorer(), self.protocol.seen
+        scorer, seen = self.build("lightgcn").frozen(), self.protocol.seen
         users, peer = torch.arange(len(self.rows.users)), Implicit(self.graph, 64, 1)
         peer.fit()
         return {
-            "graphrec": timed(lambda: list(rank(scorer, users, 20, seen)))[1],
+            "graphrec": timed(lambda: list(rank(scorer, self.protocol.past, users, 20, seen)))[1],
             "implicit": timed(peer.rank_all)[1],
             "pyg": timed(self.pyg.rank_all)[1],
         }
@@ -114,9 +112,9 @@ class Sitting:
         points = []
         for name, lengths in RACE.items():
             for given in [*({"epochs": epochs} for epochs in lengths), {}]:
-                fitter = Request(name, "gowalla", given).fitter(self.data, self.device)
-                scorer, seconds = timed(lambda f=fitter: f.fit("Training", self.rows)[0].scorer())
-                epochs = getattr(fitter.settings, "epochs", None)
+                stages = Request(name, "gowalla", given).stages(self.data, self.device)
+                scorer, seconds = timed(lambda s=stages: s.fit("Training", self.rows)[0].frozen())
+                epochs = getattr(stages.settings, "epochs", None)
                 points.append(point(name, epochs, not given, seconds, *self.recall(scorer)))
         for sweeps in IMPLICIT_SWEEPS:
             peer = Implicit(self.graph, 256, sweeps)
@@ -157,7 +155,7 @@ def main() -> None:
     warnings.simplefilter("ignore", UserWarning)
     found = {"machine": describe_machine(), "yardstick": measure_yardstick()}
     sitting = Sitting(pick_device(arguments.device))
-    steps = PAPER["epochs"] * math.ceil(len(sitting.rows) / BATCH_SIZE)
+    steps = PAPER["epochs"] * math.ceil(len(sitting.rows.graph()) / BATCH_SIZE)
     found |= {"device": str(sitting.device), "paper": PAPER | {"steps": steps}}
     found |= {"hop": sitting.hop(), "step": sitting.steps(arguments.recbole)}
     found["rank"] = sitting.ranking()

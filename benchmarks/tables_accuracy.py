@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 
 from graphrec.bench import layout, markup
+from graphrec.models.registry import MODELS, find_model
 from recorded import NOT_RUN, figures, in_yardsticks, markdown, recorded, sittings
 
 GROUPS = tomllib.loads((Path(__file__).parent / "jobs.toml").read_text())
@@ -38,10 +39,17 @@ def trainings(group: str) -> str:
     return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
 
 
+def with_role(result: dict) -> dict:
+    """A recorded row that states no role has that of its model."""
+    model = result.get("model")
+    return {"role": find_model(model)[1].role if model in MODELS else ""} | result
+
+
 def suite(name: str) -> str:
     """Its tables as `bench` writes them, with the whole time of each row's process added."""
     if not (report := recorded(f"suites/{name}")):
         return NOT_RUN
+    report["results"] = list(map(with_role, report["results"]))
     machine = {"machine": " and ".join(report["machines"]), "yardstick": report["yardstick"]}
     parts, absent = [f"`{report['command']}` on {sittings([machine])}"], []
     for number, sheet in enumerate(layout.sheets(report)):
@@ -67,13 +75,13 @@ def headline() -> str:
     if not (report := recorded("suites/graph")):
         return NOT_RUN
     names, rows = ["recall@20", "ndcg@20"], []
-    for result in report["results"]:
+    for result in map(with_role, report["results"]):
         if result["dataset"] == "gowalla" and result["label"] in HEADLINE:
             mean, spread = result["metrics"], result["spread"]
             published = {each["source"]: each["metrics"] for each in result["published"]}
             rows.append(
                 [
-                    f"`{result['label']}`" + " (a blend)" * (result["label"] == "hybrid"),
+                    f"`{result['label']}`" + " (a blend)" * (result["role"] == "blend"),
                     *(f"**{figures(mean, [name])}** ± {figures(spread, [name])}" for name in names),
                     beside(published, names),
                     in_yardsticks(result["seconds"], report["yardstick"]),

@@ -17,10 +17,10 @@ WARM_UP, TIMED = 2, 15
 
 
 def yardstick() -> float:
-    rows = Request("pop", "gowalla", {}).load(None, open_test=False).train
+    graph = Request("pop", "gowalla", {}).load(None, open_test=False).train.graph()
     torch.manual_seed(0)
-    steps = timeit.repeat(PyG(rows.to_graph()).step, number=1, repeat=WARM_UP + TIMED)
-    return statistics.median(steps[WARM_UP:]) * math.ceil(len(rows) / BATCH_SIZE)
+    steps = timeit.repeat(PyG(graph.to_hetero()).step, number=1, repeat=WARM_UP + TIMED)
+    return statistics.median(steps[WARM_UP:]) * math.ceil(len(graph) / BATCH_SIZE)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from graphrec.bench import jobs, worker
+from graphrec.errors import spelling_options
 
 
 @pytest.fixture
@@ -12,10 +13,8 @@ def in_process(monkeypatch):
 
     def ask(task, progress):
         tasks.append(task := json.loads(json.dumps(task)))
-        answer = json.loads(json.dumps(worker.carry_out(task, progress)))
-        if "error" in answer:
-            raise jobs.JobFailed(*answer["error"])
-        return answer["result"]
+        with spelling_options(jobs.unspelled):
+            return json.loads(json.dumps(worker.carry_out(task, progress)))
 
     monkeypatch.setattr(jobs, "_ask_worker", ask)
     return tasks

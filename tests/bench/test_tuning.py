@@ -2,14 +2,12 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from graphrec.models.table import MODELS
-from graphrec.settings.fitted import Shape
-from graphrec.settings.spaces import search_space
 from typer.testing import CliRunner
 
 import graphrec
+from graphrec.core.model import fitted_defaults
+from graphrec.models.registry import MODELS, find_model
 from graphrec.settings.fields import parse
-from graphrec.settings.resolve import resolve
 from graphrec_cli.main import app
 from helpers import write
 
@@ -64,11 +62,11 @@ def test_what_cannot_be_tuned_is_refused(log):
 
 @pytest.mark.parametrize("name", sorted(set(MODELS) - {"pop"}))
 def test_every_model_has_a_space_that_holds_its_defaults_and_is_allowed(name):
-    kind = MODELS[name].settings
-    defaults = resolve(kind, {}, {}, Shape(2000, 1000, 50_000))
-    space = search_space(defaults, (), labelled=False)
+    kind, shape = find_model(name)[1], graphrec.Shape(2000, 1000, 50_000)
+    defaults = kind.Settings(**fitted_defaults(kind, shape, {}))
+    space = kind.search_space(defaults, shape)
     assert space
     assert all(low <= getattr(defaults, key) <= high for key, (low, high, _) in space.items())
     for end in (0, 1):
-        values = parse(kind, {key: bounds[end] for key, bounds in space.items()}, name)
-        resolve(kind, {}, values, Shape(2000, 1000, 50_000)).check(values)
+        values = parse(kind.Settings, {key: bounds[end] for key, bounds in space.items()}, name)
+        kind.Settings(**fitted_defaults(kind, shape, values) | values).check(values)

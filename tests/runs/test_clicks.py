@@ -161,11 +161,10 @@ def test_the_vocabulary_comes_from_training_alone():
 
 
 def test_rows_are_never_merged_and_only_positives_carry_messages():
-    examples = read(TRAIN, label_col="clicked", clicks=True).rows
-    graph = examples.to_graph()
-    edges = graph["user", "interacts", "item"]
-    assert edges.edge_label.tolist() == TRAIN["clicked"].tolist()
-    assert edges.edge_label_index.T.tolist() == TRAIN[["user", "item"]].to_numpy().tolist()
+    rows = read(TRAIN, label_col="clicked", clicks=True).rows
+    assert rows.label.tolist() == TRAIN["clicked"].tolist()
+    assert [rows.user.tolist(), rows.item.tolist()] == TRAIN[["user", "item"]].to_numpy().T.tolist()
+    edges = rows.graph().to_hetero()["user", "interacts", "item"]
     clicked = TRAIN[TRAIN["clicked"] == 1]
     assert set(map(tuple, edges.edge_index.T.tolist())) == set(
         zip(clicked["user"], clicked["item"], strict=True)
@@ -207,7 +206,7 @@ def test_features_help_to_rank_unlabelled_interactions(shop):
     ("change", "message"),
     [
         ({"dataset": TRAIN.assign(clicked=1)}, "of one class"),
-        ({"dataset": TRAIN.assign(clicked=TRAIN["user"] % 3)}, "not binary.*--positive-from"),
+        ({"dataset": TRAIN.assign(clicked=TRAIN["user"] % 3)}, "not binary.*positive_from"),
         ({"dataset": TRAIN.assign(clicked=TRAIN["user"] % 3 - 1)}, "not binary"),
         ({"item_features": pd.concat([ITEMS, ITEMS[3:4]])}, "repeated ids.*'3'"),
         ({"item_features": ITEMS.assign(item=ITEMS["item"] + 100)}, "none of the data's items"),

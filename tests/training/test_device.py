@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from graphrec.models.table import MODELS
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.training.objective import RankingObjective
+from graphrec.training import NegativeSampler
 from graphrec.training.trainer import Trainer
+from helpers import build, fit_context
 
 ROWS = synthetic_shop(40, 50, 400)
 CASES = [
@@ -24,15 +24,13 @@ CASES = [
 
 
 def trainer_for(name, given, device="cpu"):
-    torch.manual_seed(0)
-    settings = MODELS[name].settings(dim=8, batch_size=128, lr=0.01, precision="float32", **given)
-    model = MODELS[name].build(settings, ROWS.to_graph()).to(device)
-    return Trainer(RankingObjective(model, ROWS, settings), settings)
+    model = build(name, ROWS, dim=8, batch_size=128, lr=0.01, precision="float32", **given)
+    return Trainer(model.to(device), model.sampler(ROWS), fit_context(device))
 
 
 def later_steps(trainer):
     """Take an epoch's first step, which may fill caches, and give the others to be taken."""
-    batches = trainer.objective.epoch(torch.Generator(trainer.device).manual_seed(0))
+    batches = trainer.sampler.epoch(torch.Generator(trainer.device).manual_seed(0))
     losses = (trainer.step(number, batch) for number, batch in enumerate(batches))
     next(losses)
     return losses
@@ -55,11 +53,11 @@ class Waits(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(("name", "given"), CASES)
-def test_dense_masks_learn_the_same_and_read_nothing_back(name, given):
+def test_dense_masks_learn_the_same_and_read_nothing_back(name, given, monkeypatch):
     usual = trainer_for(name, given)
     expected = list(later_steps(usual))
+    monkeypatch.setattr(NegativeSampler, "dense_masks", True)
     dense = trainer_for(name, given)
-    dense.objective.sampler.dense_masks = True
     steps = later_steps(dense)
     with Waits() as waits:
         losses = list(steps)

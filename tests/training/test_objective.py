@@ -2,25 +2,22 @@
 
 import pytest
 import torch
-from graphrec.models.table import MODELS
 from torch.nn.functional import cross_entropy, normalize
 
 import graphrec
 from graphrec.data.named.synthetic import synthetic_shop
+from graphrec.models.embedding import losses
 from graphrec.nn import contrastive_loss, softmax_loss
-from graphrec.training.objective import RankingObjective
+from helpers import build
 
 ROWS = synthetic_shop(20, 50, 150)
-SEEN = set(map(tuple, ROWS.pairs.T.tolist()))
+SEEN = set(map(tuple, ROWS.graph().pairs.T.tolist()))
 
 
 def first_step(name, **given):
-    torch.manual_seed(0)
-    settings = MODELS[name].settings(dim=4, batch_size=32, shared_by=8, **given)
-    model = MODELS[name].build(settings, ROWS.to_graph())
-    objective = RankingObjective(model, ROWS, settings)
-    batch = next(iter(objective.epoch(torch.Generator().manual_seed(0))))
-    return model, batch, objective.loss(batch, torch.float32)[0]
+    model = build(name, ROWS, dim=4, batch_size=32, shared_by=8, **given)
+    batch = next(model.sampler(ROWS).epoch(torch.Generator().manual_seed(0)))
+    return model, batch, model.loss_and_uses(batch, torch.float32)[0]
 
 
 def assert_same_loss(model, actual, expected):
@@ -36,7 +33,8 @@ def test_the_softmax_loss(in_batch, mask_seen):
     model, batch, loss = first_step("lightgcn", loss="softmax", negatives=9, **given)
     users, items = normalize(model().double()).tensor_split([model.num_users])
     costs = []
-    for members, positives, candidates in zip(*(part.tolist() for part in batch[:3]), strict=True):
+    parts = (part.tolist() for part in (batch.users, batch.positives, batch.candidates))
+    for members, positives, candidates in zip(*parts, strict=True):
         assert (candidates == positives) == in_batch
         for place, (user, item) in enumerate(zip(members, positives, strict=True)):
             rivals = [
@@ -52,7 +50,7 @@ def test_the_softmax_loss(in_batch, mask_seen):
 def test_the_contrastive_term_is_infonce_over_distinct_users_plus_distinct_items():
     given = {"noise": 0.0, "contrast_size": 100, "contrast_temperature": 0.3}
     model, batch, loss = first_step("xsimgcl", contrast_weight=0.5, **given)
-    _, first, second = (normalize(view.double()) for view in model.views(torch.float32))
+    first, second = (normalize(view.double()) for view in model.encoded(torch.float32).views)
     term = sum(
         cross_entropy(first[nodes] @ second[nodes].T / 0.3, torch.arange(len(nodes)))
         for nodes in (batch.users.unique(), batch.positives.unique() + model.num_users)
@@ -102,14 +100,17 @@ def test_settings_that_make_no_sense_are_refused(model, settings, message):
 
 @pytest.mark.parametrize("loss", ["bpr", "log", "hinge", "squared"])
 @pytest.mark.parametrize("name", ["mf", "lightgcn", "ngcf"])
-def test_the_sparse_backward_pass_of_hard_negatives_equals_the_dense_one(name, loss):
-    settings = MODELS[name].settings(dim=4, shared_by=8, negatives=2, hardest_of=8, loss=loss)
-    model = MODELS[name].build(settings, ROWS.to_graph()).eval()
-    objective = RankingObjective(model, ROWS, settings)
-    batch = next(iter(objective.epoch(torch.Generator().manual_seed(0))))
-    assert objective.sparse
-    sparse, uses = objective.loss(batch, torch.float32)
-    objective.sparse = False
-    dense, same_uses = objective.loss(batch, torch.float32)
+def test_the_sparse_backward_pass_of_hard_negatives_equals_the_dense_one(name, loss, monkeypatch):
+    model = build(name, ROWS, dim=4, shared_by=8, negatives=2, hardest_of=8, loss=loss).eval()
+    batch = next(model.sampler(ROWS).epoch(torch.Generator().manual_seed(0)))
+    sparse_passes, products = [], losses.known_products
+    monkeypatch.setattr(
+        losses, "known_products", lambda *a: sparse_passes.append(1) or products(*a)
+    )
+    sparse, uses = model.loss_and_uses(batch, torch.float32)
+    assert len(sparse_passes) == 1
+    monkeypatch.setattr(losses, "_SPARSE_FROM", 9)
+    dense, same_uses = model.loss_and_uses(batch, torch.float32)
+    assert len(sparse_passes) == 1
     assert torch.equal(uses, same_uses)
     assert_same_loss(model, sparse, dense)

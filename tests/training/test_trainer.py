@@ -1,41 +1,34 @@
 import pandas as pd
 import pytest
 import torch
-from graphrec.models.table import MODELS
-from graphrec.settings.models import TrainedSettings
 from torch.nn.functional import logsigmoid
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import graphrec
-from graphrec.core.graph import Interactions
+from graphrec.core.query import Past
 from graphrec.evaluation.evaluator import user_values
-from graphrec.training.objective import RankingObjective
 from graphrec.training.optimizer import Optimizer, rate_factor
-from graphrec.training.sampler import Sampler
-from graphrec.training.trainer import Trainer
-from helpers import dense_adjacency, interactions
+from helpers import CPU, build, dense_adjacency, events, fit_context, known
 
-ROWS = interactions("u1:a,b,c u2:a,d u3:b,d,e u4:e,f,g")
+ROWS = events("u1:a,b,c u2:a,d u3:b,d,e u4:e,f,g")
 
 
 def lightgcn(rows=ROWS, **given):
-    torch.manual_seed(0)
-    settings = TrainedSettings(dim=4, precision="float32", **given)
-    return MODELS["lightgcn"].build(settings, rows.to_graph()), settings
+    return build("lightgcn", rows, dim=4, precision="float32", **given)
 
 
-def first_batch(rows, settings):
-    return next(Sampler(rows.by_user(), settings).epoch(torch.Generator().manual_seed(0)))
+def first_batch(model, rows=ROWS):
+    return next(model.sampler(rows).epoch(torch.Generator().manual_seed(0)))
 
 
 def test_steps_equal_the_papers_objective_under_plain_adam():
-    model, settings = lightgcn(l2=0.1, lr=0.05)
+    model = lightgcn(l2=0.1, lr=0.05)
     table = model.embedding.detach().double().requires_grad_()
     matrix, adam = dense_adjacency(ROWS), torch.optim.Adam([table], lr=0.05)
-    optimizer, batch = Optimizer(model, settings, 5), first_batch(ROWS, settings)
+    optimizer, batch = Optimizer(model, 5), first_batch(model)
     nodes = torch.cat([batch.users, batch.positives + 4, batch.candidates + 4], 1).T
     for step in range(5):
-        loss, uses = RankingObjective(model, ROWS, settings).loss(batch, torch.float32)
+        loss, uses = model.loss_and_uses(batch, torch.float32)
         loss.backward()
         optimizer.step(step, uses)
 
@@ -48,30 +41,25 @@ def test_steps_equal_the_papers_objective_under_plain_adam():
 
 
 def test_hard_negatives_are_the_best_scored_unseen_candidates():
-    model, settings = lightgcn(negatives=2, hardest_of=3, shared_by=4, init_std=1.0)
-    batch = first_batch(ROWS, settings)
-    scores = model.scorer().scores(torch.arange(4))
-    seen = ROWS.by_user().contains(torch.arange(4).unsqueeze(1), torch.arange(7))
+    model = lightgcn(negatives=2, hardest_of=3, shared_by=4, init_std=1.0)
+    batch = first_batch(model)
+    scores = model.scorer().scores(known(ROWS))
+    seen = ROWS.graph().by_user().contains(torch.arange(4).unsqueeze(1), torch.arange(7))
     unseen = scores.masked_fill(seen, -torch.inf)
     hardest = (
         unseen[batch.users.unsqueeze(2), batch.candidates.unsqueeze(1)].view(3, 4, 2, 3).amax(3)
     )
     gaps = scores[batch.users, batch.positives].unsqueeze(2) - hardest
     expected = -logsigmoid(gaps[gaps.isfinite()]).mean()
-    torch.testing.assert_close(
-        RankingObjective(model, ROWS, settings).loss(batch, torch.float32)[0], expected
-    )
+    torch.testing.assert_close(model.loss_and_uses(batch, torch.float32)[0], expected)
 
 
 @pytest.mark.parametrize("loss", ["bpr", "log", "hinge", "squared"])
 @pytest.mark.parametrize("shared_by", [1, 4])
 def test_a_user_who_has_every_item_keeps_their_edges_and_adds_no_loss(loss, shared_by):
-    rows = interactions("u1:a,b,c u2:a")
-    model, settings = lightgcn(
-        rows, hops=0, draw="edges", loss=loss, shared_by=shared_by, negatives=9
-    )
-    objective = RankingObjective(model, rows, settings)
-    objective.loss(first_batch(rows, settings), torch.float32)[0].backward()
+    rows = events("u1:a,b,c u2:a")
+    model = lightgcn(rows, hops=0, draw="edges", loss=loss, shared_by=shared_by, negatives=9)
+    model.loss_and_uses(first_batch(model, rows), torch.float32)[0].backward()
     assert model.graph.degree[0] == 3
     assert not model.embedding.grad[0].any()
     assert model.embedding.grad[1].any()
@@ -80,21 +68,22 @@ def test_a_user_who_has_every_item_keeps_their_edges_and_adds_no_loss(loss, shar
 def test_updates_scale_with_degree():
     moves = []
     for power in (0.0, 0.5):
-        model, settings = lightgcn(degree_power=power, epochs=1, lr=0.1)
+        model = lightgcn(degree_power=power, epochs=1, lr=0.1)
         before = model.embedding.detach().clone()
-        Trainer(RankingObjective(model, ROWS, settings), settings).fit()
+        model.fit(ROWS, fit_context())
         moves.append(model.embedding.detach() - before)
-    degree = torch.cat([ROWS.user_degrees(), ROWS.item_degrees()]).unsqueeze(1)
+    degree = torch.cat([ROWS.graph().user_degrees(), ROWS.graph().item_degrees()]).unsqueeze(1)
     torch.testing.assert_close(moves[1], moves[0] * (degree / 2).sqrt())
 
 
 def test_the_rate_rises_stays_and_falls():
-    factors = [rate_factor(step, 8, TrainedSettings(warmup=2, decay=0.5)) for step in range(8)]
+    settings = graphrec.EmbeddingSettings(warmup=2, decay=0.5)
+    factors = [rate_factor(step, 8, settings) for step in range(8)]
     assert factors == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 
 
 def fit_with_figures(figures, interrupt_at=None, **given):
-    model, settings = lightgcn(check_every=1, lr=0.1, **given)
+    model = lightgcn(check_every=1, lr=0.1, **given)
     weights, figures = [], iter(figures)
 
     def validate(scorer):
@@ -105,9 +94,7 @@ def fit_with_figures(figures, interrupt_at=None, **given):
         if event.done == interrupt_at:
             raise KeyboardInterrupt
 
-    history = Trainer(RankingObjective(model, ROWS, settings), settings, validate).fit(
-        progress=progress
-    )
+    history = model.fit(ROWS, fit_context(validate=validate, progress=progress))
     assert torch.equal(model.embedding, weights[history.kept_epoch - 1])
     return history
 
@@ -129,7 +116,7 @@ def test_ctrl_c_keeps_the_best_epoch_so_far():
 @pytest.mark.parametrize("model", ["ngcf", "lightgcn", "mf"])
 @pytest.mark.parametrize("epochs", [1, 5])
 def test_a_huge_rate_diverges(shop, model, epochs):
-    with pytest.raises(graphrec.GraphrecError, match=r"diverged.*--lr"):
+    with pytest.raises(graphrec.GraphrecError, match=r"diverged.*`lr`"):
         graphrec.train(model, shop, lr=1e6, epochs=epochs)
 
 
@@ -145,17 +132,18 @@ class LargestTensor(TorchDispatchMode):
 
 def test_nothing_of_users_by_items_is_built():
     nodes = torch.arange(200_000)
-    ids = pd.RangeIndex(len(nodes)).astype(str)
-    rows = Interactions.merged(ids, ids, nodes.repeat(2), torch.cat([nodes, nodes.roll(1)]), None)
+    ids = graphrec.Ids(pd.RangeIndex(len(nodes)).astype(str))
+    rows = graphrec.Events(ids, ids, nodes.repeat(2).int(), torch.cat([nodes, nodes.roll(1)]).int())
     with LargestTensor() as largest:
-        model, settings = lightgcn(rows, epochs=1, batch_size=200_000, shared_by=256, hardest_of=8)
-        Trainer(RankingObjective(model, rows, settings), settings).fit()
+        model = lightgcn(rows, epochs=1, batch_size=200_000, shared_by=256, hardest_of=8)
+        model.fit(rows, fit_context())
     assert 400_000 < largest.size <= 20 * len(rows)
     with LargestTensor() as largest:
-        user_values(model.scorer(), rows.by_user(), rows.by_user(), [20], nodes[:300])
+        seen = rows.graph().by_user()
+        user_values(model.scorer(), Past(rows, CPU), seen, seen, [20], nodes[:300])
     assert len(nodes) < largest.size <= 16_000_000  # one block of scores
 
 
 def test_a_model_too_large_for_the_machine_is_refused_before_it_is_built():
-    with pytest.raises(graphrec.GraphrecError, match=r"GB of memory.*--dim"):
+    with pytest.raises(graphrec.GraphrecError, match=r"GB of memory.*`dim`"):
         graphrec.train("lightgcn", dim=10**9)

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 import graphrec
 from graphrec.files import staged
+from graphrec.store.folder import FORMAT_VERSION
 
-FILES = ["curve.json", "ids.json", "interactions.safetensors", "run.json", "weights.safetensors"]
+FILES = ["curve.json", "events.parquet", "ids.json", "model.json", "run.json"]
+FILES += ["serving.safetensors", "weights.safetensors"]
 
 
 def test_a_run_stands_alone_and_dropout_does_not_reach_its_scores(shop):
@@ -23,7 +25,9 @@ def test_a_run_stands_alone_and_dropout_does_not_reach_its_scores(shop):
     assert run.recommend().equals(loaded.recommend())
     assert loaded.evaluate()["metrics"] == run.metrics
     assert loaded.curve.equals(run.curve)
-    assert sorted(path.name for path in Path("déjà vu").iterdir()) == FILES
+    assert sorted(path.name for path in Path("déjà vu").iterdir()) == sorted(
+        [*FILES, "held_out.parquet"]
+    )
 
 
 @settings(max_examples=10)
@@ -59,7 +63,7 @@ def test_a_damaged_run_gives_a_short_error(trained, name, damage):
 def test_a_newer_format_is_refused(trained):
     trained("pop").save("run")
     path = Path("run/run.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": FORMAT_VERSION + 1}))
     with pytest.raises(graphrec.GraphrecError, match="Upgrade graphrec"):
         graphrec.load("run")
 
@@ -68,7 +72,7 @@ def test_a_run_is_replaced_only_when_asked_and_other_files_stay(trained):
     trained("pop").save("run")
     Path("run/notes.txt").write_text("mine")
     for attempt in (trained("mf").save, lambda out: graphrec.train("mf", "gowalla", out=out)):
-        with pytest.raises(graphrec.GraphrecError, match="--overwrite"):
+        with pytest.raises(graphrec.GraphrecError, match="overwrite=True"):
             attempt("run")
     trained("mf").save("run", overwrite=True)
     assert graphrec.load("run").report["model"] == "mf"

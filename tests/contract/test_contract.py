@@ -1,4 +1,4 @@
-"""What holds for every model in the table."""
+"""What holds for every model in the registry."""
 
 import json
 from pathlib import Path
@@ -6,13 +6,13 @@ from pathlib import Path
 import faiss
 import numpy as np
 import pytest
-from graphrec.models.table import MODELS
 
 import graphrec
+from graphrec.models.registry import MODELS
 
-IMPERSONAL = {"pop", "lr"}  # they order the items alike for everyone
+IMPERSONAL = {"pop", "trending", "lr"}  # they order the items alike for everyone
 ENCODERS = {"ngcf", "lightgcn", "lrgccf", "sgl", "simgcl", "xsimgcl"}
-WITH_VECTORS = ENCODERS | {"mf", "gmf", "two-tower", "als", "eals"}
+WITH_VECTORS = ENCODERS | {"mf", "gmf", "two-tower", "directau", "als", "eals"}
 WITH_EXPLANATIONS = ENCODERS | {"gfcf", "chebycf", "hybrid", "itemknn", "ease", "als", "eals"}
 
 
@@ -127,5 +127,5 @@ def test_exported_vectors_give_the_runs_own_lists(run):
     found = faiss.read_index("out/items.faiss").search(users, 20)[1]
     recall = np.mean([np.isin(a, b).mean() for a, b in zip(exact, found, strict=True)])
     assert summary["index"]["recall"] == pytest.approx(recall, abs=0.002)
-    with pytest.raises(graphrec.GraphrecError, match="--overwrite"):
+    with pytest.raises(graphrec.GraphrecError, match="overwrite=True"):
         run.export("out")

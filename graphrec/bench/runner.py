@@ -33,13 +33,33 @@ Models = ModelName | Iterable[ModelName]
 
 @dataclass(frozen=True, repr=False)
 class Benchmark:
-    """What `graphrec.benchmark` returns. `report` is what `bench --json` prints."""
+    """The tables that `graphrec.benchmark` returns.
+
+    Attributes:
+        report: What `bench --json` prints. `tables` has each table's data and protocol, `results`
+            has the rows, and `out` is the folder that they were written to.
+
+    Example:
+        >>> found = graphrec.benchmark(models=["pop"], run=False)
+        >>> [row["label"] for row in found.report["results"]]
+        ['pop']
+    """
 
     report: dict[str, Any]
 
     @property
     def results(self) -> pd.DataFrame:
-        """A row for each model on each data set."""
+        """A row for each model on each data set, as in `results.csv`.
+
+        Each row has a `label` and a `status`. Where that is `ok`, it has each metric's mean over
+        seeds, such as `recall@20`. Beside it stand the seeds' standard deviation (`recall@20
+        spread`), the ends of the 95% interval (`low`, `high`) and the test against the best (`p`).
+
+        Example:
+            >>> graphrec.benchmark(models=["pop"], run=False).results[["label", "status"]]
+              label   status
+            0   pop  not run
+        """
         return as_frame(self.report)
 
     def __repr__(self) -> str:

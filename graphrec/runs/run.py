@@ -35,9 +35,15 @@ Titles: TypeAlias = Mapping[Any, str] | pd.DataFrame | str | Path | None
 
 
 class Run:
-    """What `graphrec.train` and `graphrec.load` return.
+    """A trained model, with its figures and all that it needs to answer in your own ids.
 
-    Ids are text. A number finds the id that is written the same, so `7` finds `"7"`.
+    Get one from `graphrec.train` or `graphrec.load`, and not from the constructor. Ids are text.
+    A number finds the id that is written the same, so `7` finds `"7"`.
+
+    Example:
+        >>> run = graphrec.train("pop", "demo")
+        >>> len(run.recommend("u17", k=5))
+        5
     """
 
     def __init__(
@@ -52,28 +58,58 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The figures measured in training, such as `recall@20`."""
+        """The figures on the held-out part, by name.
+
+        Example:
+            >>> 0 < run.metrics["recall@20"] < 1
+            True
+        """
         return dict(self._contents.report["metrics"])
 
     @property
     def report(self) -> dict[str, Any]:
-        """The settings, data, protocol, figures and baselines, as `train --json` prints them."""
+        """The settings, data, protocol, figures and baselines, as `train --json` prints them.
+
+        Example:
+            >>> run.report["model"], run.report["protocol"]["ranking"]
+            ('lightgcn', 'full')
+        """
         folder = None if self._folder is None else str(self._folder)
         return self._contents.report | {"run": folder}
 
     @property
     def curve(self) -> pd.DataFrame:
-        """The loss of each epoch, and the validation figures of those that were checked."""
+        """The learning curve: a row for each epoch of the first fit, with its `epoch` and `loss`.
+
+        Epochs that were checked on validation have those figures too. It is empty for a model
+        that has no epochs, such as `ease`.
+
+        Example:
+            >>> run.curve["epoch"].tolist()
+            [1]
+        """
         return pd.DataFrame(self._contents.curve)
 
     @property
     def model(self) -> torch.nn.Module:
-        """The PyTorch module."""
+        """The fitted model, which is a PyTorch module.
+
+        Example:
+            >>> run.model.embedding.shape  # (users + items, dim)
+            torch.Size([2400, 64])
+        """
         return self._model
 
     @cached_property
     def graph(self) -> HeteroData:
-        """The graph that the model was trained on. Each node type has its `ids`."""
+        """The graph that the model learned from, with the node types `user` and `item`.
+
+        Each node type has `ids`, which gives your own id of each node.
+
+        Example:
+            >>> run.graph.edge_types
+            [('user', 'interacts', 'item'), ('item', 'rev_interacts', 'user')]
+        """
         return self._contents.learned.graph().to_hetero()
 
     @cached_property
@@ -98,18 +134,36 @@ class Run:
         titles: Titles = None,
         encoding: str = DataOptions.encoding,
     ) -> pd.DataFrame:
-        """The best `k` items for each user, as `user, rank, item, score, fallback`.
+        """List the best items for some users, for all, or for someone new.
 
         Args:
-            users: One id or several; all users by default. An unknown one gets popular items,
-                with `fallback` true.
+            users: One id or several; by default all users. An unknown user gets popular items.
             k: The length of each list. It is shorter if too few items are left.
-            history: Instead of `users`, the items of someone new.
+            history: Instead of `users`, the items of someone new, whose `user` is then
+                `"(history)"`. Unknown items are left out, with a warning.
             allow: Recommend only these items: ids, or the path of a file of them.
-            block: Never recommend these items, given likewise.
+            block: Never recommend these items: ids, or the path of a file of them.
             include_seen: Also recommend items that the user already has.
-            titles: Adds a `title` column, from a mapping or from a table of items and titles.
-            encoding: That of the files given as `allow`, `block` and `titles`.
+            titles: A mapping, table or file of titles, which adds a `title` column.
+            encoding: The encoding of the files given as `allow`, `block` and `titles`.
+
+        Returns:
+            The columns `user`, `rank` (from 1), `item`, `score` and `fallback`, with the users in
+                the order given. `fallback` is true where popular items stand in for the model's.
+                Scores order one user's items, and cannot be compared between users.
+
+        Raises:
+            UsageError: If both `users` and `history` are given, or `k` is below 1.
+            GraphrecError: If a file cannot be read, `allow` or `titles` has no known item, or the
+                run's data has no users and items.
+
+        Example:
+            >>> run.recommend(["u17", "nobody"], k=2)[["user", "rank", "fallback"]]
+                 user  rank  fallback
+            0     u17     1     False
+            1     u17     2     False
+            2  nobody     1      True
+            3  nobody     2      True
         """
         blocks = list(
             self._recommender.blocks(
@@ -121,35 +175,122 @@ class Run:
     def iter_recommendations(
         self, users: Ids | None = None, k: int = 20, **options: Any
     ) -> Iterator[pd.DataFrame]:
-        """The rows of `recommend`, a block of users at a time, for lists too long to hold."""
+        """Give the rows of `recommend` a block of users at a time, for results too large to hold.
+
+        Args:
+            users: One id or several; by default all users.
+            k: The length of each list.
+            **options: The other keywords of `recommend`.
+
+        Returns:
+            DataFrames of about 100,000 rows at most. A user's list is never divided between two.
+
+        Raises:
+            GraphrecError: As `recommend` does, at the call and not at the first block.
+
+        Example:
+            >>> sum(len(block) for block in run.iter_recommendations(k=2))  # 1,500 users
+            3000
+        """
         return self._recommender.blocks(users, k, **options)
 
     def similar(
         self, item: Id, k: int = 20, *, titles: Titles = None, encoding: str = DataOptions.encoding
     ) -> pd.DataFrame:
-        """The `k` other items most like this one, as `rank, item, score`."""
+        """Find the items that are most like one item.
+
+        Args:
+            item: An id from the training data. It is left out of the result.
+            k: The most rows to return.
+            titles: A mapping, table or file of titles, which adds a `title` column.
+            encoding: The encoding of that file.
+
+        Returns:
+            The columns `rank` (from 1), `item` and `score`, best first.
+
+        Raises:
+            GraphrecError: If the item is unknown, or the model relates no items, as with `pop`.
+
+        Example:
+            >>> run.similar("tea-0", k=3)["rank"].tolist()
+            [1, 2, 3]
+        """
         return self._recommender.similar(item, k, titles, encoding)
 
     def explain(self, user: Id, item: Id) -> Explanation:
-        """Which of the user's items earned this item its score."""
+        """Split an item's score for a user among the items that the user already has.
+
+        Args:
+            user: The id of a user from the training data.
+            item: The id of an item from the training data. It need not be a recommended one.
+
+        Returns:
+            The score, and what each of the user's items adds to it.
+
+        Raises:
+            GraphrecError: If an id is unknown, or the model's scores cannot be traced to a user's
+                items, as with `pop` or `mf`.
+
+        Example:
+            >>> why = run.explain("u17", "tea-0")
+            >>> why.exact, list(why.contributions[0])
+            (True, ['item', 'value'])
+        """
         return explain(self._recommender, user, item)
 
     def export(self, folder: str | Path, *, overwrite: bool = False) -> dict[str, Any]:
-        """Write the vectors with their ids, and with Faiss installed an index; return a summary."""
+        """Write the user and item vectors whose inner product is the score, for a search index.
+
+        The files are `user_vectors.npy` and `item_vectors.npy`, with a float32 row for each id in
+        `user_ids.json` and `item_ids.json`; `export.json`; and, if Faiss is installed, the index
+        `items.faiss`.
+
+        Args:
+            folder: Where to write. It is made if need be.
+            overwrite: Replace an export that is already there.
+
+        Returns:
+            What `export.json` holds: the numbers of `users` and `items`, the vectors' width `dim`,
+                the `metric`, and the `index` with its measured recall, or None without Faiss.
+
+        Raises:
+            GraphrecError: If the model has no such vectors, as with `ease` or `mlp`, or the folder
+                holds an export and `overwrite` is false.
+
+        Example:
+            >>> summary = run.export("vectors")
+            >>> summary["items"], summary["dim"]
+            (900, 64)
+        """
         return export_vectors(self._recommender.scorer, self._past, Path(folder), overwrite)
 
     def evaluate(
         self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
     ) -> dict[str, Any]:
-        """Measure again, on the run's own held-out part or on `test`; return a report.
+        """Measure the model again, on its own held-out part or on other interactions.
 
         Interactions that the model has seen are never scored. A model that was refitted on all
-        rows has none left of its own, so without `test` it gives the figures from before the refit.
+        rows has no held-out part left, so without `test` it repeats its figures from before the
+        refit.
 
         Args:
-            test: A path, a DataFrame, a SciPy matrix or a `HeteroData`.
-            k: The cut-offs; by default those of training.
-            **options: How to read `test`; by default as the training data was read.
+            test: The interactions to score: a path, a DataFrame, a SciPy matrix or a `HeteroData`.
+            k: The list lengths to measure at, as in `recall@20`; by default those of training.
+            **options: How to read `test`, such as `user_col` or `encoding`. Columns and filters
+                are by default those of the training data.
+
+        Returns:
+            A dictionary like `report`, with these `metrics`, `baselines` and `protocol`.
+
+        Raises:
+            UsageError: If `options` are given without `test`.
+            GraphrecError: If `test` cannot be read or has nothing to score, or a refitted model is
+                asked for a new `k` without `test`.
+
+        Example:
+            >>> figures = run.evaluate(k=[5, 10])["metrics"]
+            >>> figures["recall@5"] <= figures["recall@10"]
+            True
         """
         started = time.perf_counter()
         contents, report = self._contents, self.report
@@ -191,11 +332,26 @@ class Run:
         return report | {"seconds": time.perf_counter() - started}
 
     def predict(self, rows: Any, **options: Any) -> pd.DataFrame:
-        """Score new rows with a click model: the rows again, with a probability as `score`.
+        """Give each of some new rows its probability of the label 1, with a click model.
 
         Args:
-            rows: A path or a DataFrame with the columns that the model was trained on.
-            **options: How to read them, such as `encoding`.
+            rows: A path or a DataFrame with the columns that the model was trained on. It needs
+                no label. Blank and unseen values are scored as unknown, with a warning.
+            **options: How to read the rows, such as `encoding`.
+
+        Returns:
+            The same rows in the same order, as text, with a column `score` from 0 to 1.
+
+        Raises:
+            GraphrecError: If the model is no click model (`lr`, `fm`, `wide-deep` or `deepfm`), a
+                column is missing, or a row is malformed.
+
+        Example:
+            >>> log = pd.DataFrame({"user": list("abcde") * 20, "item": list("wxyz") * 25})
+            >>> log["clicked"] = log["item"] == "x"
+            >>> clicks = graphrec.train("lr", log, label_col="clicked", epochs=1)
+            >>> list(clicks.predict(pd.DataFrame({"user": ["a"], "item": ["x"]})))
+            ['user', 'item', 'score']
         """
         return predict(self._scorer, self._contents.learned, rows, self._reading(options))
 
@@ -207,7 +363,22 @@ class Run:
         return DataOptions(**parse(DataOptions, inherited | options, "data"))
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Write the run as a folder that stands alone. It appears whole or not at all."""
+        """Write the run as a folder that `graphrec.load` opens. It appears whole or not at all.
+
+        The folder holds your ids and interactions, so guard it as you do the log.
+
+        Args:
+            folder: A new or an empty folder.
+            overwrite: Replace a run that is already there. No other folder is ever replaced.
+
+        Raises:
+            GraphrecError: If the folder holds a run and `overwrite` is false, or holds other files.
+
+        Example:
+            >>> run.save("runs/demo")
+            >>> graphrec.load("runs/demo").report["model"]
+            'lightgcn'
+        """
         write_run(Path(folder), self._contents, self._model.state_dict(), overwrite)
         self._folder = Path(folder)
         if self._contents.report["model"] not in MODELS:
@@ -217,7 +388,24 @@ class Run:
 def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = None) -> Run:
     """Open a saved run. It needs neither the data nor the device that it was trained on.
 
-    A run holds no code, so one of your own layer or head needs that class again as `model`.
+    Args:
+        folder: A folder that `Run.save` or `train` wrote, in this release or an earlier one.
+        device: Where to score: `cpu`, `cuda`, `cuda:N` or `auto`.
+        model: For a run of your own model, layer or head, that class or its `file.py:Class`. It is
+            needed because a run holds no code.
+
+    Returns:
+        The run, which answers as it did when it was saved.
+
+    Raises:
+        UsageError: If the device cannot be used here.
+        GraphrecError: If the folder is no run, is damaged or is in a newer format, or if `model`
+            is missing or does not fit the run.
+
+    Example:
+        >>> run.save("runs/demo")
+        >>> graphrec.load("runs/demo").metrics == run.metrics
+        True
     """
     target = pick_device(str(device))
     contents, weights = read_run(Path(folder))

@@ -11,10 +11,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Explanation:
-    """The `contributions`, largest first, and the `remainder` add up to the `score`.
+    """An item's score for a user, split among the items that the user has. See `Run.explain`.
 
-    If `exact`, a contribution is the term that one of the user's edges adds to the score, and the
-    remainder is that of the user's own embedding. Otherwise they are approximate attributions.
+    Attributes:
+        user: The user's id.
+        item: The id of the item that was scored.
+        score: The model's score. The contributions and the remainder add up to it.
+        contributions: For each of the user's items, its id as `item` and its part of the score as
+            `value`, largest first.
+        remainder: The part that is not traced to an item, such as that of the user's own embedding.
+        exact: If true, each contribution is a term of the sum that makes the score. If false, they
+            are estimates, because the model is not linear.
+
+    Example:
+        >>> why = run.explain("u17", "tea-0")
+        >>> parts = [each["value"] for each in why.contributions]
+        >>> abs(sum(parts) + why.remainder - why.score) < 1e-6
+        True
     """
 
     user: str
@@ -25,14 +38,26 @@ class Explanation:
     exact: bool
 
     def to_dict(self) -> dict[str, Any]:
-        """What `explain --json` prints."""
+        """Return the attributes as a dictionary, which is what `explain --json` prints.
+
+        Example:
+            >>> list(run.explain("u17", "tea-0").to_dict())
+            ['user', 'item', 'score', 'contributions', 'remainder', 'exact']
+        """
         return asdict(self)
 
     def to_networkx(self) -> "networkx.DiGraph":
-        """Paths from the user through each of their items to the scored one.
+        """Build a graph of the paths from the user, through each of their items, to the scored one.
 
-        Nodes are `("user", id)` and `("item", id)`. Edges into the scored item carry a `weight`,
-        and the weights add up to the score.
+        Returns:
+            A directed graph whose nodes are `("user", id)` and `("item", id)`. Each edge into the
+                scored item has a contribution as its `weight`, and the one straight from the user
+                has the remainder, so those weights add up to the score.
+
+        Example:
+            >>> paths = run.explain("u17", "tea-0").to_networkx()
+            >>> paths.has_edge(("user", "u17"), ("item", "tea-0"))
+            True
         """
         import networkx
 

@@ -1,20 +1,54 @@
-"""The docs' `python` and `console` blocks run, links lead somewhere, and tables are current."""
+"""The examples of the docs and the docstrings run, links lead somewhere, and tables are current."""
 
+import copy
+import doctest
 import re
 import shlex
 import subprocess
 import sys
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import torch
 from typer.testing import CliRunner
 
+import graphrec
+import graphrec.nn
 from graphrec_cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for place in ("", "docs/", "datasets/") for page in sorted(ROOT.glob(f"{place}*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
+DOCSTRINGS = [
+    test
+    for file in sorted(ROOT.glob("graphrec/**/*.py"))
+    if ">>>" in file.read_text("utf-8")
+    for name in [".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")]
+    for test in doctest.DocTestFinder().find(import_module(name))
+    if test.examples
+]
+
+
+@pytest.fixture(scope="module")
+def run():
+    """The `run` of the docstrings' examples, made as the API reference says."""
+    return graphrec.train("lightgcn", "demo", epochs=1)
+
+
+@pytest.mark.parametrize("test", DOCSTRINGS, ids=lambda test: test.name)
+def test_a_docstrings_example_gives_what_it_shows(test, run):
+    test.globs |= {"graphrec": graphrec, "torch": torch, "pd": pd, "dataclass": dataclass}
+    test.globs["run"] = copy.copy(run)  # saving changes a run's folder
+    assert doctest.DocTestRunner(verbose=False).run(test).failed == 0
+
+
+@pytest.mark.parametrize("name", graphrec.nn.__all__)
+def test_a_layer_head_or_loss_shows_an_example(name):
+    assert doctest.DocTestParser().get_examples(getattr(graphrec.nn, name).__doc__)
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)

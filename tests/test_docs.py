@@ -21,7 +21,7 @@ from graphrec_cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for place in ("", "docs/", "datasets/") for page in sorted(ROOT.glob(f"{place}*.md"))]
-BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
+BLOCK = re.compile(r'^```(python|console)(?: title="(\S+)")?\n(.*?)^```', re.M | re.S)
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
 DOCSTRINGS = [
     test
@@ -54,7 +54,10 @@ def test_a_layer_head_or_loss_shows_an_example(name):
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page):
     names = {"__name__": __name__}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
+    for language, file, code in BLOCK.findall(page.read_text("utf-8")):
+        if file:  # later examples use it
+            Path(file).write_text(code, "utf-8")
+            continue
         if '"__main__"' in code:
             Path("example.py").write_text(code, "utf-8")
             subprocess.run([sys.executable, "example.py"], check=True)

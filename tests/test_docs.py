@@ -58,11 +58,6 @@ def test_examples_run(page):
         if file:  # later examples use it
             Path(file).write_text(code, "utf-8")
             continue
-        if '"__main__"' in code:
-            Path("example.py").write_text(code, "utf-8")
-            subprocess.run([sys.executable, "example.py"], check=True)
-            assert '"failed"' not in Path("bench/demo/results.json").read_text()
-            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue

@@ -28,7 +28,8 @@ def as_text(model: ModelName, local: dict[str, type]) -> str:
         file = inspect.getsourcefile(kind)
     except (TypeError, OSError):
         file = None
-    if not (file and file.endswith(".py") and Path(file).is_file()) or "." in kind.__qualname__:
+    at_top = getattr(inspect.getmodule(kind), kind.__name__, None) is kind
+    if not (at_top and file and file.endswith(".py") and Path(file).is_file()):
         local[text := f"{len(local)}:{kind.__name__}"] = kind
         return text
     importable = kind.__module__ != "__main__" and not kind.__module__.startswith("graphrec_own_")

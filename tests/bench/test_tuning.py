@@ -66,7 +66,9 @@ def test_every_model_has_a_space_that_holds_its_defaults_and_is_allowed(name):
     defaults = kind.Settings(**fitted_defaults(kind, shape, {}))
     space = kind.search_space(defaults, shape)
     assert space
-    assert all(low <= getattr(defaults, key) <= high for key, (low, high, _) in space.items())
+    for key, (low, high, _) in space.items():
+        value = getattr(defaults, key)
+        assert low <= value <= high or (key, value) == ("half_life", 0)  # validation chooses it
     for end in (0, 1):
         values = parse(kind.Settings, {key: bounds[end] for key, bounds in space.items()}, name)
         kind.Settings(**fitted_defaults(kind, shape, values) | values).check(values)

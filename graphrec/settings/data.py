@@ -4,7 +4,19 @@ from dataclasses import dataclass
 
 from graphrec.settings.fields import setting
 
-FORMATS = ("csv", "tsv", "adjacency", "jsonl", "parquet", "xlsx", "libfm", "criteo")
+FORMATS = (
+    "csv",
+    "tsv",
+    "adjacency",
+    "jsonl",
+    "parquet",
+    "xlsx",
+    "libfm",
+    "criteo",
+    "baskets",
+    "wide",
+    "mtx",
+)
 SPLITS = ("time", "random", "leave-one-out")
 
 

@@ -15,7 +15,7 @@ from openpyxl import Workbook
 
 from graphrec import GraphrecError
 from graphrec.data.files import unpack
-from helpers import pairs_of, read
+from small_logs import pairs_of, read
 
 CLEAN = "user,item,rating\nu1,café,4.5\nu1,b 2,3\nu2,café,5\nu3,007,1\n"
 PAIRS = {("u1", "café"), ("u1", "b 2"), ("u2", "café"), ("u3", "007")}
@@ -106,7 +106,7 @@ def test_a_workbook_with_a_title_numbers_dates_and_other_sheets():
 
     book.copy_worksheet(sheet)
     book.save("shop.xlsx")
-    with pytest.raises(GraphrecError, match="--sheet"):
+    with pytest.raises(GraphrecError, match="`sheet`"):
         read("shop.xlsx")
     assert len(read("shop.xlsx", sheet="Orders").rows) == 2
 
@@ -165,7 +165,7 @@ def test_the_layouts_that_users_bring(name):
 )
 def test_positions_change_neither_the_header_nor_the_times(content, count, timed):
     rows = read("log.csv", content, user_col="1", item_col="2").rows
-    assert (len(rows), rows.times is not None) == (count, timed)
+    assert (len(rows), rows.time is not None) == (count, timed)
 
 
 def test_a_label_in_parquet_gets_its_warning_too(caplog):
@@ -181,18 +181,18 @@ def test_a_guessed_layout_is_shown_with_its_first_rows(caplog):
 
 
 DOUBTFUL = {
-    "cp1252": (CLEAN.encode("cp1252"), "Line 2 .*--encoding", {"encoding": "cp1252"}, 4),
-    "utf-16": (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}, 4),
+    "cp1252": (CLEAN.encode("cp1252"), "Line 2 .*`encoding`", {"encoding": "cp1252"}, 4),
+    "utf-16": (CLEAN.encode("utf-16"), "`encoding`", {"encoding": "utf-16"}, 4),
     "odd names": (
         "who,what\nu1,i1\n",
-        "'who', 'what'.*--user-col",
+        "'who', 'what'.*`user_col`",
         {"user_col": "WHO", "item_col": "what"},
         1,
     ),
-    "one odd name": ("user,what\nann,tea\n", "--item-col", {"item_col": "2"}, 1),
+    "one odd name": ("user,what\nann,tea\n", "`item_col`", {"item_col": "2"}, 1),
     "two users": (
         "user_id,customer_id,item\n1,2,3\n",
-        "'user_id'.*'customer_id'.*--user-col",
+        "'user_id'.*'customer_id'.*`user_col`",
         {"user_col": "user_id"},
         1,
     ),
@@ -203,25 +203,25 @@ DOUBTFUL = {
         {"user_col": "2", "item_col": "3"},
         2,
     ),
-    "wide": ("a,1,2,3,4\nb,1,2,3,4\n", "--user-col", {"user_col": "1", "item_col": "5"}, 2),
-    "list or table": ("0 1 2\n1 3 4\n", "--format adjacency", {"format": "adjacency"}, 4),
-    "table or list": ("0 1 2\n1 3 4\n", "--format csv", {"format": "csv"}, 2),
-    "separator": ("user~item\nu1~a\n", "--separator", {"separator": "~"}, 1),
+    "wide": ("a,1,2,3,4\nb,1,2,3,4\n", "`user_col`", {"user_col": "1", "item_col": "5"}, 2),
+    "list or table": ("0 1 2\n1 3 4\n", 'format="adjacency"', {"format": "adjacency"}, 4),
+    "table or list": ("0 1 2\n1 3 4\n", 'format="csv"', {"format": "csv"}, 2),
+    "separator": ("user~item\nu1~a\n", "`separator`", {"separator": "~"}, 1),
     "quote in an id": (
         'user,item,n\nu1,"Big,3\nu2,x,1\nu3,End",2\n',
-        "line 2.*--quotes",
+        "line 2.*quotes=",
         {"quotes": "literal"},
         3,
     ),
     "quote in a note": (
         'user,item,n\nu1,a,"Big\nu2,x,y\nu3,c,End"\n',
-        "line 2.*--quotes",
+        "line 2.*quotes=",
         {"quotes": "literal"},
         3,
     ),
     "quote open to the end": (
         'user,item,n\nu1,a,"big, red\n\nu2,x,y\nu3,x,y\n',
-        "line 2.*--quotes",
+        "line 2.*quotes=",
         {"quotes": "literal"},
         2,
     ),
@@ -234,7 +234,7 @@ DOUBTFUL = {
     ),
     "quote left open": (
         'user,item,n\nu0,a,b\nu1,a,"Big\nu2,x,y\n',
-        "line 3.*--quotes",
+        "line 3.*quotes=",
         {"quotes": "literal"},
         3,
     ),

@@ -1,199 +1,193 @@
-"""Delimited text: finding the separator and the layout, and leaving the parsing to Arrow."""
+"""Delimited text as a table: its dialect and layout are found first, then all of it is parsed."""
 
-import csv
+import logging
 import re
 from collections import Counter
+from dataclasses import replace
 
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-
-from graphrec.data.files.adjacency_list import parse_adjacency_list
+from graphrec.data.files.adjacency_list import (
+    LIST_FORMATS,
+    is_adjacency_list,
+    read_lists,
+    split_lists,
+)
 from graphrec.data.files.columns import Wanted
-from graphrec.data.files.layouts import CRITEO, Rows, find_header, find_layout, usual_width
+from graphrec.data.files.headers import ROLE_SCORE, find_header, without_repeated_headers
+from graphrec.data.files.layouts import CRITEO, find_layout, list_advice
+from graphrec.data.files.parsing import Parsed, parse_rows
+from graphrec.data.files.quotes import (
+    ALWAYS_QUOTED,
+    needs_quotes,
+    quotes_enclose,
+    stray_quotes,
+    with_doubled_quotes,
+)
+from graphrec.data.files.records import Dialect, Rows, extent, has_width, usual_width
+from graphrec.data.files.separators import SEPARATORS, find_list_separator, find_separator
 from graphrec.data.files.table import MALFORMED, Table
-from graphrec.data.files.unpack import MAX_LINE
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
-SEPARATORS = ("\t", "::", ";", ",", "|", " ")
+__all__ = ["SEPARATORS", "read_delimited"]
 
-_SAMPLE_LINES = 500
-_UNIT_SEPARATOR = "\x1f"  # stands in for separators of several characters, which Arrow lacks
+logger = logging.getLogger(__name__)
+
+_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
+_EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?[,;]*(?=\n|\Z)')
+_COMMENTS = re.compile(r"(?:[#%]+(?: .*)?\n)++(?=.)")  # as above SNAP's and KONECT's edge lists
 
 
 def read_delimited(text: str, wanted: Wanted, options: DataOptions, source: str) -> Table:
-    head = text[: 2 * MAX_LINE].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    """Read text whose fields are divided by a separator. `source` names it in messages."""
     separator = _given_separator(options)
-    if declared := re.fullmatch(r'"?sep=(.)"?', head[0]):  # Excel's hint
-        separator, head[0] = separator or declared[1], ""
-    separator = separator or _find_separator(head, wanted)
-    # Programs that write commas or semicolons quote properly. Those that write tabs often do not,
-    # and there a stray quote would swallow the rows after it.
-    quoted = options.quotes == "enclose" if options.quotes else separator in ",;"
-    rows = _split(head, separator, quoted)
+    if hint := _EXCEL_HINT.match(text):
+        separator, text = separator or hint[1], text[hint.end() :]
+    if not separator:
+        listed = options.format in LIST_FORMATS
+        below = text[comments.end() :] if (comments := _COMMENTS.match(text)) else text
+        separator = find_list_separator(below) if listed else find_separator(below, wanted)
+    if separator == " ":
+        text = _without_comments(text, wanted)
+    if options.quotes != "literal":
+        text = with_doubled_quotes(text, separator)
+    dialect = Dialect(separator, _is_quoted(text, separator, options, source))
 
-    headerless = not find_header(rows, wanted)[0] and wanted.required == ("user", "item")
-    may_be_list = headerless and not options.format and not wanted.named
-    if separator == "\t":  # tables are so common with tabs that only a very ragged file is a list
-        may_be_list &= len({len(row) for row in rows if any(row)}) > 2 and " " not in "".join(head)
-    if options.format == "adjacency" or (
-        may_be_list and separator in " \t" and _is_adjacency_list(text, source)
-    ):
-        frame = parse_adjacency_list(text.split("\n")).set_axis([0, 1], axis=1)
-        guess = None if options.format else "a user, then all their items"
-        return Table(frame, ["user", "item"], "adjacency list", guess)
+    if options.format in LIST_FORMATS:
+        if dialect.quoted and not options.quotes:
+            _require_no_stray_quote(text, dialect, [], wanted, source)
+        return read_lists(split_lists(text, dialect), options.format, wanted)
+    return _read_rows(text, dialect, wanted, options, source)
 
-    layout = find_layout(rows, wanted, source)
-    start = sum(len(line) + 1 for line in text[: 2 * MAX_LINE].split("\n", layout.first_row)[:-1])
-    body = text[start:] if layout.first_row < len(head) else ""
-    frame, dropped = _parse(body, separator, quoted, len(layout.names), options, text, source)
-    above = rows[: layout.first_row - (layout.guess is None)]
-    dropped["above the table"] = sum(map(any, above))
-    kind, labelled = f"text separated by {separator!r}", layout.names == CRITEO
-    return Table(frame, layout.names, kind, layout.guess, dropped, labelled)
+
+def _read_rows(
+    text: str, dialect: Dialect, wanted: Wanted, options: DataOptions, source: str
+) -> Table:
+    rows, starts = dialect.sample(text)
+    score, position = find_header(rows, wanted)
+    unsure_of_quotes = dialect.quoted and not options.quotes and dialect.separator in ALWAYS_QUOTED
+    if unsure_of_quotes:  # before the layout is judged from rows that a stray quote has joined
+        _require_no_stray_quote(text[: starts[-1]], dialect, rows, wanted, source)
+    if wanted.required == ("user", "item") and not options.format and not wanted.named:
+        if not score and _may_be_list(dialect, rows):
+            lists = split_lists(text, Dialect(" ", quoted=False))
+            if is_adjacency_list(lists, source):
+                table = read_lists(lists, "adjacency", wanted)
+                return replace(table, guess="a user, then all their items")
+        if score < 2 * ROLE_SCORE:
+            _require_even_rows(rows[0 if score else position :], dialect, source)
+
+    layout = find_layout(rows, wanted, source, headed=options.format == "wide")
+    body = text[starts[layout.first_row] :]
+    try:
+        parsed = parse_rows(body, dialect, layout.names, rows[layout.first_row :], options.quotes)
+    except GraphrecError as error:
+        if unsure_of_quotes:
+            _require_no_stray_quote(text, dialect, rows, wanted, source)
+        raise GraphrecError(f"Cannot read {source}: {error}") from None
+    if unsure_of_quotes and parsed.spans_lines:
+        _require_no_stray_quote(text, dialect, rows, wanted, source)
+    _require_most_rows(parsed, text, len(layout.names), wanted, source)
+
+    dropped = Counter({MALFORMED: len(parsed.malformed), "empty": parsed.empty})
+    dropped += layout.rows_above(rows)
+    kind = f"text separated by {dialect.separator!r}"
+    table = Table(parsed.frame, layout.names, kind, layout.guess, dropped, layout.names == CRITEO)
+    return without_repeated_headers(table, source)
 
 
 def _given_separator(options: DataOptions) -> str:
-    separator = {"\\t": "\t", "tab": "\t"}.get(options.separator, options.separator)
-    if set(separator) & set('"\r\n'):
+    separator = _SEPARATOR_NAMES.get(options.separator, options.separator)
+    if set(separator) & set('"\r\n\0'):
         raise UsageError(f"{option('separator')} cannot be a quote or a line end.")
     return separator or ("\t" if options.format in ("tsv", "criteo") else "")
 
 
-def _split(lines: list[str], separator: str, quoted: bool) -> Rows:
-    """The cells of the first lines, one line at a time, only to find the layout."""
-    rows = []
-    for line in lines:
-        if separator == " ":
-            cells = line.split()
-        elif quoted and len(separator) == 1 and len(line) < csv.field_size_limit():
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        else:
-            cells = line.split(separator)
-        rows.append([re.sub(r'^"(.*)"$', r"\1", cell.strip()) for cell in cells])
-    return rows
+def _without_comments(text: str, wanted: Wanted) -> str:
+    """Blank the comment lines at the top. The last may be a header, which only loses its mark."""
+    if not (comments := _COMMENTS.match(text)):
+        return text
+    *above, last = comments[0].removesuffix("\n").split("\n")
+    names, data = last.lstrip("#%"), text[comments.end() :]
+    fits = len(names.split()) == len(data.split("\n", 1)[0].split())
+    header = names if fits and find_header([names.split()], wanted)[0] else ""
+    return "\n" * len(above) + f"{header}\n{data}"
 
 
-def _find_separator(head: list[str], wanted: Wanted) -> str:
-    """The one that shows a header; without a header, the first that splits most lines."""
-
-    def merit(separator: str) -> tuple[int, bool]:
-        rows = _split(head, separator, separator in ",;")
-        splits = usual_width(rows) > 1
-        # Any title splits at its spaces, so spaces need a table below it too.
-        return (find_header(rows, wanted)[0] if splits else 0), splits
-
-    best = max(SEPARATORS, key=merit)
-    return best if merit(best)[1] else next((s for s in SEPARATORS if s in "\n".join(head)), ",")
-
-
-def _is_adjacency_list(text: str, source: str) -> bool:
-    """An adjacency list names each user once, where a table of pairs repeats them."""
-    lines = pc.utf8_trim_whitespace(pa.array(text.split("\n"), pa.large_string()))
-    tokens = pc.utf8_split_whitespace(lines.filter(pc.not_equal(lines, "")))
-    widths = pc.list_value_length(tokens).to_numpy()
-    users = pc.count_distinct(pc.list_element(tokens, 0)).as_py()
-    width, count = Counter(widths.tolist()).most_common(1)[0]
-    once_each = users >= 0.9 * len(widths)
-    if width > 4 or count < 0.9 * len(widths):
-        return once_each
-    if width > 2 and users == len(widths):
-        raise GraphrecError(
-            f"Each line of {source} could be a user and {width - 1} items, or a user, an item and "
-            f"a rating. Say which with {option('format', 'adjacency')} or "
-            f"{option('format', 'csv')}."
+def _is_quoted(text: str, separator: str, options: DataOptions, source: str) -> bool:
+    if options.quotes or separator in ALWAYS_QUOTED:
+        return options.quotes != "literal"
+    if '"' not in text or not needs_quotes(text, separator):
+        return False
+    if not (quoted := quotes_enclose(text, separator)):
+        logger.warning(
+            "%s has pairs of quotes around what look like several cells or rows. The quotes were "
+            "read as part of the text.",
+            source,
         )
-    return False
+    return quoted
 
 
-def _parse(
-    body: str,
-    separator: str,
-    quoted: bool,
-    width: int,
-    options: DataOptions,
-    text: str,
-    source: str,
-) -> tuple[pd.DataFrame, Counter[str]]:
-    delimiter = separator
-    if separator == " ":
-        body = re.sub(r"(?m)^ +| +$| +(?= )", "", body.replace("\t", " "))
-    elif len(separator.encode()) > 1:
-        body, delimiter = body.replace(separator, _UNIT_SEPARATOR), _UNIT_SEPARATOR
-    elif quoted and f'{separator} "' in body[:MAX_LINE]:
-        body = re.sub(f'{re.escape(separator)} +"(?!")', f'{separator}"', body)
+def _may_be_list(dialect: Dialect, rows: Rows) -> bool:
+    if dialect.separator == "\t":  # tables are so common with tabs that a list must be very ragged
+        ragged = len({len(row) for row in rows if any(row)}) > 2
+        return ragged and not dialect.quoted and not any(" " in c for row in rows for c in row)
+    return dialect.separator == " " and not dialect.quoted
 
-    odd_rows: list[str] = []
 
-    def skip(row: pyarrow.csv.InvalidRow) -> str:
-        odd_rows.append(row.text)
-        return "skip"
-
-    names, has_quotes = [str(number) for number in range(width)], '"' in body
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer((body or "\n").encode()),
-            # Arrow's own threads may outlive the interpreter while they hold a Python callback.
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2 * MAX_LINE, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                quote_char='"' if quoted else False,
-                newlines_in_values=quoted and has_quotes,
-                invalid_row_handler=skip,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-    except pa.ArrowInvalid as error:
+def _require_even_rows(rows: Rows, dialect: Dialect, source: str) -> None:
+    """Refuse rows of many lengths that have no header, as they are lists and not a table."""
+    rows = [row for row in rows if any(row)]
+    width = usual_width(rows)
+    least = max((extent(row) for row in rows if len(row) == width), default=0)
+    fits = [has_width(row, least) for row in rows]
+    titles = fits.index(True) if rows else 0
+    odd = fits[titles:].count(False)
+    if dialect.separator != " ":  # a title has fewer cells than the table, unless spaces split it
+        odd += sum(len(row) > width for row in rows[:titles])
+    if odd > max(1, len(rows) / 5):
         raise GraphrecError(
-            f"Cannot read {source}: {error}. If it has stray quotes, pass "
-            f"{option('quotes', 'literal')}."
-        ) from None
-    frame = table.to_pandas().set_axis(range(width), axis=1)
-    if has_quotes and not options.quotes:
-        if quoted:
-            _require_closed_quotes(frame, odd_rows, delimiter, text, source)
-        else:
-            frame = frame.apply(_unquote)
-
-    malformed = [row for row in odd_rows if row.strip(f' \t"{delimiter}')]
-    if len(malformed) > max(len(frame), 1):
-        row = malformed[0].replace(delimiter, separator)
-        raise GraphrecError(
-            f"Most rows of {source} do not have {width} fields, such as line {_line_of(row, text)}"
-            f"{row[:80]!r}. Give the right {option('separator')} or {option('format')}."
+            f"The rows of {source} differ in length. {list_advice()} If it is a table, "
+            f"{option('format', 'csv')} leaves out the rows that do not fit."
         )
-    return frame, Counter({MALFORMED: len(malformed), "empty": len(odd_rows) - len(malformed)})
 
 
-def _unquote(column: pd.Series) -> pd.Series:
-    enclosed = column.str.fullmatch(r'\s*"([^"]|"")*"\s*')
-    return column.mask(enclosed, column.str.strip().str[1:-1].str.replace('""', '"'))
-
-
-def _require_closed_quotes(
-    frame: pd.DataFrame, odd_rows: list[str], delimiter: str, text: str, source: str
+def _require_no_stray_quote(
+    text: str, dialect: Dialect, rows: Rows, wanted: Wanted, source: str
 ) -> None:
-    """A field may span lines, but not when those lines have the shape of rows."""
-    suspects = [row for row in odd_rows if "\n" in row]
-    for number, column in frame.items():
-        for value in column[column.str.contains("\n", regex=False)]:
-            first, *later = (line.count(delimiter) for line in value.rstrip("\n").split("\n"))
-            last = frame.shape[1] - 1
-            if last in later or (later and first >= last - number and later[-1] == number):
-                suspects.append(value)
-    if suspects:
-        start = suspects[0].split("\n")[0]
-        raise GraphrecError(
-            f"A quote in {source} is not closed on line {_line_of(start, text, opening=True)}"
-            f"{start[:80]!r}, and would swallow the rows after it. Pass "
-            f"{option('quotes', 'literal')} if quotes "
-            f"are part of the text, or {option('quotes', 'enclose')} if fields do span lines."
+    if (position := next(stray_quotes(text, dialect.separator, rows), None)) is None:
+        return
+    cure = (
+        'If it is part of the text, put quotes around its field and write it twice, as "7"" mug".'
+    )
+    if wanted.keyed:
+        cure += " If the field does span lines, save the file as .xlsx."
+    else:
+        cure = (
+            f"Pass {option('quotes', 'literal')} if quotes are part of the text, or "
+            f"{option('quotes', 'enclose')} if fields do span lines."
         )
+    raise GraphrecError(
+        f"A quote in {source} is not closed on {_line_at(text, position)}, and would swallow the "
+        f"rows after it. {cure}"
+    )
 
 
-def _line_of(part: str, text: str, opening: bool = False) -> str:
-    places = [text.find(f'"{part}\n')] if opening else []
-    place = next((p for p in (*places, text.find(f"\n{part}\n") + 1) if p > 0), text.find(part))
-    return f"{text.count(chr(10), 0, max(place, 0)) + 1}, "
+def _require_most_rows(parsed: Parsed, text: str, width: int, wanted: Wanted, source: str) -> None:
+    if len(parsed.malformed) <= max(len(parsed.frame), 1):
+        return
+    line = parsed.malformed[0].split("\n")[0]
+    position = text.find(f"\n{line}\n") + 1 or max(text.find(line), 0)
+    cure = "Give each row a field for each column, with quotes around any that hold the separator."
+    if not wanted.keyed:
+        cure += f" If the separator is another, give {option('separator')}. {list_advice()}"
+    raise GraphrecError(
+        f"Most rows of {source} do not have {width} fields, such as {_line_at(text, position)}. "
+        f"{cure}"
+    )
+
+
+def _line_at(text: str, position: int) -> str:
+    """Describe the line that holds a position, by its number and its start."""
+    start = text.rfind("\n", 0, position) + 1
+    number, line = text.count("\n", 0, start) + 1, text[start : start + 80].split("\n")[0]
+    return f"line {number}, {line!r}"

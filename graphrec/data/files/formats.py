@@ -1,8 +1,6 @@
 """Every kind of file, as a `Table`."""
 
-import json
 import os
-import zipfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,21 +9,26 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphrec.core.features.values import cell_text
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.delimited import read_delimited
-from graphrec.data.files.layouts import HEADER_WITHIN, find_header, find_layout
+from graphrec.data.files.format_options import BINARY_SUFFIXES, container_of, require_usable
+from graphrec.data.files.json_rows import looks_like_json, read_json
 from graphrec.data.files.libfm import looks_like_libfm, read_libfm
-from graphrec.data.files.table import NOT_JSON, Table
-from graphrec.data.files.unpack import inner_suffix, read_text, require_size
-from graphrec.errors import GraphrecError, UsageError, option, unknown_name
+from graphrec.data.files.matrix_market import looks_like_matrix_market, read_matrix_market
+from graphrec.data.files.table import Table, require_columns
+from graphrec.data.files.unpack import read_text, require_size
+from graphrec.data.files.wide import from_wide, require_not_wide
+from graphrec.data.files.workbook import read_workbook
+from graphrec.errors import GraphrecError, UsageError
 from graphrec.settings.data import DataOptions
 
+__all__ = ["BINARY_SUFFIXES", "is_tabular", "open_table", "read_table", "require_file"]
+
 MAX_ROWS = 500_000_000
-BINARY_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx", ".xlsm": "xlsx"}
 
 
 def require_file(path: Path) -> None:
+    """Refuse a folder, a missing file and the kinds of spreadsheet that cannot be read."""
     if path.is_dir():
         raise GraphrecError(f"{path} is a folder. Name the file inside it.")
     if not path.exists():
@@ -35,13 +38,15 @@ def require_file(path: Path) -> None:
 
 
 def is_tabular(source: Any) -> bool:
+    """Tell whether `open_table` takes this source."""
     return isinstance(source, str | os.PathLike | pd.DataFrame)
 
 
 def open_table(source: Any, wanted: Wanted, options: DataOptions) -> tuple[Table, str]:
-    """A path or a DataFrame as a table, and its name for messages."""
+    """Read a path or a DataFrame, and return the table with a name for it to use in messages."""
     if isinstance(source, pd.DataFrame):
-        return from_frame(source), "DataFrame"
+        require_usable(options, wanted, "DataFrame", "The data")
+        return _in_rows(from_frame(source), wanted, options, "DataFrame"), "DataFrame"
     if not is_tabular(source):
         raise UsageError(f"Give a path or a DataFrame here, not {type(source).__name__}.")
     path = Path(source).expanduser()
@@ -49,30 +54,62 @@ def open_table(source: Any, wanted: Wanted, options: DataOptions) -> tuple[Table
 
 
 def read_table(path: Path, wanted: Wanted, options: DataOptions) -> Table:
+    """Read a file in any format. `wanted` says which names mark its header.
+
+    Raises:
+        GraphrecError: If the file is unreadable or past a limit, if it can be read in two ways,
+            or if `options` has one that its format cannot use.
+    """
     require_file(path)
-    kind = options.format or BINARY_SUFFIXES.get(inner_suffix(path))
+    kind, text = container_of(path, options), ""
+    if kind not in BINARY_SUFFIXES.values():
+        text = read_text(path, options.encoding)
+        if not text or text.isspace():
+            raise GraphrecError(f"{path} is empty.")
+        kind = kind or _kind_of_text(text)
+    require_usable(options, wanted, kind, str(path))
     if kind == "parquet":
-        return _read_parquet(path, wanted)
-    if kind == "xlsx":
-        return _read_workbook(path, wanted, options.sheet)
-    text = read_text(path, options.encoding)
-    if not (start := text.lstrip()[:100]):
-        raise GraphrecError(f"{path} is empty.")
-    if kind == "jsonl" or (not kind and "".join(start.split()).startswith(('{"', '[{"'))):
-        return _read_json(text, wanted, path)
-    if kind == "libfm" or (not kind and looks_like_libfm(text)):
-        return read_libfm(text, wanted.context, str(path))
-    return read_delimited(text, wanted, options, str(path))
+        table = _read_parquet(path, wanted, options.format == "wide")
+    elif kind == "xlsx":
+        table = read_workbook(path, wanted, options)
+    elif kind == "jsonl":
+        table = read_json(text, wanted, str(path))
+    elif kind == "libfm":
+        table = read_libfm(text, wanted.context, str(path))
+    elif kind == "mtx":
+        table = read_matrix_market(text, str(path))
+    else:
+        table = read_delimited(text, wanted, options, str(path))
+    return _in_rows(table, wanted, options, str(path))
+
+
+def _kind_of_text(text: str) -> str:
+    if looks_like_json(text):
+        return "jsonl"
+    if looks_like_matrix_market(text):
+        return "mtx"
+    return "libfm" if looks_like_libfm(text) else "text"
+
+
+def _in_rows(table: Table, wanted: Wanted, options: DataOptions, source: str) -> Table:
+    """Return a table with a row for each interaction, given one that may have a column each."""
+    if options.format == "wide":
+        return from_wide(table, wanted, source)
+    require_not_wide(table, wanted, source)
+    return table
 
 
 def from_frame(frame: pd.DataFrame, kind: str = "DataFrame") -> Table:
+    """Wrap a DataFrame. A named index counts as a column."""
+    require_columns(frame.shape[1], f"The {kind}")
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=False, drop=frame.index.name in frame.columns)
     names = [str(name) for name in frame.columns]
     return Table(frame.reset_index(drop=True).set_axis(range(len(names)), axis=1), names, kind)
 
 
-def _read_parquet(path: Path, wanted: Wanted) -> Table:
+def _read_parquet(path: Path, wanted: Wanted, whole: bool = False) -> Table:
+    """Read the columns that `wanted` can use, or with `whole` all of them."""
     try:
         with path.open("rb") as handle:
             file = pq.ParquetFile(handle)
@@ -80,7 +117,8 @@ def _read_parquet(path: Path, wanted: Wanted) -> Table:
                 raise GraphrecError(f"{path} has over {MAX_ROWS:,} rows, which is the limit.")
             schema = file.schema_arrow
             used = set(range(len(schema)))
-            if not wanted.needs_every_column:
+            require_columns(len(schema), str(path))
+            if not (whole or wanted.needs_every_column):
                 used = set(wanted.locate(schema.names, str(path)).values())
             sizes: Counter[str] = Counter()
             for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
@@ -99,76 +137,3 @@ def _read_parquet(path: Path, wanted: Wanted) -> Table:
         types_mapper=lambda t: pd.ArrowDtype(t) if pa.types.is_integer(t) else None
     )
     return Table(frame.set_axis(sorted(used), axis=1), schema.names, "Parquet")
-
-
-def _read_workbook(path: Path, wanted: Wanted, sheet: str) -> Table:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            require_size(path, sum(member.file_size for member in archive.infolist()))
-        grids = pd.read_excel(
-            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
-        raise GraphrecError(f"Cannot read {path} as a workbook: {error}") from None
-    if sheet and sheet not in grids:
-        raise unknown_name("sheet", sheet, grids)
-    grids = {name: grid.map(cell_text) for name, grid in grids.items() if len(grid)}
-    heads = {
-        name: grid.head(10 * HEADER_WITHIN).to_numpy().tolist() for name, grid in grids.items()
-    }
-    headed = [
-        name
-        for name in grids
-        if find_header(heads[name], wanted)[0] >= 10 * max(1, len(wanted.required))
-    ]
-    chosen = [name for name in grids if name == sheet] if sheet else headed or list(grids)
-    if not chosen:
-        raise GraphrecError(f"{path} is empty.")
-    if len(chosen) > 1:
-        raise GraphrecError(
-            f"{path} has tables in the sheets {chosen}. Choose one with {option('sheet')}."
-        )
-    head = heads[chosen[0]]
-    layout = find_layout(head, wanted, str(path))
-    above = Counter(
-        {"above the table": sum(map(any, head[: layout.first_row - (not layout.guess)]))}
-    )
-    frame = grids[chosen[0]].iloc[layout.first_row :].astype(str).reset_index(drop=True)
-    return Table(frame, layout.names, f"workbook, sheet {chosen[0]!r}", layout.guess, above)
-
-
-def _read_json(text: str, wanted: Wanted, path: Path) -> Table:
-    """JSON lines, or one list of objects. Numbers stay as written, for they may be ids."""
-    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
-
-    def parse(part: str) -> Any:
-        try:
-            return decode(part)
-        except (ValueError, RecursionError):
-            return None
-
-    listed = text.lstrip().startswith("[")
-    records = parse(text) or [] if listed else map(parse, filter(str.strip, text.split("\n")))
-    columns: dict[str, list[Any]] = {}
-    rows = broken = 0
-    for record in records:
-        if not isinstance(record, dict):
-            broken += 1
-            continue
-        for key, value in record.items():
-            if key in columns or rows < 1000 or wanted.header_score([key]):
-                column = columns.setdefault(key, [])
-                column.extend([None] * (rows - len(column)))
-                column.append(_mended(value) if isinstance(value, str) else value)
-        rows += 1
-    if broken >= rows:
-        raise GraphrecError(f"{path} should hold one JSON object on each line, or a list of them.")
-    frame = pd.DataFrame({key: pd.Series(values, dtype=object) for key, values in columns.items()})
-    table = from_frame(frame.reindex(range(rows)), "JSON" if listed else "JSON lines")
-    table.dropped[NOT_JSON] = broken
-    return table
-
-
-def _mended(text: str) -> str:
-    """Text cut in the middle of an emoji holds half of a pair, which no table can store."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

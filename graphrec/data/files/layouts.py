@@ -2,15 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphrec.data.files.columns import Wanted
+from graphrec.data.files.headers import find_header, is_unlike_the_rest
+from graphrec.data.files.records import Rows, extent, has_digit, has_width, usual_width
+from graphrec.data.files.table import require_columns
 from graphrec.errors import GraphrecError, option
-
-Rows = Sequence[Sequence[str]]
-
-HEADER_WITHIN = 50  # rows
 
 _ID = r".+"
 _RATING = r"-?\d{1,7}([.,]\d+)?"
@@ -31,65 +29,87 @@ _EPOCH_OR_DATE = r"1\d{9}(\d{3})?|\d{1,4}[-./]\d{1,2}[-./]\d{2,4}([ T].*)?"
 
 
 class Layout(NamedTuple):
-    first_row: int  # of data
+    """Where a table's data starts, and what its columns are called."""
+
+    first_row: int
     names: list[str]
     guess: str | None = None  # the layout that was assumed, if there is no header
 
-
-def usual_width(rows: Rows) -> int:
-    """The most common number of cells; of several, the largest."""
-    counts = Counter(len(row) for row in rows if any(row))
-    return max(counts, key=lambda width: (counts[width], width), default=0)
-
-
-def find_header(rows: Rows, wanted: Wanted) -> tuple[int, int]:
-    """The score and position of the row that is most like a header. A score of 0 means none."""
-    width = min(2, usual_width(rows))
-    scores = [
-        wanted.header_score(row) if sum(map(bool, row)) >= width else 0
-        for row in rows[:HEADER_WITHIN]
-    ]
-    best = max(scores, default=0)
-    return (best, scores.index(best)) if best >= 10 else (0, 0)
+    def rows_above(self, rows: Rows) -> Counter[str]:
+        """Count the titles and other rows that stand above the table, as rows left out."""
+        above = rows[: self.first_row - (self.guess is None)]
+        return Counter({"above the table": sum(map(any, above))})
 
 
-def find_layout(rows: Rows, wanted: Wanted, source: str) -> Layout:
-    score, position = find_header(rows, wanted)
+def find_layout(rows: Rows, wanted: Wanted, source: str, headed: bool = False) -> Layout:
+    """Find the header in a table's first `rows`, or else guess what the columns hold.
+
+    With `headed`, the table is known to have a header, whatever that looks like.
+    """
+    require_columns(usual_width(rows), source)
+    score, start = find_header(rows, wanted)
     if score:
-        return Layout(position + 1, list(rows[position]))
-    width = usual_width(rows)
-    # A title has fewer cells than the table, or fewer that are filled.
-    least = 1 if wanted.keyed and width == 1 else 2
-    starts = (n for n, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) >= least)
-    start = next(starts, None)
-    if start is None:
-        raise GraphrecError(
-            f"{source} does not hold rows of two or more columns. If it should, give its "
-            f"{option('separator')} or its {option('format')}."
-        )
-    body = [row for row in rows[start:] if len(row) == width and any(row)]
-    if _is_unlike_the_rest(body):
+        require_columns(len(rows[start]), source)
+        return Layout(start + 1, list(rows[start]))
+    width = usual_width(rows[start:])
+    start = _first_full_row(rows, start, width, wanted, source)
+    body = [row for row in rows[start + 1 :] if len(row) == width and any(row)]
+    body.insert(0, [*rows[start], *[""] * width][:width])
+    if headed or is_unlike_the_rest(body):
         return Layout(start + 1, list(body[0]))
+    return Layout(start, *_guess_columns(body, wanted, source))
 
+
+def list_advice() -> str:
+    """Name the formats in which a row holds several items, for a message."""
+    return (
+        f"If each row is a basket of items, give {option('format', 'baskets')}; if it is a user "
+        f"and then their items, {option('format', 'adjacency')}."
+    )
+
+
+def _first_full_row(rows: Rows, first: int, width: int, wanted: Wanted, source: str) -> int:
+    """Skip titles, which have fewer cells than the table, or fewer that are filled."""
+    filled = max((extent(row) for row in rows[first:] if len(row) == width), default=0)
+    least = 1 if wanted.keyed and filled == 1 else 2
+    for position, row in enumerate(rows[first:], first):
+        if has_width(row, filled) and sum(map(bool, row)) >= least:
+            return position
+    cure = "Save it as CSV, with commas between the columns."
+    if not wanted.keyed:
+        cure = f"If it is text with an unusual separator, give {option('separator')}. "
+        cure += list_advice()
+    raise GraphrecError(f"{source} does not hold rows of two or more columns. {cure}")
+
+
+def _guess_columns(body: Rows, wanted: Wanted, source: str) -> tuple[list[str], str]:
+    """Name the columns of a table that has no header, and say which layout that assumes."""
+    width = len(body[0])
+    positions = {role: wanted.position(role) for role in ("user", "item", "label")}
+    by_position = any(position is not None for position in positions.values())
     names = [f"column {number + 1}" for number in range(width)]
     if wanted.keyed:
-        return Layout(start, [wanted.required[0], *names[1:]], "an id, then its features")
+        return [wanted.required[0], *names[1:]], "an id, then its features"
+    criteo_width = width in (len(CRITEO), len(CRITEO) - 1)
+    if criteo_width and not by_position and _fits("[0-9a-f]{8}", body, width - 26):
+        return CRITEO[-width:], "Criteo's layout"
+
+    filled = max(map(extent, body))  # a separator may end every row
+    body, unnamed = [row[:filled] for row in body], [""] * (width - filled)
     guess = _fitting_layout(body)
-    positions = {role: wanted.position(role) for role in ("user", "item", "label")}
-    if any(position is not None for position in positions.values()):
+    if by_position:
         # The layout still tells which of the other columns is the rating, and which the time.
         usual = {positions["user"], positions["item"]} == {0, 1} and positions["label"] is None
-        later = list(HEADERLESS[guess])[2:] if guess and usual else names[2:]
-        return Layout(start, [*names[:2], *later], BY_POSITION)
-    if width in (len(CRITEO), len(CRITEO) - 1) and _fits("[0-9a-f]{8}", body, width - 26):
-        return Layout(start, CRITEO[-width:], "Criteo's layout")
-    time_first = _fits(_EPOCH_OR_DATE, body, 0, unless_also=width - 1)
+        later = [*HEADERLESS[guess], *unnamed][2:] if guess and usual else names[2:]
+        return [*names[:2], *later], BY_POSITION
+    time_first = _fits(_EPOCH_OR_DATE, body, 0) and not _fits(_EPOCH_OR_DATE, body, filled - 1)
     if guess and _is_like_the_rest(body) and not time_first:
-        return Layout(start, list(HEADERLESS[guess]), guess)
+        return [*HEADERLESS[guess], *unnamed], guess
     raise GraphrecError(
-        f"Cannot tell the columns of {source}, which starts with {list(body[0])[:10]}. Give "
-        f"{option('user_col')} and {option('item_col')}: names if that row is a header, or else "
-        "positions from 1."
+        f"Cannot tell the columns of {source}, which starts with "
+        f"{[cell[:40] for cell in body[0][:10]]}. Give {option('user_col')} and "
+        f"{option('item_col')}: names if that row is a header, or else positions from 1. "
+        f"{list_advice()} If it has a column for each item, give {option('format', 'wide')}."
     )
 
 
@@ -101,30 +121,12 @@ def _fitting_layout(body: Rows) -> str | None:
     return None
 
 
-def _fits(pattern: str, body: Rows, column: int, unless_also: int | None = None) -> bool:
-    """Whether nearly all filled cells of a column match, and not those of another as well."""
+def _fits(pattern: str, body: Rows, column: int) -> bool:
+    """Tell whether nearly all filled cells of a column match a pattern."""
     cells = [row[column] for row in body if row[column]]
-    fits = sum(bool(re.fullmatch(pattern, cell)) for cell in cells) >= 0.9 * len(cells)
-    return fits and (unless_also is None or not _fits(pattern, body, unless_also))
-
-
-def _has_digit(cell: str) -> bool:
-    return any(map(str.isdigit, cell))
-
-
-def _is_unlike_the_rest(body: Rows) -> bool:
-    """A first row is a header if it has a word above every column of numbers or codes."""
-    first, *rest = body
-    if any(cell.isdigit() for cell in first):
-        return False
-    above_codes = [
-        cell
-        for cell, *below in zip(first, *rest, strict=True)
-        if cell and any(below) and all(map(_has_digit, filter(None, below)))
-    ]
-    return bool(above_codes) and not any(map(_has_digit, above_codes))
+    return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) >= 0.9 * len(cells)
 
 
 def _is_like_the_rest(body: Rows) -> bool:
-    """A first row is data if it has a digit, or if one of its cells comes again below."""
-    return any(_has_digit(cell) or cell in below for cell, *below in zip(*body, strict=True))
+    """Tell whether the first row is data: it has a digit, or one of its cells comes again below."""
+    return any(has_digit(cell) or cell in below for cell, *below in zip(*body, strict=True))

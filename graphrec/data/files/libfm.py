@@ -7,18 +7,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphrec.core.features.field import WEIGHTED
-from graphrec.data.files.table import Table
+from graphrec.data.files.table import MAX_COLUMNS, Table
 from graphrec.errors import GraphrecError
 
 
 def looks_like_libfm(text: str) -> bool:
+    """Tell whether the first line is a number followed by `index:value` pairs."""
     return bool(re.match(r"\s*[+-]?[\d.]+([ \t]+\d+:[-+\d.e]+)+[ \t]*(\n|$)", text[:100_000]))
 
 
 def read_libfm(text: str, context: tuple[str, ...] | None, source: str) -> Table:
-    """Features that line up, each position with its own indices and all values 1, are fields.
+    """Read libFM rows as a column of labels, followed by fields.
 
-    Any others form one weighted field. `context` gives the columns of a model's training data.
+    If every row has as many features, each position has its own indices and all values are 1,
+    each position is a field. Otherwise all features form one weighted field. For rows that a
+    trained model is to score, `context` names the fields that it was trained on.
     """
     lines = pc.utf8_trim_whitespace(pa.array(text.split("\n"), pa.large_string()))
     lines = lines.filter(pc.not_equal(lines, ""))
@@ -36,8 +39,9 @@ def read_libfm(text: str, context: tuple[str, ...] | None, source: str) -> Table
 
 
 def _fields(tokens: pa.Array, disjoint: bool) -> list[pd.Series] | None:
+    """Return the indices at each position, or None if the features do not line up as fields."""
     widths = pc.list_value_length(tokens).unique().to_pylist()
-    if len(widths) != 1:
+    if len(widths) != 1 or widths[0] > MAX_COLUMNS:
         return None
     columns = [pc.list_element(tokens, place).to_pandas() for place in range(1, widths[0])]
     distinct = pd.Series([cell for column in columns for cell in column.unique()], dtype=str)

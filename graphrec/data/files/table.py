@@ -6,11 +6,18 @@ from typing import Any
 
 import pandas as pd
 
+from graphrec.errors import TooLarge
+
 MALFORMED, NOT_JSON = "wrong number of fields", "not a JSON object"
+
+MAX_COLUMNS = 20_000  # more than a spreadsheet can hold
+_MAX_SPARSE_CELLS, _LEAST_FILLED = 20_000_000, 0.01
 
 
 @dataclass
 class Table:
+    """The cells of a file, the names of its columns, and what was left out while reading it."""
+
     frame: pd.DataFrame  # its columns are numbered from 0
     names: list[str]
     format: str
@@ -19,12 +26,13 @@ class Table:
     labelled: bool = False  # the layout itself says that the first column is a label
 
     def malformed(self) -> int:
+        """Count the rows that were left out because they could not be parsed."""
         return self.dropped[MALFORMED] + self.dropped[NOT_JSON]
 
     def describe(
         self, columns: dict[str, str], dropped: Counter[str], merged: int
     ) -> dict[str, Any]:
-        """How it was read, given all the rows that were dropped or merged in the end."""
+        """Report how the table was read, given the final counts of dropped and merged rows."""
         return {
             "format": self.format,
             "guess": self.guess,
@@ -33,3 +41,22 @@ class Table:
             "dropped": dict(+dropped),
             "merged": merged,
         }
+
+
+def require_columns(count: int, source: str) -> None:
+    """Refuse a table with more columns than the limit."""
+    if count > MAX_COLUMNS:
+        raise TooLarge(
+            f"{source} has over {MAX_COLUMNS:,} columns, which is the limit. Save only the columns "
+            "that are needed, with a row for each interaction."
+        )
+
+
+def require_filled(rows: int, columns: int, filled: int, source: str) -> None:
+    """Refuse a few scattered cells that would take a huge table to hold."""
+    if rows * columns > max(_MAX_SPARSE_CELLS, filled / _LEAST_FILLED):
+        raise TooLarge(
+            f"{source} spreads {filled:,} values over {rows:,} rows and {columns:,} columns, and "
+            f"the limit is {_MAX_SPARSE_CELLS:,} cells where under {_LEAST_FILLED:.0%} are filled. "
+            "Save only the columns that are needed."
+        )

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -11,39 +12,64 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from graphrec.errors import GraphrecError, option
+from graphrec.errors import GraphrecError, TooLarge, UsageError, option
 
 MAX_BYTES = 4 << 30
 MAX_LINE = 8 << 20
 MAX_EXPANSION = 300  # logs pack to between a third and a thirtieth
 _ALWAYS_ALLOWED = 128 << 20
 
+# What opening or unpacking a damaged file can raise.
+DAMAGED = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+_BOM = "\ufeff"
+_JSON_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]{0,1000}[\[{]")  # in any UTF encoding
+_NOT_TEXT = {
+    rb"PAR1\x15": ("Parquet", "Its name must end in .parquet, with no packing around it"),
+    rb"PK\x03\x04": ("a workbook or a zip archive", "Its name must end in .xlsx or .zip"),
+    rb"\x1f\x8b": ("packed with gzip", "Its name must end in .gz"),
+    rb"\xd0\xcf\x11\xe0": ("an old or a locked workbook", "Save it as .xlsx or .csv"),
+}
+
 
 def require_size(path: Path, unpacked: int) -> None:
+    """Refuse a file that holds, or unpacks to, more bytes than the limits allow."""
     if unpacked > MAX_BYTES:
-        raise GraphrecError(
+        raise TooLarge(
             f"{path} is over the limit of {MAX_BYTES >> 30} GiB, unpacked. Save only the user, "
             "item and time columns, as Parquet."
         )
     if unpacked > max(_ALWAYS_ALLOWED, MAX_EXPANSION * path.stat().st_size):
-        raise GraphrecError(
+        raise TooLarge(
             f"{path} unpacks to over {MAX_EXPANSION} times its size, which is the limit. If it is "
             "a real log, unpack it first."
         )
 
 
 def inner_suffix(path: Path) -> str:
-    """The suffix that tells the format: `.csv` for `orders.csv.gz`."""
+    """Return the suffix that tells the format: `.csv` for `orders.csv.gz`."""
     suffix = path.suffix.lower()
     return Path(path.stem).suffix.lower() if suffix in _OPENERS else suffix
 
 
 def read_text(path: Path, encoding: str) -> str:
-    """The unpacked text, with every line end as a line feed."""
+    """Unpack and decode a file. Every line end becomes a line feed, and byte-order marks go."""
+    content = _read_bytes(path)
+    for signature, (kind, cure) in _NOT_TEXT.items():
+        if re.match(signature, content):
+            raise GraphrecError(f"{path} is not plain text, but {kind}. {cure}.")
     try:
-        text = _read_bytes(path).decode(encoding)
+        text = content.decode(encoding)
     except LookupError:
-        raise GraphrecError(
+        raise UsageError(
             f"There is no {option('encoding')} {encoding!r}. Try cp1252 or utf-16."
         ) from None
     except UnicodeError as error:
@@ -53,42 +79,44 @@ def read_text(path: Path, encoding: str) -> str:
             f"Line {line} of {path} is not {encoding.removesuffix('-sig')} text. Give the file's "
             f"{option('encoding')}, such as cp1252 (Excel on Windows), latin-1 or utf-16."
         ) from None
+    del content
     if "\0" in text[:4096]:
         raise GraphrecError(
-            f"{path} is not plain text. Give its {option('format')} or its {option('encoding')}."
+            f"{path} is not plain text. If it should be, give its {option('encoding')}, such as "
+            "utf-16-le."
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _without_marks(text) if _BOM in text else text
+
+
+def _without_marks(text: str) -> str:
+    """Remove the mark that starts each of several exports which were joined into one file."""
+    text = text.lstrip(_BOM).replace(f"\n{_BOM}", "\n")
+    header = text[: text.find("\n") + 1]
+    return text.replace(_BOM + header, f"\n{header}") if header else text
 
 
 def _read_bytes(path: Path) -> bytearray:
     opener = _OPENERS.get(path.suffix.lower())
     require_size(path, 0 if opener else path.stat().st_size)
-    content, open_line = bytearray(), 0
+    content, line_start = bytearray(), 0
     try:
         with opener(path) if opener else path.open("rb") as file:
             while chunk := file.read(1 << 20):
+                start = len(content)
                 content += chunk
                 require_size(path, len(content))
-                last_break = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
-                first_break = min(
-                    (at for end in (b"\n", b"\r") if (at := chunk.find(end)) >= 0),
-                    default=len(chunk),
-                )
-                if open_line + first_break > MAX_LINE:
-                    raise GraphrecError(
+                breaks = [at for end in (b"\n", b"\r") if (at := chunk.find(end)) >= 0]
+                too_long = start + min(breaks, default=len(chunk)) - line_start > MAX_LINE
+                if too_long and not _JSON_START.match(content):
+                    raise TooLarge(
                         f"{path} has a line over the limit of {MAX_LINE >> 20} MiB. It should "
-                        "hold "
-                        "one interaction on each line."
+                        "hold one interaction on each line."
                     )
-                open_line = len(chunk) - last_break - 1 + (open_line if last_break < 0 else 0)
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+                if breaks:
+                    line_start = start + max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+    except DAMAGED as error:
         raise GraphrecError(f"Cannot read {path}: {error}. Is it a whole, readable copy?") from None
     return content
 
@@ -97,7 +125,7 @@ def _open_zip(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
         if len(names) != 1:
-            raise GraphrecError(f"{path} holds {len(names)} files. Unpack it, and name the log.")
+            raise GraphrecError(f"{path} holds {len(names)} files. Unpack it, and name the file.")
         return archive.open(names[0])
 
 

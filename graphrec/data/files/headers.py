@@ -27,7 +27,11 @@ def find_header(rows: Rows, wanted: Wanted) -> tuple[int, int]:
     for position in sorted(range(first, len(scores)), key=lambda n: -scores[n]):
         if not scores[position]:
             break
-        if scores[position] >= 2 * ROLE_SCORE or not _is_data(rows, position):
+        row = rows[position]
+        # A row of data may hold usual names too, such as the film `Song` or the kind `customer`.
+        like_data = _is_data(rows, position) if scores[position] < 2 * ROLE_SCORE else False
+        like_data |= _continues(row, rows[first:position]) and _holds_codes(row, rows, position)
+        if _was_named(row, wanted) or not like_data:
             return scores[position], position
     return 0, first
 
@@ -90,7 +94,7 @@ def _rows_below(rows: Rows, position: int) -> Rows:
 
 
 def _is_data(rows: Rows, position: int) -> bool:
-    """Tell whether a row only happens to hold a usual name, as the film `Song` does."""
+    """Tell whether a row is like the others: by the form of its id, or by a repeated value."""
     row = rows[position]
     others = [other for other in rows if len(other) == len(row) and other != row and any(other)]
     if has_digit(row[0]) and others:
@@ -111,6 +115,7 @@ def _past_captions(rows: Rows, scores: list[int], wanted: Wanted) -> int:
         if _was_named(row, wanted):
             break
         caption = _is_labelled_value(row) and not _is_labelled_value(rows[filled[-1]])
+        caption &= not _continues(row, rows[first:position])
         if caption or _is_later_header(rows, scores, position, after):
             first = after
         elif _is_data(rows, position):
@@ -133,19 +138,29 @@ def _is_labelled_value(row: Row) -> bool:
 def _is_later_header(rows: Rows, scores: list[int], position: int, after: int) -> bool:
     """Tell whether the row `after` heads the table, so that the one at `position` cannot."""
     row, later, below = rows[position], rows[after], _rows_below(rows, after)
-    if not below or not has_width(later, len(below[0])) or _holds_codes(row, below):
+    if not below or not has_width(later, len(below[0])):
+        return False
+    if _holds_codes(row, rows, after) or _holds_codes(later, rows, after):
         return False
     if any(set(map(plain, later)) == set(map(plain, above)) for above in rows[:after]):
         return False  # the header, repeated
-    if scores[after] >= max(*scores[:after], 2 * ROLE_SCORE):
+    cells = [cell for cell in row if cell]
+    set_apart = after > position + 1 and any(rows[after + 1])
+    odd = set_apart or len(set(cells)) < len(cells)  # no header has a name twice
+    if odd and scores[after] >= max(*scores[:after], 2 * ROLE_SCORE):
         return True
     if any(cell.lower() in NO_VALUE for cell in later if cell):
         return False
-    cells = [cell for cell in row if cell]
-    set_apart = after > position + 1 and any(rows[after + 1])
-    return _words_above_codes(later, below) >= (1 if set_apart or len({*cells}) < len(cells) else 3)
+    enough = 1 if odd or scores[after] >= 2 * ROLE_SCORE else 3
+    return _words_above_codes(later, below) >= enough
 
 
-def _holds_codes(row: Row, below: Rows) -> bool:
-    codes = code_columns(below)
+def _continues(row: Row, above: Rows) -> bool:
+    """Tell whether a row comes after others of its width that are no mere titles."""
+    return any(len(other) == len(row) and sum(map(bool, other)) > 1 for other in above)
+
+
+def _holds_codes(row: Row, rows: Rows, position: int) -> bool:
+    """Tell whether `row` has a digit in each column that holds codes below `position`."""
+    codes = code_columns(_rows_below(rows, position))
     return bool(codes) and all(n < len(row) and has_digit(row[n]) for n in codes)

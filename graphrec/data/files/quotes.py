@@ -44,11 +44,11 @@ def has_padded_quotes(text: str, separator: str) -> bool:
 
 def needs_quotes(text: str, separator: str) -> bool:
     """Tell whether every quoted field is closed, and some hold a separator or a line break."""
-    needed = False
+    needed, marks = False, (separator, "\n", "\t" if separator == " " else "\n")
     for field in quoted_fields(text, separator):
         if not field["close"]:
             return False
-        needed = needed or separator in field["text"] or "\n" in field["text"]
+        needed = needed or any(mark in field["text"] for mark in marks)
     return needed
 
 
@@ -105,22 +105,17 @@ def stray_quotes(text: str, separator: str, sample: Rows) -> Iterator[int]:
 
 
 def quotes_enclose(text: str, separator: str) -> bool:
-    """Tell whether a text whose separator is not `ALWAYS_QUOTED` was written with quoted fields.
+    """Tell whether quotes that would be valid CSV were meant so, or only pair up by chance.
 
-    It was if its quotes are valid CSV, and at least one field that needs them is not suspect.
+    It is chance if they spoil rows that are regular without them, or if all of them are stray.
     """
-    if not needs_quotes(text, separator):
-        return False
     quoted, literal = (Dialect(separator, quoted).sample(text).rows for quoted in (True, False))
-    if _odd_rows(quoted) > _odd_rows(literal) and _odd_rows(literal) == 0:
+    if _is_regular(literal) and not _is_regular(quoted):
         return False
     strays = set(stray_quotes(text, separator, quoted))
-    return any(
-        field.start() not in strays and (separator in field["text"] or "\n" in field["text"])
-        for field in quoted_fields(text, separator)
-    )
+    return any(field.start() not in strays for field in quoted_fields(text, separator))
 
 
-def _odd_rows(rows: Rows) -> int:
-    width = usual_width(rows)
-    return sum(len(row) != width for row in rows if any(row))
+def _is_regular(rows: Rows) -> bool:
+    """Tell whether all rows have one width, apart from the first, which may be a title."""
+    return len({len(row) for row in rows[1:] if any(row)}) <= 1

@@ -94,7 +94,6 @@ def _merit(head: str, separator: str, wanted: Wanted) -> _Merit:
     if separator == " ":  # any sentence splits at its spaces, so a table must follow
         above = [row for row in rows[:position] if any(row)]
         named &= 2 * len(fitting) > len(body) > len(above) and len(names) == width
-        named &= not any(map(_OTHER_SEPARATOR.search, names))
 
     outside = without_quoted_fields(text, separator) if '"' in text else ""
     split = Dialect(separator, quoted=False).split

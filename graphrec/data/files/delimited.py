@@ -142,8 +142,8 @@ def _require_even_rows(rows: Rows, dialect: Dialect, source: str) -> None:
     fits = [has_width(row, least) for row in rows]
     titles = fits.index(True) if rows else 0
     odd = fits[titles:].count(False)
-    if dialect.separator != " ":  # a title has fewer cells than the table, unless spaces split it
-        odd += sum(len(row) > width for row in rows[:titles])
+    for row in rows[:titles]:  # a title has words, and few cells unless its spaces split it
+        odd += all(map(str.isdigit, row)) or (len(row) > width and dialect.separator != " ")
     if odd > max(1, len(rows) / 5):
         raise GraphrecError(
             f"The rows of {source} differ in length. {list_advice()} If it is a table, "

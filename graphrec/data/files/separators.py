@@ -11,7 +11,7 @@ from graphrec.data.files.quotes import (
     with_doubled_quotes,
     without_quoted_fields,
 )
-from graphrec.data.files.records import Dialect, Rows, has_digit, has_width, usual_width
+from graphrec.data.files.records import Dialect, Row, Rows, has_digit, has_width, usual_width
 from graphrec.data.files.unpack import MAX_LINE
 
 SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # of equally good ones, the first is taken
@@ -103,18 +103,29 @@ def _merit(head: str, separator: str, wanted: Wanted) -> _Merit:
         header=score if named else 0,
         splits=True,
         quotes_kept=-round(cut / len(body), 1),
-        plausible=separator != " " or _mostly([all(map(has_digit, row)) for row in body]),
-        plain_ids=not any(map(_are_compound, ids)),
+        plausible=separator != " " or _mostly([_is_mostly_codes(row) for row in body]),
+        plain_ids=not any(map(_are_compound, ids)) and (wanted.keyed or not _are_rows(ids[0])),
         regular=regular,
     )
 
 
+def _is_mostly_codes(row: Row) -> bool:
+    return 2 * sum(map(has_digit, row)) >= len(row)
+
+
+def _are_rows(users: list[str]) -> bool:
+    """Tell whether what should be users are a user, an item and a number, as in `ann tea 5`."""
+    return _mostly([bool(re.fullmatch(r"\S+ +\S+ +[\d.]{1,3}", user)) for user in users])
+
+
 def _are_compound(cells: list[str]) -> bool:
+    """Tell whether ids are made of several values, such as `1,7` or `u1 i7`."""
     return _has_spaced_codes(cells) or _mostly([bool(_OTHER_SEPARATOR.search(c)) for c in cells])
 
 
 def _has_spaced_codes(cells: list[str]) -> bool:
-    return _mostly([bool(_SPACED_CODES.fullmatch(cell)) for cell in cells])
+    spaced = [bool(_SPACED_CODES.fullmatch(cell)) for cell in cells if " " in cell]
+    return 2 * len(spaced) >= len(cells) and _mostly(spaced)
 
 
 def _mostly(truths: list[bool]) -> bool:

@@ -1,0 +1,70 @@
+"""Workbooks as people keep them: merged cells, notes at the side, and several sheets."""
+
+import pytest
+from openpyxl import Workbook
+
+from graphrec import GraphrecError
+from graphrec.data.files import table
+from graphrec.data.logs.item_files import read_titles
+from small_logs import read, rows_of
+
+
+def save(rows, merged=(), **cells):
+    book = Workbook()
+    for row in rows:
+        book.active.append(row)
+    for area in merged:
+        book.active.merged_cells.add(area)  # unlike merge_cells, this makes no object for each cell
+    for place, value in cells.items():
+        book.active[place] = value
+    book.save("log.xlsx")
+    return book
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows():
+    rows = [["Orders"], ["user", "item"], ["u1", "a"], [None, "b"], ["u2"], [None, "c"], ["Sum"]]
+    save(rows, ["A1:B1", "A3:A4", "B4:B5", "A7:B7"])
+    log = read("log.xlsx")
+    assert rows_of(log.rows) == [("u1", "a"), ("u1", "b"), ("u2", "b")]
+    assert log.reading["dropped"] == {"above the table": 1, "no user": 1, "no item": 1}
+
+
+def test_a_range_may_be_merged_to_the_end_of_the_sheet():
+    save([["user", "item"], ["u1", "a"], [None, "b"]], ["A2:A1048576", "C1:XFD1048576"])
+    assert rows_of(read("log.xlsx").rows) == [("u1", "a"), ("u1", "b")]
+
+
+@pytest.mark.parametrize("place", ["XFD1048576", "XFD1", "XFD2", "A1048576", "E2"])
+@pytest.mark.parametrize("header", [[["user", "item"]], []])
+def test_a_stray_cell_changes_nothing(place, header):
+    save([*header, ["u1", "a"], ["u2", "b"]], **{place: "note"})
+    assert rows_of(read("log.xlsx").rows) == [("u1", "a"), ("u2", "b")]
+
+
+def test_positions_count_the_empty_columns_too():
+    save([[None, "u1", None, "a"], [None, "u2", None, "b"]])
+    assert rows_of(read("log.xlsx", user_col="2", item_col="4").rows) == [("u1", "a"), ("u2", "b")]
+
+
+def test_scattered_cells_are_refused(monkeypatch):
+    monkeypatch.setattr(table, "_MAX_SPARSE_CELLS", 1000)
+    save([[*[None] * (n // 2), "x"] for n in range(300)])
+    with pytest.raises(GraphrecError, match="spreads 300 values"):
+        read("log.xlsx")
+
+
+def test_baskets_in_a_workbook():
+    save([["tea", "jam"], [], [7]])
+    rows = rows_of(read("log.xlsx", format="baskets").rows)
+    assert rows == [("1", "tea"), ("1", "jam"), ("2", "7")]
+
+
+def test_a_side_file_cannot_name_its_sheet_so_the_advice_is_another():
+    book = save([["item", "title"], ["a", "Mug"]])
+    copy = book.copy_worksheet(book.active)
+    book.save("log.xlsx")
+    with pytest.raises(GraphrecError, match=r"Save one as a file of its own\.$"):
+        read_titles("log.xlsx", "utf-8", "item")
+    book.remove(copy)
+    book.save("log.xlsx")
+    assert read_titles("log.xlsx", "utf-8", "item") == {"a": "Mug"}

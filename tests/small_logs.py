@@ -9,6 +9,16 @@ from graphrec.data.loading import load_dataset
 from graphrec.data.logs.log import read_log
 from graphrec.settings.data import DataOptions
 
+# A log with what tends to go wrong between formats: a blank among large ids, and padded codes.
+ORDERS = pd.DataFrame(
+    {
+        "customer": pd.array([2**53 + 1, 2**53, None, 5, 5, 5, 6, 6], dtype="Int64"),
+        "sku": ["007", "7", "007", "a b/é", "007", "007", "7", "x=1"],
+        "qty": [1, 2, 1, 0, 3, 1, -1, 1],
+        "bought": pd.date_range("2022-03-01 08:30", periods=8, freq="D"),
+    }
+)
+
 
 def frame(text):
     entries = (entry.split(":") for entry in text.split())
@@ -40,5 +50,17 @@ def read(source, content=None, clicks=False, **options):
     return read_log(source, DataOptions(**options), clicks=clicks)
 
 
-def load(source, test=None, takes=(), **options):
-    return load_dataset(source, DataOptions(**options), test, takes=takes)
+def load(source, test=None, takes=(), features=None, **options):
+    return load_dataset(source, DataOptions(**options), test, takes=takes, features=features)
+
+
+def outcome(log, ordered=True):
+    """The events of a log or of `Events`, for comparing two ways to the same rows."""
+    rows = getattr(log, "rows", log)
+    times = [None] * len(rows) if rows.time is None else rows.time.tolist()
+    found = list(zip(rows_of(rows), times, strict=True))
+    return (found, log.reading["dropped"]) if ordered else sorted(found)
+
+
+def as_from_csv(ordered=True):
+    return outcome(read("orders.csv", ORDERS.to_csv(index=False)), ordered)

@@ -1,4 +1,4 @@
-"""Data that is ready for training, and the way there from a user's own file or object."""
+"""Data that is split for training, and the splitting of a user's own log."""
 
 import logging
 import zlib
@@ -13,7 +13,9 @@ from graphrec.core.events import Events
 from graphrec.core.split import Split, Splitter
 from graphrec.data import splits
 from graphrec.data.logs.clicks import require_both_classes, without_seen
+from graphrec.data.logs.kinds import options_of
 from graphrec.data.logs.log import read_log, read_test
+from graphrec.data.logs.negative_file import is_negative_file
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
@@ -24,7 +26,7 @@ USERS_FOR_A_TIME_CUT = 200
 
 @dataclass(frozen=True)
 class Dataset:
-    """`train` alone decides the model's users and items."""
+    """Data in a training part and a test part. A model knows only the ids of the training part."""
 
     name: str
     split: str
@@ -41,15 +43,16 @@ class Dataset:
 
     @property
     def rows(self) -> Events:
-        """All that a refitted model may learn from."""
+        """The rows that the final model may learn from, once it has been measured."""
         return self.train if self.whole is None else self.whole
 
     @property
     def usual_cutoffs(self) -> list[int]:
+        """The lengths of list that the metrics are given for, unless the user chooses."""
         return [10 if self.sampled else 20]
 
     def validation_splitter(self, choice: str) -> Splitter:
-        """Validation is cut as the test part is, unless the user made a `choice`."""
+        """Pick the way to cut validation: the user's `choice`, or else that of the test part."""
         if choice == "time" and self.train.time is None:
             raise UsageError(f"{option('validation_split', 'time')} needs a log with times.")
         if self.sampled:
@@ -60,11 +63,12 @@ class Dataset:
         return splits.AtRandom(validation=True)
 
     def feature_checksums(self) -> dict[str, int]:
+        """Compute the CRC-32 of each side's table of features."""
         tables = {"user": self.train.users.features, "item": self.train.items.features}
         return {k: zlib.crc32(v.to_csv().encode()) for k, v in tables.items() if v is not None}
 
     def identity(self) -> dict[str, Any]:
-        """All about the data that a result depends on, as fingerprints."""
+        """Compute fingerprints of all the data that a result depends on, to compare two runs."""
         parts = {"train": self.train, "test": self.test, "negatives": self.negatives}
         return {name: part and part.fingerprint() for name, part in parts.items()} | {
             "events": self.train.checksums(),
@@ -76,13 +80,13 @@ class Dataset:
 def load_own(
     source: Any, options: DataOptions, test: Any, takes: Collection[str], open_test: bool
 ) -> Dataset:
-    """Read and split. Rows keep their labels only for a model that `takes` them."""
+    """Read a user's log and split it. Rows keep their labels only if the model `takes` them."""
     if test is not None and options.split:
         raise UsageError(
             f"{option('test')} and {option('split')} both choose the test part. Give one of them."
         )
     timed = "time" in takes or (test is None and options.split != "random")
-    log = read_log(source, options, timed, "label" in takes)
+    log = read_log(source, options_of(source, test, options), timed, "label" in takes)
     columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
     logger.info("%s: %s%s", log.name, log.summary, columns and f" Columns: {columns}.")
     rows, sampled, facts = log.rows, options.sampled_negatives, {"reading": log.reading}
@@ -96,10 +100,11 @@ def load_own(
         parts = train, rows.select(held), rows
         return Dataset(log.name, name, *parts, cut=cut, sampled=sampled, facts=facts)
     context = None if rows.label is None else rows.context_names
-    given, negatives = read_test(test, options, context) if open_test else (None, None)
+    reading = options_of(test, source, options)
+    given, negatives = read_test(test, reading, context) if open_test else (None, None)
     if given and rows.label is not None:
         given = without_seen(given, rows.hashes())
-    if str(test).endswith(".negative"):
+    if is_negative_file(test):
         sampled = sampled or splits.USUAL_NEGATIVES
     return Dataset(
         log.name, "given test file", rows, given, sampled=sampled, negatives=negatives, facts=facts
@@ -107,7 +112,7 @@ def load_own(
 
 
 def _split(whole: Events, options: DataOptions) -> tuple[str, Split]:
-    """The name of the split, and which rows it holds out."""
+    """Choose a way to split the log. Return its name, and the rows that it holds out."""
     name, seed, timed = options.split, options.split_seed, whole.time is not None
     name = name or ("leave-one-out" if options.sampled_negatives else "")
     if name == "leave-one-out":

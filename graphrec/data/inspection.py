@@ -21,7 +21,10 @@ _THIN_DEGREE = 3
 
 
 def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) -> dict[str, Any]:
-    """Counts, degrees, time span and components. Only the counts include a named set's test."""
+    """Describe data: how it was read, its counts, degrees, time span and connected components.
+
+    Of a named data set, the counts cover both parts, and all else the training part.
+    """
     if entry_for(source):
         data = load_dataset(source, options, takes=("label", "features"), progress=progress)
         found = data.train
@@ -53,7 +56,7 @@ def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) ->
 
 
 def warn_if_thin(rows: Graph) -> bool:
-    """Warn, and say so, if there is too little overlap between users for any model to learn."""
+    """Warn if users overlap too little for any model to learn. Return whether it warned."""
     users, items = (int(degrees.median()) for degrees in (rows.user_degrees(), rows.item_degrees()))
     shared = (rows.item_degrees()[rows.pairs[1]] > 1).double().mean()
     if len(rows) < _THIN_INTERACTIONS:

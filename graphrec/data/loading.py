@@ -1,4 +1,4 @@
-"""From whatever the user names as their data to a `Dataset`."""
+"""Loading a named data set or a user's own data, with any features, as a `Dataset`."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,7 +7,9 @@ from typing import Any
 
 from graphrec.core.features.values import plain
 from graphrec.data.dataset import Dataset, load_own
+from graphrec.data.logs.database import is_url
 from graphrec.data.logs.feature_files import read_features, require_matching_ids, with_features
+from graphrec.data.logs.kinds import parts_of
 from graphrec.data.named.catalogue import CATALOGUE, Entry, find_entry
 from graphrec.data.named.loading import load_named
 from graphrec.errors import UsageError, option, unknown_name
@@ -16,8 +18,11 @@ from graphrec.settings.data import DataOptions
 
 
 def entry_for(source: Any) -> Entry | None:
-    """The catalogue's entry if `source` is a name in it, and None for a user's own data."""
-    if not isinstance(source, str) or (source not in CATALOGUE and Path(source).exists()):
+    """Look up a source in the catalogue of named data sets. Return None for a user's own data."""
+    source, *others = parts_of(source)
+    if others or not isinstance(source, str) or is_url(source):
+        return None
+    if source not in CATALOGUE and Path(source).exists():
         return None
     looks_like_a_name = not Path(source).suffix and Path(source).name == source
     return find_entry(source) if looks_like_a_name else None
@@ -33,7 +38,17 @@ def load_dataset(
     open_test: bool = True,
     progress: OnProgress = silent,
 ) -> Dataset:
-    """Read and split. `takes` is what the model needs or accepts, such as `label`."""
+    """Read data, and split it into a training part and a test part.
+
+    Args:
+        source: The name of a data set, or anything that `read_log` takes.
+        options: How to read and split it.
+        test: The test part, given likewise, instead of a split.
+        takes: What the model needs or accepts, such as `label` and `features`.
+        features: A table of features for the side `user`, the side `item` or both.
+        open_test: If false, a test file is neither downloaded nor read.
+        progress: Called as a download goes on.
+    """
     if entry := entry_for(source):
         if test is not None:
             raise UsageError(
@@ -44,8 +59,11 @@ def load_dataset(
         data = load_own(source, options, test, takes, open_test)
 
     in_log = data.facts.get("reading", {}).get("columns", {})
+    sides = {"user": data.rows.users, "item": data.rows.items}
     given = {
-        side: read_features(table, side, options.encoding, in_log.get(side, ""))
+        side: read_features(
+            table, side, options.encoding, in_log.get(side, ""), known=set(sides[side].tolist())
+        )
         for side, table in (features or {}).items()
     }
     if given and not len(data.train.users):

@@ -16,7 +16,10 @@ USUAL_NEGATIVES = 99
 
 @dataclass(frozen=True)
 class ByTime:
-    """Every event from the instant at which the latest `share` of new pairs, or labels, starts."""
+    """Holds out every event from one instant on.
+
+    That instant is where the latest `share` of the distinct pairs, or of the labelled rows, starts.
+    """
 
     share: float = TEST_SHARE
     name = "time"
@@ -30,7 +33,10 @@ class ByTime:
 
 @dataclass(frozen=True)
 class AtRandom:
-    """A fifth of each user's items or of each class of labels; for `validation`, a tenth."""
+    """Holds out a random fifth of each user's items, or for `validation` a tenth.
+
+    Of labelled rows, it holds out that share of the 1s and of the 0s.
+    """
 
     validation: bool = False
     name = "random"
@@ -50,7 +56,11 @@ class AtRandom:
 
 @dataclass(frozen=True)
 class LeaveOneOut:
-    """Each user's latest item. The seed picks among equal times, and unless it is `timed`."""
+    """Holds out each user's latest item.
+
+    The seed picks among equal times. It picks among all items if there are no times, or `timed`
+    is false.
+    """
 
     validation: bool = False
     timed: bool = True
@@ -62,7 +72,7 @@ class LeaveOneOut:
 
 
 def _of_each_class(labels: Tensor, share: float, seed: int) -> Tensor:
-    """That share of the rows of each class, and at least one if another can stay."""
+    """Mark a share of the rows of each class: at least one row, but never all of them."""
     order = torch.from_numpy(np.random.default_rng([seed, 2]).permutation(len(labels)))
     held = torch.zeros_like(labels)
     for rows in (order[labels[order]], order[~labels[order]]):
@@ -73,7 +83,7 @@ def _of_each_class(labels: Tensor, share: float, seed: int) -> Tensor:
 def _last_of_each_user(
     events: Events, counts: Tensor, random: np.random.Generator, timed: bool
 ) -> Split:
-    """The last `counts` pairs of each user, by time or at random. One pair always stays."""
+    """Hold out each user's last `counts` pairs, by time or at random. One pair always stays."""
     graph = events.graph()
     user, degrees = graph.pairs[0], graph.user_degrees()
     order = torch.from_numpy(random.permutation(len(user)))

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import subprocess
 import threading
 import zipfile
@@ -14,6 +15,7 @@ import pytest
 import torch
 
 import graphrec
+from graphrec.data.named import download
 from graphrec.data.named.catalogue import CATALOGUE, Entry, list_datasets
 from graphrec.data.named.download import fetch
 from small_logs import load
@@ -25,8 +27,19 @@ def pairs_digest(pairs):
     return hashlib.sha256(np.array(sorted(pairs), dtype="<i8").tobytes()).hexdigest()
 
 
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(download, "RETRY_PAUSES", (0, 0))
+
+
 @pytest.fixture
-def served(tmp_path, monkeypatch):
+def faults():
+    """What the server does wrong in its next answers: a status, or `cut` for half a body."""
+    return []
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch, faults):
     """The folder from which the data set `tiny` is served."""
     folder = tmp_path / "server" / "tiny"
     folder.mkdir(parents=True)
@@ -41,7 +54,16 @@ def served(tmp_path, monkeypatch):
     entry = Entry("tiny", "", 2, 3, format="adjacency", files=checks, published=published)
     monkeypatch.setitem(CATALOGUE, "tiny", entry)
 
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder.parent)
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if not faults:
+                super().do_GET()
+            elif (fault := faults.pop(0)) != "cut":
+                self.send_error(fault)
+            else:
+                self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 99\r\n\r\n10 2")
+
+    handler = functools.partial(Handler, directory=folder.parent)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("GRAPHREC_MIRROR", f"http://127.0.0.1:{server.server_port}")
@@ -69,6 +91,33 @@ def test_a_download_shows_progress_and_is_cached(served):
     data = load("tiny")
     assert data.published == {"pop": {"A paper": {"recall@20": 0.5, "ndcg@20": 0.25}}}
     assert data.split == "published"
+
+
+def test_a_download_is_tried_again_after_faults_that_may_pass(served, faults):
+    faults += [503, "cut"]
+    assert not fetch(CATALOGUE["tiny"])["differs_from_published"]
+    assert (cached(), faults) == (["test.txt", "train.txt"], [])
+
+
+@pytest.mark.parametrize(("status", "tries"), [(429, 3), (404, 1)])
+def test_tries_end_and_a_mirrors_password_is_not_shown(served, faults, monkeypatch, status, tries):
+    monkeypatch.setenv(
+        "GRAPHREC_MIRROR", os.environ["GRAPHREC_MIRROR"].replace("//", "//a:s3cret@")
+    )
+    faults += [status] * 5
+    with pytest.raises(graphrec.GraphrecError, match=str(status)) as refusal:
+        fetch(CATALOGUE["tiny"])
+    assert len(faults) == 5 - tries
+    assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("content", "differs"), [(TEST, False), ("7 1", False), ("7 2", True)])
+def test_a_file_passes_by_its_bytes_or_by_its_pairs(served, content, differs):
+    entry = CATALOGUE["tiny"]
+    fetch(entry)
+    entry.files["test"]["pairs"] = pairs_digest([(7, 1)])
+    entry.path("test").write_text(content)
+    assert fetch(entry)["differs_from_published"] == differs
 
 
 def test_the_same_pairs_in_another_order_pass_the_check(served):

@@ -1,16 +1,12 @@
 """Ids, and what becomes of each row."""
 
-import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch_geometric.data import HeteroData
 
 from graphrec import GraphrecError
-from small_logs import events, frame, pairs_of, read
+from small_logs import events, frame, load, pairs_of, read
 
 IDS = st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1).filter(
     lambda text: text == text.strip() and text not in ("user", "item")
@@ -124,31 +120,83 @@ def test_float_ids_that_have_lost_digits_are_refused():
         read(pd.DataFrame({"user": [2.0**53], "item": [1]}))
 
 
-@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
-def test_a_matrix_keeps_its_rows_and_columns(kind):
-    rows = read(kind(np.array([[0, 5, 0], [0, 0, 0], [1, -1, 0]], dtype=np.int32))).rows
-    assert pairs_of(rows) == {("0", "1"), ("2", "0")}
-    assert (len(rows.users), len(rows.items)) == (3, 3)
+@pytest.mark.parametrize("zero", ["0", "0.0", '"0,00"', "-0"])
+@pytest.mark.parametrize("options", [{}, {"rating_col": "qty"}, {"weight_col": "qty"}])
+def test_only_a_quantity_above_zero_is_a_purchase(zero, options):
+    log = read("log.csv", f"user,item,qty\nu,a,2\nu,b,{zero}\nv,a,0.5\nv,b,-1\n", **options)
+    assert pairs_of(log.rows) == {("u", "a"), ("v", "a")}
+    assert log.reading["dropped"] == {"negative quantity": 1, "zero quantity": 1}
 
 
-def test_a_graph_with_its_own_names_and_int32_edges():
-    graph = HeteroData()
-    graph["user"].num_nodes, graph["movie"].x = 2, torch.zeros(4, 1)
-    graph["user", "rates", "movie"].edge_index = torch.tensor([[0, 1], [2, 0]], dtype=torch.int32)
-    assert pairs_of(read(graph).rows) == {("0", "2"), ("1", "0")}
-    graph["user", "rates", "movie"].edge_index[0, 0] = 2
-    with pytest.raises(GraphrecError, match="outside of its 2 nodes"):
-        read(graph)
-    graph["user", "skips", "movie"].edge_index = torch.tensor([[0], [1]])
-    with pytest.raises(GraphrecError, match="which of the edge types"):
-        read(graph)
+def test_a_quantity_that_is_always_zero_is_not_in_use():
+    assert len(read("log.csv", "user,item,qty\nu,a,0\nu,b,\n").rows) == 2
 
 
-def test_our_own_graph_reads_back_with_its_ids():
-    rows = events("u1:a,b u2:b")
-    assert pairs_of(read(rows.graph().to_hetero()).rows) == pairs_of(rows)
+@pytest.mark.parametrize(
+    ("column", "ids", "likeness"),
+    [
+        ("user", ["TOTAL"], "row of totals"),
+        ("user", ["ann Total", "Subtotal"], "row of totals"),
+        ("user", ["(blank)", "None", "undefined"], "missing value"),
+        ("item", ["#N/A"], "missing value"),
+        ("item", ["4,00638E+12", "5E+11"], "spreadsheet has rounded"),
+        ("item", ["jam;tea"], "several items"),
+        ("item", ["['x', 'y']"], "several items"),
+        ("item", ["jam, rye", "rye, tea, jam"], "several items"),
+        ("item", ["11 12", "12 13 11"], "several items"),
+    ],
+)
+def test_a_suspect_id_is_kept_and_named(column, ids, likeness, caplog):
+    rows = pd.DataFrame({"user": "ann", "item": "tea", column: ["plain", *ids]})
+    assert set(read(rows).rows.frame()[column]) == {"plain", *ids}
+    (warning,) = caplog.messages
+    assert likeness in warning
+    assert all(repr(each) in warning for each in ids)
+
+
+def test_titles_and_codes_are_no_suspects(caplog):
+    titles = ["Wharf, The", "Orchard, The", "Total Eclipse", "Salt, Ash and Snow", "1e3", "9E12"]
+    read(pd.DataFrame({"user": "Nan Goode", "item": titles}))
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(("blank", "warns"), [(1, False), (6, True)])
+def test_losing_a_large_share_of_the_rows_warns(blank, warns, caplog):
+    rows = [f"u{n},a,{'' if n < blank else f'2022-03-1{n}'}\n" for n in range(10)]
+    read("log.csv", "user,item,time\n" + "".join(rows) + ",,\n" * 50)
+    assert ("60% of the 10 rows are dropped: 6 (no time)" in caplog.text) == warns
+    assert ('time_col="none"' in caplog.text) == warns
+    assert len(read("log.csv", time_col="none").rows) == 10
+
+
+def test_rows_that_the_user_filters_out_are_no_loss(caplog):
+    read("log.csv", "user,item,rating\nu,a,1\nu,b,2\nu,c,5\n", min_rating=4)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("role", ["user", "item", "time", "rating", "weight", "label"])
+@pytest.mark.parametrize("way", [{}, {"split": "random"}, {"test": frame("u:c")}])
+def test_a_named_column_must_exist_whatever_the_split(role, way):
+    with pytest.raises(GraphrecError, match="no column 'absent'"):
+        load(frame("u:a,b"), **way, **{f"{role}_col": "absent"})
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ({"rating_col": "n"}, "ratings in column 'n' are not used"),
+        ({"rating_col": "n", "min_rating": 1}, ""),
+        ({"rating_col": "n", "weight_col": "n"}, ""),
+        ({"time_format": "%Y"}, "`time_format` is not used"),
+        ({"time_col": "None"}, ""),
+    ],
+)
+def test_an_option_without_effect_warns(options, warning, caplog):
+    read("log.csv", "user,item,n\nu,a,3\nu,b,7\n", **options)
+    assert warning in caplog.text
+    assert bool(caplog.text) == bool(warning)
 
 
 def test_other_objects_are_refused():
-    with pytest.raises(GraphrecError, match="not list"):
-        read([("u1", "a")])
+    with pytest.raises(GraphrecError, match="not dict"):
+        read({"u1": "a"})

@@ -1,8 +1,12 @@
-"""Finding the columns of a table by their usual names, or by the user's options."""
+"""What the names of a table's columns, and the user's options, say about each column's role.
+
+Names only suggest. `data.logs.roles` checks them against what the columns hold.
+"""
 
 import logging
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -40,7 +44,7 @@ USUAL_NAMES = {
         "time",
     ),
     "rating": ("rating overall stars", "score weight plays playcount"),
-    "quantity": ("quantity qty",),
+    "quantity": ("quantity qty", "lineitemquantity itemquantity productquantity quantityordered"),
     "title": (
         "title movietitle itemtitle producttitle",
         "name itemname productname",
@@ -49,35 +53,71 @@ USUAL_NAMES = {
     "weight": (),
     "label": (),
 }
+# Endings that shops' exports use, as in `Lineitem sku`. They come after the usual names, and
+# count only where the table must have that role.
+_LAST_RESORTS = {"user": ("email", "emailaddress"), "item": ("sku", "itemname")}
 _NAMED_ROLES = ("user", "item", "time", "rating", "weight", "label")
 
 
 def _named(options: DataOptions) -> dict[str, str]:
     names = {role: getattr(options, f"{role}_col") for role in _NAMED_ROLES}
-    return {role: name for role, name in names.items() if name and (role, name) != ("time", "none")}
+    if options.ignores_times:
+        del names["time"]
+    return {role: name for role, name in names.items() if name}
+
+
+def are_placeholders(cells: Sequence[str]) -> bool:
+    """Tell whether a row is the header that pandas, R or Spark make up, such as `,0,1,2`.
+
+    Bare numbers count only after the blank that stands above the row numbers.
+    """
+    indexed = len(cells) > 0 and cells[0] == ""
+    names = list(cells[1:] if indexed else cells)
+    first = len(names) > 1 and re.fullmatch(r"(V|_c|[Cc]olumn[ _]?|)([01])", names[0])
+    if not first or not (indexed or first[1]):
+        return False
+    return names == [f"{first[1]}{int(first[2]) + step}" for step in range(len(names))]
+
+
+# Given a role, its candidates in tiers and the roles found so far, it returns the best positions.
+Judge = Callable[[str, list[list[int]], dict[str, int]], list[int]]
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """The roles that a table must fill and those that it may, with any columns that were named."""
+    """The roles, such as `user` and `time`, for which a reader is to find columns.
+
+    Attributes:
+        required: The roles that the table must have.
+        optional: Those that it may have.
+        named: By role, the column that the user chose: a name, or a position from 1.
+        keyed: Whether it is a table about ids, which come first if there is no header.
+        context: Other columns that it must have, such as those that a model was trained on.
+        needs_times: If false, times that are in doubt give a warning and not an error.
+    """
 
     required: tuple[str, ...]
     optional: tuple[str, ...]
     named: dict[str, str]
-    keyed: bool = False  # with no header, the first column is the id
-    context: tuple[str, ...] | None = None  # other columns that a trained model needs
-    needs_times: bool = True  # if not, times that are in doubt are left out with a warning
+    keyed: bool = False
+    context: tuple[str, ...] | None = None
+    needs_times: bool = True
 
     @classmethod
     def for_log(cls, options: DataOptions) -> Self:
+        """Describe a log with a user and an item in each row."""
         optional = ["rating", "quantity", "weight", "label"]
-        if options.time_col.lower() != "none":
+        if not options.ignores_times:
             optional.append("time")
         return cls(("user", "item"), tuple(optional), _named(options))
 
     @classmethod
     def for_clicks(cls, options: DataOptions, label: bool, context: tuple[str, ...] | None) -> Self:
-        """The rating and the time are found even if they go unused, so as not to be features."""
+        """Describe rows for a click model, with or without their `label`.
+
+        The rating and the time are looked for even if they go unused, to keep them from becoming
+        features.
+        """
         named = _named(options)
         source = "label" if "label" in named or options.positive_from == -math.inf else "rating"
         if label and source == "label":
@@ -88,76 +128,109 @@ class Wanted:
 
     @property
     def needs_every_column(self) -> bool:
+        """Whether the columns without a role are used too, as features or titles."""
         return self.required != ("user", "item") or self.context is not None
 
     def position(self, role: str) -> int | None:
-        """The column's position from 0, if it was given as a number."""
+        """Return the position from 0 of a role's column, if the user gave it as a number."""
         name = self.named.get(role, "")
         return int(name) - 1 if name.isdecimal() else None
 
-    def matches(self, role: str, names: Sequence[str]) -> list[int]:
-        """The positions of the names that fit a role best."""
+    def candidates(self, role: str, names: Sequence[str]) -> list[list[int]]:
+        """List the positions of the names that fit a role, in tiers from the best fit down."""
         plains = [plain(name) for name in names]
         if given := self.named.get(role):
             exact = [n for n, name in enumerate(names) if name == given]
-            return exact or [n for n, name in enumerate(plains) if name and name == plain(given)]
+            found = exact or [n for n, name in enumerate(plains) if name and name == plain(given)]
+            return [found] if found else []
         # Beside a label, `weight` or `score` is a feature like any other.
         beside_label = role == "rating" and self.required == ("label",)
-        for tier in USUAL_NAMES[role][: 1 if beside_label else None]:
-            if found := [n for n, name in enumerate(plains) if name in tier.split()]:
-                return [
-                    n for n in found if f"{plains[n]}id" not in plains
-                ] or found  # item_id, not item
-        return []
+        tiers = []
+        for usual in map(str.split, USUAL_NAMES[role][: 1 if beside_label else None]):
+            found = [n for n, name in enumerate(plains) if name in usual]
+            nouns = [n for n in found if f"{plains[n]}id" in plains]  # `item` beside `item_id`
+            tiers += [[n for n in found if n not in nouns], nouns]
+        for ending in _LAST_RESORTS.get(role, ()) if role in self.required else ():
+            earlier = {n for tier in tiers for n in tier}
+            tiers.append(
+                [n for n, p in enumerate(plains) if p.endswith(ending) and n not in earlier]
+            )
+        return [tier for tier in tiers if tier]
+
+    def matches(self, role: str, names: Sequence[str]) -> list[int]:
+        """List the positions of the names that fit a role best."""
+        return next(iter(self.candidates(role, names)), [])
 
     def header_score(self, cells: Sequence[str]) -> int:
-        """How much a row looks like this table's header: required roles count most."""
+        """Rate how much a row looks like the table's header: 10 a required role, 1 another."""
         by_name = replace(self, named={r: n for r, n in self.named.items() if not n.isdecimal()})
         telling = self.required or ("user", "item")
         roles = [role for role in (*self.required, *self.optional) if by_name.matches(role, cells)]
+        if not {"user", "item"} <= set(roles):  # alone, a cell such as `email` may well be data
+            roles = [role for role in roles if replace(by_name, required=()).matches(role, cells)]
         score = sum(10 if role in telling else 1 for role in roles)
-        return score + 10 * len(set(map(plain, self.context or ())) & set(map(plain, cells)))
+        score += 10 * len(set(map(plain, self.context or ())) & set(map(plain, cells)))
+        return score or 10 * are_placeholders(cells)
 
-    def locate(self, names: Sequence[str], source: str) -> dict[str, int]:
-        """The position of each role's column. Doubt is an error that names the option."""
+    def locate(
+        self, names: Sequence[str], source: str, judge: Judge | None = None
+    ) -> dict[str, int]:
+        """Find the position of each role's column.
+
+        Args:
+            names: The names of the table's columns.
+            source: What messages call the table.
+            judge: Chooses among the candidates for a role that the user did not name. Without
+                one, the best-fitting names win.
+
+        Raises:
+            GraphrecError: If a required or named column is absent, or two fit a role equally.
+        """
         found: dict[str, int] = {}
-        listed = ", ".join(map(repr, names[:30]))
         for role in sorted((*self.required, *self.optional), key=lambda r: r not in self.named):
-            given = self.named.get(role)
-            places = self.matches(role, names)
+            given, tiers = self.named.get(role), self.candidates(role, names)
+            if not given:
+                # A quantity tells returns from purchases even if it is the rating or weight too.
+                shared = ("rating", "weight") if role == "quantity" else ()
+                taken = {place for other, place in found.items() if other not in shared}
+                tiers = [free for tier in tiers if (free := [n for n in tier if n not in taken])]
+            places = judge(role, tiers, found) if judge and not given else next(iter(tiers), [])
             if not places and self.position(role) in range(len(names)):
                 places = [int(self.named[role]) - 1]
-            if not given:
-                places = [place for place in places if place not in found.values()]
-            cure = f"Choose with {option(f'{role}_col')}."
-            cure = cure if role in _NAMED_ROLES else f"Call it {role!r}."
-            if len(places) > 1:
-                rivals = " and ".join(f"{names[place]!r} (column {place + 1})" for place in places)
-                doubt = f"In {source}, the {role} could be {rivals}. {cure}"
-                if role != "time" or self.needs_times:
+            if len(places) == 1:
+                found[role] = places[0]
+            elif places or given or role in self.required:
+                doubt = self._doubt(role, places, names, source)
+                if role != "time" or given or self.needs_times:
                     raise GraphrecError(doubt)
                 logger.warning("%s Going on without times.", doubt)
-            elif places:
-                found[role] = places[0]
-            elif given or role in self.required:
-                missing = f"column {given!r}" if given else f"{role} column under a usual name"
-                raise GraphrecError(f"{source} has no {missing}, only {listed}. {cure}")
         if "user" in found and found["user"] == found.get("item"):
             raise GraphrecError(
                 f"{option('user_col')} and {option('item_col')} name the same column."
             )
         return found
 
+    def _doubt(self, role: str, places: list[int], names: Sequence[str], source: str) -> str:
+        cure = f"Choose with {option(f'{role}_col')}"
+        if role == "time":
+            cure += f", or pass {option('time_col', 'none')}"
+        elif role not in _NAMED_ROLES:
+            cure = "Rename all but one" if places else f"Call it {role!r}"
+        if places:
+            rivals = " or ".join(f"{names[place]!r} (column {place + 1})" for place in places[:10])
+            return f"In {source}, the {role} could be {rivals}. {cure}."
+        given = self.named.get(role)
+        missing = f"column {given!r}" if given else f"{role} column under a usual name"
+        return f"{source} has no {missing}, only {', '.join(map(repr, names[:30]))}. {cure}."
 
-def key_column(names: Sequence[str], side: str, in_log: str) -> int:
-    """Where a table about users or items has its ids.
 
-    That is the column named as in the log, or `id`, or one whose name says that it holds this
-    side's ids, or else the first.
+def key_columns(names: Sequence[str], side: str, in_log: str) -> list[int]:
+    """List the columns of a table about users or items whose names say that they hold its ids.
+
+    First comes the column named `in_log`, as the log's is, then `id`, then others such as `sku`.
     """
     plains = [plain(name) for name in names]
     surely_ids = [name for tier in USUAL_NAMES[side][:-1] for name in tier.split()]
-    for candidates in ([plain(in_log)], ["id"], surely_ids):
-        if found := [place for place, name in enumerate(plains) if name and name in candidates]:
-            return found[0]
-    return 0
+    tiers = ([plain(in_log)], ["id"], surely_ids)
+    found = (n for tier in tiers for n, name in enumerate(plains) if name and name in tier)
+    return list(dict.fromkeys(found))

@@ -1,4 +1,4 @@
-"""From a table to events, counting every row that is dropped."""
+"""Turning the rows of a table into events, and counting every row that is dropped."""
 
 import logging
 from collections import Counter
@@ -15,7 +15,9 @@ from graphrec.core.features import values
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.files.table import Table
-from graphrec.data.logs.clicks import read_labels, read_weights
+from graphrec.data.logs.clicks import read_labels, read_weights, require_ignored
+from graphrec.data.logs.roles import find_columns
+from graphrec.data.logs.suspects import warn_of_labels
 from graphrec.data.logs.times import MISSING, event_times
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
@@ -26,10 +28,11 @@ PREVIEW_ROWS = 5
 
 
 def events_from(
-    table: Table, wanted: Wanted, options: DataOptions, name: str
+    table: Table, wanted: Wanted, options: DataOptions, name: str, held_out: bool
 ) -> tuple[Events, dict[str, Any], list[dict[str, Any]]]:
-    """The events, how they were read, and the first rows that were kept."""
-    places = wanted.locate(table.names, name)
+    """Make events of a table's rows. Also return how they were read, and the first few kept."""
+    require_ignored(table, options.ignore_cols)
+    places = find_columns(table, wanted, options, name)
     titles = {role: table.names[place] for role, place in places.items()}
     rows = pd.DataFrame({role: table.frame[place] for role, place in places.items()}, copy=False)
     dropped = Counter(table.dropped)
@@ -49,14 +52,25 @@ def events_from(
     if not table.guess:
         drop("repeated header", (rows["user"] == titles["user"]) & (rows["item"] == titles["item"]))
     if "quantity" in rows:
-        drop("negative quantity", values.is_negative(rows["quantity"]))
+        negative, zero = unsold(rows["quantity"])
+        drop("negative quantity", negative)
+        drop("zero quantity", zero[~negative])
 
     filtered = options.min_rating > -np.inf
     if (label := _label_role(rows, titles, options, filtered)) is not None:
         drop("no label", label.isna())
         drop("labelled 0", ~label.dropna().astype(bool))
     elif not filtered and table.guess != BY_POSITION:
-        _warn_of_labels(table, places)
+        warn_of_labels(table, places)
+    rating_used = filtered or (label is not None and "label" not in places)
+    if options.rating_col and not (
+        rating_used or held_out or places["rating"] == places.get("weight")
+    ):
+        logger.warning(
+            "The ratings in column %r are not used: a low one counts as much as a high one. To "
+            "drop low ones, pass %s. To weigh rows by them, pass %s instead.",
+            *(titles["rating"], option("min_rating"), option("weight_col")),
+        )
     if filtered and "rating" not in rows:
         raise UsageError(
             f"{option('min_rating')} needs ratings, and {name} shows none. Give "
@@ -88,7 +102,7 @@ def events_from(
 def _label_role(
     rows: pd.DataFrame, titles: dict[str, str], options: DataOptions, filtered: bool
 ) -> pd.Series | None:
-    """The labels that the options ask for, or a named `rating_col` that holds only 1 and 0."""
+    """Read the labels that the options ask for, if any. Named ratings of 1 and 0 are labels too."""
     if "label" in rows:
         return read_labels(rows["label"], titles, options)
     if options.positive_from > -np.inf:
@@ -100,19 +114,16 @@ def _label_role(
     return values.labels(rows["rating"]) if options.rating_col and not filtered else None
 
 
-def _warn_of_labels(table: Table, places: dict[str, int]) -> None:
-    """A row with `clicked` = 0 is no interaction, but only the user can say that it is a label."""
-    taken = {place for role, place in places.items() if role != "rating"}
-    for place, column in table.frame.items():
-        if place in taken or values.labels(column.head(1000)) is None:
-            continue
-        if (labels := values.labels(column)) is not None and labels.nunique() == 2:
-            logger.warning(
-                "Column %r looks like a label, but every row counts as an interaction. To keep "
-                "only its 1s, pass %s.",
-                table.names[place],
-                option("label_col", str(place + 1) if table.guess else table.names[place]),
-            )
+def unsold(quantities: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the rows with a negative quantity, and those with a quantity of 0.
+
+    A column with nothing but 0s and blanks is not in use, so its 0s mark no row.
+    """
+    cells = values.texts(quantities)
+    distinct = cells.cat.categories
+    zero = np.asarray(distinct.str.fullmatch(r"[-−+(]?(0+[.,]?0*|[.,]0+)\)?"))
+    zero = zero & distinct.str.contains("[1-9]").any()
+    return values.is_negative(cells), zero[cells.cat.codes]
 
 
 def _preview(rows: pd.DataFrame) -> list[dict[str, Any]]:
@@ -126,7 +137,7 @@ def _preview(rows: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def k_core(events: Events, least: int) -> Events:
-    """Drop thin users and items until none is left, since each drop can thin others."""
+    """Drop users and items with fewer than `least` partners, again and again until none is left."""
     graph = events.graph()
     (user, item), kept = graph.pairs, torch.arange(len(graph))
     while len(kept):

@@ -1,4 +1,4 @@
-"""From a user's table to labelled rows, or to rows that a click model is to score."""
+"""Turning a table into labelled rows, or into rows that a click model is to score."""
 
 import logging
 from collections import Counter
@@ -15,6 +15,7 @@ from graphrec.core.features import values
 from graphrec.core.features.values import plain
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.table import Table
+from graphrec.data.logs.roles import find_columns
 from graphrec.data.logs.times import MISSING, event_times
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.settings.data import DataOptions
@@ -27,12 +28,12 @@ _ROWS_FOR_EACH_VALUE = 10  # with fewer, a column may match the label by chance
 def labelled_events(
     table: Table, wanted: Wanted, options: DataOptions, name: str
 ) -> tuple[Events, dict[str, Any]]:
-    """The rows and how they were read. Blank cells stay, and rows are never merged."""
+    """Make labelled events of a table's rows, and say how they were read. Blank ids stay."""
     if options.min_count > 1 or options.min_rating > -np.inf:
         raise UsageError(
             f"{option('min_count')} and {option('min_rating')} do not apply to labelled rows."
         )
-    places = wanted.locate(table.names, name)
+    places = find_columns(table, wanted, options, name)
     titles = {role: table.names[place] for role, place in places.items()}
     frame = field_frame(table, places, wanted.context, options.ignore_cols, name)
     labels = read_labels(table.frame[places[wanted.required[0]]], titles, options)
@@ -40,7 +41,7 @@ def labelled_events(
     dropped, keep = Counter(table.dropped), labels.notna().to_numpy()
     dropped["no label"] = int((~keep).sum())
     columns = {}
-    if "time" in places and options.time_col.lower() != "none":
+    if "time" in places and not options.ignores_times:
         stamps = event_times(table, places["time"], options.time_format, wanted.needs_times)
         if stamps is not None and len(np.unique(stamps[stamps != MISSING])) > 1:
             dropped["no time"] = int((keep & (stamps == MISSING)).sum())
@@ -65,7 +66,15 @@ def labelled_events(
     return Events.from_frame(frame, label=torch.tensor(truth), **columns), reading
 
 
+def require_ignored(table: Table, ignored: tuple[str, ...]) -> None:
+    """Refuse a column to ignore that the table does not have."""
+    for title in ignored:
+        if plain(title) not in map(plain, table.names):
+            raise unknown_name("column to ignore", title, table.names)
+
+
 def require_both_classes(labels: np.ndarray, name: str) -> None:
+    """Refuse labels that are all 1 or all 0."""
     if labels.all() or not labels.any():
         raise GraphrecError(
             f"The labels of {name} are of one class: {labels.sum():,} of {len(labels):,} are 1. "
@@ -75,7 +84,7 @@ def require_both_classes(labels: np.ndarray, name: str) -> None:
 
 
 def read_labels(column: pd.Series, titles: dict[str, str], options: DataOptions) -> pd.Series:
-    """Booleans, with a blank as missing."""
+    """Read a column of labels, or of ratings under `positive_from`, as booleans that may be NA."""
     if options.positive_from > -np.inf:
         ratings = values.numbers(column, titles.get("label") or titles["rating"], strict=True)
         labels = pd.Series(ratings >= options.positive_from, column.index, dtype="boolean")
@@ -90,6 +99,7 @@ def read_labels(column: pd.Series, titles: dict[str, str], options: DataOptions)
 
 
 def read_weights(column: pd.Series, name: str) -> Tensor:
+    """Read a column of weights as float32. Blank and negative ones are refused."""
     weights = values.numbers(column, name, strict=True)
     if wrong := int((~((weights >= 0) & (weights < 1e30))).sum()):
         raise GraphrecError(
@@ -100,7 +110,7 @@ def read_weights(column: pd.Series, name: str) -> Tensor:
 
 
 def without_seen(test: Events, trained: Tensor) -> Events:
-    """The test rows, less those that were copied from the rows with the hashes `trained`.
+    """Drop the test rows that were copied from training rows, whose hashes are `trained`.
 
     Equal rows also occur by chance, about as often as they do within the training rows. So they
     are left out only if they are clearly more common than that.
@@ -124,9 +134,10 @@ def field_frame(
     ignored: tuple[str, ...],
     name: str,
 ) -> pd.DataFrame:
-    """`user` and `item` if there are both, and the `context`: by default all other columns.
+    """Collect a click model's columns as text: `user` and `item` if there are both, and features.
 
-    The label, the rating and the time are never among those.
+    The features are the columns named in `context`, or by default all that are not `ignored`. The
+    label, the rating, the weight and the time are never among them.
     """
     paired = "user" in places and "item" in places
     columns = {
@@ -140,9 +151,8 @@ def field_frame(
     if len(by_name) < len(spare):
         raise GraphrecError(f"Two columns of {name} have the same name. Rename one.")
     if context is None:
+        require_ignored(table, ignored)
         for title in ignored:
-            if plain(title) not in map(plain, table.names):
-                raise unknown_name("column to ignore", title, table.names)
             by_name.pop(plain(title), None)
         context = tuple(spare[place] for place in by_name.values())
     for title in context:
@@ -154,14 +164,14 @@ def field_frame(
 
 
 def unlabelled(options: DataOptions) -> DataOptions:
-    """The same way of reading, for rows that need have no label, rating or time."""
+    """Adapt the options of a training file to rows that have no label, rating, weight or time."""
     return replace(
         options, label_col="", rating_col="", weight_col="", time_col="none", positive_from=-np.inf
     )
 
 
 def _gives_label_away(column: pd.Series, labels: np.ndarray) -> bool:
-    """Whether the label is a function of the column's value, or a threshold on its number."""
+    """Tell whether the label is a function of the column's value, or a threshold on its number."""
     codes = column.cat.codes.to_numpy()
     with_one, with_zero = np.unique(codes[labels]), np.unique(codes[~labels])
     if len(np.intersect1d(with_one, with_zero)):

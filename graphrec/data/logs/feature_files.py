@@ -1,6 +1,7 @@
 """Tables with a row of features for each user, or for each item."""
 
 import logging
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import pandas as pd
 
 from graphrec.core.events import Events
 from graphrec.core.features import values
-from graphrec.data.files.columns import Wanted, key_column
-from graphrec.data.files.formats import open_table
+from graphrec.data.files.columns import Wanted
+from graphrec.data.logs.roles import find_key
+from graphrec.data.logs.sources import open_source
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
@@ -19,16 +21,27 @@ _ENOUGH_TO_TELL = 20
 
 
 def read_features(
-    source: Any, side: str, encoding: str, in_log: str = "", names: list[str] | None = None
+    source: Any,
+    side: str,
+    encoding: str,
+    in_log: str = "",
+    names: list[str] | None = None,
+    known: Container[str] = (),
 ) -> pd.DataFrame:
-    """Text indexed by id. `in_log` is the name of the log's column of these ids.
+    """Read a table of features, as text indexed by id.
 
-    `names` replaces the columns' names; a column with an empty one is left out.
+    Args:
+        source: A path, or a table in memory.
+        side: `user` or `item`.
+        encoding: The encoding of a text file.
+        in_log: The name of the log's column of these ids.
+        names: Names for the columns, instead of their own. An empty one leaves its column out.
+        known: The log's ids, which tell the column of ids from others.
     """
     wanted = Wanted((side,), (), {}, keyed=True, context=("id", in_log or side))
-    table, name = open_table(source, wanted, DataOptions(encoding=encoding))
+    table, name = open_source(source, wanted, DataOptions(encoding=encoding))
     titles = names or table.names
-    key = key_column(titles, side, in_log)
+    key = find_key(replace(table, names=titles), side, in_log, known)
     ids = pd.Index(values.ids(table.frame[key], titles[key]).astype(str))
     named = ids != ""
     if (repeated := ids.duplicated() & named).any():
@@ -54,20 +67,20 @@ def read_features(
 
 
 def with_features(events: Events, tables: dict[str, pd.DataFrame]) -> Events:
-    """The same events, with a table of features on the `user` side, the `item` side or both."""
+    """Attach `tables` of features, keyed by `user` or `item`, to the ids of some events."""
     users = replace(events.users, features=tables.get("user", events.users.features))
     items = replace(events.items, features=tables.get("item", events.items.features))
     return replace(events, users=users, items=items)
 
 
 def _are_names(cells: pd.Series) -> bool:
-    """Text that nearly no two rows share tells no more than the id."""
+    """Tell whether a column is text that nearly no two rows share, and so says no more than ids."""
     plain_text = cells.str.contains(r"[^\W\d]{2}") & ~cells.str.contains("|", regex=False)
     return cells.nunique() > 0.95 * len(cells) and plain_text.mean() > 0.9
 
 
 def require_matching_ids(features: pd.DataFrame, side: str, ids: pd.Index) -> int:
-    """The number of the log's ids that the features lack; an error if that is all of them."""
+    """Count the log's ids that have no features, and warn of them. Refuse if none has any."""
     missing = int((~ids.isin(features.index)).sum())
     if missing == len(ids):
         raise GraphrecError(

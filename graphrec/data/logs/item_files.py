@@ -1,46 +1,119 @@
 """Files about items: lists to allow or block, and titles."""
 
+import logging
+import os
+import re
 from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from graphrec.core.features.values import texts
-from graphrec.data.files.columns import Wanted, key_column
+from graphrec.data.files.columns import Wanted
 from graphrec.data.files.delimited import SEPARATORS
-from graphrec.data.files.formats import BINARY_SUFFIXES, open_table, read_table, require_file
+from graphrec.data.files.formats import BINARY_SUFFIXES, require_file
+from graphrec.data.files.table import Table
 from graphrec.data.files.unpack import inner_suffix, read_text
+from graphrec.data.logs.cleaning import unsold
+from graphrec.data.logs.content import count_known
+from graphrec.data.logs.database import is_url
+from graphrec.data.logs.roles import find_key
+from graphrec.data.logs.sources import open_source
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
+logger = logging.getLogger(__name__)
 
-def read_titles(source: Any, encoding: str, in_log: str) -> dict[str, str]:
-    """Each item's first title: from a column named like one, or else the first other column."""
+_FILE_NAME = re.compile(r"(?i).+\.(csv|tsv|txt|dat|jsonl?|parquet|pq|xls[xm]?|gz|bz2|xz|zst|zip)")
+
+
+def read_titles(
+    source: Any, encoding: str, in_log: str, known: Container[str] = (), users_in_log: str = ""
+) -> dict[str, str]:
+    """Read each item's title from a table of items, or from a log.
+
+    The titles are in the column that is named like one, or else in the first beside the ids. Of an
+    item's several titles, the commonest wins. Rows that a log would drop, such as returns, count
+    only for an item that has no other title.
+
+    Args:
+        source: A path, or a table in memory.
+        encoding: The encoding of a text file.
+        in_log: The name of the items' column in the training log.
+        known: The run's items, which tell the column of ids from others.
+        users_in_log: The name of the users' column in the training log.
+    """
     wanted = Wanted(("item", "title"), (), {}, keyed=True, context=("id", in_log or "item"))
-    table, name = open_table(source, wanted, DataOptions(encoding=encoding))
-    key = key_column(table.names, "item", in_log)
-    named = wanted.matches("title", table.names)
+    table, name = open_source(source, wanted, DataOptions(encoding=encoding))
+    key = find_key(table, "item", in_log, known)
+    named = [n for tier in wanted.candidates("title", table.names) for n in tier]
     others = [place for place in (*named, *range(len(table.names))) if place != key]
     if not others:
         raise GraphrecError(f"{name} needs a column of titles beside the items.")
-    items, titles = texts(table.frame[key]), texts(table.frame[others[0]])
-    titled = titles != ""
-    return dict(zip(items[titled][::-1], titles[titled][::-1], strict=True))
+    rows = pd.DataFrame({"item": texts(table.frame[key]), "title": texts(table.frame[others[0]])})
+    rows = rows.assign(kept=_kept_in_a_log(table, users_in_log))[rows["title"] != ""]
+    votes = rows.groupby(["item", "title"], observed=True, sort=False)["kept"].agg(["sum", "size"])
+    ranked = votes.reset_index().sort_values(["sum", "size"], ascending=False, kind="stable")
+    best = ranked.drop_duplicates("item")
+    return dict(zip(best["item"], best["title"], strict=True))
+
+
+def _kept_in_a_log(table: Table, users_in_log: str) -> np.ndarray:
+    kept = np.ones(len(table.frame), bool)
+    as_log = Wanted(("user",), ("quantity",), {"user": users_in_log})
+    users = as_log.matches("user", table.names) or Wanted((), (), {}).matches("user", table.names)
+    for place in users[:1]:
+        kept &= np.asarray(texts(table.frame[place]) != "")
+    for place in as_log.matches("quantity", table.names)[:1]:
+        kept &= ~np.logical_or(*unsold(table.frame[place]))
+    return kept
+
+
+def listed_items(given: Any, known: Container[str], encoding: str, in_log: str) -> Any:
+    """Resolve the value of `allow` or `block`: a file becomes its ids, and ids pass as they are.
+
+    Text is an id unless it names a file and is none of the `known` items. Text that ends like a
+    file's name, such as `stock.csv`, must name one: a mistyped path must not pass for an id.
+    """
+    if isinstance(given, str) and given not in known:
+        is_file = os.path.isfile(os.path.expanduser(given))  # noqa: PTH111, PTH113, for any text
+        given = Path(given) if is_file or _FILE_NAME.fullmatch(given) else given
+    if isinstance(given, os.PathLike):
+        return read_item_list(Path(given).expanduser(), known, encoding, in_log)
+    return given
 
 
 def read_item_list(path: Path, known: Container[str], encoding: str, in_log: str) -> list[str]:
-    """The ids in a file with one on each line, or in a table with a column of items."""
-    require_file(path)
+    """Read the ids in a file with one on each line, or in the column of a table that holds items.
+
+    Every row is on the list. A table's other columns select nothing, and a warning says so.
+    """
     wanted = Wanted(("item",), (), {}, keyed=True, context=("id", in_log or "item"))
-    if inner_suffix(path) not in BINARY_SUFFIXES:
+    if inner_suffix(path) not in BINARY_SUFFIXES and not is_url(path):
+        require_file(path)
         lines = [_unquoted(line) for line in read_text(path, encoding).split("\n") if line.strip()]
         bare = [line in known or not any(s in line for s in SEPARATORS[:-1]) for line in lines]
         if 2 * sum(bare) >= len(lines) and not (lines and lines[0].startswith("{")):
             headed = lines and lines[0] not in known and wanted.header_score(lines[:1])
             return lines[1:] if headed else lines
-    table = read_table(path, wanted, DataOptions(encoding=encoding))
+    table, name = open_source(path, wanted, DataOptions(encoding=encoding))
     if table.guess and len(table.names) > 1:
-        raise GraphrecError(f"{path} should have one item on each line, or a column called 'item'.")
-    items = texts(table.frame[key_column(table.names, "item", in_log)])
+        holders = [n for n, column in table.frame.items() if count_known(column, known)]
+        if len(holders) != 1:
+            raise GraphrecError(
+                f"{name} should have one item on each line, or a header with a column 'item'."
+            )
+    key = find_key(table, "item", in_log, known)
+    filled = (n for n, column in table.frame.items() if n != key and (texts(column) != "").any())
+    if unused := [table.names[n] for n in filled if table.names[n]]:
+        logger.warning(
+            "%s: every item in column %r is on the list. Not used: %s. To list only some of the "
+            "items, delete the other rows.",
+            *(name, table.names[key], ", ".join(map(repr, unused[:10]))),
+        )
+    items = texts(table.frame[key])
     return items[items != ""].tolist()
 
 

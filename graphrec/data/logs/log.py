@@ -8,12 +8,14 @@ from typing import Any
 
 from graphrec.core.events import Events
 from graphrec.data.files.columns import Wanted
-from graphrec.data.files.formats import is_tabular, open_table
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.logs.cleaning import PREVIEW_ROWS, events_from, k_core
 from graphrec.data.logs.clicks import labelled_events
-from graphrec.data.logs.negative_file import read_negative_file
+from graphrec.data.logs.kinds import kind_of, parts_of, require_usable
+from graphrec.data.logs.negative_file import is_negative_file, read_negative_file
 from graphrec.data.logs.objects import read_object
+from graphrec.data.logs.sources import open_source
+from graphrec.data.logs.suspects import warn_of_ids, warn_of_losses
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
@@ -22,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Log:
+    """A log that has been read, with an account of the reading."""
+
     name: str
     rows: Events
     reading: dict[str, Any]  # how it was read, and what became of its rows
@@ -29,7 +33,8 @@ class Log:
 
     @property
     def summary(self) -> str:
-        """What became of the rows. Two causes are released JSON keys, which spell a flag."""
+        """A sentence on how many rows were read, dropped, merged and kept."""
+        # Two causes are released JSON keys, which spell a flag.
         return re.sub(r"--min-(\w+)", lambda m: option(f"min_{m[1]}"), _summarize(self.reading))
 
 
@@ -39,15 +44,26 @@ def read_log(
     needs_times: bool = True,
     clicks: bool = False,
     context: tuple[str, ...] | None = None,
+    held_out: bool = False,
 ) -> Log:
-    """Read a path, a DataFrame, a SciPy matrix or a `HeteroData`.
+    """Read a log as events.
 
-    For a model of `clicks`, rows that have labels keep them, with their `context`: by default all
-    other columns. For any other model, the rows labelled 1 are the events. Unless the split
-    `needs_times`, times that are in doubt are left out with a warning.
+    Args:
+        source: A file, a folder of Parquet parts, a database URL, a DataFrame or a table that
+            offers the Arrow interface; a list of those; a SciPy matrix; or a `HeteroData`.
+        options: How to read it.
+        needs_times: If false, times that are in doubt are left out with a warning.
+        clicks: Whether labelled rows keep their labels. Otherwise the 1s are the events.
+        context: The columns that labelled rows keep as features; by default all the others.
+        held_out: Whether it is a test part.
+
+    Raises:
+        GraphrecError: If it cannot be read, could mean two things, or has no usable row.
     """
-    if not is_tabular(source):
-        log = Log(type(source).__name__, *read_object(source, options), first_rows=[])
+    first, *others = parts_of(source)
+    if not others and kind_of(first) in ("matrix", "graph"):
+        require_usable(first, options)
+        log = Log(type(first).__name__, *read_object(first, options, held_out), first_rows=[])
         return _finished(log, options.min_count)
 
     def wanted(options: DataOptions) -> Wanted:
@@ -55,7 +71,7 @@ def read_log(
             return replace(Wanted.for_clicks(options, True, context), needs_times=needs_times)
         return replace(Wanted.for_log(options), context=context, needs_times=needs_times)
 
-    table, name = open_table(source, wanted(options), options)
+    table, name = open_source(source, wanted(options), options, held_out)
     if table.malformed():
         logger.warning("%s: left out %d malformed rows.", name, table.malformed())
     if table.labelled:
@@ -64,25 +80,27 @@ def read_log(
             raise UsageError(f"{name} has no users and items. Train lr, fm, wide-deep or deepfm.")
     if clicks and options.labelled:
         events, reading = labelled_events(table, wanted(options), options, name)
-        first = events.frame().iloc[:PREVIEW_ROWS, 0 if len(events.users) else 2 :].iloc[:, :8]
+        head = events.frame().iloc[:PREVIEW_ROWS, 0 if len(events.users) else 2 :].iloc[:, :8]
         labels = events.columns["label"][:PREVIEW_ROWS].int().tolist()
-        log = Log(name, events, reading, first.astype(str).assign(label=labels).to_dict("records"))
+        log = Log(name, events, reading, head.astype(str).assign(label=labels).to_dict("records"))
     else:
-        log = Log(name, *events_from(table, wanted(options), options, name))
+        log = Log(name, *events_from(table, wanted(options), options, name, held_out))
+    warn_of_ids(log.rows, log.reading["columns"])
     return _finished(log, options.min_count)
 
 
 def read_test(
     source: Any, options: DataOptions, context: tuple[str, ...] | None = None
 ) -> tuple[Events, Events | None]:
-    """A test part, with its negatives if the file gives them. `min_count` does not thin it.
+    """Read a test part. Return its events, and its negatives if the file lists them.
 
-    It is read as labelled rows if there is a `context`, even an empty one.
+    It is read as labelled rows if there is a `context`, even an empty one. Its times and weights
+    are not read, and `min_count` does not thin it.
     """
-    if is_tabular(source) and str(source).endswith(".negative"):
+    if is_negative_file(source):
         return read_negative_file(Path(source), options.encoding)
     options = replace(options, min_count=1, time_col="none", weight_col="")
-    log = read_log(source, options, False, context is not None, context)
+    log = read_log(source, options, False, context is not None, context, held_out=True)
     if context is not None and log.rows.label is None:
         raise GraphrecError(f"{log.name} has no labels. Name them with {option('label_col')}.")
     logger.info("%s: %s", log.name, log.summary)
@@ -93,6 +111,7 @@ def _finished(log: Log, min_count: int) -> Log:
     reading, before = log.reading, log.rows
     if not len(before):
         raise GraphrecError(f"{log.name} has no usable rows. {log.summary}")
+    warn_of_losses(reading, log.name)
     if min_count > 1 and before.label is None:
         log = replace(log, rows=k_core(before, min_count))
         if lost := before.shape.rows - log.rows.shape.rows:

@@ -1,17 +1,26 @@
 """NCF's `.negative` layout: on each line `(user,item)`, then the items to rank it against."""
 
+import os
 import re
 from pathlib import Path
+from typing import Any
 
 from graphrec.core.events import Events
 from graphrec.data.files.adjacency_list import parse_adjacency_list
 from graphrec.data.files.formats import require_file
 from graphrec.data.files.unpack import read_text
+from graphrec.data.logs.database import is_url
 from graphrec.errors import GraphrecError
 
 
+def is_negative_file(source: Any) -> bool:
+    """Tell whether a source is the path of a `.negative` file."""
+    named = isinstance(source, str | os.PathLike) and os.fspath(source).endswith(".negative")
+    return named and not is_url(source)
+
+
 def read_negative_file(path: Path, encoding: str) -> tuple[Events, Events]:
-    """The held-out pairs, and each user's negatives."""
+    """Read the held-out pairs, and the items that each user's pair is ranked against."""
     require_file(path)
     held, negatives = [], []
     for number, line in enumerate(read_text(path, encoding).split("\n"), 1):

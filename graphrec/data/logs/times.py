@@ -1,56 +1,114 @@
-"""Times in any usual spelling, as nanoseconds since 1970. Doubt is an error."""
+"""Reading a column of times, in any usual form, as nanoseconds since 1970."""
 
 import logging
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.tseries.api import guess_datetime_format
 
 from graphrec.core.features.values import NO_VALUE, plain, texts
 from graphrec.data.files.table import Table
+from graphrec.data.logs.date_text import MONTHS, WEEKDAY, Ambiguous, Unreadable, parse_dates
 from graphrec.errors import GraphrecError, option
 
 logger = logging.getLogger(__name__)
 
 MISSING = np.iinfo(np.int64).min
+DAY = 86_400 * 10**9
 
-_NUMERIC_DATE = r"^(\d{1,2})([./-]) ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b"
-_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_LARGEST, _DAY = 9e18, 86_400 * 10**9
+_LARGEST = 9e18
 _SERIAL_DAYS, _SERIAL_1970 = (30_000, 60_000), 25_569  # spreadsheets count days from 1900
+_EARLY = 10**17  # March 1973: where counts land if they are taken as seconds
+_MODERN = pd.Timestamp("1980").value
+
+# What databases and spreadsheets write where there is no time.
+_PLACEHOLDER_TEXT = (
+    r"(?i)(?:(?:0000|0001|9999)[-./]|00[-./]00[-./]|\d\d?[-./]\d\d?[-./](?:0001|9999)\b).*"
+    r"|\\N|-?infinity"
+)
+_PLACEHOLDER_NUMBERS = (0, -1, 99991231)
+_PLACEHOLDER_DAYS = [
+    pd.Timestamp(day).value // DAY
+    for day in ("1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1969-12-31", "1970-01-01")
+]
+
+_DATE = re.compile(
+    rf"(?i)({WEEKDAY})?(\d{{4}}[-./]\d\d?[-./]\d\d?|\d\d?[-./] ?\d\d?[-./] ?\d{{4}}"
+    rf"|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d|\d\d?[-. ]+({MONTHS})[a-z]*[-., ]+\d\d(\d\d)?"
+    rf"|({MONTHS})[a-z]*\.? +\d\d?(,? \d{{4}}|(?= \d\d:)))([ T,]+\d\d?:\d\d.*)?"
+)
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?(\.0)?")
+_EPOCH = re.compile(r"([3-9]\d{8}|[12]\d{9})(\d{3}){0,3}(\.\d*)?")
+_SERIAL_DAY = re.compile(r"[345]\d{4}([.,]\d+)?")
 
 
-class _Unreadable(Exception):
-    """The reason why a column is not times."""
+def are_dates(cells: list[str], named_so: bool, spelling: str = "") -> bool:
+    """Tell whether a sample of a column's cells holds dates.
+
+    Seconds since 1970 and a spreadsheet's day numbers look like any id or amount, so they count
+    only if the column is `named_so`.
+    """
+    cells = [cell for cell in cells if not _is_no_time(cell)]
+    shapes = (_DATE, _COMPACT_DATE, *((_EPOCH, _SERIAL_DAY) if named_so else ()))
+    dated = [cell for cell in cells if any(shape.fullmatch(cell) for shape in shapes)]
+    if not spelling and len(dated) < 0.9 * len(cells):
+        return False
+    try:
+        sample = pd.Index(cells if spelling else dated, dtype=str)
+        return not sample.empty and len(_from_text(sample, spelling, quietly=True)) > 0
+    except (Unreadable, ValueError, re.error) as reason:
+        return isinstance(reason, Ambiguous) or bool(spelling and are_dates(cells, named_so))
+
+
+def _is_no_time(cell: str) -> bool:
+    return cell.lower() in (*NO_VALUE, "0", "-1") or bool(re.fullmatch(_PLACEHOLDER_TEXT, cell))
 
 
 def event_times(table: Table, place: int, spelling: str, needed: bool) -> np.ndarray | None:
-    """The times in a column, or None if it has none.
+    """Read the times in one column of a table. Return None if it has none.
 
-    Unless the split has `needed` them, times must cost no row and no error, so in doubt they go.
+    If the split has not `needed` them, times must cost no row and no error. A column that is
+    partly blank or cannot be read then gives a warning, and None.
     """
+    name = table.names[place]
     try:
         times = read_times(table, place, spelling)
         blank = int((times == MISSING).sum())
         if not needed and 0 < blank < len(times):
-            raise GraphrecError(f"{blank:,} rows have no time in column {table.names[place]!r}.")
+            raise GraphrecError(f"{blank:,} rows have no time in column {name!r}.")
     except GraphrecError as error:
         if needed:
             raise
         logger.warning("%s Going on without times.", error)
         return None
-    return times if blank < len(times) else None
+    if blank == len(times):
+        return None
+    warn_of_1970(times[times != MISSING] if blank else times, name)
+    return times
+
+
+def warn_of_1970(times: np.ndarray, name: str) -> None:
+    """Warn if times are just after 1970, as counts, years and steps are when read as seconds."""
+    if not len(times) or times.min() >= min(_EARLY, times.max()):
+        return
+    if early := int((np.abs(times) < _EARLY).sum()):
+        logger.warning(
+            "%s times in column %r land around 1970, as small numbers do when they count as "
+            "seconds. Their order is used all the same. If they are dates, give their %s; if they "
+            "are no times, pass %s.",
+            *(f"{early:,}", name, option("time_format"), option("time_col", "none")),
+        )
 
 
 def read_times(table: Table, place: int, spelling: str) -> np.ndarray:
-    """The times in a table's column, with those of the day if a column `time` holds them apart."""
+    """Read a column of times. To bare dates, add the time of day from a column called `time`."""
     times = parse_times(table.frame[place], table.names[place], spelling)
+    if len(times) and times.min() < _EARLY < _MODERN < times.max():
+        times = np.where(np.isin(times // DAY, _PLACEHOLDER_DAYS), MISSING, times)
     clocks = [n for n in table.frame if n != place and plain(table.names[n]) == "time"]
-    if not clocks or (times[times != MISSING] % _DAY).any():
+    if not clocks or (times[times != MISSING] % DAY).any():
         return times
     cells = texts(table.frame[clocks[0]])
     clock = cells.cat.categories
@@ -61,122 +119,88 @@ def read_times(table: Table, place: int, spelling: str) -> np.ndarray:
 
 
 def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
-    """One time for each cell, and `MISSING` for a blank. Times without a zone count as UTC."""
+    """Read one time from each cell, or `MISSING` from a blank. Without a zone, a time is in UTC.
+
+    Raises:
+        GraphrecError: If a cell is no time, or the column could be read in two ways.
+    """
     try:
         if pd.api.types.is_datetime64_any_dtype(column):
-            return _nanoseconds(pd.DatetimeIndex(column))
+            return _from_datetimes(pd.DatetimeIndex(column))
         if not spelling and (whole := _as_integers(column)) is not None:
             return _from_numbers(whole)
         cells = texts(column)
-        filled = ~cells.cat.categories.str.lower().isin(NO_VALUE)
+        distinct = cells.cat.categories
+        filled = ~(distinct.str.lower().isin(NO_VALUE) | distinct.str.fullmatch(_PLACEHOLDER_TEXT))
         times = np.full(len(filled), MISSING)
         if filled.any():
-            times[filled] = _from_text(cells.cat.categories[filled], spelling)
+            times[filled] = _from_text(distinct[filled], spelling)
         return times[cells.cat.codes]
-    except (_Unreadable, ValueError, re.error) as reason:
+    except (Unreadable, ValueError, re.error) as reason:
+        cure = f"their {option('time_format')}, such as '%d/%m/%Y %H:%M'"
+        if isinstance(reason, Ambiguous):
+            cure = " or ".join(option("time_format", each) for each in reason.spellings)
         raise GraphrecError(
-            f"Cannot read the times in column {name!r}: {reason}. Give their "
-            f"{option('time_format')}, such as '%d/%m/%Y %H:%M', or ignore them with "
+            f"Cannot read the times in column {name!r}: {reason}. Give {cure}, or ignore them with "
             f"{option('time_col', 'none')}."
         ) from None
 
 
 def _as_integers(column: pd.Series) -> np.ndarray | None:
-    """The quick way, for the common column of whole numbers with no blanks."""
+    """Convert the common column of whole numbers with no blanks quickly. Else return None."""
     try:
+        pa.array(column.iloc[:100]).cast(pa.int64())  # a failing cast reads to the end
         values = pa.array(column).cast(pa.int64())
     except (pa.ArrowException, OverflowError):
         return None
     return None if values.null_count or not len(values) else values.to_numpy()
 
 
+def _from_datetimes(times: pd.DatetimeIndex) -> np.ndarray:
+    try:
+        return times.as_unit("ns").asi8
+    except ValueError:  # beyond the years that nanoseconds reach
+        return times.where((times.year > 1) & (times.year < 9999)).as_unit("ns").asi8
+
+
+def _from_text(cells: pd.Index, spelling: str, quietly: bool = False) -> np.ndarray:
+    starts_with_numbers = not spelling and not _as_numbers(cells[:100]).hasnans
+    if starts_with_numbers and not (numbers := _as_numbers(cells)).hasnans:
+        return _from_numbers(numbers.to_numpy())
+    times, dated = np.full(len(cells), MISSING), ~cells.isin(["0", "-1"])
+    times[dated] = parse_dates(cells[dated], spelling, quietly)
+    return times
+
+
+def _as_numbers(cells: pd.Index) -> pd.Index:
+    return pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+
+
 def _from_numbers(values: np.ndarray) -> np.ndarray:
-    """Dates such as 20110403, a spreadsheet's days, or seconds to nanoseconds, by their size."""
+    """Tell by their size whether numbers are dates such as 20110403, days, seconds or finer."""
     low, high = values.min(), values.max()
-    spelling = _COMPACT_DATES.get(len(str(high)))
+    if low <= 0 or high in _PLACEHOLDER_NUMBERS:
+        real = ~np.isin(values, _PLACEHOLDER_NUMBERS)
+        if real.any() and values[real].min() > _SERIAL_DAYS[0]:
+            times = np.full(len(values), MISSING)
+            times[real] = _from_numbers(values[real])
+            return times
+    if not np.isfinite(float(high) - float(low)):
+        raise Unreadable("they are not finite")
+    spelling = _COMPACT_DATES.get(len(str(int(high))))
     if spelling and "19" <= str(low)[:2] <= str(high)[:2] <= "20":
         codes, distinct = pd.factorize(values)
-        dates = pd.to_datetime(distinct.astype(str), format=spelling, errors="coerce")
+        digits = distinct.astype(np.int64).astype(str)
+        dates = pd.to_datetime(digits, format=spelling, errors="coerce")
         if not dates.hasnans:
-            return _nanoseconds(dates)[codes]
+            return _from_datetimes(dates)[codes]
     if 1e6 < low <= high < 4e7 and ((values % 10_000 - 1990) % 10_000 < 60).all():
-        raise _Unreadable(f"{low} looks like a day, a month and a year run together")
+        raise Unreadable(f"{low} looks like a day, a month and a year run together")
     if _SERIAL_DAYS[0] < low <= high < _SERIAL_DAYS[1]:
         return np.round((values - _SERIAL_1970) * 86_400_000).astype(np.int64) * 10**6
     scale = next((s for s in (10**9, 10**6, 10**3, 1) if max(high, -low) < _LARGEST / s), None)
     if scale is None:
-        raise _Unreadable(f"{high} is too large for a time")
+        raise Unreadable(f"{high} is too large for a time")
     if high > 1e11 and ((values > 1e8) & (values < high / 100)).any():
-        raise _Unreadable(f"they mix units, from {values[values > 1e8].min()} to {high}")
+        raise Unreadable(f"they mix units, from {values[values > 1e8].min()} to {high}")
     return (values * scale).astype(np.int64)
-
-
-def _from_text(cells: pd.Index, spelling: str) -> np.ndarray:
-    if spelling:
-        times = _parse(cells, spelling)
-    else:
-        values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
-        if not values.hasnans:
-            return _from_numbers(values.to_numpy())
-        if (undated := ~cells.str.contains(r"\d{4}|\d[-./ ]+\w+[-./, ]+\d")).any():
-            raise _Unreadable(f"{cells[undated][0]!r} is not a date")
-        ordered = _year_first(_plainly(cells))
-        # Left to guess, a parser would take day and month in whichever order suits each cell.
-        if (loose := ~ordered.str.contains(f"(?i)^\\d{{4}}|{_MONTHS}")).any():
-            raise _Unreadable(f"the order of day and month in {cells[loose][0]!r} is unclear")
-        times = _parse(ordered, "ISO8601")
-        # Reading each cell on its own is slow, so it is the last resort.
-        for attempt in ("guess", "mixed"):
-            if times.hasnans:
-                spelling = _guess(ordered[0]) if attempt == "guess" else attempt
-                times = times.where(times.notna(), _parse(ordered.where(times.isna()), spelling))
-    if times.hasnans:
-        raise _Unreadable(f"{cells[times.isna()][0]!r} is not a date in that spelling")
-    return _nanoseconds(times)
-
-
-def _plainly(cells: pd.Index) -> pd.Index:
-    """Without a leading weekday, and with `GMT+2` as `+02:00`, which parsers would take as -2."""
-    cells = cells.str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +", "", regex=True)
-    cells = cells.str.replace(r" ?(GMT|UTC) ?([+-])(\d)(:\d\d)?$", r"\2#0\3\4", regex=True)
-    cells = cells.str.replace(r" ?(GMT|UTC) ?([+-])(\d\d)", r"\2\3", regex=True)
-    return cells.str.replace("#", "")
-
-
-def _year_first(cells: pd.Index) -> pd.Index:
-    """Rewrite dates such as 03.04.2011, once the whole column shows which number is the day."""
-    numeric = cells.str.match(_NUMERIC_DATE)
-    if not numeric.any():
-        return cells
-    dates = cells[numeric].str.replace(_NUMERIC_DATE + ".*", r"\1\2\3\2\4", regex=True).unique()
-    parts = dates.str.extract(_NUMERIC_DATE)
-    first, second = parts[0].astype(int), parts[2].astype(int)
-    short = parts[3].str.len() == 2
-    # 23/12/30 may start with the year. A log has more days than years, which tells them apart.
-    more_years = parts[1].eq("/").any() and first.nunique() <= parts[3].nunique()
-    if short.any() and second.max() <= 12 and (parts[1].eq("-").any() or more_years):
-        raise _Unreadable(f"day and year cannot be told apart, as in {dates[short][0]!r}")
-    day_first, month_first = (first > 12).any(), (second > 12).any()
-    if day_first and month_first:
-        raise _Unreadable(f"{dates[first > 12][0]!r} and {dates[second > 12][0]!r} differ in order")
-    if not (day_first or month_first or first.equals(second)):
-        raise _Unreadable(
-            f"day and month cannot be told apart, as in {dates[first != second][0]!r}"
-        )
-    for century, years in (("20", "[0-6]"), ("19", "[7-9]")) if short.any() else ():
-        pattern = rf"^(\d\d?[./] ?\d\d?[./] ?)({years}\d)\b"
-        cells = cells.str.replace(pattern, rf"\1#{century}\2", regex=True).str.replace("#", "")
-    return cells.str.replace(_NUMERIC_DATE, r"\4-\3-\1" if day_first else r"\4-\1-\3", regex=True)
-
-
-def _guess(cell: str) -> str:
-    with warnings.catch_warnings(action="ignore"):
-        return guess_datetime_format(cell) or "mixed"
-
-
-def _parse(cells: pd.Index, spelling: str) -> pd.DatetimeIndex:
-    return pd.to_datetime(cells, format=spelling, utc=True, errors="coerce").as_unit("ns")
-
-
-def _nanoseconds(times: pd.DatetimeIndex) -> np.ndarray:
-    return times.as_unit("ns").asi8

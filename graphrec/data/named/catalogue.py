@@ -41,7 +41,7 @@ class Entry:
         return f"{mirror.rstrip('/')}/{self.name}/{file}" if mirror else f"{self.url}/{file}"
 
     def published_figures(self) -> dict[str, dict[str, dict[str, float]]]:
-        """By model, the published figures that stand beside its own, by source."""
+        """Return the figures that others have published, by model, source and metric."""
         return {
             model: {
                 source: dict(zip(self.metrics, row, strict=True)) for source, row in rows.items()
@@ -61,7 +61,7 @@ def find_entry(name: str) -> Entry:
 
 
 def list_datasets() -> list[dict[str, Any]]:
-    """Each named data set, and whether it can be used without a download."""
+    """List each named data set, and whether it can be used without a download."""
     return [
         {
             "name": entry.name,

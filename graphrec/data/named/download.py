@@ -1,7 +1,9 @@
 """Fetching the files of a named data set, and checking them."""
 
 import hashlib
+import logging
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,18 @@ import pooch
 
 from graphrec.core.events import Events
 from graphrec.data.files.unpack import require_size
+from graphrec.data.logs.database import public_url, without_secrets
 from graphrec.data.logs.log import read_log
 from graphrec.data.named.catalogue import Entry
 from graphrec.errors import GraphrecError
 from graphrec.files import staged
 from graphrec.progress import OnProgress, Progress, silent
 from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+RETRY_PAUSES = (0.5, 2.0)  # seconds before each further try
+_TIMEOUT = 30  # seconds of silence from the server
 
 
 def fetch(entry: Entry, progress: OnProgress = silent) -> dict[str, Any]:
@@ -28,42 +36,51 @@ def fetch(entry: Entry, progress: OnProgress = silent) -> dict[str, Any]:
 
 
 def local_file(entry: Entry, role: str, progress: OnProgress = silent) -> Path:
-    """The path of one of the data set's files, downloaded if it is absent."""
+    """Return the path of one of the data set's files, after downloading it if it is absent."""
     if not entry.path(role).exists():
         address = entry.address(entry.archive or entry.path(role).name)
         try:
             _download(entry, role, address, progress)
         except (OSError, GraphrecError, zipfile.BadZipFile, KeyError) as error:
-            cause = error if isinstance(error, OSError) else "it is not the published file"
-            names = ", ".join(entry.path(each).name for each in entry.files)
-            raise GraphrecError(
-                f"Could not fetch {address}: {cause}. Try again, or put {names} in {entry.folder} "
-                "by hand. GRAPHREC_DATA moves that folder."
-            ) from None
+            cause = str(error) if isinstance(error, OSError) else "it is not the published file"
+        else:
+            return entry.path(role)
+        names = ", ".join(entry.path(each).name for each in entry.files)
+        raise GraphrecError(  # a mirror's URL may hold a password
+            f"Could not fetch {public_url(address)}: {without_secrets(cause, address)}. Try again, "
+            f"or put {names} in {entry.folder} by hand. GRAPHREC_DATA moves that folder."
+        )
     return entry.path(role)
 
 
 def read_pairs(entry: Entry, path: Path) -> Events:
+    """Read the users and items in one of the data set's files."""
     options = DataOptions(format=entry.format, user_col="1", item_col="2", time_col="none")
     return read_log(path, options).rows
 
 
 def is_published(entry: Entry, role: str, path: Path, pairs: Events | None = None) -> bool:
-    """Whether a file passes its check. Give its `pairs` if they have been read already."""
+    """Tell whether a file has the published bytes, or else the published pairs.
+
+    Give its `pairs` if they have been read already.
+    """
     expected = entry.files[role]
     if "blob" in expected:
         content = path.read_bytes()
         blob = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
-        return blob.hexdigest() == expected["blob"]
-    return "pairs" not in expected or _digest(pairs or read_pairs(entry, path)) == expected["pairs"]
+        if blob.hexdigest() == expected["blob"]:
+            return True
+    if "pairs" in expected:
+        return _digest(pairs or read_pairs(entry, path)) == expected["pairs"]
+    return "blob" not in expected
 
 
 def _download(entry: Entry, role: str, address: str, progress: OnProgress) -> None:
-    """Nothing enters the data folder until all that was fetched has passed its check."""
-    bar = _Bar(f"Downloading {entry.name}/{address.rsplit('/')[-1]}", progress)
+    """Fetch a file, or its archive. Only files that pass their checks enter the data folder."""
+    stage = f"Downloading {entry.name}/{address.rsplit('/')[-1]}"
     with tempfile.TemporaryDirectory() as scratch:
         fetched = Path(scratch, "download")
-        pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16)(address, str(fetched), None)
+        _transfer(address, fetched, stage, progress)
         drafts = {role: fetched}
         if entry.archive:
             with zipfile.ZipFile(fetched) as archive:
@@ -78,8 +95,25 @@ def _download(entry: Entry, role: str, address: str, progress: OnProgress) -> No
                     copy.write_bytes(draft.read_bytes())
 
 
+def _transfer(address: str, file: Path, stage: str, progress: OnProgress) -> None:
+    """Download to a file. Try again after a failure that may pass, such as a lost connection."""
+    for pause in (*RETRY_PAUSES, None):
+        bar = _Bar(stage, progress)
+        download = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16, timeout=_TIMEOUT)
+        try:
+            download(address, str(file), None)
+        except OSError as error:
+            status = getattr(getattr(error, "response", None), "status_code", 500)
+            if pause is None or (status < 500 and status not in (408, 429)):
+                raise
+            logger.info("%s failed. Trying again in %g s.", stage, pause)
+            time.sleep(pause)
+        else:
+            return
+
+
 def _digest(events: Events) -> str | None:
-    """SHA-256 of the sorted pairs in their own integer ids, whatever the order of the lines."""
+    """Compute the SHA-256 of the sorted pairs of integer ids, or None if ids are no integers."""
     try:
         users, items = (ids.text.to_numpy("<i8") for ids in (events.users, events.items))
     except (ValueError, OverflowError):

@@ -1,6 +1,7 @@
 """Loading the named data sets, each with its one fixed split."""
 
 import logging
+import math
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -33,7 +34,7 @@ def load_named(
     open_test: bool,
     progress: OnProgress,
 ) -> Dataset:
-    """With `open_test` false, no test file is downloaded or read."""
+    """Load a named data set, downloading it if need be. `open_test` includes its test part."""
     clicks = "label" in takes
     fixed = DataOptions(split=entry.split if options.split else "")
     changed = {key for key, value in asdict(options).items() if value != getattr(fixed, key)}
@@ -82,7 +83,7 @@ def load_named(
 
 
 def _sizes(train: Events, test: Events | None) -> dict[str, Any]:
-    """Those of both parts together, as the papers count them."""
+    """Count the users, items and interactions of both parts together, as the papers do."""
     if test is None:
         return {}
     return {
@@ -97,9 +98,9 @@ def _sizes(train: Events, test: Events | None) -> dict[str, Any]:
 def _load_ratings(
     entry: Entry, paths: dict[str, Path], options: DataOptions, takes: Collection[str]
 ) -> Dataset:
-    options = replace(
-        options, split="random", user_col="1", item_col="2", rating_col="3", time_col="4"
-    )
+    options = replace(options, split="random", user_col="1", item_col="2", time_col="4")
+    if options.labelled or options.min_rating > -math.inf:
+        options = replace(options, rating_col="3")
     data = load_own(paths["ratings"], options, None, takes, open_test=True)
     features = {
         side: read_features(paths[side], side, "latin-1", names=entry.files[side]["columns"])
@@ -124,4 +125,4 @@ def _load_libfm(entry: Entry, paths: dict[str, Path], clicks: bool) -> Dataset:
 
 
 def _positives(events: Events) -> Events:
-    return replace(events.select(events.positive), label=None, context=None)
+    return replace(events.select(events.positive), label=None, context=None).compact()

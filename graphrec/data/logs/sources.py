@@ -1,0 +1,84 @@
+"""Opening whatever holds a user's rows as one table: files, folders, databases or objects."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from graphrec.core.features.values import texts
+from graphrec.data.files import format_options
+from graphrec.data.files.columns import Wanted
+from graphrec.data.files.formats import open_table
+from graphrec.data.files.table import Table
+from graphrec.data.files.wide import from_wide, require_not_wide
+from graphrec.data.logs import arrow
+from graphrec.data.logs.database import read_query
+from graphrec.data.logs.joining import joined
+from graphrec.data.logs.kinds import kind_of, options_of, parts_of, require_usable, source_name
+from graphrec.data.logs.roles import columns_to_read
+from graphrec.data.logs.unnamed import with_plain_layout
+from graphrec.errors import UsageError, option
+from graphrec.settings.data import DataOptions
+
+
+def open_source(
+    source: Any, wanted: Wanted, options: DataOptions, held_out: bool = False
+) -> tuple[Table, str]:
+    """Read a source, or a list of them, as one table. Return it with its name for messages.
+
+    `held_out` says that it is a test part, where one row for each user is no sign of row numbers.
+    """
+    parts = parts_of(source)
+    require_usable(parts, options)
+    paths = [Path(p).expanduser().resolve() for p in parts if kind_of(p) in ("file", "folder")]
+    if twice := [path for path, count in Counter(paths).items() if count > 1]:
+        raise UsageError(f"{twice[0]} is given twice, so its rows would count twice.")
+    if len(parts) > 1 and options.format == "wide":  # its rows may be numbered from 1 in each
+        raise UsageError(f"{option('format', 'wide')} reads one table. Join the files first.")
+    pieces, baskets = [], 0
+    for part in parts:
+        own = options_of(part, parts, options) if len(parts) > 1 else options
+        table, name = _open(part, wanted, own), source_name(part)
+        if len(parts) > 1 and own.format == "baskets":
+            table, baskets = _numbered_on(table, baskets)
+        pieces.append((with_plain_layout(table, wanted, name, held_out), name))
+    return joined(pieces, wanted), source_name(source)
+
+
+def _open(source: Any, wanted: Wanted, options: DataOptions) -> Table:
+    kind, name = kind_of(source), source_name(source)
+    if kind in ("graph", "matrix"):
+        raise UsageError(f"A {kind} cannot be given here. Give a file or a table.")
+    if kind == "database" and wanted.keyed:
+        raise UsageError(f"Only a log can come from {name}. Give this table as a file.")
+    path = Path(source).expanduser() if kind in ("file", "folder") else None
+    is_parquet = path and format_options.container_of(path, options) == "parquet" and path.exists()
+    if isinstance(source, pd.DataFrame) or (kind == "file" and not is_parquet):
+        return open_table(source, wanted, options)[0]
+
+    # The other sources come through Arrow, where the columns that play no part need not be read.
+    format_options.require_usable(options, wanted, "parquet" if path else "DataFrame", name)
+    choose = partial(columns_to_read, wanted=wanted, options=options)
+    if path:
+        files = arrow.parquet_parts(path) if kind == "folder" else {path: {}}
+        pieces = [(arrow.read_parquet(f, choose, hive), str(f)) for f, hive in files.items()]
+    elif kind == "database":
+        pieces = [(batch, name) for batch in read_query(str(source), options.query)]
+    else:
+        pieces = [(arrow.read_arrow(source, choose), name)]
+    table = joined(pieces, wanted)
+    if options.format == "wide":
+        return from_wide(table, wanted, name)
+    require_not_wide(table, wanted, name)
+    return table
+
+
+def _numbered_on(table: Table, earlier: int) -> tuple[Table, int]:
+    """Number a file's baskets after the `earlier` ones. Also return the last number."""
+    numbers = pd.to_numeric(texts(table.frame[0]).astype(str)) + earlier
+    frame = table.frame.copy(deep=False)
+    frame[0] = numbers.astype(str)
+    return replace(table, frame=frame), int(numbers.to_numpy().max(initial=earlier))

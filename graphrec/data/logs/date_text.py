@@ -18,7 +18,7 @@ WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +"
 
 _NUMERIC_DATE = r"^(\d{1,2})([./-]) ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
-_HALF_DAY = r"[ \x{202f}\x{a0}]?(?P<half>[AaPp])\.? ?[Mm]\b\.?"
+_HALF_DAY = r"[ \x{202f}\x{a0}]?[AaPp]\.? ?[Mm]\b\.?"
 _ZONE_NAME = r"[A-Z]{3,4}|[A-Z][a-z]+(?:/[A-Z][\w-]+)+"
 _HOUR = 3600 * 10**9
 
@@ -97,13 +97,12 @@ def _parse_any(cells: pd.Index, written: pd.Index) -> pd.DatetimeIndex:
 def _without_am_pm(cells: pd.Index) -> tuple[pd.Index, np.ndarray | int]:
     """Cut AM and PM off, which the fast parser lacks, and return the hours to add instead."""
     text = _arrow(cells)
-    if not _matches(text, _CLOCK + _HALF_DAY).any():
-        return cells, 0
-    after_noon = _matches(text, _CLOCK + _HALF_DAY.replace("AaPp", "Pp"))
-    twelve = _matches(text, r"(?:^|[^\d:])12:\d\d[\d:.,]*" + _HALF_DAY)
-    late = _matches(text, r"(?:^|[^\d:])(?:1[3-9]|2\d):\d\d[\d:.,]*" + _HALF_DAY)
-    hours = 12 * ((after_noon & ~late).astype(np.int64) - twelve)
-    return _replaced(cells, r"(:\d\d(?:[.,]\d+)?)" + _HALF_DAY, r"\1"), hours
+    marked = _matches(text, _HALF_DAY)
+    if not marked.any() or (marked != _matches(text, _CLOCK + _HALF_DAY)).any():
+        return cells, 0  # odd clocks, such as `5 PM`, are left to the slow parser
+    later = _matches(text, r"(^|[^\d:])(0?\d|1[01]):\d\d[\d:.,]*" + _HALF_DAY.replace("Aa", ""))
+    midnight = _matches(text, r"(^|[^\d:])12:\d\d[\d:.,]*" + _HALF_DAY.replace("Pp", ""))
+    return _replaced(cells, _HALF_DAY, ""), 12 * (later.astype(np.int64) - midnight)
 
 
 def _without_zone_names(cells: pd.Index) -> tuple[pd.Index, pd.Series | None]:

@@ -48,6 +48,12 @@ def open_source(
     return joined(pieces, wanted), source_name(source)
 
 
+def as_frame(source: Any, query: str = "") -> pd.DataFrame:
+    """Read all the columns of a database query or an Arrow table, under their own names."""
+    table = _open(source, Wanted((), (), {}), DataOptions(query=query))
+    return table.frame.set_axis(table.names, axis=1)
+
+
 def _open(source: Any, wanted: Wanted, options: DataOptions) -> Table:
     kind, name = kind_of(source), source_name(source)
     if kind in ("graph", "matrix"):

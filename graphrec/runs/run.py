@@ -14,6 +14,7 @@ from graphrec.core.model import Model
 from graphrec.core.query import Past
 from graphrec.core.scorer import Scorer
 from graphrec.data.logs.clicks import without_seen
+from graphrec.data.logs.kinds import unusable
 from graphrec.data.logs.log import read_test
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.evaluation.choice import choose_protocol
@@ -303,7 +304,7 @@ class Run:
             )
         if test is not None:
             context = known.context_names if "rows" in protocol else None
-            (held, negatives), cut = read_test(test, self._reading(options), context), None
+            (held, negatives), cut = read_test(test, self._reading(test, options), context), None
             if (hashes := contents.hashes()) is not None:
                 held = without_seen(held, hashes)
             report["published"] = {}
@@ -353,12 +354,13 @@ class Run:
             >>> list(clicks.predict(pd.DataFrame({"user": ["a"], "item": ["x"]})))
             ['user', 'item', 'score']
         """
-        return predict(self._scorer, self._contents.learned, rows, self._reading(options))
+        return predict(self._scorer, self._contents.learned, rows, self._reading(rows, options))
 
-    def _reading(self, options: dict[str, Any]) -> DataOptions:
+    def _reading(self, source: Any, options: dict[str, Any]) -> DataOptions:
         """Another file has the training file's columns and filters, but may be saved otherwise."""
-        saved = ("format", "encoding", "separator", "quotes", "sheet")
+        saved = ["format", "encoding", "separator", "quotes", "sheet"]
         trained = self._contents.report["data_options"]
+        saved += unusable(source, DataOptions(**parse(DataOptions, trained, "data")))
         inherited = {key: value for key, value in trained.items() if key not in saved}
         return DataOptions(**parse(DataOptions, inherited | options, "data"))
 

@@ -45,7 +45,9 @@ def train(
     Args:
         model: A name from `list_models`, or your own model, layer or head, as a class or as
             `file.py:Class`.
-        dataset: A data set's name, a path, a DataFrame, a SciPy matrix or a `HeteroData`.
+        dataset: A data set's name; a file, a list of files or a folder of Parquet parts; a
+            database URL, with `query`; a DataFrame or any table that offers the Arrow interface;
+            a SciPy matrix; or a `HeteroData`.
         test: Test interactions in any of those forms but a name, instead of a split.
         user_features: For a click model, a path or a DataFrame with a row for each user.
         item_features: The same for items.

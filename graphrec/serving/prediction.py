@@ -11,8 +11,9 @@ from graphrec.core.events import Events
 from graphrec.core.features.values import feature_texts
 from graphrec.core.scorer import Scorer
 from graphrec.data.files.columns import Wanted
-from graphrec.data.files.formats import open_table
 from graphrec.data.logs.clicks import field_frame, unlabelled
+from graphrec.data.logs.roles import find_columns
+from graphrec.data.logs.sources import open_source
 from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.ranking import require_finite
 from graphrec.settings.data import DataOptions
@@ -26,16 +27,17 @@ def predict(scorer: Scorer, learned: Events, source: Any, options: DataOptions) 
     if type(scorer).logits is Scorer.logits:
         scorer.logits(learned)  # refuses, before the file is read
     context, paired = learned.context_names, len(learned.users) > 0
-    wanted = Wanted.for_clicks(unlabelled(options), label=False, context=context)
+    options = unlabelled(options)
+    wanted = Wanted.for_clicks(options, label=False, context=context)
     if paired:
         wanted = replace(wanted, required=("user", "item"), optional=())
-    table, name = open_table(source, wanted, options)
+    table, name = open_source(source, wanted, options, held_out=True)
     if table.malformed():
         raise GraphrecError(
             f"{table.malformed()} rows of {name} are malformed, so the scores "
             f"would not line up with the rows. Mend them, or give the right {option('separator')}."
         )
-    places = wanted.locate(table.names, name) if paired else {}
+    places = find_columns(table, wanted, options, name) if paired else {}
     events = Events.from_frame(field_frame(table, places, context, (), name)).numbered_like(learned)
     logits, unknown = scorer.logits(events).cpu(), scorer.unknown_values(events)
     for field, counts in unknown.items():

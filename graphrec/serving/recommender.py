@@ -16,7 +16,7 @@ from torch import Tensor
 from graphrec.core.features.values import id_text
 from graphrec.core.query import Past
 from graphrec.core.scorer import Scorer
-from graphrec.data.logs.item_files import read_item_list, read_titles
+from graphrec.data.logs.item_files import listed_items, read_titles
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.evaluation.ranking import rank, require_finite, scores_of
@@ -59,7 +59,8 @@ class Recommender:
         numbers = self.user_numbers if kind == "user" else self.item_numbers
         if (text := id_text(given)) not in numbers:
             raise GraphrecError(
-                f"This run has no {kind} {text!r}. Its ids look like {next(iter(numbers))!r}."
+                f"This run has no {kind} {text!r}: that {kind} has no interactions in it. Its ids "
+                f"look like {next(iter(numbers))!r}."
             )
         return numbers[text]
 
@@ -166,15 +167,16 @@ class Recommender:
     def _popular(self, k: int, ruled_out: Any) -> tuple[np.ndarray, np.ndarray]:
         return _best(self.contents.fallback.clone(), k, ruled_out)
 
-    @property
-    def _item_column(self) -> str:
-        return self.contents.report["dataset"].get("reading", {}).get("columns", {}).get("item", "")
+    def _column(self, side: str) -> str:
+        """Name the training log's column of users or of items."""
+        return self.contents.report["dataset"].get("reading", {}).get("columns", {}).get(side, "")
 
     def _titles(self, given: Any, encoding: str) -> dict[str, str] | None:
         if given is None:
             return None
         if not isinstance(given, Mapping | pd.Series):
-            given = read_titles(given, encoding, self._item_column)
+            items, users = self._column("item"), self._column("user")
+            given = read_titles(given, encoding, items, self.item_numbers, users)
         numbers = self.item_numbers
         known = ((numbers.get(id_text(item)), title) for item, title in given.items())
         titles = {self._item_ids[number]: title for number, title in known if number is not None}
@@ -186,10 +188,7 @@ class Recommender:
         return titles
 
     def _listed(self, items: Ids | None, encoding: str) -> Ids | None:
-        """The ids in a file, if `items` is a path and not an item's id."""
-        if isinstance(items, Path) or (isinstance(items, str) and items not in self.item_numbers):
-            return read_item_list(Path(items), self.item_numbers, encoding, self._item_column)
-        return items
+        return listed_items(items, self.item_numbers, encoding, self._column("item"))
 
     def _ruled_out(self, allow: Ids | None, block: Ids | None) -> np.ndarray | None:
         if allow is None and block is None:

@@ -35,7 +35,7 @@ class Ids:
         digits = np.where(text.str.isdigit(), text.str.len(), np.inf)
         keys = pd.DataFrame({"digits": digits, "text": text})[text != ""]
         order = keys.sort_values(["digits", "text"]).index.to_numpy()
-        places = np.full(len(text), -1, np.int32)
+        places = np.full(len(text) + 1, -1, np.int32)  # the last is for a missing value
         places[order] = np.arange(len(order))
         return cls(text[order]), torch.from_numpy(places[codes])
 

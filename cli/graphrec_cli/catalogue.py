@@ -62,7 +62,7 @@ def fetch(
 
 def inspect(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(metavar="NAME|FILE")],
+    source: Annotated[list[str], typer.Argument(metavar="NAME|FILE...", help=o.SOURCES)],
     as_json: o.Json = False,
     user_col: o.UserCol = None,
     item_col: o.ItemCol = None,
@@ -79,11 +79,12 @@ def inspect(
     separator: o.Separator = None,
     quotes: o.Quotes = None,
     sheet: o.Sheet = None,
+    query: o.Query = None,
 ) -> None:
     """Show how data is read and what it holds."""
     from graphrec.data import inspection
 
     options = DataOptions(**parse(DataOptions, o.given(context, DataOptions), "data"))
     with showing_progress() as progress:
-        found = inspection.inspect(source, options, progress)
+        found = inspection.inspect(o.source(source), options, progress)
     (print_json if as_json else print_inspection)(found)

@@ -24,7 +24,7 @@ _MODEL = "A model to compare, such as ngcf, 'ngcf hops=2' or file.py:Class; repe
 def bench(
     context: typer.Context,
     suite: Annotated[str | None, typer.Argument(metavar="[SUITE]", help=_SUITE)] = None,
-    dataset: o.DatasetIfAny = None,
+    dataset: o.Dataset = None,
     test: o.Test = None,
     device: o.Device = "auto",
     models: Annotated[list[str] | None, o.option(_MODEL, o.MODEL, "M", "--model")] = None,
@@ -45,7 +45,7 @@ def bench(
     with showing_progress() as progress:
         report = graphrec.benchmark(
             suite,
-            dataset=dataset,
+            dataset=o.source(dataset, None),
             models=models or (),
             add_models=added or (),
             test=test,
@@ -90,9 +90,9 @@ def _print_benchmark(report: dict[str, Any]) -> None:
 def tune(
     context: typer.Context,
     model: o.Model,
-    dataset: o.Dataset = "demo",
+    dataset: o.Dataset = None,
     test: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="As for train. It is never opened.")
+        str | None, typer.Option(metavar="FILE", help="As for train. It is never opened.")
     ] = None,
     device: o.Device = "auto",
     trials: Annotated[
@@ -108,7 +108,7 @@ def tune(
     with showing_progress() as progress:
         found = graphrec.tune(
             model,
-            dataset,
+            o.source(dataset),
             test=test,
             config=o.configured(config, assignments),
             trials=trials,

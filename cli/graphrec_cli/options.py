@@ -51,6 +51,7 @@ TimeFormat = Annotated[str | None, flag("time_format", FILE, "F")]
 Separator = Annotated[str | None, flag("separator", FILE, "S")]
 Quotes = Annotated[str | None, flag("quotes", FILE, "Q")]
 Sheet = Annotated[str | None, flag("sheet", FILE, "NAME")]
+Query = Annotated[str | None, flag("query", FILE, "SQL")]
 LabelCol = Annotated[str | None, flag("label_col", CLICKS, "C")]
 PositiveFrom = Annotated[float | None, flag("positive_from", CLICKS, "X")]
 
@@ -76,11 +77,15 @@ OwnModel = Annotated[
         "--model", metavar="FILE.py:CLASS", help="The class, for a run of your own model."
     ),
 ]
-_DATASET = typer.Option(metavar="NAME|FILE", help="A name from 'graphrec data list', or your log.")
-Dataset = Annotated[str, _DATASET]
-DatasetIfAny = Annotated[str | None, _DATASET]
-Test = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Test interactions, instead of a split.")
+SOURCES = (
+    "A name from 'graphrec data list', or your log: one or more files, a folder of Parquet parts, "
+    "or a database URL with --query."
+)
+Dataset = Annotated[
+    list[str] | None, typer.Option(metavar="NAME|FILE", help=f"{SOURCES} By default, demo.")
+]
+Test = Annotated[  # text, since a Path would spoil a URL
+    str | None, typer.Option(metavar="FILE", help="Test interactions, instead of a split.")
 ]
 Config = Annotated[Path | None, option("A TOML file of settings.", MODEL, "FILE")]
 Assignments = Annotated[
@@ -126,6 +131,7 @@ def _data_flags(
     separator: Separator = None,
     quotes: Quotes = None,
     sheet: Sheet = None,
+    query: Query = None,
 ) -> None:
     """Its parameters are the flags that say how to read and split the user's data."""
 
@@ -144,6 +150,11 @@ def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
     whole = own.replace(parameters=[*own.parameters.values(), *_DATA_FLAGS.values()])
     setattr(run, "__signature__", whole)  # noqa: B010
     return run
+
+
+def source(given: list[str] | None, default: str | None = "demo") -> Any:
+    """The values of --dataset as the library takes them: one source, or a list of several."""
+    return (given if len(given) > 1 else given[0]) if given else default
 
 
 def data_flags(context: typer.Context) -> dict[str, Any]:

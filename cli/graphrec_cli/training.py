@@ -18,7 +18,7 @@ from graphrec_cli.terminal import fail, keeping_quiet, print_json, showing_progr
 def train(
     context: typer.Context,
     model: o.Model,
-    dataset: o.Dataset = "demo",
+    dataset: o.Dataset = None,
     test: o.Test = None,
     device: o.Device = "auto",
     loss: Annotated[str | None, o.flag("loss", o.MODEL, "L")] = None,
@@ -51,12 +51,14 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train a model, measure it on held-out data, and save the run."""
+    from graphrec.data.logs.kinds import source_name
     from graphrec.ops.team import joining_team
     from graphrec.store.workspace import default_folder
 
+    name = source_name(o.source(dataset))  # never the URL itself, which may hold a password
     settings = o.configured(config, assignments)
     settings |= o.given(context, RankingSettings) | ({"layers": layers} if layers else {})
-    place = nullcontext(out) if out else default_folder(model, dataset, resume)
+    place = nullcontext(out) if out else default_folder(model, name, resume)
     with (
         joining_team() as team,
         place as folder,
@@ -64,7 +66,7 @@ def train(
     ):
         run = graphrec.train(
             model,
-            dataset,
+            o.source(dataset),
             test=test,
             preset=preset,
             config=settings,
@@ -88,7 +90,7 @@ def evaluate(
     context: typer.Context,
     run: o.RunFolder,
     test: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Interactions to measure against.")
+        str | None, typer.Option(metavar="FILE", help="Interactions to measure against.")
     ] = None,
     device: o.Device = "auto",
     model: o.OwnModel = None,
@@ -105,6 +107,7 @@ def evaluate(
     separator: o.Separator = None,
     quotes: o.Quotes = None,
     sheet: o.Sheet = None,
+    query: o.Query = None,
 ) -> None:
     """Measure a saved run again, on its own held-out part or on a test file."""
     report = graphrec.load(run, device=device, model=model).evaluate(

@@ -1,7 +1,9 @@
 """What the caller holds in memory, in a form that another process can be given."""
 
 import inspect
+import logging
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,18 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from graphrec.data.logs.kinds import kind_of, parts_of, source_name
 from graphrec.data.logs.objects import read_object
-from graphrec.errors import UsageError
+from graphrec.data.logs.sources import as_frame
+from graphrec.errors import UsageError, option
 from graphrec.models.own_code import find_class
 from graphrec.models.registry import ModelName
 from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import parse
+
+logger = logging.getLogger(__name__)
+
+_SPENT = ("query", "time_col")
 
 
 def as_text(model: ModelName, local: dict[str, type]) -> str:
@@ -35,20 +44,57 @@ def as_text(model: ModelName, local: dict[str, type]) -> str:
     return shlex.quote(f"{kind.__module__ if importable else file}:{kind.__name__}")
 
 
-def as_path(source: Any, file: Path) -> str:
-    """A name or a path as it is; a DataFrame, a matrix or a graph once it is written to `file`."""
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    if not isinstance(source, pd.DataFrame):
-        rows = read_object(source, DataOptions())[0]
-        source = rows.frame().astype(str)
-        if rows.time is not None:
-            source["time"] = rows.time.numpy().astype("datetime64[ns]")
-    if any(source.index.names):
-        source = source.reset_index(drop=source.index.name in source.columns)
+def as_paths(sources: dict[str, Any], settings: dict[str, Any], scratch: Path) -> dict[str, Any]:
+    """Make each source a name, a path or a tuple of paths. What is no file goes to `scratch`.
+
+    A query runs once, so all models get the same rows, and no worker gets the URL. The options
+    that are spent on the way are taken out of `settings`.
+    """
+    given = {key: value for key, value in settings.items() if key in _SPENT}
+    options, paths = DataOptions(**parse(DataOptions, given, "data")), {}
+    for key, source in sources.items():
+        if source is None:
+            continue
+        files = []
+        for number, part in enumerate(parts_of(source)):
+            kind, name = kind_of(part), source_name(part)
+            if kind in ("file", "folder") or (kind == "database" and key.endswith("features")):
+                files.append(os.fspath(part))
+                continue
+            if kind == "database":
+                settings.pop("query", None)
+            elif kind == "graph" and key == "dataset":
+                settings.pop("time_col", None)
+            stem = re.sub(r"[^\w-]+", "-", Path(name).stem)
+            file = scratch / f"{key}-{number}" / f"{stem}.parquet"
+            files.append(_written(_as_frame(part, options, held_out=key == "test"), file))
+        paths[key] = tuple(files) if len(files) > 1 else files[0]
+    return paths
+
+
+def _as_frame(source: Any, options: DataOptions, held_out: bool) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        named = any(source.index.names)
+        return source.reset_index(drop=source.index.name in source.columns) if named else source
+    if kind_of(source) not in ("graph", "matrix"):
+        return as_frame(source, options.query)
+    rows = read_object(source, DataOptions() if held_out else options, held_out)[0]
+    frame = rows.frame()[["user", "item"]].astype(str)
+    if rows.time is not None:
+        frame["time"] = rows.time.numpy().astype("datetime64[ns]")
+    if rows.weight is not None and not held_out:
+        logger.warning(
+            "A benchmark counts each entry of a %s as 1. To use the weights, give a table and %s.",
+            *(kind_of(source), option("weight_col")),
+        )
+    return frame
+
+
+def _written(frame: pd.DataFrame, file: Path) -> str:
+    file.parent.mkdir()
     try:
         with file.open("wb") as handle:
-            source.rename(columns=str).to_parquet(handle, index=False)
+            frame.rename(columns=str).to_parquet(handle, index=False)
     except (pa.ArrowException, ValueError) as error:
-        raise UsageError(f"Cannot hand this DataFrame to another process: {error}") from None
+        raise UsageError(f"Cannot hand this table to another process: {error}") from None
     return str(file)

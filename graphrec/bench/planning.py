@@ -14,6 +14,7 @@ from graphrec.bench.suite import OWN_DATA, Entrant, Experiment, Suite, Table
 from graphrec.bench.worker import carry_out, request_for
 from graphrec.data.dataset import Dataset
 from graphrec.data.loading import entry_for
+from graphrec.data.logs.kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.models.own_code import find_class, is_reference
 from graphrec.progress import OnProgress
@@ -97,7 +98,7 @@ class Planner:
         row = Row(
             table,
             entrant.label,
-            {"name": Path(task["dataset"]).name},
+            {"name": source_name(task["dataset"])},
             request.model,
             request.kind.role,
         )

@@ -14,11 +14,12 @@ import pandas as pd
 import graphrec
 from graphrec.bench import suite as suites
 from graphrec.bench.comparison import Failures, compare
-from graphrec.bench.handover import as_path, as_text
+from graphrec.bench.handover import as_paths, as_text
 from graphrec.bench.jobs import Job, JobFailed
 from graphrec.bench.outputs import as_frame, write_outputs
 from graphrec.bench.planning import Planner, Row
 from graphrec.bench.worker import IN_WORKER
+from graphrec.data.logs.kinds import source_name
 from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.evaluation.protocol import cutoffs
@@ -122,13 +123,11 @@ def benchmark(
         raise GraphrecError(f"{out} is a file. Give a folder as {option('out')}.")
     with tempfile.TemporaryDirectory() as scratch:
         given = {"test": test, "user_features": user_features, "item_features": item_features}
-        for key, source in given.items():
-            if source is not None:
-                settings[key] = as_path(source, Path(scratch, f"{key}.parquet"))
-        if dataset is not None:
-            dataset = as_path(dataset, Path(scratch, f"{type(dataset).__name__}.parquet"))
+        paths = as_paths(given | {"dataset": dataset}, settings, Path(scratch))
+        data = paths.pop("dataset", None)
+        settings, dataset = settings | paths, data and source_name(data)
         local: dict[str, type] = {}
-        chosen = _choose(suite, dataset, _texts(models, local), _texts(add_models, local), settings)
+        chosen = _choose(suite, data, _texts(models, local), _texts(add_models, local), settings)
         target = str(pick_device(str(device)))
         planner = Planner(runs, Path(scratch), local, target, seeds, ks, settings, progress)
         rows = planner.rows(chosen)
@@ -157,7 +156,7 @@ def _texts(models: Models, local: dict[str, type]) -> list[str]:
 
 def _choose(
     source: str | Path | None,
-    dataset: str | None,
+    dataset: Any,
     only: list[str],
     added: list[str],
     settings: dict[str, Any],

@@ -8,7 +8,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from graphrec.errors import UsageError, unknown_name
+from graphrec.data.logs.database import is_url
+from graphrec.errors import UsageError, option, unknown_name
 from graphrec.settings.resolve import read_config
 
 OWN_DATA = "--dataset"  # stands in a suite for a file that only the user can supply
@@ -82,6 +83,8 @@ def shipped_suites() -> list[str]:
 
 def read_suite(source: str | Path) -> Suite:
     """A shipped suite by name, or the user's own file."""
+    if is_url(source):
+        raise UsageError(f"A URL is no suite. Give a database as {option('dataset')}.")
     if source in shipped_suites():
         source = _SHIPPED / f"{source}.toml"
     elif not Path(source).suffix and not Path(source).is_file():

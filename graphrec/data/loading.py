@@ -1,5 +1,6 @@
 """Loading a named data set or a user's own data, with any features, as a `Dataset`."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from graphrec.data.named.loading import load_named
 from graphrec.errors import UsageError, option, unknown_name
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
 
 
 def entry_for(source: Any) -> Entry | None:
@@ -54,6 +57,8 @@ def load_dataset(
             raise UsageError(
                 f"{entry.name} has one fixed split, so {option('test')} does not apply."
             )
+        if options.encoding != DataOptions.encoding and not features:
+            logger.warning("%s does not apply to %s.", option("encoding"), entry.name)
         data = load_named(entry, options, takes, open_test, progress)
     else:
         data = load_own(source, options, test, takes, open_test)

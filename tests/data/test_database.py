@@ -1,7 +1,6 @@
 """Logs in a database. `scripts/with-postgres` supplies the PostgreSQL server."""
 
 import logging
-import os
 import socket
 import sys
 import traceback
@@ -16,14 +15,6 @@ from graphrec.data.logs import database
 from small_logs import ORDERS, as_from_csv, frame, load, outcome, pairs_of, read
 
 SECRET = "Zx9secret"
-
-
-@pytest.fixture
-def postgres():
-    if url := os.environ.get("GRAPHREC_TEST_POSTGRES"):
-        return url
-    required = os.environ.get("GRAPHREC_TEST_REQUIRE") == "1"
-    return (pytest.fail if required else pytest.skip)("GRAPHREC_TEST_POSTGRES is not set.")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

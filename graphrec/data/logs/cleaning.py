@@ -89,6 +89,8 @@ def events_from(
         rows["time"] = MISSING if times is None else times
         if times is not None:
             drop("no time", times == MISSING)
+        elif not needed:
+            del titles["time"]
         if rows["time"].min() < rows["time"].max():
             columns["time"] = torch.tensor(rows["time"].to_numpy())
     if "weight" in rows:

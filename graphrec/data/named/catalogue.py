@@ -56,7 +56,8 @@ CATALOGUE = {name: Entry(name, **values) for name, values in _TABLE.items()}
 
 def find_entry(name: str) -> Entry:
     if name not in CATALOGUE:
-        raise unknown_name("data set", name, CATALOGUE)
+        shown = f"{name.partition(':')[0]}:…" if ":" in name else name  # a URL may hold a password
+        raise unknown_name("data set", shown, CATALOGUE)
     return CATALOGUE[name]
 
 

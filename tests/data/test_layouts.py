@@ -31,6 +31,7 @@ def with_notes(note, separator=","):
 SAME_ROWS = {
     "address": with_notes("5 Mill Lane\nFlat 2\nLeeds LS1"),
     "address, tabs": with_notes("5 Mill Lane\nFlat 2", "\t"),
+    "address, as many commas": with_notes("Flat 1,Block 2,High St\nUnit 3,Floor 4,Leeds"),
     "a table in a note": with_notes("user;item\nx;y\nz;w\nv;t"),
     "paragraphs": with_notes("Good.\n\nQuick, quiet, cheap."),
     "backslashes": with_notes('7\\" wide, red'),
@@ -51,7 +52,7 @@ SAME_ROWS = {
     "comments": "% bip\n% 3 2\nu1 a 1\nu2 b 1\nu1 b 1\n",
     "header in a comment": "# Orders\n# user item\nu1 a\nu2 b\nu1 b\n",
     "R": '"user" "item" "note"\n"u1" "a" "x y"\n"u2" "b" ""\n"u1" "b" "z"\n',
-    "JSON, joined": '[{"user":"u1","item":"a"}]\n[{"user":"u2","item":"b"},{"user":"u1","item":"b"}]',
+    "JSON, joined": "\n".join(json.dumps([{"user": u, "item": i}]) for u, i in ROWS),
     "JSON, wrapped": json.dumps({"n": 3, "rows": [{"user": u, "item": i} for u, i in ROWS]}),
 }
 
@@ -132,6 +133,7 @@ ADVISED = {
     "wide": (WIDE, "u1:tea,mug u2:jam", {"format": "wide"}),
     "wide, numbered items": ("user,10,11\n7,5,\n8,,3\n", "7:10 8:11", {"format": "wide"}),
     "wide, no corner": (",tea,jam\nu1,1,0\nu2,0,1\n", "u1:tea u2:jam", {"format": "wide"}),
+    "pivot": (",10,11,12\n7,5,,\n8,,3,1\n", "7:10 8:11,12", {"format": "wide"}),
     "one-hot": ("a,b,c\nTrue,False,True\nFalse,True,False\n", "1:a,c 2:b", {"format": "wide"}),
     "wide with a book": (
         "user,book,b,c,d\nu1,1,0,0,0\nu2,0,1,0,0\nu3,0,0,1,1\n",

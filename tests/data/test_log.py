@@ -137,6 +137,7 @@ def test_a_quantity_that_is_always_zero_is_not_in_use():
     [
         ("user", ["TOTAL"], "row of totals"),
         ("user", ["ann Total", "Subtotal"], "row of totals"),
+        ("user", ["Subtotal ann", "Total (12 rows)"], "row of totals"),
         ("user", ["(blank)", "None", "undefined"], "missing value"),
         ("item", ["#N/A"], "missing value"),
         ("item", ["4,00638E+12", "5E+11"], "spreadsheet has rounded"),

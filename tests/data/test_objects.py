@@ -71,6 +71,12 @@ def test_two_relations_of_users_are_a_question_with_an_answer(kind, other):
     assert pairs_of(read(graph.edge_type_subgraph([kind])).rows) == PAIRS
 
 
+def test_the_advised_edge_type_is_the_one_that_leads_to_items():
+    graph = graph_of({("user", "in", "club"): EDGES, ("movie", "seen_by", "user"): EDGES.flip(0)})
+    with pytest.raises(GraphrecError, match=r"subgraph\(\[\('movie'"):
+        read(graph)
+
+
 def test_our_own_graph_reads_back_without_a_warning(caplog):
     rows = events("u1:a,b u2:b")
     assert pairs_of(read(rows.graph().to_hetero()).rows) == pairs_of(rows)

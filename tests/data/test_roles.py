@@ -81,6 +81,8 @@ NUMBERED = pd.DataFrame({0: 300 + ROWS % 5, 1: 700 + ROWS % 4, 2: 15 + 3 * ROWS}
         (NUMBERED, {}),
         (NUMBERED, {"index": False}),
         (NUMBERED, {"header": False}),
+        (NUMBERED, {"index_label": "Unnamed: 0"}),
+        (NUMBERED.reset_index(), {"index": False}),
         (NUMBERED[[0, 1]], {}),
         (NUMBERED.set_axis(ROWS[::-1] * 3), {"sep": "\t"}),
         (NUMBERED.set_axis(["V1", "V2", "V3"], axis=1).set_axis(ROWS + 1), {}),

@@ -56,6 +56,7 @@ USUAL_NAMES = {
 # Endings that shops' exports use, as in `Lineitem sku`. They come after the usual names, and
 # count only where the table must have that role.
 _LAST_RESORTS = {"user": ("email", "emailaddress"), "item": ("sku", "itemname")}
+INDEX_NAMES = ("", "index", "Unnamed: 0")  # what pandas calls its row numbers
 _NAMED_ROLES = ("user", "item", "time", "rating", "weight", "label")
 
 
@@ -69,9 +70,9 @@ def _named(options: DataOptions) -> dict[str, str]:
 def are_placeholders(cells: Sequence[str]) -> bool:
     """Tell whether a row is the header that pandas, R or Spark make up, such as `,0,1,2`.
 
-    Bare numbers count only after the blank that stands above the row numbers.
+    Bare numbers count only after the blank, or the like, that stands above the row numbers.
     """
-    indexed = len(cells) > 0 and cells[0] == ""
+    indexed = len(cells) > 0 and cells[0] in INDEX_NAMES
     names = list(cells[1:] if indexed else cells)
     first = len(names) > 1 and re.fullmatch(r"(V|_c|[Cc]olumn[ _]?|)([01])", names[0])
     if not first or not (indexed or first[1]):

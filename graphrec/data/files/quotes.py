@@ -81,13 +81,17 @@ def stray_quotes(text: str, separator: str, sample: Rows) -> Iterator[int]:
     width = max(usual_width(sample), 2)
     rows = [["" if "\n" in cell else cell for cell in row] for row in sample if len(row) == width]
     codes = code_columns(rows[len(rows) // 2 :])  # the later half holds no header
+    spaced = {n for row in rows[len(rows) // 2 :] for n in codes if " " in row[n]}
+
+    def is_code(cell: str, place: int) -> bool:
+        return has_digit(cell) and (place in spaced or " " not in cell.strip())
 
     def is_row(line: str, padded: bool) -> bool:
         cells = split(line)
         prose = not padded and line.count(f"{separator} ") == width - 1
         if len(cells) != width or prose or not cells[0].strip(' "'):
             return False
-        return all(has_digit(cells[n]) or (n > 1 and not cells[n].strip(' "')) for n in codes)
+        return all(is_code(cells[n], n) or (n > 1 and not cells[n].strip(' "')) for n in codes)
 
     for field in quoted_fields(text, separator):
         if "\n" not in field["text"]:

@@ -51,23 +51,27 @@ def from_wide(table: Table, wanted: Wanted, source: str) -> Table:
 
 def require_not_wide(table: Table, wanted: Wanted, source: str) -> None:
     """Refuse a log that seems to have a column for each item, and name the format for that."""
-    if wanted.required != ("user", "item") or "item" in wanted.named or table.guess:
+    if wanted.required != ("user", "item") or "item" in wanted.named:
         return
     if table.labelled or len(table.names) < 3 or table.frame.shape[1] < len(table.names):
         return
-    head = table.frame.iloc[:_SAMPLE_ROWS, :_SAMPLE_COLUMNS]
+    head, names = table.frame.iloc[:_SAMPLE_ROWS, :_SAMPLE_COLUMNS], table.names
+    if table.guess:  # a pivot table's header may be a blank, and then items that are numbers
+        if len(head) < 2 or head.iat[0, 0] != "":
+            return
+        head, names = head.iloc[1:], head.iloc[0].tolist()
     amounts = _amounts(head.iloc[:, 1:])
     if not amounts.size or np.isnan(amounts).any():
         return
-    flags, by_user = np.isin(amounts, (0, 1)).all(), wanted.matches("user", table.names) == [0]
-    if wanted.matches("item", table.names):  # an item may well be called `book`
+    flags, by_user = np.isin(amounts, (0, 1)).all(), wanted.matches("user", names) == [0]
+    if wanted.matches("item", names):  # an item may well be called `book`
         wide = flags and amounts.shape[1] > 3 and len(amounts) > 2
     else:
         wide = by_user or (amounts == 0).mean() >= 0.25
     if wide and (texts(head.iloc[:, 0]).is_unique or _is_unnamed_basket(table, 0, wanted)):
         raise GraphrecError(
-            f"{source} seems to have a column for each item, such as {table.names[1]!r} and "
-            f"{table.names[2]!r}. If so, give {option('format', 'wide')}. If one column holds "
+            f"{source} seems to have a column for each item, such as {names[1]!r} and "
+            f"{names[2]!r}. If so, give {option('format', 'wide')}. If one column holds "
             f"the items, name it with {option('item_col')}."
         )
 

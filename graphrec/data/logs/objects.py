@@ -130,9 +130,10 @@ def _find_interactions(graph: HeteroData) -> tuple[EdgeType, list[EdgeType]]:
             f"nodes. Give the interactions as the edge_index of {INTERACTS}."
         )
     if len(candidates) > 1:
+        likeliest = max(candidates, key=lambda kind: max(map(_side, kind[::2])))
         raise GraphrecError(
             f"Cannot tell which of the edge types {candidates} holds the interactions. Pass only "
-            f"that one, as in graph.edge_type_subgraph([{candidates[0]}])."
+            f"that one, as in graph.edge_type_subgraph([{likeliest}])."
         )
     return candidates[0], [kind for kind in kinds if kind not in own]
 
@@ -226,9 +227,8 @@ def _node_ids(graph: HeteroData, kind: str, used: Tensor) -> Ids:
             raise GraphrecError(f"The ids of {kind!r} repeat {ids[ids.duplicated()][0]!r}.")
     else:
         count = graph[kind].num_nodes if len(nodes) else None
-        ids = pd.RangeIndex(used.numpy().max(initial=-1) + 1 if count is None else count).astype(
-            str
-        )
+        count = used.numpy().max(initial=-1) + 1 if count is None else count
+        ids = pd.RangeIndex(count).astype(str)
     if len(used) and not 0 <= used.min() <= used.max() < len(ids):
         raise GraphrecError(f"The edges name a {kind!r} outside of its {len(ids)} nodes.")
     return Ids(ids)

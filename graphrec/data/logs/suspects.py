@@ -21,7 +21,8 @@ _LARGE_SHARE = 0.2
 # Ids that are seldom meant as ids: their pattern, what they look like, and the cure.
 _SUSPECTS = (
     (
-        r"((grand|sub|overall)[ -]?)?totals?( g[eé]n[eé]ral)?:?|.* total|sum|summe|gesamt\w*",
+        r"((grand|sub|overall)[ -]?)?totals?( g[eé]n[eé]ral|:.*| for .*| \(\d+ \w+\))?"
+        r"|sub-?total .*|.* total|sum|summe|gesamt\w*",
         "the label of a row of totals",
         "Delete such rows",
     ),

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 
 from graphrec.core.features.values import texts
-from graphrec.data.files.columns import Wanted, are_placeholders
+from graphrec.data.files.columns import INDEX_NAMES, Wanted, are_placeholders
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.files.table import Table
 from graphrec.data.logs.content import (
@@ -30,9 +30,9 @@ def with_plain_layout(table: Table, wanted: Wanted, name: str, held_out: bool) -
     pandas and R save row numbers as a first column, and that column is not the user. In a part that
     is `held_out`, though, users often do have one row each, in order.
     """
-    made_up, indexed = are_placeholders(table.names), table.names[:1] == [""]
+    made_up, indexed = are_placeholders(table.names), any(n in INDEX_NAMES for n in table.names[:1])
     if table.guess and _starts_with_made_up_header(table.frame):
-        made_up, indexed = True, as_text(table.frame.iat[0, 0]) == ""
+        made_up, indexed = True, as_text(table.frame.iat[0, 0]) in INDEX_NAMES
         dropped = table.dropped + Counter({"above the table": 1})
         table = replace(table, frame=table.frame.iloc[1:].reset_index(drop=True), dropped=dropped)
     elif made_up and table.names[1].isdecimal():

@@ -34,7 +34,9 @@ from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
-_SAYS_ID = re.compile(r"(id|idx|code|key|asin|sku|isbn)$")
+_MAY_COUNT = re.compile(
+    r"users|customers|products|item(s|no|number)?"
+)  # or number an order's lines
 _SAYS_ATTRIBUTE = re.compile(r"birth|born|dob|releas|publi|launch|signup|regist|join|since|expir")
 
 
@@ -110,7 +112,8 @@ class _Judge:
     def _ids(self, role: str, tiers: list[list[int]], found: dict[str, int]) -> list[int]:
         frame = self.table.frame
         if sum(map(len, tiers)) == 1:
-            return tiers[0] + self._unnamed_rivals(role, tiers[0][0], found)
+            doubted = role == "item" and role in self.wanted.required
+            return tiers[0] + (self._unnamed_rivals(tiers[0][0], found) if doubted else [])
         filled = [n for tier in tiers for n in tier if not is_blank(frame[n])]
         for tier in tiers:
             chosen: list[int] = []
@@ -128,7 +131,7 @@ class _Judge:
         if are_row_numbers(frame[place]) and any(repeats(frame[n]) for n in rivals):
             return []
         rivals = [n for n in rivals if not are_counts(frame[n]) or not _is_plural(self._name(n))]
-        if not rivals or _SAYS_ID.search(plain(name)) or not are_counts(frame[place]):
+        if not rivals or not _MAY_COUNT.fullmatch(plain(name)) or not are_counts(frame[place]):
             return [place]
         # Small numbers may be ids too. Then each goes with one value of the rival, as a count
         # seldom does.
@@ -137,20 +140,22 @@ class _Judge:
             return [place, rivals[0]]
         return [place] if like_ids else []
 
-    def _unnamed_rivals(self, role: str, place: int, found: dict[str, int]) -> list[int]:
-        """Find what else could be the ids, if a column such as `items` seems to count them."""
+    def _unnamed_rivals(self, place: int, found: dict[str, int]) -> list[int]:
+        """Find what else could be the items, if a column such as `items` seems to count them."""
         table, wanted = self.table, self.wanted
-        sides = _suggested(table.names, wanted, ("user", "item"))
+        counts, sides = table.frame[place], _suggested(table.names, wanted, ("user", "item"))
         habit = sum(_is_plural(table.names[n]) for n in sides) > 1  # `users,items`
-        if habit or not _is_plural(table.names[place]) or not are_counts(table.frame[place]):
+        if habit or not _is_plural(table.names[place]) or not are_counts(counts, most=20):
             return []
+        fewest = min(3, len(set(sample(counts))))  # a column of two values is more like a flag
         taken = _suggested(table.names, wanted, (*wanted.required, *wanted.optional))
         return [
             n
             for n, column in table.frame.items()
-            if role in wanted.required and n not in {*taken, *found.values()}
-            if table.names[n] and not holds_dates(table, n, "") and not is_blank(column)
-            if not are_counts(column) and not are_fractions(column)
+            if n not in {*taken, *found.values()} and table.names[n]
+            if len(set(sample(column))) >= fewest and not holds_dates(table, n, "")
+            if not (are_counts(column) or are_fractions(column) or are_row_numbers(column))
+            if not (repeats(counts) and determines(counts, column))  # such as each item's title
         ]
 
     def _time(self, named: list[int], found: dict[str, int]) -> list[int]:

@@ -212,6 +212,11 @@ def test_json_on_one_line_may_pass_the_limit_of_a_line(monkeypatch):
         read("log.csv", "u1," + "x" * 2000)
 
 
+def test_json_lines_may_follow_a_comment():
+    log = read("log.jsonl", "// orders\n" + frame("u1:a,b").to_json(orient="records", lines=True))
+    assert (len(log.rows), log.reading["dropped"]) == (2, {table.NOT_JSON: 1})
+
+
 def test_too_many_columns_are_refused():
     names = ["user", "item", *(f"c{n}" for n in range(table.MAX_COLUMNS))]
     for content in (",".join(names) + "\nu1,a\n", json.dumps(dict.fromkeys(names, 1))):

@@ -23,12 +23,10 @@ from graphrec.data.files.quotes import (
     with_doubled_quotes,
 )
 from graphrec.data.files.records import Dialect, Rows, extent, has_width, usual_width
-from graphrec.data.files.separators import SEPARATORS, find_list_separator, find_separator
+from graphrec.data.files.separators import find_list_separator, find_separator
 from graphrec.data.files.table import MALFORMED, Table
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
-
-__all__ = ["SEPARATORS", "read_delimited"]
 
 logger = logging.getLogger(__name__)
 

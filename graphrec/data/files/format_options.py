@@ -15,8 +15,8 @@ from graphrec.settings.data import FORMATS, DataOptions
 logger = logging.getLogger(__name__)
 
 BINARY_SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx", ".xlsm": "xlsx"}
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LAYOUTS = ("adjacency", "baskets", "wide")  # these say how the cells lie, and not what holds them
 _OPTIONS = ("format", "separator", "quotes", "sheet")
 
@@ -43,7 +43,7 @@ def container_of(path: Path, options: DataOptions) -> str:
     by_suffix = BINARY_SUFFIXES.get(inner_suffix(path), "")
     if not options.format:
         return by_suffix
-    if options.format == "wide" and inner_suffix(path) in _JSON_SUFFIXES:
+    if options.format == "wide" and inner_suffix(path) in JSON_SUFFIXES:
         return "jsonl"
     if options.format in _LAYOUTS:
         return by_suffix or "text"
@@ -77,7 +77,7 @@ def _likely_kind(source: Any, options: DataOptions) -> str:
     if not isinstance(source, str | os.PathLike):
         return "DataFrame"
     path = Path(source)
-    by_suffix = "jsonl" if inner_suffix(path) in _JSON_SUFFIXES else "text"
+    by_suffix = "jsonl" if inner_suffix(path) in JSON_SUFFIXES else "text"
     return container_of(path, options) or by_suffix
 
 

@@ -13,7 +13,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphrec.data.files.formats import MAX_ROWS
 from graphrec.data.files.table import Table, require_columns
 from graphrec.data.files.unpack import require_size
 from graphrec.errors import GraphrecError, TooLarge
@@ -21,6 +20,8 @@ from graphrec.errors import GraphrecError, TooLarge
 logger = logging.getLogger(__name__)
 
 Chooser = Callable[[Table], list[int]]  # from a table's first rows to the columns worth reading
+
+MAX_ROWS = 500_000_000
 
 _HEAD_ROWS = 200
 _HIVE_BLANK = "__HIVE_DEFAULT_PARTITION__"

@@ -12,8 +12,9 @@ import pandas as pd
 
 from graphrec.core.features.values import texts
 from graphrec.data.files.columns import Wanted
-from graphrec.data.files.delimited import SEPARATORS
-from graphrec.data.files.formats import BINARY_SUFFIXES, require_file
+from graphrec.data.files.format_options import BINARY_SUFFIXES
+from graphrec.data.files.formats import require_file
+from graphrec.data.files.separators import SEPARATORS
 from graphrec.data.files.table import Table
 from graphrec.data.files.unpack import inner_suffix, read_text
 from graphrec.data.logs.cleaning import unsold
@@ -80,9 +81,11 @@ def listed_items(given: Any, known: Container[str], encoding: str, in_log: str) 
     if isinstance(given, str) and given not in known:
         is_file = os.path.isfile(os.path.expanduser(given))  # noqa: PTH111, PTH113, for any text
         given = Path(given) if is_file or _FILE_NAME.fullmatch(given) else given
-    if isinstance(given, os.PathLike):
-        return read_item_list(Path(given).expanduser(), known, encoding, in_log)
-    return given
+    if not isinstance(given, os.PathLike):
+        return given
+    if not (items := read_item_list(Path(given).expanduser(), known, encoding, in_log)):
+        logger.warning("%s lists no items.", given)  # as after an export that failed
+    return items
 
 
 def read_item_list(path: Path, known: Container[str], encoding: str, in_log: str) -> list[str]:

@@ -11,7 +11,7 @@ import pandas as pd
 from graphrec.core.features.values import texts
 from graphrec.data.files import format_options
 from graphrec.data.files.columns import Wanted
-from graphrec.data.files.formats import open_table
+from graphrec.data.files.formats import from_frame, read_table, require_file
 from graphrec.data.files.table import Table
 from graphrec.data.files.wide import from_wide, require_not_wide
 from graphrec.data.logs import arrow
@@ -60,26 +60,31 @@ def _open(source: Any, wanted: Wanted, options: DataOptions) -> Table:
         raise UsageError(f"A {kind} cannot be given here. Give a file or a table.")
     if kind == "database" and wanted.keyed:
         raise UsageError(f"Only a log can come from {name}. Give this table as a file.")
-    path = Path(source).expanduser() if kind in ("file", "folder") else None
-    is_parquet = path and format_options.container_of(path, options) == "parquet" and path.exists()
-    if isinstance(source, pd.DataFrame) or (kind == "file" and not is_parquet):
-        return open_table(source, wanted, options)[0]
-
-    # The other sources come through Arrow, where the columns that play no part need not be read.
-    format_options.require_usable(options, wanted, "parquet" if path else "DataFrame", name)
-    choose = partial(columns_to_read, wanted=wanted, options=options)
-    if path:
-        files = arrow.parquet_parts(path) if kind == "folder" else {path: {}}
-        pieces = [(arrow.read_parquet(f, choose, hive), str(f)) for f, hive in files.items()]
-    elif kind == "database":
-        pieces = [(batch, name) for batch in read_query(str(source), options.query)]
-    else:
-        pieces = [(arrow.read_arrow(source, choose), name)]
-    table = joined(pieces, wanted)
+    table = joined(_pieces(source, wanted, options), wanted)
     if options.format == "wide":
         return from_wide(table, wanted, name)
     require_not_wide(table, wanted, name)
     return table
+
+
+def _pieces(source: Any, wanted: Wanted, options: DataOptions) -> list[tuple[Table, str]]:
+    """Read one source as the tables that it comes in, each with a name for messages."""
+    kind, name = kind_of(source), source_name(source)
+    path = Path(source).expanduser() if kind in ("file", "folder") else None
+    if path and kind == "file":
+        require_file(path)
+        if format_options.container_of(path, options) != "parquet":
+            return [(read_table(path, wanted, options), name)]
+    format_options.require_usable(options, wanted, "parquet" if path else "DataFrame", name)
+    if kind == "database":
+        return [(batch, name) for batch in read_query(str(source), options.query)]
+    if isinstance(source, pd.DataFrame):
+        return [(from_frame(source), name)]
+    choose = partial(columns_to_read, wanted=wanted, options=options)  # Arrow can skip the others
+    if not path:
+        return [(arrow.read_arrow(source, choose), name)]
+    files = arrow.parquet_parts(path) if kind == "folder" else {path: {}}
+    return [(arrow.read_parquet(file, choose, hive), str(file)) for file, hive in files.items()]
 
 
 def _numbered_on(table: Table, earlier: int) -> tuple[Table, int]:

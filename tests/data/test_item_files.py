@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from graphrec import GraphrecError
+from graphrec.data.logs.feature_files import read_features
 from graphrec.data.logs.item_files import listed_items, read_titles
 from small_logs import frame, load, write
 
@@ -67,3 +68,15 @@ def test_titles_and_features_are_keyed_by_the_column_with_the_logs_ids():
     assert read_titles(table, "utf-8", "item", KNOWN) == {"jam": "Jam", "rye": "Rye"}
     data = load(frame("u:jam,rye v:jam,rye"), features={"item": table})
     assert data.train.items.features.index.tolist() == ["jam", "rye"]
+
+
+@pytest.mark.parametrize("content", ["", "sku,reason\n"])
+def test_an_empty_list_is_a_warning(content, caplog):
+    assert listed_items(write("gone.csv", content), {"a"}, "utf-8", "sku") == []
+    assert "gone.csv lists no items" in caplog.text
+
+
+@pytest.mark.parametrize("price", ["1,250.5", "1.250,5", "1\xa0250", "2,500", "1250,5", "1.250"])
+def test_a_feature_that_marks_thousands_is_a_warning(price, caplog):
+    read_features(write("items.csv", f"id;price\na;7\nb;{price}\n"), "item", "utf-8")
+    assert (repr(price) in caplog.text) == (price not in ("1250,5", "1.250"))

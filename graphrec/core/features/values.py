@@ -78,9 +78,8 @@ def ids(column: pd.Series, name: str) -> pd.Series:
     distinct = cells.cat.categories
     if (broken := distinct.str.contains("\n", regex=False)).any():
         raise GraphrecError(
-            f"An id in column {name!r} spans lines: {distinct[broken][0][:80]!r}. If a stray "
-            "quote "
-            f"joined them, pass {option('quotes', 'literal')}."
+            f"An id in column {name!r} spans lines: {distinct[broken][0][:80]!r}. Mend it, or if "
+            f"a stray quote joined them, pass {option('quotes', 'literal')}."
         )
     return cells
 

@@ -82,8 +82,8 @@ def read_text(path: Path, encoding: str) -> str:
     del content
     if "\0" in text[:4096]:
         raise GraphrecError(
-            f"{path} is not plain text. If it should be, give its {option('encoding')}, such as "
-            "utf-16-le."
+            f"{path} is not plain text: it holds NUL characters. Remove them, or give its "
+            f"{option('encoding')}, such as utf-16-le."
         )
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")

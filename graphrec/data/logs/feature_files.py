@@ -18,6 +18,8 @@ from graphrec.settings.data import DataOptions
 logger = logging.getLogger(__name__)
 
 _ENOUGH_TO_TELL = 20
+_MARKS = ",. '\xa0\u202f"
+_THOUSANDS = rf"-?[1-9]\d{{0,2}}([{_MARKS}]\d{{3}})+([.,]\d+)?"
 
 
 def read_features(
@@ -61,6 +63,7 @@ def read_features(
             logger.info("%s: column %r names each %s, so it is not a feature.", name, title, side)
         else:
             columns[title] = cells.to_numpy()
+            _warn_of_thousands(cells, title, name)
     if not columns:
         raise GraphrecError(f"{name} has no features beside its ids.")
     return pd.DataFrame(columns, ids[named], dtype=str)
@@ -77,6 +80,19 @@ def _are_names(cells: pd.Series) -> bool:
     """Tell whether a column is text that nearly no two rows share, and so says no more than ids."""
     plain_text = cells.str.contains(r"[^\W\d]{2}") & ~cells.str.contains("|", regex=False)
     return cells.nunique() > 0.95 * len(cells) and plain_text.mean() > 0.9
+
+
+def _warn_of_thousands(cells: pd.Series, title: str, name: str) -> None:
+    """Point out numbers such as 1,250.5, which would pass for categories or fractions."""
+    distinct = pd.Series(cells.unique(), dtype=str)
+    plain = distinct.str.fullmatch(r"-?[\d.]*") & (distinct.str.count(r"\.") < 2)
+    grouped = distinct[~plain & distinct.str.fullmatch(_THOUSANDS)]
+    if len(grouped) and distinct.str.fullmatch(f"-?[\\d{_MARKS}]*").mean() > 0.8:
+        logger.warning(
+            "%s: column %r seems to mark thousands, as in %r, so its numbers will be misread. "
+            "Write them like 1234.5.",
+            *(name, title, grouped.iloc[0]),
+        )
 
 
 def require_matching_ids(features: pd.DataFrame, side: str, ids: pd.Index) -> int:

@@ -119,7 +119,8 @@ class LeastSquares(Model):
         Both tables are first turned, which changes no score, so that `gram` is diagonal. Then no
         step needs a dense product, and each system's diagonal is a good preconditioner.
         """
-        spectrum, basis = torch.linalg.eigh(gram)
+        # With fewer rows than factors most eigenvalues are 0, and float32 then fails or gives NaN.
+        spectrum, basis = (part.float() for part in torch.linalg.eigh(gram.double()))
         for table in (x, other):
             table.copy_(table @ basis)
         penalty = self.penalty(links.degree, len(other)).unsqueeze(1)

@@ -1,37 +1,108 @@
 """What this machine can do: its devices, its arithmetic and its allocator."""
 
 import ctypes
+import logging
+import math
 import os
 import platform
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 
 import psutil
 import torch
 
-from graphrec.errors import TooLarge, UsageError
+from graphrec.errors import TooLarge, UsageError, option
+from graphrec.ops import cgroup
 from graphrec.ops.team import current_team
+
+logger = logging.getLogger(__name__)
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 _reusing = threading.Lock()
 
+# torch raises most of these as a plain RuntimeError.
+_NO_MEMORY = re.compile(
+    r"(?i)out of memory|not enough memory|can(no|')t allocate memory|alloc_failed|bad_alloc"
+)
+_GPU_FAULT = re.compile(r"(?i)\b(cuda|hip|cusolver|nccl) (driver )?(error|out of memory)")
+
 
 def pick_device(name: str) -> torch.device:
-    """The device for a name. `auto` is CUDA or else the CPU: Apple's MPS has no CSR tensors."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = ["cpu", *(["cuda", *gpus] if torch.cuda.is_available() else [])]
-    if name == "auto":
-        name = "cuda" if "cuda" in available else "cpu"
-    if name == "cuda" and gpus and current_team().size > 1:
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    if name not in available:
+    """Return the device for a name, and fit the CPU's threads to any quota.
+
+    `auto` is a GPU that works, or else the CPU: Apple's MPS has no CSR tensors.
+    """
+    _follow_cpu_quota()
+    team, cuda = current_team(), torch.cuda.is_available()
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if cuda else []
+    if name not in ("auto", *(available := ["cpu", *(["cuda"] if gpus else []), *gpus])):
         raise UsageError(
             f"Device {name!r} cannot be used here. Choose from: {', '.join(available)}."
         )
-    return torch.device(name)
+    gpu, obstacle = torch.device("cuda" if name == "auto" else name), ""
+    if gpus and name != "cpu":
+        if team.size > 1 and gpu.index is None:
+            gpu = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            needed = max(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), gpu.index + 1)
+            if needed > len(gpus):
+                obstacle = f"{needed} processes need a GPU each, and this machine has {len(gpus)}."
+        obstacle = obstacle or _failure_on(gpu)
+    if name != "auto":
+        if obstacle:
+            raise UsageError(f"{obstacle} Use {option('device', 'cpu')}.")
+        return gpu
+    # All processes take the same kind of device, or they could not exchange anything.
+    if not team.max_(torch.tensor(int(bool(obstacle) or not gpus))):
+        return gpu
+    if gpus:
+        logger.warning("%s Using the CPU.", obstacle or "Another process has no GPU that works.")
+    return torch.device("cpu")
+
+
+def _failure_on(gpu: torch.device) -> str:
+    """Run one kernel, since torch calls a GPU available even if it has no code for it."""
+    try:
+        torch.ones(1, device=gpu).add_(1).item()
+    except (RuntimeError, AssertionError) as error:
+        return f"torch {torch.__version__} cannot run on {gpu} ({_first_line(error)})."
+    return ""
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+def explain_failure(error: BaseException) -> str | None:
+    """Give the cause and the cure of an error that is the machine's, or None for any other."""
+    cause = _first_line(error)
+    on_gpu = isinstance(error, torch.AcceleratorError) or bool(_GPU_FAULT.search(cause))
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _NO_MEMORY.search(cause):
+        elsewhere = f" It is the GPU's, so {option('device', 'cpu')} may do too." if on_gpu else ""
+        return (
+            f"Out of memory. Lower {option('batch_size')} or {option('dim')} if the model has "
+            f"them, or raise {option('min_count')}.{elsewhere}"
+        )
+    if on_gpu:
+        return f"The GPU failed ({cause}). Try {option('device', 'cpu')}."
+    return None
+
+
+def usable_cores() -> int:
+    """Count the cores that this process may keep busy."""
+    return math.ceil(min(os.cpu_count() or 1, cgroup.cpu_limit()))
+
+
+@cache
+def _follow_cpu_quota() -> None:
+    """Threads beyond a quota stall each other. It is set once, so a later choice stands."""
+    chosen = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
+    if not chosen and (quota := cgroup.cpu_limit()) < torch.get_num_threads():
+        torch.set_num_threads(math.ceil(quota))
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -52,7 +123,7 @@ def describe_machine() -> str:
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     native = pick_dtype("auto", torch.device("cpu")) == torch.bfloat16
     return (
-        f"{processor} {'with' if native else 'without'} bfloat16, {os.cpu_count()} cores, "
+        f"{processor} {'with' if native else 'without'} bfloat16, {usable_cores()} cores, "
         f"torch {torch.__version__}, PyG {version('torch-geometric')}"
     )
 
@@ -60,13 +131,15 @@ def describe_machine() -> str:
 def require_memory(needed: float, device: torch.device, cure: str) -> None:
     """Refuse at once a job that needs more bytes than the device has."""
     if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
+        memory, holder = torch.cuda.get_device_properties(device).total_memory, "the GPU has"
     else:
-        memory = psutil.virtual_memory().total
+        memory, holder = psutil.virtual_memory().total, "this machine has"
+        if (limit := cgroup.memory_limit()) < memory:
+            memory, holder = int(limit), "this container or job is limited to"
     if needed > memory:
         raise TooLarge(
-            f"This model needs at least {needed / 1e9:,.0f} GB of memory, and the {device.type} "
-            f"has {memory / 1e9:,.0f} GB. {cure}"
+            f"This model needs at least {needed / 1e9:,.1f} GB of memory, and {holder} "
+            f"{memory / 1e9:,.1f} GB. {cure}"
         )
 
 

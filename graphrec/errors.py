@@ -20,6 +20,10 @@ class TooLarge(GraphrecError):
     """The job was refused because it is past a limit, or this machine has too little memory."""
 
 
+class WriteFailed(GraphrecError, OSError):
+    """The system refused to write a file: the disk is full, say, or the folder is read-only."""
+
+
 class Stopped(GraphrecError):
     """A job of several processes was ended from outside. Its checkpoints are still good."""
 
@@ -34,6 +38,15 @@ def unknown_name(
     nearest = get_close_matches(name.lower(), meanings, n=1)
     hint = f"Did you mean {meanings[nearest[0]]!r}? " if nearest else ""
     return UsageError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(choices)}.")
+
+
+def require_bools(**keywords: Any) -> None:
+    """Refuse a switch such as `validate="valid.csv"`, whose value would only count as true."""
+    for name, value in keywords.items():
+        single = getattr(value, "ndim", 0) == 0
+        if not (single and value in (True, False, None)):
+            given = repr(value) if isinstance(value, str | int | float) else type(value).__name__
+            raise UsageError(f"{option(name)} must be True or False, not {given}.")
 
 
 def _as_keyword(name: str, value: Any) -> str:

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphrec.errors import GraphrecError, UsageError
-from graphrec.files import staged
+from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.files import staged, writing
 
 logger = logging.getLogger(__name__)
 
@@ -20,11 +20,18 @@ _XLSX_ROWS = 1_048_575
 _FORMULA = r"[=@]|[+-](?!\d+(\.\d+)?$)"  # a plain signed number is no formula
 
 
+def writer_for(path: Path) -> Callable[[Blocks, Path], None]:
+    """Choose how to write a file from its name, and refuse a name that will not do."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Give a file as {option('out')}.")
+    if path.suffix.lower() not in _WRITERS:
+        raise UsageError(f"Cannot tell the format of {path}. End it in {', '.join(_WRITERS)}.")
+    return _WRITERS[path.suffix.lower()]
+
+
 def write_rows(blocks: Blocks, path: Path) -> int:
     """Write all blocks, and return the number of rows. The file appears whole or not at all."""
-    if (write := _WRITERS.get(path.suffix.lower())) is None:
-        raise UsageError(f"Cannot tell the format of {path}. End it in {', '.join(_WRITERS)}.")
-    rows = 0
+    write, rows = writer_for(path), 0
 
     def counted() -> Iterator[pd.DataFrame]:
         nonlocal rows
@@ -32,7 +39,7 @@ def write_rows(blocks: Blocks, path: Path) -> int:
             rows += len(block)
             yield block
 
-    with staged(path) as draft:
+    with writing(path), staged(path) as draft:
         write(counted(), draft)
     return rows
 

@@ -31,6 +31,7 @@ class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.saved_at = -math.inf
+        self.failing = False
 
     def save_if_due(self, trainer: Trainer) -> None:
         division, team = trainer.division, trainer.division.team
@@ -49,9 +50,27 @@ class Checkpoint:
         )
         tensors = {key: tensor for key, tensor in whole if team.first}
         if team.first:
-            with staged(self.path) as draft:
-                save_file(tensors, draft, {"history": json.dumps(asdict(trainer.history))})
+            self._write(tensors, json.dumps(asdict(trainer.history)))
         self.saved_at = time.monotonic()
+
+    def _write(self, tensors: dict[str, torch.Tensor], history: str) -> None:
+        """A checkpoint is only a safeguard, so training goes on without one that fails."""
+        try:
+            with staged(self.path) as draft:
+                draft.touch()
+                usual = draft.stat().st_mode
+                save_file(tensors, draft, {"history": history})
+                draft.chmod(usual)  # safetensors may leave it to its owner alone
+        except (OSError, SafetensorError) as error:
+            if not self.failing:
+                logger.warning(
+                    "Cannot write the checkpoint %s: %s. Training goes on. Make room there before "
+                    "it ends, so that the run can be saved.",
+                    *(self.path, getattr(error, "strerror", None) or error),
+                )
+            self.failing = True
+        else:
+            self.failing = False
 
     def restore(self, trainer: Trainer) -> None:
         """Put the trainer where the checkpoint left it, if there is one."""
@@ -64,9 +83,11 @@ class Checkpoint:
                 for key in list(file.keys()):
                     part, name = key.split("/", 1)
                     parts[part][name] = trainer.division.own(file.get_tensor(key)).clone()
-        except SafetensorError:
+            load_state(trainer.model, restored_state(parts["model"]))
+            trainer.optimizer.restore(parts["optimizer"])
+            trainer.best, trainer.history = restored_state(parts["best"]), History(**history)
+        except (torch.OutOfMemoryError, torch.AcceleratorError):
+            raise
+        except (SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
             raise GraphrecError(f"{self.path} is damaged. Leave {option('resume')} out.") from None
-        load_state(trainer.model, restored_state(parts["model"]))
-        trainer.optimizer.restore(parts["optimizer"])
-        trainer.best, trainer.history = restored_state(parts["best"]), History(**history)
         logger.info("Resuming after epoch %d.", len(trainer.history.curve))

@@ -1,5 +1,7 @@
 """A module's `state_dict` in the form that safetensors can store, and the way back."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -18,6 +20,17 @@ def stored_state(state: dict[str, Tensor]) -> dict[str, Tensor]:
             stored[f"{name}:indices"] = coo.indices().contiguous()
             stored[f"{name}:values"] = coo.values().clone()
     return stored
+
+
+def not_finite(state: dict[str, Tensor]) -> list[str]:
+    """Name the tensors that hold a NaN or an infinity."""
+    values = {
+        name: tensor if tensor.layout == torch.strided else tensor.to_sparse_coo()._values()
+        for name, tensor in state.items()
+        if isinstance(tensor, Tensor) and tensor.is_floating_point()
+    }
+    # The extremes tell, and need no second tensor of the same size.
+    return [k for k, v in values.items() if v.numel() and not all(map(math.isfinite, v.aminmax()))]
 
 
 def restored_state(stored: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ from torch.nn.functional import pad
 from graphrec.errors import GraphrecError, Stopped, UsageError, option
 
 _PATIENCE = "300"  # seconds
+_ctrl_c = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,46 @@ class Team:
 
     def first_says(self, text: str) -> str:
         """The first process's text."""
+        if self.size == 1:
+            return text
         letters = torch.tensor([*map(ord, text)] if self.first else [], dtype=torch.long)
         length = int(self.sum_(torch.tensor(len(letters))))
         return "".join(map(chr, self.sum_(pad(letters, (0, length - len(letters)))).tolist()))
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Wait for everyone at the block's end. If the first process fails in it, all do."""
+        try:
+            yield
+        except GraphrecError as error:
+            if self.first and not isinstance(error, Stopped):
+                self.first_says(str(error))
+            raise
+        if failure := self.first_says(""):
+            raise Stopped(failure)
+
+    @contextmanager
+    def deferring_interrupts(self) -> Iterator[None]:
+        """Within the block, Ctrl-C waits for the next `heed_interrupt`.
+
+        A signal reaches each process at another point, and they must stop at the same one to agree
+        on a model to keep.
+        """
+        if self.size == 1:
+            yield
+            return
+        _ctrl_c.clear()
+        handler = signal.signal(signal.SIGINT, lambda *_: _ctrl_c.set())
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    def heed_interrupt(self) -> None:
+        """Raise `KeyboardInterrupt` in every process, if Ctrl-C has reached any of them."""
+        if self.size > 1 and self.max_(torch.tensor(int(_ctrl_c.is_set()))):
+            _ctrl_c.clear()
+            raise KeyboardInterrupt
 
     def require_same(self, value: Any, what: str, cure: str) -> None:
         differs = self.first_says(repr(value)) != repr(value)
@@ -96,7 +135,6 @@ def joining_team(wanted: bool = True) -> Iterator[Team]:
     if ours := not dist.is_initialized():
         _connect()
     token = _current.set(Team(dist.get_rank(), dist.get_world_size()))
-    # A signal reaches each process at another point, so they cannot agree on a model to keep.
     handlers = {each: signal.signal(each, _stop) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield current_team()
@@ -112,7 +150,8 @@ def _connect() -> None:
     seconds = os.environ.get("GRAPHREC_TIMEOUT", _PATIENCE)
     if not (seconds.isdecimal() and 0 < int(seconds) < 10**7):
         raise UsageError(f"GRAPHREC_TIMEOUT must be a whole number of seconds, not {seconds!r}.")
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    on_gpus = torch.cuda.is_available() and dist.is_nccl_available()
+    backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
     try:
         dist.init_process_group(backend, timeout=timedelta(seconds=int(seconds)))
     except (RuntimeError, ValueError) as error:

@@ -11,7 +11,7 @@ import torch
 from graphrec.core.model import fitted_defaults
 from graphrec.data.dataset import Dataset
 from graphrec.data.inspection import warn_if_thin
-from graphrec.data.loading import load_dataset
+from graphrec.data.loading import entry_for, load_dataset
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.progress import OnProgress, silent
@@ -97,9 +97,18 @@ class Request:
             )
         if "weight" in has - self.takes:
             logger.warning("%s takes no weights, so each interaction counts as 1.", self.model)
+        self._warn_of_idle_options(data)
         if "reading" in data.facts and data.train.label is None:
             warn_if_thin(data.rows.graph())
         return data
+
+    def _warn_of_idle_options(self, data: Dataset) -> None:
+        given = self.given_options
+        by_time = data.split == "time" and self.options.validation_split != "random"
+        if "split_seed" in given and by_time:
+            logger.warning("A cut in time draws nothing, so %s does nothing.", option("split_seed"))
+        if "encoding" in given and entry_for(self.dataset) and not self.features:
+            logger.warning("No file of yours is read, so %s does nothing.", option("encoding"))
 
     def carry_on(self, earlier: Mapping[str, Any], data: Dataset) -> None:
         """To resume a training, keep what was usual when it began, and not what is today."""

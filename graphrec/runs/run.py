@@ -1,5 +1,7 @@
 """A trained model with all that it needs to answer in the user's own ids."""
 
+import logging
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -16,21 +18,31 @@ from graphrec.core.scorer import Scorer
 from graphrec.data.logs.clicks import without_seen
 from graphrec.data.logs.kinds import unusable
 from graphrec.data.logs.log import read_test
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.choice import choose_protocol
 from graphrec.evaluation.protocol import cutoffs
+from graphrec.files import sole_writer
 from graphrec.models.registry import MODELS, ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.runs.opening import class_of, rebuilt, warn_unless_it_reopens
 from graphrec.runs.stages import baselines
 from graphrec.serving.explanation import Explanation, explain
-from graphrec.serving.export import export_vectors
+from graphrec.serving.export import EXPORTED, export_vectors
+from graphrec.serving.guard import require_not_trained_on
 from graphrec.serving.prediction import predict
 from graphrec.serving.recommender import Id, Ids, Recommender
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 from graphrec.store.contents import Contents
-from graphrec.store.folder import read_run, write_run
+from graphrec.store.folder import FILES, read_run, write_run
+
+logger = logging.getLogger(__name__)
+
+_OF_TRAINING = (
+    *("split", "validation_split", "split_seed", "sampled_negatives", "min_count"),
+    *("ignore_cols", "categorical_cols", "time_col", "time_format", "weight_col"),
+)
+_OF_OUTCOMES = ("rating_col", "min_rating", "label_col", "positive_from")
 
 Titles: TypeAlias = Mapping[Any, str] | pd.DataFrame | str | Path | None
 
@@ -239,7 +251,9 @@ class Run:
         """
         return explain(self._recommender, user, item)
 
-    def export(self, folder: str | Path, *, overwrite: bool = False) -> dict[str, Any]:
+    def export(
+        self, folder: str | Path, *, overwrite: bool = False, index: bool = True
+    ) -> dict[str, Any]:
         """Write the user and item vectors whose inner product is the score, for a search index.
 
         The files are `user_vectors.npy` and `item_vectors.npy`, with a float32 row for each id in
@@ -247,8 +261,9 @@ class Run:
         `items.faiss`.
 
         Args:
-            folder: Where to write. It is made if need be.
+            folder: Where to write. It is made if need be, and other files in it stay.
             overwrite: Replace an export that is already there.
+            index: If false, build no Faiss index. The vectors are always written first.
 
         Returns:
             What `export.json` holds: the numbers of `users` and `items`, the vectors' width `dim`,
@@ -256,14 +271,16 @@ class Run:
 
         Raises:
             GraphrecError: If the model has no such vectors, as with `ease` or `mlp`, or the folder
-                holds an export and `overwrite` is false.
+                has another writer, or holds an export and `overwrite` is false.
 
         Example:
             >>> summary = run.export("vectors")
             >>> summary["items"], summary["dim"]
             (900, 64)
         """
-        return export_vectors(self._recommender.scorer, self._past, Path(folder), overwrite)
+        require_bools(overwrite=overwrite, index=index)
+        self._require_no_input_among(Path(folder), EXPORTED, "metric")
+        return export_vectors(self._recommender.scorer, self._past, Path(folder), overwrite, index)
 
     def evaluate(
         self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
@@ -298,13 +315,19 @@ class Run:
         ks = report["protocol"]["k"] if k is None else cutoffs(k)
         protocol, device, cut = report["protocol"], self._past.device, contents.cut
         known, held, negatives = contents.seen, contents.held_out, contents.negatives
-        if test is None and options:
+        if test is None and parse(DataOptions, options, "data"):
             raise UsageError(
                 f"{option(min(options))} says how to read {option('test')}, so give that too."
             )
         if test is not None:
             context = known.context_names if "rows" in protocol else None
-            (held, negatives), cut = read_test(test, self._reading(test, options), context), None
+            reading = self._reading(test, options, _OF_TRAINING)
+            if "rating_col" in options and reading.min_rating == -math.inf and not reading.labelled:
+                logger.warning(
+                    "Unless they are 1 and 0, the ratings are not used. To drop low ones, pass %s.",
+                    option("min_rating"),
+                )
+            (held, negatives), cut = read_test(test, reading, context), None
             if (hashes := contents.hashes()) is not None:
                 held = without_seen(held, hashes)
             report["published"] = {}
@@ -354,10 +377,13 @@ class Run:
             >>> list(clicks.predict(pd.DataFrame({"user": ["a"], "item": ["x"]})))
             ['user', 'item', 'score']
         """
-        return predict(self._scorer, self._contents.learned, rows, self._reading(rows, options))
+        reading = self._reading(rows, options, (*_OF_TRAINING, *_OF_OUTCOMES))
+        return predict(self._scorer, self._contents.learned, rows, reading)
 
-    def _reading(self, source: Any, options: dict[str, Any]) -> DataOptions:
+    def _reading(self, source: Any, options: dict[str, Any], idle: Iterable[str]) -> DataOptions:
         """Another file has the training file's columns and filters, but may be saved otherwise."""
+        for name in filter(options.__contains__, idle):
+            logger.warning("%s does nothing here, and is ignored.", option(name))
         saved = ["format", "encoding", "separator", "quotes", "sheet"]
         trained = self._contents.report["data_options"]
         saved += unusable(source, DataOptions(**parse(DataOptions, trained, "data")))
@@ -374,15 +400,27 @@ class Run:
             overwrite: Replace a run that is already there. No other folder is ever replaced.
 
         Raises:
-            GraphrecError: If the folder holds a run and `overwrite` is false, or holds other files.
+            GraphrecError: If the folder holds a run and `overwrite` is false, holds other files,
+                cannot be written or has another writer; if a weight is not finite; or if this run
+                was interrupted and would replace a finished one.
 
         Example:
             >>> run.save("runs/demo")
             >>> graphrec.load("runs/demo").report["model"]
             'lightgcn'
         """
-        write_run(Path(folder), self._contents, self._model.state_dict(), overwrite)
-        self._folder = Path(folder)
+        require_bools(overwrite=overwrite)
+        self._require_no_input_among(Path(folder), FILES)
+        with sole_writer(Path(folder)):
+            self._write(Path(folder), overwrite)
+
+    def _require_no_input_among(self, folder: Path, names: Iterable[str], *marks: str) -> None:
+        contents, paths = self._contents, (folder / name for name in names)
+        require_not_trained_on(paths, contents.inputs, contents.report["dataset"], marks)
+
+    def _write(self, folder: Path, overwrite: bool) -> None:
+        write_run(folder, self._contents, self._model.state_dict(), overwrite)
+        self._folder = folder
         if self._contents.report["model"] not in MODELS:
             warn_unless_it_reopens(self._model, self._contents, self._past)
 
@@ -409,7 +447,17 @@ def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = N
         >>> graphrec.load("runs/demo").metrics == run.metrics
         True
     """
-    target = pick_device(str(device))
-    contents, weights = read_run(Path(folder))
+    run = open_run(Path(folder), pick_device(str(device)), model)
+    if run.report["training"]["interrupted"]:
+        logger.warning(
+            "%s was interrupted, so its model is only partly trained. To finish it, repeat its "
+            "training with %s.",
+            *(folder, option("resume", True)),
+        )
+    return run
+
+
+def open_run(folder: Path, device: torch.device, model: ModelName | None) -> Run:
+    contents, weights = read_run(folder)
     built = rebuilt(class_of(contents.report, model, folder), contents, weights)
-    return Run(built.to(target).eval(), contents, target, Path(folder))
+    return Run(built.to(device).eval(), contents, device, folder)

@@ -17,11 +17,13 @@ from graphrec.core.scorer import Scorer, SharedScorer
 from graphrec.evaluation.protocol import Measurement
 from graphrec.models.solved.pop import popularity
 from graphrec.ops.seeds import seeded
+from graphrec.ops.team import current_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs.parts import Parts
 from graphrec.runs.report import describe_training
 from graphrec.settings.base import Settings
 from graphrec.store.contents import Contents
+from graphrec.store.folder import require_finite_weights
 
 logger = logging.getLogger(__name__)
 
@@ -61,10 +63,12 @@ class Stages:
         context = FitContext(
             device, splitter, self.progress, validate, like, self.checkpoints, name
         )
+        current_team().heed_interrupt()
         self.kind.require_room(self.settings, rows.shape, device)
         with seeded(self.settings.seed, device), torch.enable_grad():
             model = self.kind(self.settings, rows).to(device)
             history = model.fit(rows, context) or History()
+        require_finite_weights(model.state_dict())
         chosen, interrupted = context.outcome.chosen, context.outcome.interrupted
         history.chosen, history.interrupted = (
             chosen | history.chosen,

@@ -1,23 +1,30 @@
 """`graphrec.train`: from a model's name and data to a measured run."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.errors import GraphrecError, Stopped, UsageError, option
+from graphrec.data.loading import entry_for
+from graphrec.errors import GraphrecError, Stopped, UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
+from graphrec.files import require_apart, sole_writer, writing
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.ops.team import current_team, joining_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
 from graphrec.runs.request import Config, Request
-from graphrec.runs.run import Run, load
+from graphrec.runs.run import Run, open_run
 from graphrec.runs.stages import Stages
 from graphrec.store import workspace
-from graphrec.store.folder import is_run, require_free
+from graphrec.store.folder import FILES, is_finished, is_run, require_free, would_worsen
+from graphrec.store.inputs import fingerprints
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -58,7 +65,7 @@ def train(
         refit: Train again on every row that the final model may know.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         out: A folder to save the run in. Checkpoints are kept beside it while training.
-        overwrite: Replace a run in `out`.
+        overwrite: Replace a run in `out`. If Ctrl-C ends the training, a finished run stays.
         resume: Carry on from the checkpoints of `out`.
         distributed: Share the work with the other processes of torchrun, which make the same call.
         progress: Called with each `(stage, done, total, note)`.
@@ -70,7 +77,8 @@ def train(
 
     Raises:
         UsageError: If a name or a value is wrong. This is found before any data is read.
-        GraphrecError: If the data cannot be read or split, or training diverges.
+        GraphrecError: If the data cannot be read or split, or training diverges. If `out` cannot be
+            written, or another job is writing it, which is also found before any data is read.
 
     Example:
         >>> run = graphrec.train("ease", "demo")
@@ -78,22 +86,37 @@ def train(
         True
     """
     started = time.perf_counter()
+    require_bools(
+        validate=validate, refit=refit, overwrite=overwrite, resume=resume, distributed=distributed
+    )
     request = Request(model, dataset, settings, preset, config, user_features, item_features)
     ks = None if k is None else cutoffs(k)
     folder = None if out is None else Path(out)
-    if folder is not None:
-        require_free(folder, overwrite or resume)
-    elif resume:
+    if folder is None and resume:
         raise UsageError(
             f"{option('resume')} needs {option('out')}, the folder of the run to carry on."
         )
+    if folder is None and overwrite:
+        logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
 
-    with joining_team(distributed) as team:
+    with joining_team(distributed) as team, ExitStack() as held:
+        sources = [None if entry_for(dataset) else dataset, test, user_features, item_features]
+        with team.together():
+            if folder is not None and team.first:
+                require_apart((folder / name for name in FILES), sources)
+                held.enter_context(sole_writer(folder))
+                require_free(folder, overwrite or resume)
+                workspace.require_room_for_checkpoints(folder)
         target = pick_device(str(device))
         data = request.load(test, not validate, progress)
+        inputs = fingerprints(*sources)
         if folder is not None and resume:
             request.carry_on(workspace.earlier_identity(folder), data)
         stages = request.stages(data, target, ks, validate, refit, progress)
+        if request.options.validation_split and not stages.parts.validation:
+            logger.warning(
+                "This training validates nothing, so %s does nothing.", option("validation_split")
+            )
         heading = _heading(request, stages, preset)
         job = [heading[key] for key in ("model", "settings", "protocol")], ks, stages.refit
         team.require_same(job, "their data or settings", "Give all the same command and files.")
@@ -102,8 +125,9 @@ def train(
             fitted, contents = replace(stages, checkpoints=checkpoints).carry_out(heading)
             contents.report["seconds"] = time.perf_counter() - started
             reports.warn_unless_learned(contents.report, contents.curve, fitted.role)
-            return Run(fitted, contents, target)
+            return Run(fitted, replace(contents, inputs=inputs), target)
 
+        held.enter_context(team.deferring_interrupts())
         if folder is None:
             return carry_out()
         identity = {"model": request.model, **heading["settings"], **stages.parts.identity()}
@@ -116,13 +140,15 @@ def train(
                 - request.given.keys()
             )
             identity = {key: value for key, value in identity.items() if key not in added}
-        if resume and is_run(folder) and not overwrite:
-            earlier = load(folder, device=str(target), model=model)
-            workspace.require_same(earlier.report.get("identity", {}), identity, folder)
-            if not earlier.report["training"]["interrupted"]:
+        if resume and not overwrite and is_run(folder) and not workspace.was_to_be_replaced(folder):
+            workspace.require_same(workspace.stored_identity(folder), identity, folder)
+            if is_finished(folder):
+                logger.info("%s is finished, so there is nothing to carry on.", folder)
+                with team.together():
+                    finished = open_run(folder, target, model)
                 if team.first:
                     workspace.discard_checkpoints(folder)
-                return earlier
+                return finished
         return _into_folder(carry_out, folder, identity, overwrite, resume)
 
 
@@ -149,17 +175,29 @@ def _into_folder(
 ) -> Run:
     """Train with checkpoints, and save. They stay only if there is something to resume."""
     team = current_team()
-    opened = workspace.open_checkpoints(folder, identity, resume) if team.first else ""
+    with team.together():
+        opened = workspace.open_checkpoints(folder, identity, resume) if team.first else ""
     checkpoints = Path(team.first_says(str(opened)))
-    if not team.first:
-        return carry_out(checkpoints)
+    inherited = any(checkpoints.glob("*.safetensors"))
     try:
         run = carry_out(checkpoints)
     except GraphrecError as error:
-        if not isinstance(error, Stopped):
+        if team.first and not (inherited or isinstance(error, Stopped)):
             workspace.discard_checkpoints(folder)
         raise
-    run.save(folder, overwrite=overwrite or resume)
+    with team.together():  # torchrun would end the first process, were another to leave early
+        if team.first:
+            _keep(run, folder, overwrite or resume)
+    return run
+
+
+def _keep(run: Run, folder: Path, overwrite: bool) -> None:
+    if would_worsen(folder, run.report):
+        logger.warning(
+            "The finished run in %s stays, and the interrupted one is not saved.", folder
+        )
+        return
+    with writing(folder, f"Then repeat the command with {option('resume', True)}."):
+        run._write(folder, overwrite)
     if not run.report["training"]["interrupted"]:
         workspace.discard_checkpoints(folder)
-    return run

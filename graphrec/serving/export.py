@@ -1,8 +1,10 @@
 """A model's final vectors, ready for an inner-product index."""
 
 import json
+import logging
+import sys
+from importlib import import_module
 from importlib.util import find_spec
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,13 @@ import torch
 from graphrec.core.query import Past
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, option
-from graphrec.evaluation.ranking import rank
-from graphrec.files import staged
+from graphrec.evaluation.ranking import rank, require_finite
+from graphrec.files import replacing_files, sole_writer
+
+logger = logging.getLogger(__name__)
 
 _INDEX = "items.faiss"
-_FILES = (
+EXPORTED = (
     *("user_vectors.npy", "user_ids.json", "item_vectors.npy", "item_ids.json"),
     *(_INDEX, "export.json"),
 )
@@ -25,36 +29,57 @@ _SAMPLED_USERS = 1000
 _WANTED_RECALL = 0.99
 
 
-def export_vectors(scorer: Scorer, past: Past, folder: Path, overwrite: bool) -> dict[str, Any]:
+def export_vectors(
+    scorer: Scorer, past: Past, folder: Path, overwrite: bool, index: bool
+) -> dict[str, Any]:
+    """The vectors are a whole export before Faiss is imported, which can abort the process."""
+    with sole_writer(folder):
+        if folder.is_file():
+            raise GraphrecError(f"{folder} is a file. Choose a folder.")
+        if not overwrite and any((folder / name).exists() for name in EXPORTED):
+            raise GraphrecError(
+                f"{folder} holds an export. Choose another folder, or pass "
+                f"{option('overwrite', True)}."
+            )
+        summary = _write_vectors(scorer, past, folder)
+        if index and find_spec("faiss") and _faiss_loads():
+            content, summary["index"] = _build_index(scorer, past)
+            with replacing_files(folder) as draft:
+                (draft / _INDEX).write_bytes(content)
+                (draft / "export.json").write_text(json.dumps(summary, indent=2))
+    return summary
+
+
+def _write_vectors(scorer: Scorer, past: Past, folder: Path) -> dict[str, Any]:
     user_vectors, item_vectors = (table.detach().cpu().numpy() for table in scorer.vectors())
-    if not overwrite and any((folder / name).exists() for name in _FILES):
-        raise GraphrecError(
-            f"{folder} holds an export. Choose another folder, or pass {option('overwrite', True)}."
-        )
-    summary: dict[str, Any] = {
+    summary = {
         "users": len(user_vectors),
         "items": len(item_vectors),
         "dim": item_vectors.shape[1],
         "metric": "inner product",
         "index": None,
     }
-    contents = {}
-    for kind, ids, vectors in (
-        ("user", past.events.users, user_vectors),
-        ("item", past.events.items, item_vectors),
-    ):
-        np.save(buffer := BytesIO(), vectors)
-        contents[f"{kind}_vectors.npy"] = buffer.getvalue()
-        contents[f"{kind}_ids.json"] = json.dumps(ids.tolist()).encode()
-    if find_spec("faiss"):
-        contents[_INDEX], summary["index"] = _build_index(scorer, past)
-    else:
-        (folder / _INDEX).unlink(missing_ok=True)  # it would index the old vectors
-    contents["export.json"] = json.dumps(summary, indent=2).encode()
-    for name, content in contents.items():
-        with staged(folder / name) as draft:
-            draft.write_bytes(content)
+    sides = {"user": (past.events.users, user_vectors), "item": (past.events.items, item_vectors)}
+    with replacing_files(folder, stale=[_INDEX]) as draft:  # that would index the old vectors
+        for side, (ids, vectors) in sides.items():
+            np.save(draft / f"{side}_vectors.npy", require_finite(vectors))
+            (draft / f"{side}_ids.json").write_text(json.dumps(ids.tolist()))
+        (draft / "export.json").write_text(json.dumps(summary, indent=2))
     return summary
+
+
+def _faiss_loads() -> bool:
+    if sys.platform == "darwin":  # where Faiss and torch each bring an OpenMP of their own
+        logger.info(
+            "The vectors are written. If Faiss aborts, %s leaves out its index.",
+            option("index", False),
+        )
+    try:
+        import_module("faiss")
+    except (ImportError, OSError) as error:
+        logger.warning("The export has no index, because Faiss does not load: %s", error)
+        return False
+    return True
 
 
 def _build_index(scorer: Scorer, past: Past) -> tuple[bytes, dict[str, Any]]:

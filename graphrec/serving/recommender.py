@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
-from pandas.api.internals import create_dataframe_from_blocks
 from torch import Tensor
 
 from graphrec.core.features.values import id_text
 from graphrec.core.query import Past
 from graphrec.core.scorer import Scorer
 from graphrec.data.logs.item_files import listed_items, read_titles
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.evaluation.ranking import rank, require_finite, scores_of
+from graphrec.files import files_among
 from graphrec.ops.topk import top_k_of_row
+from graphrec.serving.frames import list_frame
 from graphrec.settings.data import DataOptions
 from graphrec.store.contents import Contents
 
@@ -31,9 +31,6 @@ Ids = Id | Path | Iterable[Id]
 
 NEWCOMER = "(history)"  # the `user` of a list made from a history
 _ROWS_IN_A_BLOCK = 100_000
-_COLUMNS = pd.Index(["user", "rank", "item", "score", "fallback"])
-_PLACES = np.arange(len(_COLUMNS)).reshape(-1, 1)
-_TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 class Recommender:
@@ -82,6 +79,8 @@ class Recommender:
         """The lists, in the order asked for. Every argument is checked before the first block."""
         if users is not None and history is not None:
             raise UsageError("Give users or a history, not both.")
+        require_bools(include_seen=include_seen)
+        _warn_unless_read(encoding, allow, block, titles)
         k = min(cutoffs([k])[0], len(self._item_ids))
         allow, block = (self._listed(items, encoding) for items in (allow, block))
         ruled_out, names = self._ruled_out(allow, block), self._titles(titles, encoding)
@@ -95,9 +94,9 @@ class Recommender:
 
     def similar(self, item: Id, k: int, titles: Any, encoding: str) -> pd.DataFrame:
         number, (k,) = self.find("item", item), cutoffs([k])
-        frame = self._list(
-            "", *_best(self.scorer.similarities(number).detach().clone(), k, [number])
-        )
+        _warn_unless_read(encoding, titles)
+        scores = self.scorer.similarities(number).detach().clone()
+        frame = self._list("", *_best(scores, k, [number]))
         return _with_titles(frame[["rank", "item", "score"]], self._titles(titles, encoding))
 
     def _for_one(self, user: str, k: int, ruled_out: Any, include_seen: bool) -> pd.DataFrame:
@@ -225,16 +224,7 @@ class Recommender:
         scores: np.ndarray,
         marks: np.ndarray,
     ) -> pd.DataFrame:
-        """Built from blocks, because the usual constructor takes longer than ranking one user."""
-        columns = (
-            _text(users),
-            ranks[None],
-            _text(self._item_ids[items]),
-            scores[None],
-            marks[None],
-        )
-        blocks = list(zip(columns, _PLACES, strict=True))
-        return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(ranks)), _COLUMNS.view())
+        return list_frame(users, ranks, self._item_ids[items], scores, marks)
 
 
 def _with_aliases(numbers: dict[str, int]) -> dict[str, int]:
@@ -252,8 +242,9 @@ def _best(scores: Tensor, k: int, *excluded: Any) -> tuple[np.ndarray, np.ndarra
     return best, row[best]
 
 
-def _text(values: Any) -> Any:
-    return pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()), dtype=_TEXT)
+def _warn_unless_read(encoding: str, *sources: Any) -> None:
+    if encoding != DataOptions.encoding and not any(files_among(sources)):
+        logger.warning("No file is read here, so %s does nothing.", option("encoding"))
 
 
 def _texts(ids: Any) -> list[str]:

@@ -8,6 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.store.inputs import Fingerprint
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Contents:
     arguments: dict[str, Any] = field(default_factory=dict)  # of the model's constructor
     merged: bool = False  # whether `seen` has only one timeless row a pair, as format 1 kept
     row_hashes: Tensor | None = None  # if merged, those of any labelled rows that it has seen
+    inputs: list[Fingerprint] = field(default_factory=list)  # of the files that it was made from
 
     @cached_property
     def learned(self) -> Events:

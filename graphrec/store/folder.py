@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from graphrec.core.state import restored_state, stored_state
+from graphrec.core.state import not_finite, restored_state, stored_state
 from graphrec.errors import GraphrecError, option
-from graphrec.files import replacing_files
+from graphrec.files import has_current, read_current, replacing_files
 from graphrec.store import tables
 from graphrec.store.contents import Contents
+from graphrec.store.inputs import Fingerprint
 from graphrec.store.migrations import FORMAT_1_FILES, from_format_1
 
 FORMAT_VERSION = 2
@@ -32,28 +34,77 @@ FILES = (
     *("serving.safetensors", "weights.safetensors"),
     *(*_PARTS.values(), *_FEATURES.values(), *FORMAT_1_FILES),
 )
+_NUMBER_OR_NONE = int | None
+# What the commands take for granted in a report, whichever format it has.
+_REQUIRED: dict[str, Any] = {
+    "model": str,
+    **dict.fromkeys(("settings", "data_options", "metrics", "baselines", "published"), dict),
+    "new_user_metrics": dict | None,
+    "seconds": int | float,
+    "dataset": {"name": str, **dict.fromkeys(("users", "items", "interactions"), _NUMBER_OR_NONE)},
+    "protocol": {
+        **dict.fromkeys(("split", "part", "fingerprint"), str),
+        **dict.fromkeys(("ranking", "sampler"), str | None),
+        **{"k": list, "seed": int, "split_seed": int, "before_refit": bool},
+    },
+    "training": {"interrupted": bool, "epochs": int, "kept_epoch": int},
+}
 
 
 def is_run(folder: Path) -> bool:
-    return (folder / "run.json").is_file() and (folder / "weights.safetensors").is_file()
+    return has_current(folder, "run.json") and has_current(folder, "weights.safetensors")
+
+
+def is_finished(folder: Path) -> bool:
+    """Tell whether the folder holds a run, and one that does not say that it was interrupted."""
+    with suppress(GraphrecError):
+        return not read_record(folder)[0]["training"]["interrupted"]
+    return is_run(folder)
+
+
+def stamp(folder: Path) -> str:
+    """Return a text that changes whenever the folder gets another run. It is empty for none."""
+    return _checksum(read_current(folder, "run.json")) if is_run(folder) else ""
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
-    """Only an empty folder, or a run when that is asked for, may be replaced."""
+    """Only an empty folder, or a run when that is asked for, may be written to."""
     if is_run(folder):
         if not overwrite:
             raise GraphrecError(
                 f"{folder} already holds a run. Choose another folder, or pass "
                 f"{option('overwrite', True)}."
             )
-    elif folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+    # Hidden files are our own or harmless, and a new volume comes with a lost+found.
+    elif folder.exists() and (
+        not folder.is_dir() or any(path.name != "lost+found" for path in folder.glob("[!.]*"))
+    ):
         raise GraphrecError(f"{folder} exists and is not a run. Choose another folder.")
+
+
+def would_worsen(folder: Path, report: dict[str, Any]) -> bool:
+    """Tell whether saving the run of this report would put an interrupted over a finished one."""
+    return report["training"]["interrupted"] and is_finished(folder)
+
+
+def require_finite_weights(weights: dict[str, Tensor]) -> None:
+    if broken := not_finite(weights):
+        raise GraphrecError(
+            f"The model's weights {broken[0]!r} are not finite, so nothing was saved. "
+            f"If the model has them, lower {option('lr')} or raise {option('l2')}."
+        )
 
 
 def write_run(
     folder: Path, contents: Contents, weights: dict[str, Tensor], overwrite: bool
 ) -> None:
+    """Save a run, as the folder's `sole_writer`. Finished work never gives way to worse."""
     require_free(folder, overwrite)
+    require_finite_weights(weights)
+    if would_worsen(folder, contents.report):
+        raise GraphrecError(
+            f"{folder} holds a finished run, and this one was interrupted. Choose another folder."
+        )
     parts = {name: part for name in _PARTS if (part := getattr(contents, name)) is not None}
     stored = {_PARTS[name]: tables.events_table(part) for name, part in parts.items()}
     trained = pa.array(contents.trained.numpy())
@@ -64,7 +115,7 @@ def write_run(
     records = {
         "curve.json": contents.curve,
         "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
-        "model.json": {"arguments": contents.arguments, "merged": contents.merged},
+        "model.json": {key: getattr(contents, key) for key in ("arguments", "merged", "inputs")},
     }
     tensors = {"fallback": contents.fallback, "row_hashes": contents.row_hashes}
     files = {name: tables.as_parquet(table) for name, table in stored.items()}
@@ -81,13 +132,14 @@ def write_run(
 
 def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
     """A run's report, its format, and the checksums of its other files."""
-    if not (folder / "run.json").is_file():
+    if not has_current(folder, "run.json"):
         raise GraphrecError(f"There is no run in {folder}. Give the folder that train wrote.")
     try:
-        report = json.loads((folder / "run.json").read_bytes())
+        report = json.loads(read_current(folder, "run.json"))
         version, checksums = report.pop("format"), report.pop("checksums", {})
         newer = version > FORMAT_VERSION
-        if not (newer or (_whole(report) and isinstance(checksums, dict))):
+        known = version in range(1, FORMAT_VERSION + 1) and isinstance(checksums, dict)
+        if not (newer or (known and _fits(report, _REQUIRED) and report["metrics"])):
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError):
         raise _damaged(folder / "run.json") from None
@@ -99,17 +151,42 @@ def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
     return report, version, checksums
 
 
-def _whole(report: dict[str, Any]) -> bool:
-    keys = ("settings", "dataset", "data_options", "protocol", "metrics", "baselines", "training")
-    return isinstance(report["model"], str) and all(isinstance(report[key], dict) for key in keys)
+def _fits(value: Any, form: Any) -> bool:
+    if not isinstance(form, dict):
+        return isinstance(value, form)
+    return all(_fits(value[key], inner) for key, inner in form.items())
+
+
+def read_inputs(folder: Path) -> list[Fingerprint]:
+    """The fingerprints of the files that trained a run, without reading the rest. Or none."""
+    with suppress(OSError, ValueError, KeyError, TypeError):  # opening the run tells of damage
+        content = read_current(folder, "model.json")
+        if _checksum(content) == read_record(folder)[2]["model.json"]:
+            return json.loads(content)["inputs"]
+    return []
 
 
 def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
+    """Read a run whole. If a writer replaces it meanwhile, read the new one."""
+    while True:
+        before = stamp(folder)
+        try:
+            return _read_run(folder)
+        except GraphrecError:
+            if stamp(folder) == before:
+                raise
+
+
+def _read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
     report, version, checksums = read_record(folder)
 
     def read(name: str) -> Any:
         path = folder / name
-        if not path.is_file() or _checksum(content := path.read_bytes()) != checksums.get(name):
+        try:
+            content = read_current(folder, name)
+        except (FileNotFoundError, IsADirectoryError):
+            raise _damaged(path) from None
+        if _checksum(content) != checksums.get(name):
             raise _damaged(path)
         if path.suffix == ".parquet":
             return pq.read_table(pa.BufferReader(content))

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -11,53 +12,81 @@ from pathlib import Path
 from typing import Any
 
 from graphrec.errors import GraphrecError, option
-from graphrec.files import staged
+from graphrec.files import staged, writing
 from graphrec.ops.team import current_team
-from graphrec.store.folder import is_run, read_record
+from graphrec.store.folder import is_run, read_record, stamp
 
 logger = logging.getLogger(__name__)
 
 _SUFFIX = ".checkpoint"
+_REPLACES = "run to replace"
 
 
 def checkpoint_folder(run: Path) -> Path:
+    """Beside the run; but inside one that is a mount point, or whose parent is read-only."""
     run = run.resolve()
-    return run.with_name(run.name + _SUFFIX)
+    beside, inside = run.parent / (run.name + _SUFFIX), run / _SUFFIX
+    for folder in (inside, beside):
+        if (folder / "identity.json").exists():
+            return folder
+    apart = run.is_dir() and (os.path.ismount(run) or not os.access(run.parent, os.W_OK))
+    return inside if apart else beside
+
+
+def require_room_for_checkpoints(run: Path) -> None:
+    """Refuse a run whose checkpoints would go where something else is."""
+    with writing(run):
+        folder = checkpoint_folder(run)
+        taken = folder.is_file() or any(folder.glob("[!.]*"))
+        if taken and not (folder / "identity.json").exists():
+            raise GraphrecError(
+                f"{folder} is in the way of the checkpoints. Choose another {option('out')}."
+            )
 
 
 def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool) -> Path:
     """The checkpoint folder, which holds nothing from a training other than this one."""
-    folder = checkpoint_folder(run)
-    marker = folder / "identity.json"
-    if not marker.exists() and folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise GraphrecError(
-            f"{folder} is in the way of the checkpoints. Choose another {option('out')}."
-        )
-    if resume and marker.exists():
-        require_same(earlier_identity(run), identity, run)
-        return folder
-    if marker.exists():
-        logger.warning(
-            "Starting afresh over an unfinished training. %s would carry it on.",
-            option("resume", True),
-        )
-        discard_checkpoints(run)
-    elif resume:
-        logger.info("There is no checkpoint for %s, so training starts from the beginning.", run)
-    with staged(marker) as draft:
-        draft.write_text(json.dumps(identity))
+    with writing(run):
+        folder = checkpoint_folder(run)
+        marker = folder / "identity.json"
+        if resume and marker.exists():
+            require_same(earlier_identity(run), identity, run)
+            return folder
+        if marker.exists():
+            logger.warning(
+                "Starting afresh over an unfinished training. %s would carry it on.",
+                option("resume", True),
+            )
+            discard_checkpoints(run)
+        elif resume:
+            logger.info(
+                "There is no checkpoint for %s, so training starts from the beginning.", run
+            )
+        with staged(marker) as draft:
+            draft.write_text(json.dumps(identity | {_REPLACES: stamp(run)}))
     return folder
+
+
+def was_to_be_replaced(run: Path) -> bool:
+    """Tell whether the unfinished training was started with leave to replace this very run."""
+    return is_run(run) and earlier_identity(run).get(_REPLACES) == stamp(run)
 
 
 def earlier_identity(run: Path) -> dict[str, Any]:
     """What identifies the training that `resume` would carry on; empty if there is none."""
     marker = checkpoint_folder(run) / "identity.json"
     if not marker.exists():
-        return read_record(run)[0].get("identity", {}) if is_run(run) else {}
+        return stored_identity(run) if is_run(run) else {}
     with suppress(ValueError):
-        if isinstance(identity := json.loads(marker.read_bytes()), dict):
+        if isinstance(identity := json.loads(marker.read_bytes()), dict) and "model" in identity:
             return identity
     raise GraphrecError(f"{marker} is damaged. Leave {option('resume')} out, to start afresh.")
+
+
+def stored_identity(run: Path) -> dict[str, Any]:
+    """What identifies the training that made a saved run; empty if it had no folder."""
+    identity = read_record(run)[0].get("identity")
+    return identity if isinstance(identity, dict) else {}
 
 
 def require_same(earlier: dict[str, Any], identity: dict[str, Any], run: Path) -> None:
@@ -105,7 +134,7 @@ def _reserved(model: str, dataset: str, resume: bool) -> Iterator[Path]:
     for number in itertools.count(1):
         run = parent / (name if number == 1 else f"{name}-{number}")
         if not run.exists():
-            with suppress(FileExistsError):  # another process was first
+            with writing(run), suppress(FileExistsError):  # another process was first
                 checkpoint_folder(run).mkdir(parents=True)
                 break
     try:

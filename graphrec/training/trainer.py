@@ -87,6 +87,7 @@ class Trainer:
             for done, batch in enumerate(self.sampler.epoch(generator), 1):
                 step = (epoch - 1) * steps + done
                 total += self.step(step - 1, batch)
+                self.division.team.heed_interrupt()
                 note = self._note(epoch, total / done)
                 self.context.progress(Progress(self.context.name, step, self.epochs * steps, note))
         loss, figures = total.item() / steps, {}

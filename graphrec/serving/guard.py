@@ -1,0 +1,68 @@
+"""Keeping results from replacing the files that a run was trained on."""
+
+import re
+import zipfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+from graphrec.errors import UsageError, option
+from graphrec.files import require_apart, sole_writer
+from graphrec.serving.output import writer_for
+from graphrec.store.folder import FILES, read_inputs, read_record
+from graphrec.store.inputs import Fingerprint, is_among
+
+_HEAD = 1 << 16
+
+
+@contextmanager
+def guarding_rows(
+    out: Path, run: Path, inputs: Iterable[Path | None], marks: Collection[str]
+) -> Iterator[None]:
+    """Check a file for rows before they are made, and be its only writer for the block.
+
+    Args:
+        out: The file to be written.
+        run: The run's folder.
+        inputs: The other files that are being read.
+        marks: Columns that tell an earlier file of such rows from a log.
+    """
+    require_apart([out], [*inputs, *(run / name for name in FILES)])
+    if out.is_file():
+        require_not_trained_on([out], read_inputs(run), read_record(run)[0]["dataset"], marks)
+    writer_for(out)
+    with sole_writer(out):
+        yield
+
+
+def require_not_trained_on(
+    outputs: Iterable[Path], inputs: list[Fingerprint], dataset: dict, marks: Collection[str] = ()
+) -> None:
+    """Refuse to write a file that is among a run's `inputs`.
+
+    The name in `dataset` is all that tells a log that was edited since, or that of a run in format
+    1. So a file of that name is refused too, unless it has all the `marks` of an earlier output.
+    """
+    for path in filter(Path.is_file, outputs):
+        namesake = path.name.casefold() == dataset["name"].casefold()
+        if is_among(path, inputs) or (namesake and not set(marks) <= _names_in(path)):
+            raise UsageError(
+                f"Writing would replace {path}, which is an input of the training. "
+                f"Choose another {option('out')}."
+            )
+
+
+def _names_in(path: Path) -> set[str]:
+    """Find a table's columns, or the first words of a JSON file."""
+    suffix = path.suffix.lower()
+    with suppress(ValueError, KeyError, zipfile.BadZipFile), path.open("rb") as file:
+        if suffix == ".parquet":
+            return set(pq.read_schema(file).names)
+        if suffix == ".xlsx":
+            return set(pd.read_excel(file, nrows=0))
+        head = file.read(_HEAD) if suffix == ".json" else file.readline(_HEAD)
+        return set(re.findall(r"\w+", head.decode("latin-1")))
+    return set()

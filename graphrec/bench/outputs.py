@@ -1,7 +1,9 @@
 """A benchmark's report, and the files that hold it."""
 
 import json
+import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,14 @@ from graphrec.bench.comparison import Comparison
 from graphrec.bench.layout import LEGEND, sheets
 from graphrec.bench.markup import latex, markdown
 from graphrec.bench.page import page
-from graphrec.files import replacing_files
+from graphrec.files import read_current, replacing_files, sole_writer
 from graphrec.serving.output import write_rows
 
+logger = logging.getLogger(__name__)
+
 PER_USER = "per-user.csv"
+TABLES = (*(f"results.{kind}" for kind in ("json", "md", "tex", "html", "csv")), PER_USER)
+PATIENCE = 60  # seconds; another call needs the folder only while it writes the tables
 
 
 def as_frame(report: dict[str, Any]) -> pd.DataFrame:
@@ -53,6 +59,23 @@ def _per_user(comparisons: list[Comparison]) -> Iterator[pd.DataFrame]:
         yield line.cases.reset_index().assign(**where).reindex(columns=[*where, *units, *names])
 
 
+def folder_for(results: list[dict[str, Any]], folder: Path) -> Path:
+    """The tables' usual folder, or one beside it if a row that has figures there has none here."""
+
+    def rows(of: list[dict[str, Any]], ok: bool) -> set[tuple[str, ...]]:
+        named = (row for row in of if (row["status"] == "ok") == ok)
+        return {tuple(str(row.get(key)) for key in ("table", "dataset", "label")) for row in named}
+
+    earlier: set[tuple[str, ...]] = set()
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        earlier = rows(json.loads(read_current(folder, "results.json"))["results"], ok=True)
+    if not earlier or (rows(results, ok=True) and earlier.isdisjoint(rows(results, ok=False))):
+        return folder
+    beside = folder.with_name(f"{folder.name}.incomplete")
+    logger.warning("%s has figures that these tables lack, so they go to %s.", folder, beside)
+    return beside
+
+
 def write_outputs(report: dict[str, Any], comparisons: list[Comparison], folder: Path) -> None:
     tables = sheets(report)
     texts = {
@@ -61,7 +84,7 @@ def write_outputs(report: dict[str, Any], comparisons: list[Comparison], folder:
         "results.tex": "\n\n".join(map(latex, tables)) + "\n",
         "results.html": page(report, comparisons),
     }
-    with replacing_files(folder, stale=[PER_USER]) as draft:
+    with sole_writer(folder, PATIENCE), replacing_files(folder, stale=[PER_USER]) as draft:
         for name, text in texts.items():
             (draft / name).write_text(text, "utf-8")
         write_rows([as_frame(report)], draft / "results.csv")

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,14 @@ from graphrec.bench import suite as suites
 from graphrec.bench.comparison import Failures, compare
 from graphrec.bench.handover import as_paths, as_text
 from graphrec.bench.jobs import Job, JobFailed
-from graphrec.bench.outputs import as_frame, write_outputs
+from graphrec.bench.outputs import PATIENCE, TABLES, as_frame, folder_for, write_outputs
 from graphrec.bench.planning import Planner, Row
 from graphrec.bench.worker import IN_WORKER
 from graphrec.data.logs.kinds import source_name
 from graphrec.data.named.catalogue import CATALOGUE
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
+from graphrec.files import require_apart, sole_writer
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, Progress, silent
@@ -118,6 +120,7 @@ def benchmark(
             "Each run imports the file of your class, so that file must call benchmark under "
             "if __name__ == '__main__'."
         )
+    require_bools(run=run)
     ks, runs = None if k is None else cutoffs(k), Path(out) / "runs"
     if Path(out).is_file():
         raise GraphrecError(f"{out} is a file. Give a folder as {option('out')}.")
@@ -128,15 +131,26 @@ def benchmark(
         settings, dataset = settings | paths, data and source_name(data)
         local: dict[str, type] = {}
         chosen = _choose(suite, data, _texts(models, local), _texts(add_models, local), settings)
-        target = str(pick_device(str(device)))
-        planner = Planner(runs, Path(scratch), local, target, seeds, ks, settings, progress)
-        rows = planner.rows(chosen)
-        failures = _run_missing(rows, progress) if run else {}
+        name = "-".join(Path(p).name.split(".")[0] for p in (suite, dataset) if p) or "demo"
+        folder = Path(out) / re.sub(r"[^\w-]+|^$|^runs$", "_", name)[:80]
+        if folder.is_file():
+            raise GraphrecError(
+                f"{folder} is in the way of the tables. Choose another {option('out')}."
+            )
+        inputs = [suite, *given.values(), *(table.datasets for table in chosen.table)]
+        require_apart((folder / file for file in TABLES), inputs)
+        with sole_writer(folder, PATIENCE):
+            pass  # so that a folder that cannot be written is found before any training
+        # Tabulating takes no such lock, so that it can show how far another call is.
+        with sole_writer(runs / folder.name, name=folder) if run else nullcontext():
+            target = str(pick_device(str(device)))
+            planner = Planner(runs, Path(scratch), local, target, seeds, ks, settings, progress)
+            rows = planner.rows(chosen)
+            failures = _run_missing(rows, progress) if run else {}
         comparisons = compare(rows, failures, ks)
 
     results = [line.result for each in comparisons for line in each.lines]
-    name = "-".join(Path(part).name.split(".")[0] for part in (suite, dataset) if part) or "demo"
-    folder = Path(out) / re.sub(r"[^\w-]+|^$|^runs$", "_", name)[:80]
+    folder = folder_for(results, folder)
     report = {
         "suite": name,
         "about": chosen.about,

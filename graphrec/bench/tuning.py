@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphrec.core.scorer import Scorer
+from graphrec.data.logs.kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, option
-from graphrec.files import staged
+from graphrec.files import require_apart, sole_writer, staged, writing
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, Progress, silent
@@ -83,52 +84,44 @@ def tune(
     if (trials is not None and trials < 1) or not (minutes is None or minutes > 0):
         raise UsageError("trials must be at least 1, and minutes above 0.")
     request = Request(model, dataset, settings, "fast", config, user_features, item_features)
-    target = pick_device(str(device))
-    data = request.load(test, False, progress)
-    stages = request.stages(data, target, validate=True, progress=progress)
-    space = {
-        name: span
-        for name, span in request.kind.search_space(stages.settings, data.train.shape).items()
-        if name not in request.given
-    }
-    if not space:
-        raise UsageError(f"{request.model} has no settings left to tune.")
-    identity = {"model": request.model, **asdict(stages.settings), **stages.parts.identity()}
-    path = Path(out or f"{default_name(request.model, data.name)}.toml")
-
-    deadline = started + 60 * (minutes or math.inf)
-    wanted = trials or (math.inf if minutes else _USUAL_TRIALS)
-    with _open_study(path, identity) as study:
-        search = _Search(study, space, stages, deadline)
-        while not search.scored() or (len(search.ended()) < wanted and time.monotonic() < deadline):
-            search.try_next()
-            if search.scored():
-                _write_config(path, request.given | search.best())
-        best = request.given | search.best()
-        _write_config(path, best)
-        return {
-            "model": request.model,
-            "dataset": data.name,
-            "metric": study.best_trial.user_attrs["metric"],
-            "value": study.best_value,
-            "defaults": search.scored()[0].value,
-            "settings": best,
-            "trials": len(search.ended()),
-            "pruned": len(search.ended()) - len(search.scored()),
-            "out": str(path),
+    path = Path(out or f"{default_name(request.model, source_name(dataset))}.toml")
+    require_apart([path], [dataset, test, user_features, item_features, config])
+    with sole_writer(path):
+        if path.is_dir() or (path.exists() and not _trials_of(path).exists()):
+            raise GraphrecError(
+                f"{path} exists and is not from tune. Choose another {option('out')}."
+            )
+        target = pick_device(str(device))
+        data = request.load(test, False, progress)
+        stages = request.stages(data, target, validate=True, progress=progress)
+        space = {
+            name: span
+            for name, span in request.kind.search_space(stages.settings, data.train.shape).items()
+            if name not in request.given
         }
+        if not space:
+            raise UsageError(f"{request.model} has no settings left to tune.")
+        identity = {"model": request.model, **asdict(stages.settings), **stages.parts.identity()}
+
+        deadline = started + 60 * (minutes or math.inf)
+        wanted = trials or (math.inf if minutes else _USUAL_TRIALS)
+        with _open_study(path, identity) as study:
+            search = _Search(study, space, stages, deadline)
+            found = search.carry_out(wanted, request.given, path)
+    return {"model": request.model, "dataset": data.name, **found, "out": str(path)}
+
+
+def _trials_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.trials")
 
 
 @contextmanager
 def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"]:
     import optuna
     from sqlalchemy.engine import URL
+    from sqlalchemy.exc import DatabaseError
 
-    trials = path.with_name(f"{path.name}.trials")
-    if path.exists() and not trials.exists():
-        raise GraphrecError(f"{path} exists and is not from tune. Choose another {option('out')}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    verbosity = optuna.logging.get_verbosity()
+    trials, verbosity = _trials_of(path), optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         address = URL.create("sqlite", database=str(trials)).render_as_string()
@@ -148,6 +141,12 @@ def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"
             )
         study.set_user_attr("identity", identity)
         yield study
+    except (DatabaseError, optuna.exceptions.StorageInternalError) as error:
+        cause = getattr(error.__cause__, "orig", None) or error.__cause__ or error
+        raise GraphrecError(
+            f"Cannot keep the trials in {trials}: {cause}. Check the free space, or choose another "
+            f"{option('out')}."
+        ) from None
     finally:
         optuna.logging.set_verbosity(verbosity)
 
@@ -168,6 +167,24 @@ class _Search:
 
     def best(self) -> dict[str, Any]:
         return self.study.best_trial.user_attrs.get("settings", self.study.best_params)
+
+    def carry_out(self, wanted: float, fixed: dict[str, Any], path: Path) -> dict[str, Any]:
+        """Try settings until the budget is spent, and keep the best so far in `path`."""
+        while not self.scored() or (
+            len(self.ended()) < wanted and time.monotonic() < self.deadline
+        ):
+            self.try_next()
+            if self.scored():
+                _write_config(path, fixed | self.best())
+        _write_config(path, fixed | self.best())
+        return {
+            "metric": self.study.best_trial.user_attrs["metric"],
+            "value": self.study.best_value,
+            "defaults": self.scored()[0].value,
+            "settings": fixed | self.best(),
+            "trials": len(self.ended()),
+            "pruned": len(self.ended()) - len(self.scored()),
+        }
 
     def try_next(self) -> None:
         import optuna
@@ -233,5 +250,5 @@ class _Search:
 
 def _write_config(path: Path, settings: dict[str, Any]) -> None:
     """JSON spells these values as TOML does."""
-    with staged(path) as draft:
+    with writing(path), staged(path) as draft:
         draft.write_text("".join(f"{key} = {json.dumps(v)}\n" for key, v in settings.items()))

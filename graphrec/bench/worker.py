@@ -17,7 +17,7 @@ from graphrec.bench import sources
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.jobs import CASES, unspelled
 from graphrec.errors import GraphrecError, TooLarge, spelling_options
-from graphrec.ops.machine import describe_machine, pick_device
+from graphrec.ops.machine import describe_machine, explain_failure, pick_device
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
 from graphrec.runs.request import Request
@@ -68,6 +68,8 @@ def carry_out(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     except GraphrecError as error:
         return {"error": ["does not fit" if isinstance(error, TooLarge) else "failed", str(error)]}
     except Exception as error:
+        if isinstance(error, MemoryError | RuntimeError) and (cause := explain_failure(error)):
+            return {"error": ["failed", cause]}
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{Path(place.filename).name}, line {place.lineno}"
         return {"error": ["failed", f"{type(error).__name__}: {error} ({where})"]}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import graphrec
+from graphrec.files import require_apart
 from graphrec_cli import options as o
 from graphrec_cli.terminal import (
     fail,
@@ -105,6 +106,7 @@ def tune(
     as_json: o.Json = False,
 ) -> None:
     """Search a model's settings on validation. Those that you give stay fixed."""
+    require_apart([out] if out else [], [config])
     with showing_progress() as progress:
         found = graphrec.tune(
             model,

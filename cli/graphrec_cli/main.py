@@ -1,21 +1,18 @@
 """The commands by name, and the way that every one of them ends."""
 
-import functools
-import inspect
 import io
-import shlex
 import sys
-from collections.abc import Callable
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import graphrec
-from graphrec.errors import Speller, spelling_options
-from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import specs
+from graphrec.errors import spelling_options
 from graphrec_cli import catalogue, comparing, serving, training
-from graphrec_cli.terminal import fail, logging_to_stderr
+from graphrec_cli.spelling import flags_of, speller_for
+from graphrec_cli.terminal import fail, logging_to_stderr, warn
 
 app = typer.Typer(
     help="Recommendation on graphs. Start with: graphrec train ngcf",
@@ -25,49 +22,38 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 data_app = typer.Typer(help="List, download and inspect data.", no_args_is_help=True)
-_OF_TRAIN = ("k", "refit", "resume", "overwrite", "out", "test", "model", "preset", "dataset")
 
 
-def speller_for(command: Callable[..., None]) -> Speller:
-    """Name an option by its flag, or if it is a model's setting with no flag here, by --set."""
-    flags = {*inspect.signature(command).parameters, *specs(DataOptions), *_OF_TRAIN}
+class Command(TyperCommand):
+    """What all commands share: no flag is dropped in silence, and a failure ends in a message."""
 
-    def spell(name: str, value: Any) -> str:
-        text = (
-            "..."
-            if value in (..., "...")
-            else shlex.quote(str(value).lower() if isinstance(value, bool) else str(value))
-        )
-        if name not in flags:
-            return f"--set {name}" + ("" if value is None else f"={text}")
-        flag = ("--no-" if value is False else "--") + name.replace("_", "-")
-        return flag if value is None or isinstance(value, bool) else f"{flag} {text}"
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for each, count in Counter(given).items():
+            if count > 1 and not (each.multiple or getattr(each, "is_flag", False)):
+                warn(f"{each.opts[0]} takes one value, so only the last of its {count} is used.")
+        return super().parse_args(ctx, args)
 
-    return spell
+    def invoke(self, ctx: Any) -> None:
+        """Exit with 2 for wrong usage and 1 for any other failure."""
+        train = ctx.find_root().command.commands["train"]
+        with logging_to_stderr(), spelling_options(speller_for(flags_of(self), flags_of(train))):
+            try:
+                super().invoke(ctx)
+            except graphrec.GraphrecError as error:
+                fail(str(error), 2 if isinstance(error, graphrec.UsageError) else 1)
+            except (BrokenPipeError, typer.Exit):
+                raise  # for the first, the reader has left, as `head` does, and Typer ends quietly
+            except OSError as error:
+                fail(f"{error}. Check the path, its permissions and the free space.")
+            except KeyboardInterrupt:
+                fail("Interrupted.")
+            except (MemoryError, RuntimeError) as error:
+                from graphrec.ops.machine import explain_failure
 
-
-def with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
-    """Exit with 2 for wrong usage and 1 for any other failure, and a message for a traceback."""
-
-    @functools.wraps(command)
-    def run(*args: Any, **kwargs: Any) -> None:
-        try:
-            with logging_to_stderr(), spelling_options(speller_for(command)):
-                command(*args, **kwargs)
-        except graphrec.GraphrecError as error:
-            fail(str(error), 2 if isinstance(error, graphrec.UsageError) else 1)
-        except BrokenPipeError:
-            raise  # the reader has left, as `head` does, and Typer ends quietly
-        except OSError as error:
-            fail(f"{error}. Check the path, its permissions and the free space.")
-        except KeyboardInterrupt:
-            fail("Interrupted.")
-        except (MemoryError, RuntimeError) as error:
-            if not (isinstance(error, MemoryError) or "memory" in str(error)):
-                raise
-            fail("Out of memory. Lower --batch-size or --dim, or raise --min-count.")
-
-    return run
+                if (message := explain_failure(error)) is None:
+                    raise
+                fail(message)
 
 
 def show_version(asked: bool) -> None:
@@ -97,14 +83,17 @@ for _command in (
     comparing.tune,
     catalogue.models,
 ):
-    app.command()(with_plain_errors(_command))
-data_app.command("list")(with_plain_errors(catalogue.list_data))
-data_app.command()(with_plain_errors(catalogue.fetch))
-data_app.command()(with_plain_errors(catalogue.inspect))
+    app.command(cls=Command)(_command)
+data_app.command("list", cls=Command)(catalogue.list_data)
+data_app.command(cls=Command)(catalogue.fetch)
+data_app.command(cls=Command)(catalogue.inspect)
 app.add_typer(data_app, name="data")
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale must not fail on an id
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A terminal keeps its own encoding, and spells out what that lacks.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     app(prog_name="graphrec")

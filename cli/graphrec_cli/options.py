@@ -14,6 +14,7 @@ from graphrec.settings.base import RankingSettings
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import specs
 from graphrec.settings.resolve import read_config
+from graphrec_cli.terminal import warn
 
 _FIELDS = specs(DataOptions) | specs(RankingSettings)
 
@@ -94,16 +95,23 @@ Assignments = Annotated[
 ]
 
 
-def configured(config: Path | None, assignments: list[str] | None) -> dict[str, Any]:
-    """The settings of --config, under those of --set."""
-    return (read_config(config) if config else {}) | dict(map(_assignment, assignments or []))
+def configured(
+    config: Path | None, assignments: list[str] | None, flags: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """The settings of --config, under those of --set, under those that have `flags`."""
+    typed: dict[str, Any] = {}
+    for name, value in (*map(_assignment, assignments or []), *(flags or {}).items()):
+        if name in typed:
+            warn(f"The setting {name} is given twice, so {value} is used and {typed[name]} is not.")
+        typed[name] = value
+    return (read_config(config) if config else {}) | typed
 
 
 def _assignment(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:
         raise UsageError(f"--set takes KEY=VALUE, such as l2=1e-4, not {text!r}.")
-    return key.strip(), value.strip()
+    return key.strip().replace("-", "_"), value.strip()
 
 
 def _data_flags(

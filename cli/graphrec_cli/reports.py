@@ -44,7 +44,7 @@ def print_report(report: dict[str, Any]) -> None:
         say(f"The {name.replace('_', ' ')} is {shown}.")
     if protocol["before_refit"]:
         say("The figures are from before the refit; the saved model then learned from all rows.")
-    say(f"Took {report['seconds']:.1f} s. Run: {report['run']}")
+    say(f"Took {report['seconds']:.1f} s. Run: {report['run'] or 'not saved'}")
 
 
 def print_inspection(found: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ import typer
 import graphrec
 from graphrec.settings.data import DataOptions
 from graphrec_cli import options as o
-from graphrec_cli.terminal import note, print_json, print_table, say
+from graphrec_cli.terminal import note, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +30,7 @@ Out = Annotated[
 ]
 
 _ROWS_IN_A_TABLE = 2000
+_SHOWN = 20
 
 
 def recommend(
@@ -61,27 +63,26 @@ def recommend(
     """Recommend items for some users, for all, or for someone new."""
     if sum(map(bool, (user, all_users, history))) != 1:
         raise graphrec.UsageError("Give exactly one of --user, --all-users and --history.")
-    _require_apart(out, run, allow, block, titles)
-    blocks = graphrec.load(run, device=device, model=model).iter_recommendations(
-        user or None,
-        k,
-        history=history or None,
-        allow=allow,
-        block=block,
-        include_seen=include_seen,
-        titles=titles,
-        encoding=encoding,
-    )
-    _deliver(blocks, as_json, out, many=all_users or len(user or "1") * k > _ROWS_IN_A_TABLE)
+    with _guarding(out, run, [allow, block, titles], ["rank", "score", "fallback"]):
+        blocks = graphrec.load(run, device=device, model=model).iter_recommendations(
+            user or None,
+            k,
+            history=history or None,
+            allow=allow,
+            block=block,
+            include_seen=include_seen,
+            titles=titles,
+            encoding=encoding,
+        )
+        _deliver(blocks, as_json, out, many=all_users or len(user or "1") * k > _ROWS_IN_A_TABLE)
 
 
-def _require_apart(out: Path | None, run: Path, *inputs: Path | None) -> None:
-    """Writing replaces a file, so it must not be one that this command reads."""
-    from graphrec.store.folder import FILES
+def _guarding(
+    out: Path | None, run: Path, inputs: list[Path | None], marks: list[str]
+) -> AbstractContextManager[None]:
+    from graphrec.serving.guard import guarding_rows
 
-    read = [*filter(None, inputs), *(run / name for name in FILES)]
-    if out is not None and out.resolve() in [path.resolve() for path in read]:
-        raise graphrec.UsageError(f"--out would replace {out}, which is an input. Choose another.")
+    return nullcontext() if out is None else guarding_rows(out, run, inputs, marks)
 
 
 def _deliver(
@@ -126,13 +127,15 @@ def explain(
     item: Item,
     k: Annotated[
         int, typer.Option("--k", min=1, metavar="N", help="Items to show; --json has them all.")
-    ] = 20,
+    ] = _SHOWN,
     model: o.OwnModel = None,
     as_json: o.Json = False,
 ) -> None:
     """Show which of a user's items earned an item its score."""
     found = graphrec.load(run, model=model).explain(user, item)
     if as_json:
+        if k != _SHOWN:
+            warn("--k does nothing with --json, which has every item.")
         print_json(found.to_dict())
         return
     kind = "exact" if found.exact else "approximate: integrated gradients over the user's edges"
@@ -160,20 +163,21 @@ def predict(
     sheet: o.Sheet = None,
 ) -> None:
     """Score new rows with a click model: each gets its probability of a 1."""
-    _require_apart(out, run, file)
-    rows = graphrec.load(run, model=model).predict(file, **o.given(context, DataOptions))
-    _deliver([rows], as_json, out, many=True)
+    with _guarding(out, run, [file], ["score"]):
+        rows = graphrec.load(run, model=model).predict(file, **o.given(context, DataOptions))
+        _deliver([rows], as_json, out, many=True)
 
 
 def export(
     run: o.RunFolder,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an export.")] = False,
+    no_index: Annotated[bool, typer.Option("--no-index", help="Write no Faiss index.")] = False,
     model: o.OwnModel = None,
     as_json: o.Json = False,
 ) -> None:
     """Write the final vectors with their ids, for an inner-product index."""
-    summary = graphrec.load(run, model=model).export(out, overwrite=overwrite)
+    summary = graphrec.load(run, model=model).export(out, overwrite=overwrite, index=not no_index)
     if as_json:
         print_json(summary)
         return
@@ -187,5 +191,5 @@ def export(
                 **index
             )
         )
-    else:
+    elif not no_index:
         note("For a Faiss index too, install the 'ann' extra.")

@@ -36,6 +36,10 @@ def note(line: str, style: str = "") -> None:
     errors.print(literal(line, style), soft_wrap=True)
 
 
+def warn(message: str) -> None:
+    note(f"Warning: {message}", "yellow")
+
+
 def fail(message: str, code: int = 1) -> NoReturn:
     note(f"Error: {message}", "red")
     raise typer.Exit(code)
@@ -74,7 +78,7 @@ def print_wide_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> No
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            note(f"Warning: {record.getMessage()}", "yellow")
+            warn(record.getMessage())
         else:
             note(record.getMessage())
 

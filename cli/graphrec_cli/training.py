@@ -11,7 +11,7 @@ from graphrec.settings.base import RankingSettings
 from graphrec.settings.data import DataOptions
 from graphrec_cli import options as o
 from graphrec_cli.reports import print_report
-from graphrec_cli.terminal import fail, keeping_quiet, print_json, showing_progress
+from graphrec_cli.terminal import fail, keeping_quiet, print_json, showing_progress, warn
 
 
 @o.with_data_flags
@@ -56,8 +56,10 @@ def train(
     from graphrec.store.workspace import default_folder
 
     name = source_name(o.source(dataset))  # never the URL itself, which may hold a password
-    settings = o.configured(config, assignments)
-    settings |= o.given(context, RankingSettings) | ({"layers": layers} if layers else {})
+    flags = o.given(context, RankingSettings) | ({} if layers is None else {"layers": layers})
+    settings = o.configured(config, assignments, flags)
+    if overwrite and not (out or resume):
+        warn("--overwrite does nothing without --out, since the run gets a new folder.")
     place = nullcontext(out) if out else default_folder(model, name, resume)
     with (
         joining_team() as team,
@@ -83,7 +85,8 @@ def train(
     if team.first:
         (print_json if as_json else print_report)(run.report)
     if run.report["training"]["interrupted"]:
-        fail(f"Interrupted; the best model so far is in {folder}. Add --resume to carry on.")
+        saved = f"; the best model so far is in {folder}" if run.report["run"] else ""
+        fail(f"Interrupted{saved}. Add --resume to carry on.")
 
 
 def evaluate(

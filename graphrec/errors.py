@@ -40,6 +40,11 @@ def unknown_name(
     return UsageError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(choices)}.")
 
 
+def starting_afresh() -> str:
+    """The cure for a training that cannot be resumed, whose folder may hold a run by now."""
+    return f"To start afresh, give {option('overwrite', True)} instead of {option('resume', True)}."
+
+
 def require_bools(**keywords: Any) -> None:
     """Refuse a switch such as `validate="valid.csv"`, whose value would only count as true."""
     for name, value in keywords.items():

@@ -13,7 +13,7 @@ import filelock
 
 from graphrec.errors import GraphrecError, UsageError, WriteFailed, option
 
-_PARTIAL = ".partial-"  # a draft, which counts for nothing
+_DRAFT = ".graphrec-draft"  # files that are being written, and count for nothing
 _INCOMING = ".graphrec-incoming"  # a whole draft, whose files are being moved into place
 _LOCK = ".graphrec-lock"
 
@@ -32,7 +32,7 @@ def files_among(sources: Iterable[Any]) -> Iterator[Path]:
 
 def require_apart(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
     """Refuse to write a file that is one of the `inputs`, under whatever name or link."""
-    existing = [path for path in outputs if path.is_file()]
+    existing = list(filter(os.path.isfile, outputs))
     for source in files_among(inputs) if existing else ():
         for path in filter(source.samefile, existing):
             raise UsageError(
@@ -71,6 +71,8 @@ def sole_writer(target: Path, wait: float = 0, name: Path | None = None) -> Iter
     with ExitStack() as held:
         with writing(name := name or target):
             place = Path(os.path.realpath(target))
+            with suppress(FileNotFoundError):
+                place.stat()  # a link in a circle, say, fails here
             for parent in reversed(place.parents):
                 if not parent.exists():
                     parent.mkdir(exist_ok=True)
@@ -85,7 +87,7 @@ def sole_writer(target: Path, wait: float = 0, name: Path | None = None) -> Iter
                     raise GraphrecError(
                         f"Another job is writing {name}. Wait until it ends, or write elsewhere."
                     )
-            with _scratch(locks[-1].parent) as scratch:
+            with _scratch(_unique_beside(locks[-1])) as scratch:
                 (scratch / "probe").write_bytes(b"0")
         yield
 
@@ -117,10 +119,13 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
+def _unique_beside(path: Path) -> Path:
+    return path.parent / f".partial-{secrets.token_hex(6)}"
+
+
 @contextmanager
-def _scratch(parent: Path) -> Iterator[Path]:
+def _scratch(scratch: Path) -> Iterator[Path]:
     """Not `mkdtemp`: on Windows, what is made in its folder stays the owner's alone."""
-    scratch = parent / f"{_PARTIAL}{secrets.token_hex(6)}"
     scratch.mkdir(parents=True)
     try:
         yield scratch
@@ -132,7 +137,7 @@ def _scratch(parent: Path) -> Iterator[Path]:
 def staged(target: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `target` if the block succeeds."""
     target = target.resolve()
-    with _scratch(target.parent) as scratch:
+    with _scratch(_unique_beside(target)) as scratch:
         draft = scratch / target.name
         yield draft
         if draft.is_dir() and target.is_dir():
@@ -154,20 +159,19 @@ def replacing_files(folder: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
     folder. Call this as its `sole_writer`, and read the files with `read_current`.
     """
     with writing(folder):
-        exists = folder.is_dir()
-        for litter in folder.glob(f"{_PARTIAL}*/{_INCOMING}") if exists else ():
-            shutil.rmtree(litter.parent, ignore_errors=True)
-        with _scratch(folder if exists else folder.resolve().parent) as scratch:
-            draft = scratch / _INCOMING
-            draft.mkdir()
+        place = folder.resolve()
+        exists = place.is_dir()
+        path = place / _DRAFT if exists else place.with_name(f".{place.name}.draft")
+        shutil.rmtree(path, ignore_errors=True)  # what a kill left
+        with _scratch(path) as draft:
             yield draft
-            for path in draft.iterdir():  # or a power cut could leave empty files in their place
-                with path.open("ab") as file:
+            for each in draft.iterdir():  # or a power cut could leave empty files in their place
+                with each.open("ab") as file:
                     os.fsync(file.fileno())
             if exists:
-                _move_in(draft, folder, stale)
+                _move_in(draft, place, stale)
             else:
-                draft.replace(folder.resolve())
+                draft.replace(place)
 
 
 def _move_in(draft: Path, folder: Path, stale: Iterable[str]) -> None:

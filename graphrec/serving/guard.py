@@ -1,5 +1,6 @@
 """Keeping results from replacing the files that a run was trained on."""
 
+import os
 import re
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
@@ -46,7 +47,7 @@ def require_not_trained_on(
     The name in `dataset` is all that tells a log that was edited since, or that of a run in format
     1. So a file of that name is refused too, unless it has all the `marks` of an earlier output.
     """
-    for path in filter(Path.is_file, outputs):
+    for path in filter(os.path.isfile, outputs):
         namesake = path.name.casefold() == dataset["name"].casefold()
         if is_among(path, inputs) or (namesake and not set(marks) <= _names_in(path)):
             raise UsageError(

@@ -21,6 +21,7 @@ from graphrec.store import tables
 from graphrec.store.contents import Contents
 from graphrec.store.inputs import Fingerprint
 from graphrec.store.migrations import FORMAT_1_FILES, from_format_1
+from graphrec.store.reports import is_report
 
 FORMAT_VERSION = 2
 _PARTS = {
@@ -34,21 +35,6 @@ FILES = (
     *("serving.safetensors", "weights.safetensors"),
     *(*_PARTS.values(), *_FEATURES.values(), *FORMAT_1_FILES),
 )
-_NUMBER_OR_NONE = int | None
-# What the commands take for granted in a report, whichever format it has.
-_REQUIRED: dict[str, Any] = {
-    "model": str,
-    **dict.fromkeys(("settings", "data_options", "metrics", "baselines", "published"), dict),
-    "new_user_metrics": dict | None,
-    "seconds": int | float,
-    "dataset": {"name": str, **dict.fromkeys(("users", "items", "interactions"), _NUMBER_OR_NONE)},
-    "protocol": {
-        **dict.fromkeys(("split", "part", "fingerprint"), str),
-        **dict.fromkeys(("ranking", "sampler"), str | None),
-        **{"k": list, "seed": int, "split_seed": int, "before_refit": bool},
-    },
-    "training": {"interrupted": bool, "epochs": int, "kept_epoch": int},
-}
 
 
 def is_run(folder: Path) -> bool:
@@ -139,7 +125,7 @@ def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
         version, checksums = report.pop("format"), report.pop("checksums", {})
         newer = version > FORMAT_VERSION
         known = version in range(1, FORMAT_VERSION + 1) and isinstance(checksums, dict)
-        if not (newer or (known and _fits(report, _REQUIRED) and report["metrics"])):
+        if not (newer or (known and is_report(report))):
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError):
         raise _damaged(folder / "run.json") from None
@@ -149,12 +135,6 @@ def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
             "Upgrade graphrec to open the newer format."
         )
     return report, version, checksums
-
-
-def _fits(value: Any, form: Any) -> bool:
-    if not isinstance(form, dict):
-        return isinstance(value, form)
-    return all(_fits(value[key], inner) for key, inner in form.items())
 
 
 def read_inputs(folder: Path) -> list[Fingerprint]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from graphrec.errors import GraphrecError, option
+from graphrec.errors import GraphrecError, option, starting_afresh
 from graphrec.files import staged, writing
 from graphrec.ops.team import current_team
 from graphrec.store.folder import is_run, read_record, stamp
@@ -80,7 +80,7 @@ def earlier_identity(run: Path) -> dict[str, Any]:
     with suppress(ValueError):
         if isinstance(identity := json.loads(marker.read_bytes()), dict) and "model" in identity:
             return identity
-    raise GraphrecError(f"{marker} is damaged. Leave {option('resume')} out, to start afresh.")
+    raise GraphrecError(f"{marker} is damaged. {starting_afresh()}")
 
 
 def stored_identity(run: Path) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def require_same(earlier: dict[str, Any], identity: dict[str, Any], run: Path) -
     if changed := [key for key, value in identity.items() if earlier.get(key) != value]:
         raise GraphrecError(
             f"Cannot resume {run}: it was started with another {', '.join(changed)}. "
-            f"Repeat the first command, or leave {option('resume')} out."
+            f"Repeat the first command. {starting_afresh()}"
         )
 
 

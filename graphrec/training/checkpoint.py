@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from graphrec.core.context import History
 from graphrec.core.state import load_state, restored_state, stored_state
-from graphrec.errors import GraphrecError, option
+from graphrec.errors import GraphrecError, starting_afresh
 from graphrec.files import staged
 from graphrec.training.trainer import Trainer
 
@@ -89,5 +89,5 @@ class Checkpoint:
         except (torch.OutOfMemoryError, torch.AcceleratorError):
             raise
         except (SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
-            raise GraphrecError(f"{self.path} is damaged. Leave {option('resume')} out.") from None
+            raise GraphrecError(f"{self.path} is damaged. {starting_afresh()}") from None
         logger.info("Resuming after epoch %d.", len(trainer.history.curve))

@@ -1,3 +1,4 @@
+import json
 import socket
 
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 from hypothesis import settings
 
 import graphrec
+from graphrec.bench import jobs, worker
+from graphrec.errors import spelling_options
 from graphrec.models.registry import find_model
 
 AISLES = ("tea", "yarn", "tent", "vinyl", "chess", "cactus", "bike", "paint")
@@ -59,3 +62,17 @@ def trained(shop):
         return runs[model]
 
     return get
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Jobs run in this process, which spares each its imports. The list has their tasks."""
+    tasks = []
+
+    def ask(task, progress):
+        tasks.append(task := json.loads(json.dumps(task)))
+        with spelling_options(jobs.unspelled):
+            return json.loads(json.dumps(worker.carry_out(task, progress)))
+
+    monkeypatch.setattr(jobs, "_ask_worker", ask)
+    return tasks

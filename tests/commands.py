@@ -1,10 +1,13 @@
-"""Calling the command line in this process."""
+"""Calling the command line in this process, without building it anew for each call."""
 
+import io
 import json
 import shlex
+from contextlib import redirect_stderr, redirect_stdout
+from types import SimpleNamespace
 
+import pytest
 import typer
-from typer.testing import CliRunner
 
 from graphrec_cli.main import app
 
@@ -14,7 +17,12 @@ COMMANDS |= {f"data {name}": each for name, each in _ROOT.commands["data"].comma
 
 
 def call(line):
-    return CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    out, errors = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(errors), pytest.raises(SystemExit) as end:
+        _ROOT.main(shlex.split(line), "graphrec")
+    return SimpleNamespace(
+        exit_code=end.value.code, stdout=out.getvalue(), stderr=errors.getvalue()
+    )
 
 
 def call_json(line):

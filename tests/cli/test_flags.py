@@ -1,0 +1,340 @@
+"""Every flag of every command is used, refused or warned about. A new flag needs a case here."""
+
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import chdir, closing
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+
+import graphrec
+from commands import COMMANDS, call, flags
+from graphrec.bench import runner
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import specs
+from helpers import write
+
+# A case is `(what the line has anyway, the flag's value)`. The outcome must differ with the flag.
+LOG, CLICKS = "--dataset log.csv", "--dataset clicks.csv --label-col clicked"
+READING = {
+    "--user-col": ("log.csv", "friend"),
+    "--item-col": ("log.csv", "shelf"),
+    "--time-col": ("log.csv", "none"),
+    "--rating-col": ("log.csv --min-rating 3", "mood"),
+    "--label-col": ("clicks.csv", "clicked"),
+    "--positive-from": ("log.csv", "3"),
+    "--min-rating": ("log.csv", "3"),
+    "--min-count": ("log.csv", "6"),
+    "--weight-col": ("log.csv", "mood"),
+    "--format": ("lists.txt", "baskets"),
+    "--encoding": ("latin.csv", "cp1252"),
+    "--time-format": ("days.csv", "%d/%m/%Y"),
+    "--separator": ("tildes.txt", "~"),
+    "--quotes": ("quoted.csv", "literal"),
+    "--sheet": ("book.xlsx", "second"),
+    "--query": ("sqlite:///log.db", "'SELECT * FROM log'"),
+}
+
+
+def reading(start):
+    return {flag: (f"{start} {rest}", value) for flag, (rest, value) in READING.items()}
+
+
+def data(ranker, validated, weighted, clicks):
+    """The cases of a command that trains, given the words that choose each kind of model."""
+    return reading(f"{ranker} --dataset") | {
+        "--dataset": (ranker, "log.csv"),
+        "--test": (f"{ranker} {LOG}", "later.csv"),
+        "--time-col": (f"{ranker} {LOG} --split leave-one-out", "none"),
+        "--weight-col": (f"{weighted} {LOG}", "mood"),
+        "--split": (f"{ranker} {LOG}", "time"),
+        "--validation-split": (f"{validated} {LOG}", "time"),
+        "--split-seed": (f"{ranker} {LOG}", "1"),
+        "--sampled-negatives": (f"{ranker} {LOG} --split leave-one-out", "3"),
+        "--time-format": (f"{ranker} --dataset days.csv --split time", "%d/%m/%Y"),
+        "--user-features": (f"{clicks} {CLICKS}", "users.csv"),
+        "--item-features": (f"{clicks} {CLICKS}", "items.csv"),
+        "--ignore-cols": (f"{clicks} {CLICKS}", "price"),
+        "--categorical-cols": (f"{clicks} {CLICKS}", "price"),
+        "--device": (f"{ranker} {LOG}", "cuda:99", "refused"),
+    }
+
+
+MF, POP, EASE = f"mf {LOG} --no-refit --set epochs=1", f"pop {LOG}", f"ease {LOG} --trials 1"
+BENCH, LIST = f"--model pop {LOG}", "run --user u1"
+OWN = "torch_geometric.nn:LGConv"
+CASES = {
+    "train": data("pop", "pop --validate", "trending", "lr --epochs 1")
+    | {
+        "--loss": (MF, "log"),
+        "--hops": (f"lightgcn {LOG} --no-refit --epochs 1", "1"),
+        "--dim": (MF, "3"),
+        "--epochs": (f"mf {LOG} --no-refit --config short.toml", "2"),
+        "--lr": (MF, "0.3"),
+        "--batch-size": (MF, "64"),
+        "--seed": (MF, "1"),
+        "--preset": (MF, "paper"),
+        "--config": (f"ease {LOG}", "l2.toml"),
+        "--set": (f"ease {LOG}", "l2=0.01"),
+        "--layers": (MF, "2", "refused"),
+        "--k": (POP, "3"),
+        "--validate": (POP, ""),
+        "--out": (POP, "mine"),
+        "--overwrite": (f"{POP} --out run", ""),
+        "--resume": (f"{POP} --out finished", ""),
+        "--no-refit": (POP, ""),
+    },
+    "evaluate": reading("run --test")
+    | {
+        "--test": ("run", "later.csv"),
+        "--format": ("run --test log.bin", "parquet"),
+        "--device": ("run", "cuda:99", "refused"),
+        "--model": ("own", OWN),
+        "--k": ("run", "3"),
+    },
+    "recommend": {
+        "--user": ("run", "u1"),
+        "--all-users": ("run", ""),
+        "--history": ("run", "é1"),
+        "--k": (LIST, "2"),
+        "--allow": (LIST, "some.txt"),
+        "--block": (LIST, "some.txt"),
+        "--include-seen": (LIST, ""),
+        "--titles": (LIST, "items.csv"),
+        "--encoding": (f"{LIST} --titles latin.csv", "cp1252"),
+        "--device": (LIST, "cuda:99", "refused"),
+        "--out": (LIST, "lists.csv"),
+        "--model": ("own --user u1", OWN),
+    },
+    "similar": {
+        "--item": ("run", "é1"),
+        "--k": ("run --item é1", "2"),
+        "--titles": ("run --item é1", "items.csv"),
+        "--encoding": ("run --item é1 --titles latin.csv", "cp1252"),
+        "--model": ("own --item é1", OWN),
+    },
+    "explain": {
+        "--user": ("run --item é1", "u1"),
+        "--item": (LIST, "é1"),
+        "--k": (f"{LIST} --item é1", "1", "in words"),
+        "--model": (f"{LIST} --item é1", OWN, "refused"),
+    },
+    "predict": reading("clicker")
+    | {
+        "--format": ("clicker log.bin", "parquet"),
+        "--out": ("clicker log.csv", "scores.csv"),
+        "--model": ("clicker log.csv", OWN, "refused"),
+    },
+    "export": {
+        "--out": ("run --no-index", "new"),
+        "--overwrite": ("run --no-index --out vectors", ""),
+        "--no-index": ("run --out new", ""),
+        "--model": ("own --no-index --out new", OWN),
+    },
+    "bench": data(
+        "--model pop",
+        "--seeds 1 --model 'mf epochs=9 patience=1 check_every=1 dim=2'",
+        "--model trending",
+        "--seeds 1 --model 'lr epochs=1'",
+    )
+    | {
+        "--model": (f"{LOG} --no-run", "pop"),
+        "--add-model": (f"{BENCH} --no-run", "ease"),
+        "--seeds": (f"{LOG} --model 'mf epochs=1'", "2"),
+        "--k": (BENCH, "3"),
+        "--out": (f"{BENCH} --no-run", "mine"),
+        "--no-run": (BENCH, ""),
+    },
+    "tune": data(*["ease --trials 1"] * 2, "trending --trials 1", "lr --trials 1 --set epochs=1")
+    | {
+        "--trials": (f"ease {LOG} --trials 1", "2"),  # the last one counts
+        "--minutes": (f"ease {LOG} --trials 2", "1e-9"),
+        "--config": (f"itemknn {LOG} --trials 1", "neighbors.toml"),
+        "--set": (f"itemknn {LOG} --trials 1", "neighbors=1"),
+        "--out": (EASE, "mine.toml"),
+    },
+    "data inspect": reading(""),
+}
+PLAIN = {  # a line of each command that succeeds
+    "train": POP,
+    "evaluate": "run",
+    "recommend": LIST,
+    "similar": "run --item é1",
+    "explain": f"{LIST} --item é1",
+    "predict": "clicker log.csv",
+    "export": "run --no-index --out new",
+    "bench": f"{BENCH} --no-run",
+    "tune": EASE,
+    "models": "",
+    "data list": "",
+    "data fetch": "demo",
+    "data inspect": "log.csv",
+}
+# These only repeat what was given, or differ from call to call.
+ECHOES = {"settings", "preset", "data_options", "identity", "seed", "split_seed", "peak_gb", "runs"}
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    random, size = np.random.default_rng(0), 700
+    log = pd.DataFrame(
+        {
+            "user": [f"u{n}" for n in random.integers(60, size=size)],
+            "item": [f"é{n}" for n in random.integers(60, size=size)],
+            "time": pd.date_range("2024-01-01", periods=size, freq="h"),
+            "rating": random.integers(1, 6, size),
+            "mood": random.integers(1, 6, size),
+            "friend": [f"u{n}" for n in random.integers(50, size=size)],
+            "shelf": [f"é{n}" for n in random.integers(50, size=size)],
+        }
+    )
+    pairs, folder = log[["user", "item"]], tmp_path_factory.mktemp("inputs")
+    clicks = pairs.assign(price=random.integers(99, size=size), clicked=log["mood"] % 2)
+    days = [f"{n % 12 + 1:02}/{n % 11 + 1:02}/2024" for n in range(size)]
+    with chdir(folder):
+        for name, table in {"log": log, "clicks": clicks, "days": pairs.assign(time=days)}.items():
+            table.to_csv(f"{name}.csv", index=False)
+        log[["friend", "shelf"]].set_axis(list(pairs), axis=1).to_csv("later.csv", index=False)
+        pairs.to_csv("latin.csv", index=False, encoding="cp1252")
+        pairs.to_csv("tildes.txt", index=False, sep="~")
+        pairs.to_parquet("log.bin")
+        write("quoted.csv", pairs.to_csv(index=False) + 'u1,"é2\nu2,é3\nu3,é4"\n')
+        write("lists.txt", "".join(f"é{n},é{n + 1},é{n + 7}{',é0' * (n % 2)}\n" for n in range(50)))
+        with pd.ExcelWriter("book.xlsx") as book:
+            for name in ("first", "second"):
+                pairs[:200].to_excel(book, sheet_name=name, index=False)
+        with closing(sqlite3.connect("log.db")) as connection:
+            pairs.to_sql("log", connection, index=False)
+        write("users.csv", "user,age\n" + "".join(f"u{n},{n % 7}\n" for n in range(60)))
+        write("items.csv", "item,name\n" + "".join(f"é{n},kind {n % 7}\n" for n in range(60)))
+        write("some.txt", "".join(f"é{n}\n" for n in range(30)))
+        write("short.toml", "epochs = 1")
+        write("l2.toml", "l2 = 0.01")
+        write("neighbors.toml", "neighbors = 1")
+        graphrec.train("als", pairs[:300], dim=2, refit=False, out="run").export("vectors")
+        graphrec.train("pop", "log.csv", out="finished")
+        graphrec.train(OWN, pairs, epochs=1, refit=False, out="own")
+        graphrec.train("lr", clicks.drop(columns="price"), label_col="clicked", out="clicker")
+    return folder
+
+
+@pytest.fixture
+def attempt(inputs, in_process, monkeypatch, tmp_path):
+    """Call a command in a new copy of the inputs. Pages and trials are slow to write."""
+    monkeypatch.setattr(runner, "write_outputs", lambda *_: None)
+    create = optuna.create_study
+    monkeypatch.setattr(optuna, "create_study", lambda storage, **given: create(**given))
+
+    def run(line):
+        with chdir(shutil.copytree(inputs, tmp_path / str(len(os.listdir(tmp_path))))):
+            result = call(line)
+            result.stored = [path.read_bytes() for path in Path().glob("runs/*/weights.*")]
+            for path in Path().glob("bench/runs/*/result.json"):
+                result.stored.append(without_echoes(json.loads(path.read_bytes())))
+        return result
+
+    return run
+
+
+def without_echoes(value):
+    if isinstance(value, dict):
+        kept = (key for key in value if key not in ECHOES and "seconds" not in key)
+        return {key: without_echoes(value[key]) for key in kept}
+    return list(map(without_echoes, value)) if isinstance(value, list) else value
+
+
+_OUTCOMES = {}
+
+
+def outcome(attempt, line):
+    """All that a call gives besides its messages, or False if it fails."""
+    if line not in _OUTCOMES:
+        result = attempt(f"{line} --json")
+        _OUTCOMES[line] = result.exit_code == 0 and (
+            without_echoes(json.loads(result.stdout)),
+            result.stored,
+        )
+    return _OUTCOMES[line]
+
+
+EVERY = [(command, flag) for command in COMMANDS for flag in flags(command)]
+
+
+@pytest.mark.parametrize(("command", "flag"), EVERY)
+def test_a_flag_changes_the_outcome(attempt, command, flag):
+    if flag == "--json":
+        line = f"{command} {PLAIN[command]}"
+        assert outcome(attempt, line)
+        assert not attempt(line).stdout.startswith(("{", "["))
+        return
+    assert flag in CASES.get(command, {}), f"Add a case that shows what {flag} does."
+    rest, value, *how = CASES[command][flag]
+    line = f"{command} {rest}"
+    flagged = f"{line} {flag} {value}"
+    if how == ["in words"]:
+        assert attempt(flagged).stdout not in ("", attempt(line).stdout)
+    elif how == ["refused"]:
+        assert outcome(attempt, line)
+        assert not outcome(attempt, flagged)
+    else:
+        assert outcome(attempt, flagged), attempt(flagged).stderr
+        assert outcome(attempt, flagged) != outcome(attempt, line)
+
+
+@pytest.mark.parametrize("command", PLAIN)
+def test_the_same_call_has_the_same_outcome(attempt, command):
+    """Or any flag would seem to change it."""
+    line = f"{command} {PLAIN[command].replace(' --no-run', '')}"
+    assert outcome(attempt, line) == outcome(attempt, f"{line} ")
+
+
+def idle(command, rest, among):
+    """Lines with each flag of `among` that the command has, where it cannot apply."""
+    values = {flag: case[1] for flag, case in (CASES["train"] | CASES[command]).items()}
+    return [(f"{command} {rest}", f"{f} {values[f]}") for f in among if f in flags(command)]
+
+
+OF_DATA = [f"--{name.replace('_', '-')}" for name in specs(DataOptions)]
+OF_FEATURES = ["--user-features", "--item-features", "--ignore-cols", "--categorical-cols"]
+IDLE = [
+    *idle("train", "pop --dataset demo", [*OF_DATA, "--test"]),
+    *idle("train", POP, ["--loss", "--hops", "--dim", "--epochs", "--lr", "--batch-size"]),
+    *idle("train", POP, [*OF_FEATURES, "--weight-col", "--preset", "--set", "--config"]),
+    *idle(
+        "train", POP, ["--overwrite", "--validation-split", "--rating-col", "--sheet", "--query"]
+    ),
+    *idle("train", f"{POP} --split time", ["--split-seed", "--sampled-negatives"]),
+    *idle("train", f"{POP} --test later.csv", ["--split"]),
+    *idle("train", "pop --dataset later.csv", ["--time-format", "--min-rating"]),
+    *idle("train", "pop --dataset log.bin --format parquet", ["--encoding", "--separator"]),
+    *idle("evaluate", "run", OF_DATA),
+    *idle("evaluate", "run --test log.csv", ["--rating-col", "--model"]),
+    *idle("data inspect", "demo", OF_DATA),
+    *idle("recommend", LIST, ["--encoding", "--all-users", "--history"]),
+    *idle("similar", "run --item é1", ["--encoding"]),
+    *idle("explain", f"{LIST} --item é1 --json", ["--k"]),
+    (f"train {POP} --split random", "--time-col nosuch"),
+    (f"train ease {LOG} --set l2=1", "--set l2=2"),
+    (f"train {MF}", "--epochs 2"),
+    (f"recommend {LIST} --block some.txt", "--block items.csv"),
+]
+
+
+@pytest.mark.parametrize(("line", "more"), IDLE)
+def test_a_flag_that_cannot_apply_is_refused_or_warned_about(attempt, line, more):
+    def complaints(result):
+        return {text for text in result.stderr.splitlines() if text.startswith(("Warn", "Error"))}
+
+    if (line, "plain") not in _OUTCOMES:
+        plain = attempt(line)
+        assert plain.exit_code == 0, plain.stderr
+        _OUTCOMES[line, "plain"] = complaints(plain)
+    result = attempt(f"{line} {more}")
+    name = more.split()[0][2:]
+    new = " ".join(complaints(result) - _OUTCOMES[line, "plain"]).replace("_", "-")
+    assert result.exit_code or name.partition("-")[0] in new or "given twice" in new

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphrec.errors import GraphrecError, UsageError
+from graphrec.progress import Progress
 from graphrec.settings.base import (
     EmbeddingSettings,
     RankingSettings,
@@ -36,9 +37,10 @@ __version__ = "0.1.0"
 # fmt: off
 __all__ = [
     "Around", "EmbeddingModel", "EmbeddingSettings", "Events", "FitContext", "Graph",
-    "GraphrecError", "Histories", "History", "Ids", "Model", "Query", "Range", "RankingSettings",
-    "Run", "Scorer", "Settings", "Shape", "SharedScorer", "SolvedSettings", "Split", "Splitter",
-    "UsageError", "benchmark", "list_models", "load", "redefault", "setting", "train", "tune",
+    "GraphrecError", "Histories", "History", "Ids", "Model", "Progress", "Query", "Range",
+    "RankingSettings", "Run", "Scorer", "Settings", "Shape", "SharedScorer", "SolvedSettings",
+    "Split", "Splitter", "UsageError", "benchmark", "list_models", "load", "redefault", "setting",
+    "train", "tune",
 ]
 # fmt: on
 

@@ -1,5 +1,6 @@
 """Results and data summaries, for people."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from graphrec.wording import data_name, measured_on
@@ -11,7 +12,7 @@ def _sizes(dataset: dict[str, Any], rows: str = "interactions") -> str:
     return ", ".join(f"{count:,} {name}" for name, count in sizes.items() if count)
 
 
-def print_report(report: dict[str, Any]) -> None:
+def print_report(report: Mapping[str, Any]) -> None:
     dataset, protocol, training = report["dataset"], report["protocol"], report["training"]
     sizes = _sizes(dataset, "rows" if "rows" in protocol else "interactions")
     say(f"{report['model']} on {data_name(dataset)}: {sizes}")

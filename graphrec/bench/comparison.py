@@ -13,7 +13,7 @@ from graphrec.bench.jobs import JobFailed
 from graphrec.bench.planning import Row
 from graphrec.bench.suite import Table
 from graphrec.evaluation.significance import against_best, interval
-from graphrec.settings.base import RankingSettings
+from graphrec.settings.base import EmbeddingSettings, RankingSettings
 from graphrec.settings.fields import specs
 
 _OWN_TO_A_RUN = ("seed", "sampler")  # of a protocol's keys
@@ -160,7 +160,8 @@ def _add_time_ratios(lines: list[Line], against: str) -> None:
 
 def _add_recipes(results: list[dict[str, Any]]) -> None:
     """Give each trained row, as `differs`, the shared settings on which those rows disagree."""
-    trained = [result for result in results if "batch_size" in result["settings"]]
+    shared = specs(EmbeddingSettings).keys()
+    trained = [result for result in results if shared <= result["settings"].keys()]
     recipes = [r["settings"] | {"precision": r["training"]["precision"]} for r in trained]
     names = [n for n in specs(RankingSettings) if len({r[n] for r in recipes if n in r}) > 1]
     for result, recipe in zip(trained, recipes, strict=True):

@@ -55,6 +55,8 @@ def _watched(line: Line) -> str:
 def _curves(lines: dict[int, Line], name: str) -> Series:
     series = {}
     for n, line in lines.items():
+        if not all("seconds" in row for row in line.curve):
+            continue
         times = accumulate(row["seconds"] for row in line.curve)
         points = [(at, row[name]) for at, row in zip(times, line.curve, strict=True) if name in row]
         if points:

@@ -1,12 +1,16 @@
 """Fingerprints of the code that a result came from, so that an edit is never hidden by a cache."""
 
 import hashlib
+import inspect
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 import graphrec
+from graphrec.models.own_code import find_class, is_reference
+from graphrec.models.registry import ModelName
 
 
 def digest(path: str | Path) -> str | None:
@@ -32,3 +36,16 @@ def imported_besides(known: Collection[str]) -> dict[str, str | None]:
     modules = (m for name, m in list(sys.modules.items()) if name.partition(".")[0] not in known)
     files = {getattr(module, "__file__", None) for module in modules}
     return {str(Path(f).resolve()): digest(f) for f in files if f and Path(f).is_file()}
+
+
+def own_model_files(model: ModelName) -> dict[str, str | None]:
+    """The digest of the file of a user's class, and of each file that finding it imports."""
+    if isinstance(model, str) and not is_reference(model):
+        return {}
+    known = packages()
+    kind = find_class(model)
+    files = imported_besides(known)
+    with suppress(TypeError, OSError):  # a notebook's class has no file
+        file = Path(inspect.getfile(kind)).resolve()
+        files[str(file)] = digest(file)
+    return files

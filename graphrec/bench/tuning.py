@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphrec.bench.sources import own_model_files
 from graphrec.core.scorer import Scorer
 from graphrec.data.logs.kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, option
@@ -83,6 +84,7 @@ def tune(
         raise GraphrecError("Tuning needs Optuna. Install graphrec's tune extra, or optuna.")
     if (trials is not None and trials < 1) or not (minutes is None or minutes > 0):
         raise UsageError("trials must be at least 1, and minutes above 0.")
+    code = {f"version of {file}": mark for file, mark in own_model_files(model).items()}
     request = Request(model, dataset, settings, "fast", config, user_features, item_features)
     path = Path(out or f"{default_name(request.model, source_name(dataset))}.toml")
     require_apart([path], [dataset, test, user_features, item_features, config])
@@ -105,7 +107,7 @@ def tune(
 
         deadline = started + 60 * (minutes or math.inf)
         wanted = trials or (math.inf if minutes else _USUAL_TRIALS)
-        with _open_study(path, identity) as study:
+        with _open_study(path, identity | code) as study:
             search = _Search(study, space, stages, deadline)
             found = search.carry_out(wanted, request.given, path)
     return {"model": request.model, "dataset": data.name, **found, "out": str(path)}
@@ -139,7 +141,7 @@ def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"
             raise GraphrecError(
                 f"{trials} is a search with another {changed[0]}. Choose another {option('out')}."
             )
-        study.set_user_attr("identity", identity)
+        study.set_user_attr("identity", earlier | identity)
         yield study
     except (DatabaseError, optuna.exceptions.StorageInternalError) as error:
         cause = getattr(error.__cause__, "orig", None) or error.__cause__ or error

@@ -20,7 +20,8 @@ class History:
     """How a fit went.
 
     Attributes:
-        curve: A row for each finished epoch, with its `epoch`, `loss` and any validation figures.
+        curve: A row for each finished epoch, of numbers: its `epoch`, `loss`, any validation
+            figures, and the `seconds` that it took, without which `bench` plots no curve.
         watched: The name of the figure that chose the epoch.
         best_epoch: The best epoch by that figure, or 0 if none was checked.
         kept_epoch: The epoch whose weights the model has.
@@ -53,7 +54,8 @@ class FitContext:
         validate: Measures a scorer on the validation part; its first figure is the one to
             maximise. It is None in a refit, and where there is no such part.
         replay: In a refit, how the first fit went: the epochs and the choices to repeat.
-        checkpoints: A folder for `--resume`, or None.
+        checkpoints: A folder that `--resume` keeps, or None. A model that saves nothing there
+            starts again from the beginning.
         name: The stage, as progress shows it.
         outcome: What `choose` has picked so far. Stages share it.
     """

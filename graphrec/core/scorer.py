@@ -37,26 +37,31 @@ class Scorer(ABC):
 
     def similarities(self, item: int) -> Tensor:
         """For `similar`: return a new tensor that says how like this item every item is."""
-        raise GraphrecError("This model does not relate items. Train lightgcn or itemknn instead.")
+        raise GraphrecError(
+            "This model does not relate items. Train lightgcn or itemknn instead. "
+            "A model of your own needs Scorer.similarities."
+        )
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         """For `export`: return the user and the item vectors whose inner product is the score."""
         raise GraphrecError(
             "This model has no vectors whose inner product is its score. Train lightgcn, ngcf, "
-            "mf, gmf, two-tower or als instead."
+            "mf, gmf, two-tower or als instead. A model of your own needs Scorer.vectors."
         )
 
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
         """For `explain`: return what each item of `history` adds to a score, and if it is exact."""
         raise GraphrecError(
             "This model passes no messages from a user's items, so its score cannot be traced to "
-            "them. Train lightgcn, ngcf, itemknn, ease or als instead."
+            "them. Train lightgcn, ngcf, itemknn, ease or als instead. "
+            "A model of your own needs Scorer.contributions."
         )
 
     def logits(self, rows: Events) -> Tensor:
         """For `predict` and AUC: return each row's logit. Some of its ids may be new."""
         raise GraphrecError(
-            "This model does not score rows, as lr, fm, wide-deep and deepfm do. Use recommend."
+            "This model does not score rows, as lr, fm, wide-deep and deepfm do. Use recommend. "
+            "A model of your own needs Scorer.logits."
         )
 
     def unknown_values(self, rows: Events) -> dict[str, dict[str, int]]:

@@ -1,7 +1,15 @@
 """Layers, heads and losses for use in any PyTorch Geometric model."""
 
 from graphrec.nn.contrastive import contrastive_loss
-from graphrec.nn.heads import DotHead, GMFHead, MLPHead, NeuMFHead, TwoTowerHead
+from graphrec.nn.heads import (
+    DotHead,
+    GMFHead,
+    Head,
+    InnerProductHead,
+    MLPHead,
+    NeuMFHead,
+    TwoTowerHead,
+)
 from graphrec.nn.lightgcn_conv import LightGCNConv
 from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
 from graphrec.nn.lrgccf_conv import LRGCCFConv
@@ -12,6 +20,8 @@ from graphrec.nn.simgcl_conv import SimGCLConv
 __all__ = [
     "DotHead",
     "GMFHead",
+    "Head",
+    "InnerProductHead",
     "LRGCCFConv",
     "LightGCNConv",
     "MLPHead",

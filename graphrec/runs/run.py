@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import pandas as pd
 import torch
@@ -14,6 +14,7 @@ from torch_geometric.data import HeteroData
 
 from graphrec.core.model import Model
 from graphrec.core.query import Past
+from graphrec.core.report import Report
 from graphrec.core.scorer import Scorer
 from graphrec.data.logs.clicks import without_seen
 from graphrec.data.logs.kinds import unusable
@@ -80,7 +81,7 @@ class Run:
         return dict(self._contents.report["metrics"])
 
     @property
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         """The settings, data, protocol, figures and baselines, as `train --json` prints them.
 
         Example:
@@ -88,7 +89,7 @@ class Run:
             ('lightgcn', 'full')
         """
         folder = None if self._folder is None else str(self._folder)
-        return self._contents.report | {"run": folder}
+        return cast(Report, self._contents.report | {"run": folder})
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -284,7 +285,7 @@ class Run:
 
     def evaluate(
         self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
-    ) -> dict[str, Any]:
+    ) -> Report:
         """Measure the model again, on its own held-out part or on other interactions.
 
         Interactions that the model has seen are never scored. A model that was refitted on all
@@ -347,7 +348,7 @@ class Run:
         chosen = choose_protocol(known, held, device, negatives or 0, seed, cut, rate)
         chosen.warn_of_overlap()
         rivals = baselines(known, contents.fallback, device)
-        report |= chosen.measure(self._scorer, self._past, ks, rivals).figures
+        report |= cast(Report, chosen.measure(self._scorer, self._past, ks, rivals).figures)
         if test is not None:
             lasting = ("split", "part", "sampler", "fingerprint", "seed", "split_seed")
             protocol = {key: protocol[key] for key in lasting}

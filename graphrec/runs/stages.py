@@ -1,5 +1,6 @@
 """Fit, measure and refit, in an order that keeps the test part from steering anything."""
 
+import json
 import logging
 import time
 from dataclasses import dataclass
@@ -68,6 +69,8 @@ class Stages:
         with seeded(self.settings.seed, device), torch.enable_grad():
             model = self.kind(self.settings, rows).to(device)
             history = model.fit(rows, context) or History()
+        # A model's own loop may well record tensors or NumPy's numbers.
+        history.curve = json.loads(json.dumps(history.curve, default=float))
         require_finite_weights(model.state_dict())
         chosen, interrupted = context.outcome.chosen, context.outcome.interrupted
         history.chosen, history.interrupted = (

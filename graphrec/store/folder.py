@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -68,7 +68,7 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise GraphrecError(f"{folder} exists and is not a run. Choose another folder.")
 
 
-def would_worsen(folder: Path, report: dict[str, Any]) -> bool:
+def would_worsen(folder: Path, report: Mapping[str, Any]) -> bool:
     """Tell whether saving the run of this report would put an interrupted over a finished one."""
     return report["training"]["interrupted"] and is_finished(folder)
 

@@ -49,19 +49,21 @@ def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool) -> Path:
     with writing(run):
         folder = checkpoint_folder(run)
         marker = folder / "identity.json"
-        if resume and marker.exists():
+        begun = any(path != marker for path in folder.glob("[!.]*"))
+        if carrying_on := resume and marker.exists():
             require_same(earlier_identity(run), identity, run)
+        if resume and not begun:
+            logger.info(
+                "There is no checkpoint for %s, so training starts from the beginning.", run
+            )
+        if carrying_on:
             return folder
-        if marker.exists():
+        if begun:
             logger.warning(
                 "Starting afresh over an unfinished training. %s would carry it on.",
                 option("resume", True),
             )
-            discard_checkpoints(run)
-        elif resume:
-            logger.info(
-                "There is no checkpoint for %s, so training starts from the beginning.", run
-            )
+        discard_checkpoints(run)
         with staged(marker) as draft:
             draft.write_text(json.dumps(identity | {_REPLACES: stamp(run)}))
     return folder

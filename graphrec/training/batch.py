@@ -1,7 +1,8 @@
 """What a loss is given: a batch of numbers, and the vectors that they stand for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -15,25 +16,33 @@ class Batch:
     """Full groups of training pairs. Users and items are each numbered from 0.
 
     Several processes may each take some of the groups, so a loss must be a mean over them.
+    To give your loss more, such as a weight for each pair, subclass it as a frozen dataclass whose
+    added tensors have the groups first.
 
     Attributes:
         users: int64, of shape (groups, group size).
         positives: An item that each of those users has, of the same shape.
         candidates: The items that a group shares as negatives, of shape (groups, n). n may be 0.
-        masked: The users and candidates that may not meet. `rule_out` applies it.
+        masked: The users and candidates that may not meet. `rule_out` applies it. From your own
+            sampler it is a bool tensor of shape (groups, group size, n), or left out.
     """
 
     users: Tensor
     positives: Tensor
     candidates: Tensor
-    masked: Mask
+    masked: Mask = field(default=None, kw_only=True)  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.masked is None:
+            shape = (*self.users.shape, self.candidates.size(-1))
+            object.__setattr__(self, "masked", self.users.new_zeros(shape, dtype=torch.bool))
 
     def __len__(self) -> int:
         return len(self.users)
 
-    def __getitem__(self, groups: slice) -> "Batch":
-        users, positives = self.users[groups], self.positives[groups]
-        return Batch(users, positives, self.candidates[groups], of_groups(self.masked, groups))
+    def __getitem__(self, groups: slice) -> Self:
+        parts = {name: x[groups] for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return replace(replace(self, **parts), masked=of_groups(self.masked, groups))
 
     def rule_out(self, scores: Tensor) -> Tensor:
         """Copy scores of shape (groups, group size, n), with -inf where a user has a candidate."""

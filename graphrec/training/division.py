@@ -89,7 +89,7 @@ class ByColumns(Division):
         numbers = torch.arange(len(index), device=index.device).split([n.numel() for n in nodes])
         users, positives, candidates = map(Tensor.view_as, numbers, nodes)
         batch, encoded = (
-            Batch(users, positives, candidates, batch.masked),
+            Batch(users, positives, candidates, masked=batch.masked),
             Encoded(rows.flatten(1), 0),
         )
         loss, uses = self.model.loss(batch, encoded), uses_in(batch, encoded, len(index))

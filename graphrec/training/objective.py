@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.model import Model
+from graphrec.errors import UsageError
 from graphrec.ops.sparse import occurrences
 from graphrec.settings.base import EmbeddingSettings
 from graphrec.training.batch import Batch, Encoded
@@ -46,6 +47,11 @@ class Trainable(Model):
 
     def loss_and_uses(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Return the loss, and each embedding's uses in an example, which weigh its L2 penalty."""
+        if not isinstance(batch, Batch):
+            raise UsageError(
+                "A sampler must yield graphrec.training.Batch, or a subclass with more fields, "
+                f"not {type(batch).__name__}."
+            )
         encoded = self.encoded(dtype)
         return self.loss(batch, encoded), uses_in(batch, encoded, len(self.embedding))
 

@@ -24,7 +24,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def epoch(self, generator: Generator) -> Iterable[Any]:
-        """Yield `steps` batches on the generator's device, drawing all chance from it."""
+        """Yield `steps` of `Batch`, on the generator's device, drawing all chance from it."""
 
     def to(self, device: torch.device) -> Self:
         """Move any tensors to the device that trains. The trainer calls this once."""
@@ -67,7 +67,8 @@ class PositiveSampler(Sampler):
         shape = (self.steps, self.groups, self.group_size)
         for edges in self._draw_edges(math.prod(shape), generator).view(shape):
             users, positives = self.edge_users[edges], self.train.col[edges]
-            yield Batch(users, positives, *self.candidates(users, positives, generator))
+            candidates, masked = self.candidates(users, positives, generator)
+            yield Batch(users, positives, candidates, masked=masked)
 
     def candidates(
         self, users: Tensor, positives: Tensor, generator: Generator

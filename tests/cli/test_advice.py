@@ -65,7 +65,8 @@ BAD = {
     "twice.csv": "user,item,item\nu1,a,b\nu2,b,a\n",
     "wide.csv": "user,a,b,c,d\nu1,1,0,0,1\nu2,0,1,1,0\nu3,1,1,0,0\n",
     "dates.csv": "user,item,time\nu1,a,01/02/03\nu2,b,02/03/04\nu1,b,03/04/05\n",
-    "two-times.csv": "user,item,time,date\nu1,a,2020-01-01,2021-03-01\nu1,d,2020-02-01,2021-01-05\n",
+    "two-times.csv": "user,item,time,date\nu1,a,2020-01-01,2021-03-01\n"
+    "u1,d,2020-02-01,2021-01-05\n",
     "label.csv": "user,item,clicked\nu1,d,1\nu2,b,0\nu1,c,0\nu2,d,1\n",
     "quantities.csv": "user,item,qty,quantity\nu1,d,1,2\nu2,b,2,1\n",
     "sheets.xlsx": None,

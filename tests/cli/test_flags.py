@@ -1,7 +1,6 @@
 """Every flag of every command is used, refused or warned about. A new flag needs a case here."""
 
 import json
-import os
 import shutil
 import sqlite3
 from contextlib import chdir, closing
@@ -231,7 +230,7 @@ def attempt(inputs, in_process, monkeypatch, tmp_path):
     monkeypatch.setattr(optuna, "create_study", lambda storage, **given: create(**given))
 
     def run(line):
-        with chdir(shutil.copytree(inputs, tmp_path / str(len(os.listdir(tmp_path))))):
+        with chdir(shutil.copytree(inputs, tmp_path / str(len([*tmp_path.iterdir()])))):
             result = call(line)
             result.stored = [path.read_bytes() for path in Path().glob("runs/*/weights.*")]
             for path in Path().glob("bench/runs/*/result.json"):

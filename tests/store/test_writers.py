@@ -149,7 +149,7 @@ def test_a_full_disk_at_the_end_loses_neither_the_old_run_nor_the_training(shop,
 def test_a_damaged_checkpoint_gives_advice_that_works(shop, name, content):
     graphrec.train("mf", shop, out="run", progress=ctrl_c, **QUICK)
     write(f"run.checkpoint/{name}", content)
-    with pytest.raises(graphrec.GraphrecError, match="damaged.*overwrite=True instead"):
+    with pytest.raises(graphrec.GraphrecError, match=r"damaged.*overwrite=True instead"):
         graphrec.train("mf", shop, out="run", resume=True, **QUICK)
     graphrec.train("mf", shop, out="run", overwrite=True, **QUICK)
     assert not graphrec.load("run").report["training"]["interrupted"]

@@ -17,6 +17,7 @@ from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
 from graphrec.models.embedding.footprint import Footprint
 from graphrec.models.embedding.losses import LOSSES, is_plain_product
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
+from graphrec.models.embedding.own_head import as_head
 from graphrec.models.embedding.scorers import CosineScorer, VectorScorer
 from graphrec.nn.heads import DotHead, Head
 from graphrec.ops.machine import computing_in
@@ -56,7 +57,7 @@ class EmbeddingModel(Trainable):
         super().__init__(settings, events)
         self.num_users, self.num_nodes = len(events.users), len(events.users) + len(events.items)
         self.encoder: Encoder = self.make_encoder()
-        self.head: Head = self.make_head()
+        self.head: Head = as_head(self.make_head())
         self.graph = NormalizedGraph(events.graph(), self.encoder.loops)
         self.embedding = torch.nn.Parameter(torch.empty(self.table_shape()))
         for block in self._blocks():
@@ -69,8 +70,12 @@ class EmbeddingModel(Trainable):
         """Build the hops and the readout that `encode` runs. By default they are LightGCN's."""
         return LightGCNEncoder(self.settings.hops)
 
-    def make_head(self) -> Head:
-        """Build the head, which the built-in losses and ranking use. By default it is a dot."""
+    def make_head(self) -> torch.nn.Module:
+        """Build the head, which the built-in losses and ranking use. By default it is a dot.
+
+        It is any module that gives one score for each pair of rows. A `graphrec.nn.Head` ranks
+        faster, since it also knows how to score all pairs at once.
+        """
         return DotHead()
 
     def table_shape(self) -> tuple[int, int]:

@@ -46,7 +46,7 @@ def bench(
     with showing_progress() as progress:
         report = graphrec.benchmark(
             suite,
-            dataset=o.source(dataset, None),
+            dataset=o.source(dataset),
             models=models or (),
             add_models=added or (),
             test=test,
@@ -91,7 +91,7 @@ def _print_benchmark(report: dict[str, Any]) -> None:
 def tune(
     context: typer.Context,
     model: o.Model,
-    dataset: o.Dataset = None,
+    dataset: o.Dataset = o.DEMO,
     test: Annotated[
         str | None, typer.Option(metavar="FILE", help="As for train. It is never opened.")
     ] = None,

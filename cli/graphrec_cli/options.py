@@ -82,9 +82,8 @@ SOURCES = (
     "A name from 'graphrec data list', or your log: one or more files, a folder of Parquet parts, "
     "or a database URL with --query."
 )
-Dataset = Annotated[
-    list[str] | None, typer.Option(metavar="NAME|FILE", help=f"{SOURCES} By default, demo.")
-]
+Dataset = Annotated[list[str] | None, typer.Option(metavar="NAME|FILE", help=SOURCES)]
+DEMO = ["demo"]
 Test = Annotated[  # text, since a Path would spoil a URL
     str | None, typer.Option(metavar="FILE", help="Test interactions, instead of a split.")
 ]
@@ -160,9 +159,9 @@ def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def source(given: list[str] | None, default: str | None = "demo") -> Any:
+def source(given: list[str] | None) -> Any:
     """The values of --dataset as the library takes them: one source, or a list of several."""
-    return (given if len(given) > 1 else given[0]) if given else default
+    return (given if len(given) > 1 else given[0]) if given else None
 
 
 def data_flags(context: typer.Context) -> dict[str, Any]:

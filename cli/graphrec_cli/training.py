@@ -18,7 +18,7 @@ from graphrec_cli.terminal import fail, keeping_quiet, print_json, showing_progr
 def train(
     context: typer.Context,
     model: o.Model,
-    dataset: o.Dataset = None,
+    dataset: o.Dataset = o.DEMO,
     test: o.Test = None,
     device: o.Device = "auto",
     loss: Annotated[str | None, o.flag("loss", o.MODEL, "L")] = None,

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.jobs import Job
 from graphrec.bench.sources import digest, own_source
@@ -19,6 +21,7 @@ from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.models.own_code import find_class, is_reference
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
+from graphrec.runs.parts import Parts
 from graphrec.runs.request import Request
 from graphrec.settings.data import DataOptions
 
@@ -137,7 +140,9 @@ class Planner:
         key = json.dumps([parts, request.given_options, sorted(request.takes)], sort_keys=True)
         if key not in self.loaded:
             try:
-                self.loaded[key] = request.load(task["test"], True, self.progress)
+                self.loaded[key] = data = request.load(task["test"], True, self.progress)
+                # It refuses a test part with nothing to score, which would fail every row.
+                Parts(data, request.options, torch.device("cpu"), needs_validation=False)
             except GraphrecError as error:
                 if isinstance(error, UsageError) or not entry_for(task["dataset"]):
                     raise

@@ -175,3 +175,10 @@ def test_an_mlp_comes_nearer_to_the_dot_product_than_a_constant_does():
 
     found = learn_dot_product(dim=4, users=200, width=4, epochs=12, batch_size=64)
     assert all(0 < excess < (1.13 - 0.85) / 3 for excess in found.values())
+
+
+def test_data_with_nothing_to_score_is_refused_before_any_run(in_process):
+    log = pd.DataFrame({"user": ["u1", "u2"], "item": ["a", "b"]})
+    with pytest.raises(graphrec.GraphrecError, match="nothing to score"):
+        graphrec.benchmark(dataset=log, models=["pop"])
+    assert in_process == []

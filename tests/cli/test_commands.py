@@ -104,6 +104,7 @@ def test_each_training_gets_a_new_folder_and_a_failed_one_leaves_none():
     ],
 )
 def test_failures_have_a_code_and_a_message(saved, line, code, message):
+    Path("a.csv").write_text("item,title\ntea-0,Green\n")
     result = call(line)
     assert (result.exit_code, result.stdout) == (code, "")
     assert message in result.stderr

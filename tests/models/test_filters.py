@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 import torch
 
 import graphrec
@@ -140,7 +139,8 @@ def test_the_test_file_never_chooses_the_blend(shop):
 def test_isolated_nodes_tiny_graphs_and_one_distinct_item_give_finite_scores(
     model, settings, pairs
 ):
-    matrix = scipy.sparse.coo_array((np.ones(len(pairs)), np.array(pairs).T), (5, 6))
-    run = graphrec.train(model, matrix, test=frame("1:3"), **settings)
-    assert run.model.scorer().scores(known(run._contents.learned, range(5))).isfinite().all()
-    assert np.isfinite(run.recommend(history=[0, 5])["score"]).all()
+    ids = (graphrec.Ids(pd.RangeIndex(size).astype(str)) for size in (5, 6))
+    rows = graphrec.Events(*ids, *torch.tensor(pairs, dtype=torch.int32).T)
+    scorer = solved(model, rows, **settings).frozen()
+    assert scorer.scores(known(rows)).isfinite().all()
+    assert scorer.scores(newcomer(rows, torch.tensor([0, 5]))).isfinite().all()

@@ -35,6 +35,7 @@ def assert_twice_differentiable(function, *inputs):
 
 def test_every_public_name_is_checked_here():
     checked = [*LAYERS, *HEADS, *LOSSES, nn.contrastive_loss, nn.normalize_edges]
+    checked += [nn.Head, nn.InnerProductHead]  # bases, which the heads above stand for
     assert sorted(each.__name__ for each in checked) == sorted(nn.__all__)
 
 

@@ -24,6 +24,7 @@ SHAPES = {
     "sgl": TIMED | HELD_OUT,
     "simgcl": MATRIX | HELD_OUT,
     "xsimgcl": TIMED | {"validate": True},
+    "directau": RANDOM | HELD_OUT | {"hops": 1, "group_size": 16},
     "gfcf": RANDOM | HELD_OUT,
     "chebycf": GIVEN_TEST,
     "hybrid": GIVEN_TEST | HELD_OUT | {"encoder_share": [0.3, 0.6]},
@@ -40,6 +41,7 @@ SHAPES = {
     "als": MATRIX,
     "eals": TIMED | HELD_OUT,
     "ease": RANDOM,
+    "trending": TIMED | HELD_OUT,
 }
 TINY = {
     "dim": 8,
@@ -53,8 +55,7 @@ TINY = {
 OWN = {
     "own-layer": {"model": "GatedConv", **RANDOM, **HELD_OUT, "dim": 8, "hops": 2},
     "own-head": {"model": "Distance", **TIMED, "dim": 8},
-    # Its K and alpha have no defaults, so both get dim.
-    "appnp": {"model": "APPNP", **RANDOM, **HELD_OUT, "dim": 2, "hops": 1},
+    "appnp": {"model": "APPNP", **RANDOM, **HELD_OUT, "dim": 4, "hops": 1, "K": 2, "alpha": 0.1},
 }
 _STEPPED = {"epochs": 4, "batch_size": 64, "precision": "float32"}
 _VALIDATED = {"model": "ngcf", **TIMED, **EARLY_STOP, "dim": 4, **_STEPPED}

@@ -146,7 +146,9 @@ def _command(name, command):
     found = {f"command {name}": {}}
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     for each in command.params:
-        facts = {"required": True} if each.required else {"default": str(each.default)}
+        # A flag that has come to repeat has the same default, as a list of one.
+        default = " ".join(each.default) if isinstance(each.default, list) else str(each.default)
+        facts = {"required": True} if each.required else {"default": default}
         if each in arguments:
             found[f"command {name}: argument {arguments.index(each) + 1}"] = facts
         else:

@@ -85,6 +85,8 @@ def train(
     if team.first:
         (print_json if as_json else print_report)(run.report)
     if run.report["training"]["interrupted"]:
+        if not team.first:
+            raise typer.Exit(1)
         saved = f"; the best model so far is in {folder}" if run.report["run"] else ""
         fail(f"Interrupted{saved}. Add --resume to carry on.")
 

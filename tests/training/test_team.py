@@ -129,6 +129,23 @@ def test_a_silent_process_ends_the_job_and_torchrun_resumes_it(shop):
     torch.testing.assert_close(run.model.embedding, alone.model.embedding, atol=1e-3, rtol=0)
 
 
+def test_ctrl_c_in_one_process_stops_both_and_saves_the_run(shop):
+    shop.to_csv("shop.csv", index=False)
+    first, second = start_two([*TRAIN, "--epochs", "9999", "--set", "patience=0", "--out", "run"])
+    try:
+        while not list(Path().glob("run.checkpoint/*.safetensors")):
+            assert first.poll() is None, first.communicate()
+            time.sleep(0.005)
+        second.send_signal(signal.SIGINT)
+        errors = [each.communicate(timeout=100)[1] for each in (first, second)]
+    finally:
+        first.kill()
+        second.kill()
+    assert [text.count("Add --resume") for text in errors] == [1, 0]
+    assert (first.returncode, second.returncode) == (1, 1)
+    assert graphrec.load("run").report["training"]["interrupted"]
+
+
 def test_a_stray_world_size_is_named(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.delenv("RANK", raising=False)

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -120,16 +121,17 @@ def _trials_of(path: Path) -> Path:
 @contextmanager
 def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"]:
     import optuna
-    from sqlalchemy.engine import URL
     from sqlalchemy.exc import DatabaseError
+    from sqlalchemy.pool import NullPool
 
     trials, verbosity = _trials_of(path), optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        address = URL.create("sqlite", database=str(trials)).render_as_string()
+        # SQLAlchemy's versions disagree on how a URL spells a file name with a ? in it.
+        engine = {"creator": lambda: sqlite3.connect(trials), "poolclass": NullPool}
         pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1)
         study = optuna.create_study(
-            storage=address,
+            storage=optuna.storages.RDBStorage("sqlite://", engine),
             pruner=pruner,
             study_name="tune",
             direction="maximize",

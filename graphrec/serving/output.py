@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
@@ -87,10 +88,13 @@ def _as_text(write: Callable[[Blocks, TextIO], None]) -> Callable[[Blocks, Path]
 def _write_parquet(blocks: Blocks, path: Path) -> None:
     tables = (pa.Table.from_pandas(block, preserve_index=False) for block in blocks)
     first = next(tables)
-    with path.open("wb") as file, pq.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    # Before pandas 3, a column of text with no rows has no type.
+    schema = pa.schema(
+        [each.with_type(pa.string()) if each.type == pa.null() else each for each in first.schema]
+    )
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(schema))
 
 
 def _write_xlsx(blocks: Blocks, path: Path) -> None:

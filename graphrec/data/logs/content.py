@@ -14,8 +14,8 @@ from graphrec.data.logs.times import are_dates
 _SAMPLE = 200
 _MOSTLY = 0.9
 _SAYS_TIME = re.compile(
-    r"(?i:time|date|stamp|epoch|created|^column \d+$|(^|[\W_])(ts|dt|dat|at|on|day|when)($|[\W_]))"
-    r"|[a-z](At|On|Ts)$"
+    r"(?i:time|date|stamp|epoch|created|datum|zeit|fecha|[a-z]{4}ed$|^column \d+$"
+    r"|(^|[\W_])(t|ts|dt|dat|at|on|day|when)($|[\W_]))|[a-z](At|On|Ts)$"
 )
 
 

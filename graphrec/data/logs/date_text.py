@@ -19,7 +19,11 @@ WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +"
 _NUMERIC_DATE = r"^(\d{1,2})([./-]) ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _HALF_DAY = r"[ \x{202f}\x{a0}]?[AaPp]\.? ?[Mm]\b\.?"
-_ZONE_NAME = r"[A-Z]{3,4}|[A-Z][a-z]+(?:/[A-Z][\w-]+)+"
+_ZONE_NAME = r"[A-Z]{3,4}|[A-Z][A-Za-z]+(?:/[A-Z][\w-]+)+"
+_ODD_SPELLINGS = {
+    r"^(\d{4})年(\d\d?)月(\d\d?)日": r"\1-\2-\3",
+    r"^(\d\d?)/?([A-Za-z]{3})/?(\d{4}):": r"\1 \2 \3 ",
+}
 _HOUR = 3600 * 10**9
 
 # Hours east of UTC. The standard library knows zones only by their cities.
@@ -29,7 +33,7 @@ _ZONES = {
     **{"SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AWST": 8, "ACST": 9.5, "ACDT": 10.5, "AEST": 10},
     **{"AEDT": 11, "NZST": 12, "NZDT": 13, "BRT": -3, "AST": -4, "ADT": -3, "EST": -5, "EDT": -4},
     **{"CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8},
-    "HST": -10,
+    **{"HST": -10, "TRT": 3, "CAT": 2, "PKT": 5, "ICT": 7, "MYT": 8, "PHT": 8, "ART": -3},
 }
 # Several countries use these names. The zone that alternates with one tells which is meant.
 _SHARED_ZONES = {"CST": "CDT", "AST": "ADT", "BST": "GMT", "IST": ""}
@@ -65,7 +69,7 @@ def parse_dates(cells: pd.Index, spelling: str = "", quietly: bool = False) -> n
     if spelling:
         times = _required(_parse(local, re.sub(" *%Z", "", spelling)), cells)
     else:
-        local, hours = _without_am_pm(_with_plain_offsets(local))
+        local, hours = _without_am_pm(_with_plain_offsets(_respelled(local)))
         times = _required(_parse_any(local, cells), cells) + hours * _HOUR
     return times if zones is None else _in_utc(times, zones, quietly)
 
@@ -94,6 +98,14 @@ def _parse_any(cells: pd.Index, written: pd.Index) -> pd.DatetimeIndex:
     return times
 
 
+def _respelled(cells: pd.Index) -> pd.Index:
+    """Rewrite the dates of East Asia, and those of web servers' logs, which parsers lack."""
+    for pattern, plain in _ODD_SPELLINGS.items():
+        if _matches(_arrow(cells[:100]), pattern).any():
+            cells = _replaced(cells, pattern, plain)
+    return cells
+
+
 def _without_am_pm(cells: pd.Index) -> tuple[pd.Index, np.ndarray | int]:
     """Cut AM and PM off, which the fast parser lacks, and return the hours to add instead."""
     text = _arrow(cells)
@@ -107,7 +119,8 @@ def _without_am_pm(cells: pd.Index) -> tuple[pd.Index, np.ndarray | int]:
 
 def _without_zone_names(cells: pd.Index) -> tuple[pd.Index, pd.Series | None]:
     """Cut names such as `EST` and `Europe/Paris` off, and return each cell's name, or a blank."""
-    pattern = rf"(?P<clock>{_CLOCK}(?: ?[AaPp][Mm])?) (?P<zone>{_ZONE_NAME})(?P<year> \d{{4}})?$"
+    zone = rf"\(?(?P<zone>{_ZONE_NAME})\)?"
+    pattern = rf"(?P<clock>{_CLOCK}(?: ?[AaPp][Mm])?) {zone}(?P<year> \d{{4}})?$"
     if not _matches(_arrow(cells), pattern).any():
         return cells, None
     zones = pc.struct_field(pc.extract_regex(_arrow(cells), pattern), "zone").fill_null("")
@@ -136,9 +149,9 @@ def _in_utc(local: np.ndarray, zones: pd.Series, quietly: bool) -> np.ndarray:
 
 def _with_plain_offsets(cells: pd.Index) -> pd.Index:
     """Spell `GMT+2` as `+02`, since parsers would take it as -2. Cut a name after an offset."""
-    if not _matches(_arrow(cells), r"GMT|UTC|[\])]$").any():
+    if not _matches(_arrow(cells), r"GMT|UTC|[\])]$|\d [A-Z]{3,4}$").any():
         return cells
-    cells = _replaced(cells, r"([+-]\d\d:?\d\d|Z) ?(\[[^]]*\]|\([^)]*\))$", r"\1")
+    cells = _replaced(cells, r"([+-]\d\d:?\d\d|Z) ?(\[[^]]*\]|\([^)]*\)|[A-Z]{3,4})$", r"\1")
     cells = _replaced(cells, r" ?(GMT|UTC) ?([+-])(\d)(:\d\d)?$", r"\20\3\4")
     return _replaced(cells, r" ?(GMT|UTC) ?([+-])(\d\d)", r"\2\3")
 
@@ -175,12 +188,14 @@ def _may_start_with_year(
     """Tell whether dates such as 23.12.30 could be year, month and day.
 
     A log has more days than years, so the number that varies more is the day. With dashes, both
-    orders are too common to go by that.
+    orders are too common to go by that. Nor can it be trusted for one day in each of some months.
     """
     if second.max() > 12 or not third.between(1, 31).all():
         return False
     varies_more = first.nunique() > third.nunique() and np.ptp(first) > np.ptp(third)
-    return dashed or not varies_more or third.max() == 1
+    like_later_years = first.min() > third.max() and np.ptp(first) <= 5
+    monthly = third.max() == 1 or (second.nunique() > 1 and like_later_years)
+    return dashed or not varies_more or monthly
 
 
 def _spelling_of(cell: str, order: str) -> str:

@@ -17,15 +17,17 @@ logger = logging.getLogger(__name__)
 MISSING = np.iinfo(np.int64).min
 DAY = 86_400 * 10**9
 
-_COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _LARGEST = 9e18
 _SERIAL_DAYS, _SERIAL_1970 = (30_000, 60_000), 25_569  # spreadsheets count days from 1900
 _EARLY = 10**17  # March 1973: where counts land if they are taken as seconds
 _MODERN = pd.Timestamp("1980").value
 
 # What databases and spreadsheets write where there is no time.
+_NO_YEAR = "(?:0000|0001|2999|3000|4712|9999)"
 _PLACEHOLDER_TEXT = (
-    r"(?i)(?:(?:0000|0001|9999)[-./]|00[-./]00[-./]|\d\d?[-./]\d\d?[-./](?:0001|9999)\b).*"
+    rf"(?i)(?:{_NO_YEAR}[-./]|00[-./]00[-./]|\d\d?[-./]\d\d?[-./]{_NO_YEAR}\b"
+    r"|(?:0?1[-./]00?|00?[-./]0?1)[-./]1900|1900-01-00).*"  # a spreadsheet's day 0
     r"|\\N|-?infinity"
 )
 _PLACEHOLDER_NUMBERS = (0, -1, 99991231)
@@ -34,11 +36,15 @@ _PLACEHOLDER_DAYS = [
     for day in ("1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1969-12-31", "1970-01-01")
 ]
 
-_DATE = re.compile(
-    rf"(?i)({WEEKDAY})?(\d{{4}}[-./]\d\d?[-./]\d\d?|\d\d?[-./] ?\d\d?[-./] ?\d{{4}}"
-    rf"|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d|\d\d?[-. ]+({MONTHS})[a-z]*[-., ]+\d\d(\d\d)?"
-    rf"|({MONTHS})[a-z]*\.? +\d\d?(,? \d{{4}}|(?= \d\d:)))([ T,]+\d\d?:\d\d.*)?"
+_MONTH, _DAY = rf"({MONTHS})[a-z]*\.?", r"\d\d?(st|nd|rd|th)?"
+_DAYS = (
+    r"\d{4}[-./年]\d\d?[-./月]\d\d?日?|\d{8}(?=T)",
+    r"\d\d?[-./] ?\d\d?[-./] ?\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d",
+    rf"{_DAY}[-./ ]+{_MONTH}[-/, ]+\d\d(\d\d)?|\d\d{_MONTH}\d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]{_DAY}",
+    rf"{_MONTH}[- ]+{_DAY}([-, ]+\d{{4}}|(?= \d\d:))",
 )
+_CLOCK = r"([ T,:]+|,? at )\d\d?(:\d\d| ?[AP]M).*|T\d\d.*"
+_DATE = re.compile(rf"(?i)({WEEKDAY})?({'|'.join(_DAYS)})({_CLOCK})?")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?(\.0)?")
 _EPOCH = re.compile(r"([3-9]\d{8}|[12]\d{9})(\d{3}){0,3}(\.\d*)?")
 _SERIAL_DAY = re.compile(r"[345]\d{4}([.,]\d+)?")
@@ -137,11 +143,12 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
             times[filled] = _from_text(distinct[filled], spelling)
         return times[cells.cat.codes]
     except (Unreadable, ValueError, re.error) as reason:
-        cure = f"their {option('time_format')}, such as '%d/%m/%Y %H:%M'"
+        cure = f"Give their {option('time_format')}, such as '%d/%m/%Y %H:%M'"
+        cure += ", empty any cell that is no time"
         if isinstance(reason, Ambiguous):
-            cure = " or ".join(option("time_format", each) for each in reason.spellings)
+            cure = "Give " + " or ".join(option("time_format", each) for each in reason.spellings)
         raise GraphrecError(
-            f"Cannot read the times in column {name!r}: {reason}. Give {cure}, or ignore them with "
+            f"Cannot read the times in column {name!r}: {reason}. {cure}, or ignore them with "
             f"{option('time_col', 'none')}."
         ) from None
 

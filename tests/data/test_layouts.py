@@ -282,3 +282,26 @@ def test_advice_on_a_side_file_names_no_option_of_the_log(broken, advice, mended
         read_features(Path(write("items.csv", broken)), "item", "utf-8")
     assert not re.search(r"`|=\"", str(refusal.value))
     assert read_features(write("items.csv", mended), "item", "utf-8").index.tolist() == ["1", "2"]
+
+
+def test_a_header_of_numbered_items_is_skipped_under_any_name_for_the_users():
+    log = read("log.csv", "ticket,item 1,item 2\n71,tea,mug\n72,jam,\n", format="adjacency")
+    assert pairs_of(log.rows) == {("71", "tea"), ("71", "mug"), ("72", "jam")}
+
+
+@pytest.mark.parametrize("first", ["Item(s)", "ticket"])
+def test_a_column_that_counts_or_names_the_baskets_holds_no_items(first, caplog):
+    log = read("log.csv", f"{first},Item 1,Item 2\n2,tea,mug\n1,jam,\n", format="baskets")
+    assert pairs_of(log.rows) == {("1", "tea"), ("1", "mug"), ("2", "jam")}
+    assert f"{first!r} holds no items" in caplog.text
+
+
+def test_lists_with_an_unusual_separator_ask_for_it():
+    with pytest.raises(GraphrecError, match="give `separator`"):
+        read("log.txt", "ann^tea^mug\nbob^jam\n", format="adjacency")
+    assert len(read("log.txt", format="adjacency", separator="^").rows) == 3
+
+
+def test_matrix_markets_banner_may_be_in_lower_case():
+    log = read("log.mtx", "%%matrixmarket matrix coordinate pattern general\n5 7 2\n1 2\n3 4\n")
+    assert pairs_of(log.rows) == {("1", "2"), ("3", "4")}

@@ -182,3 +182,33 @@ def test_dates_stay_a_feature_if_the_user_says_so():
     for options in ({"time_col": "none"}, {"categorical_cols": ("shown",)}):
         rows = read(file, clicks=True, label_col="label", **options).rows
         assert rows.context_names == ("shown", "place")
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%B %d, %Y at %I:%M %p", "%Y%m%dT%H%M%SZ", "%Y-%b-%d %H:%M", "%d%b%Y:%H:%M:%S", "%Y-%m-%dT%H"],
+)
+def test_dates_in_a_rarer_spelling_are_the_time_under_any_name(spelling):
+    log = read(saved("csv", user=USERS, sku=SKUS, seen=DAYS.strftime(spelling)))
+    assert log.rows.time.tolist() == DAYS.as_unit("ns").asi8.tolist()
+
+
+def test_seconds_under_a_past_tense_are_the_time():
+    log = read(saved("csv", user=USERS, sku=SKUS, last_played=DAYS.as_unit("s").asi8))
+    assert log.rows.time.tolist() == DAYS.as_unit("ns").asi8.tolist()
+
+
+def test_counts_in_the_hundreds_are_no_items():
+    assert pairs_of(read(saved("csv", user=USERS, items=COUNTS * 90, sku=SKUS)).rows) == PAIRS
+
+
+@pytest.mark.parametrize("later", [{}, {2: COUNTS}, {2: COUNTS, 3: DAYS}])
+def test_a_saved_index_is_no_user_beside_ids_of_text(later):
+    pd.DataFrame({0: USERS, 1: SKUS} | later).to_csv("log.csv")
+    assert pairs_of(read("log.csv").rows) == PAIRS
+
+
+@pytest.mark.parametrize("name", ["OrderQty", "quantity-purchased", "Units"])
+def test_nothing_is_bought_under_any_name_for_the_quantity(name):
+    log = read(saved("csv", user=USERS, sku=SKUS, **{name: ROWS - 1}))
+    assert log.reading["dropped"] == {"negative quantity": 1, "zero quantity": 1}

@@ -1,5 +1,6 @@
 """Rows that hold several items: a user and then all of their items, or a basket with no user."""
 
+import logging
 import re
 from collections import Counter
 from dataclasses import replace
@@ -13,6 +14,8 @@ from graphrec.data.files.columns import Wanted
 from graphrec.data.files.records import Dialect, Rows
 from graphrec.data.files.table import Table
 from graphrec.errors import GraphrecError, option
+
+logger = logging.getLogger(__name__)
 
 LIST_FORMATS = {"adjacency": "adjacency list", "baskets": "baskets"}  # with their names in reports
 
@@ -46,7 +49,13 @@ def read_lists(lists: pa.Array, kind: str, wanted: Wanted) -> Table:
     Each basket is a user of its own, and they are numbered from 1.
     """
     has_users = kind == "adjacency"
-    if len(lists) and _starts_with_header(lists, has_users, wanted):
+    if len(lists) and not has_users and _starts_with_header(lists, True, wanted):
+        logger.warning(
+            "Column %r holds no items, and is left out. If it holds users, give %s.",
+            *(lists[0][0].as_py(), option("format", "adjacency")),
+        )
+        lists = pc.list_slice(lists[1:], 1)
+    elif len(lists) and _starts_with_header(lists, has_users, wanted):
         lists = lists[1:]
     frame = _pairs(lists, has_users).to_pandas().set_axis([0, 1], axis=1)
     return Table(frame, ["user", "item"], LIST_FORMATS[kind])
@@ -89,16 +98,21 @@ def _pairs(lists: pa.Array, has_users: bool) -> pa.Table:
 
 def _starts_with_header(lists: pa.Array, has_users: bool, wanted: Wanted) -> bool:
     """Recognise a first row such as `user,items` or `item 1,item 2,item 3`."""
-    names = [cell.strip() for cell in lists[0].as_py() if cell.strip()]
+    names = [cell.strip() for cell in lists[0].as_py()]
     usual = replace(wanted, named={})
-    if has_users and not usual.matches("user", names[:1]):
-        return False
-    names = names[has_users:]
-    stems = {re.sub(r"\W*\d+$|\(s\)$", "", name[:100]) for name in names}
-    if not names or not (stems == {""} or all(usual.matches("item", [stem]) for stem in stems)):
-        return False
-    if has_users:
-        return True
+    stems = {_stem(name) for name in names[has_users:] if name}
+    named = all(usual.matches("item", [stem]) for stem in stems)
+    if stems and has_users and usual.matches("user", names[:1]):
+        return named or stems == {""}
     # Items may be called `book` or `item7` too, but then such names come again below.
     below = lists[1:_ROWS_TO_COMPARE].flatten().unique().to_pylist()
-    return stems.isdisjoint(re.sub(r"\W*\d+$", "", cell.strip()[:100]) for cell in below if cell)
+    in_data = {_stem(cell) for cell in below if cell}
+    if not has_users:
+        return bool(stems) and (named or stems == {""}) and stems.isdisjoint(in_data)
+    # After an unusual name, as in `order,item 1,item 2`, only numbered columns tell.
+    numbered = named and len(stems) == 1 and stems.isdisjoint(names)
+    return numbered and _stem(names[0]) not in stems | in_data and stems.isdisjoint(in_data)
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"\W*\d+$", "", name.strip()[:100])

@@ -24,6 +24,9 @@ def _ids_of(nouns: str) -> str:
 
 _USERS = "customer client member reviewer visitor buyer shopper reader"
 _ITEMS = "product movie article artist track song book business game video"
+_OTHER_QUANTITIES = (
+    "orderquantity orderqty qtyordered quantitypurchased quantitysold qtysold unitssold units"
+)
 
 # For each role, names in tiers, without case or punctuation. The first tier that matches wins.
 USUAL_NAMES = {
@@ -44,7 +47,11 @@ USUAL_NAMES = {
         "time",
     ),
     "rating": ("rating overall stars", "score weight plays playcount"),
-    "quantity": ("quantity qty", "lineitemquantity itemquantity productquantity quantityordered"),
+    "quantity": (
+        "quantity qty",
+        "lineitemquantity itemquantity productquantity quantityordered",
+        *_OTHER_QUANTITIES.split(),  # a tier each, as an export may have several
+    ),
     "title": (
         "title movietitle itemtitle producttitle",
         "name itemname productname",

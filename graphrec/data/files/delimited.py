@@ -53,7 +53,13 @@ def read_delimited(text: str, wanted: Wanted, options: DataOptions, source: str)
     if options.format in LIST_FORMATS:
         if dialect.quoted and not options.quotes:
             _require_no_stray_quote(text, dialect, [], wanted, source)
-        return read_lists(split_lists(text, dialect), options.format, wanted)
+        table = read_lists(split_lists(text, dialect), options.format, wanted)
+        if table.frame.empty:
+            raise GraphrecError(
+                f"No row of {source} lists an item. If {separator!r} does not separate them, give "
+                f"{option('separator')}."
+            )
+        return table
     return _read_rows(text, dialect, wanted, options, source)
 
 

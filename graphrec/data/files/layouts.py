@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from graphrec.data.files.columns import Wanted
+from graphrec.data.files.columns import Wanted, are_placeholders
 from graphrec.data.files.headers import find_header, is_unlike_the_rest
 from graphrec.data.files.records import Rows, extent, has_digit, has_width, usual_width
 from graphrec.data.files.table import require_columns
@@ -55,7 +55,7 @@ def find_layout(rows: Rows, wanted: Wanted, source: str, headed: bool = False) -
     start = _first_full_row(rows, start, width, wanted, source)
     body = [row for row in rows[start + 1 :] if len(row) == width and any(row)]
     body.insert(0, [*rows[start], *[""] * width][:width])
-    if headed or is_unlike_the_rest(body):
+    if headed or are_placeholders(body[0]) or is_unlike_the_rest(body):
         return Layout(start + 1, list(body[0]))
     return Layout(start, *_guess_columns(body, wanted, source))
 

@@ -12,15 +12,17 @@ import scipy.sparse
 from graphrec.data.files.table import Table
 from graphrec.errors import GraphrecError
 
+_BANNER = re.compile(r"(?i)\A\s*%%?MatrixMarket\s")
+
 
 def looks_like_matrix_market(text: str) -> bool:
     """Tell whether a text starts with the format's banner."""
-    return bool(re.match(r"\s*%%?MatrixMarket\s", text))
+    return bool(_BANNER.match(text))
 
 
 def read_matrix_market(text: str, source: str) -> Table:
     """Read the entries above 0. Ids count from 1, as in the file, and values are ratings."""
-    content = f"{text.strip()}\n".encode()
+    content = f"{re.sub(_BANNER, '%%MatrixMarket ', text, count=1).strip()}\n".encode()
     try:
         if b"\0" in content:
             raise ValueError("it is not plain text")

@@ -34,9 +34,8 @@ from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
-_MAY_COUNT = re.compile(
-    r"users|customers|products|item(s|no|number)?"
-)  # or number an order's lines
+# Names for a count, or for the number of an order's line, as well as for ids.
+_MAY_COUNT = re.compile(r"users|customers|products|item(s|no|number)?")
 _SAYS_ATTRIBUTE = re.compile(r"birth|born|dob|releas|publi|launch|signup|regist|join|since|expir")
 
 
@@ -131,7 +130,8 @@ class _Judge:
         if are_row_numbers(frame[place]) and any(repeats(frame[n]) for n in rivals):
             return []
         rivals = [n for n in rivals if not are_counts(frame[n]) or not _is_plural(self._name(n))]
-        if not rivals or not _MAY_COUNT.fullmatch(plain(name)) or not are_counts(frame[place]):
+        counts = are_counts(frame[place], most=999 if _is_plural(name) else 100)
+        if not rivals or not _MAY_COUNT.fullmatch(plain(name)) or not counts:
             return [place]
         # Small numbers may be ids too. Then each goes with one value of the rival, as a count
         # seldom does.

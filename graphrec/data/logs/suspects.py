@@ -22,7 +22,7 @@ _LARGE_SHARE = 0.2
 _SUSPECTS = (
     (
         r"((grand|sub|overall)[ -]?)?totals?( g[eé]n[eé]ral|:.*| for .*| \(\d+ \w+\))?"
-        r"|sub-?total .*|.* total|sum|summe|gesamt\w*",
+        r"|sub-?total .*|.* total|all|sum|summe|gesamt\w*|totale|totaal|итого|合[计計]|总计|総計",
         "the label of a row of totals",
         "Delete such rows",
     ),

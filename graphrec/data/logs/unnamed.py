@@ -62,7 +62,8 @@ def _as_pairs(table: Table, start: int, name: str) -> Table:
     table = replace(table, names=names)
     amounts = [n for n in rest if not holds_dates(table, n, "")]
     ticks = all(set(sample(table.frame[n])) <= {"0", "1"} for n in (start, start + 1))
-    if len(amounts) > 1 or len(rest) > 2 or ticks:
+    words = any(re.search(r"[^\W\d]", cell) for n in amounts for cell in sample(table.frame[n])[:1])
+    if len(amounts) > 1 or len(rest) > 2 or ticks or words:
         raise GraphrecError(
             f"Cannot tell the columns of {name}, as they have no names. Give "
             f"{option('user_col')} and {option('item_col')} as positions from 1."

@@ -80,3 +80,39 @@ def test_an_empty_list_is_a_warning(content, caplog):
 def test_a_feature_that_marks_thousands_is_a_warning(price, caplog):
     read_features(write("items.csv", f"id;price\na;7\nb;{price}\n"), "item", "utf-8")
     assert (repr(price) in caplog.text) == (price not in ("1250,5", "1.250"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "11::Item::Drama\n12::Rye::Crime\n13::Oat::War\n",
+        "11,2003,Item\n12,1998,Rye\n13,2003,Oat\n",
+        "Name,Email,Lineitem name,sku\n#1,a@x,Item,11\n#1,a@x,Rye,12\n#2,b@x,Oat,13\n",
+        "user,name,sku,description\n"
+        + "".join(f"{u},{u},11,Item\n{u},{u},12,Rye\n{u},{u},13,Oat\n" for u in ("ann", "bob")),
+    ],
+)
+def test_the_titles_are_the_words_that_go_with_the_items(content):
+    titles = {"11": "Item", "12": "Rye", "13": "Oat"}
+    assert read_titles(write("titles.txt", content), "utf-8", "item", titles) == titles
+
+
+def test_a_log_without_titles_is_refused_as_titles():
+    with pytest.raises(GraphrecError, match="needs a column of titles"):
+        read_titles(frame("u:jam,rye v:jam,rye"), "utf-8", "item", KNOWN)
+
+
+@pytest.mark.parametrize("columns", [["sku"], ["ref", "left"]])
+def test_a_saved_index_is_not_taken_for_small_ids(columns):
+    pd.DataFrame(dict(zip(columns, [[4, 7, 9], "no"], strict=False))).to_csv("list.csv")
+    assert listed_items("list.csv", set("0123456789"), "utf-8", "item") == ["4", "7", "9"]
+
+
+@pytest.mark.parametrize("content", ['["jam", 1]', '[\n  "jam",\n  1\n]\n'])
+def test_a_list_may_be_json(content):
+    assert listed(write("list.json", content)) == ["jam", "1"]
+
+
+def test_a_malformed_row_of_a_list_is_a_warning(caplog):
+    assert listed(write("list.csv", "sku,why\njam,old\nrye,wet,torn\noat,old\n")) == ["jam", "oat"]
+    assert "left out 1 malformed rows" in caplog.text

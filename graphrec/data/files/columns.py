@@ -54,7 +54,8 @@ USUAL_NAMES = {
     ),
     "title": (
         "title movietitle itemtitle producttitle",
-        "name itemname productname",
+        "itemname productname lineitemname",
+        "name",
         "description",
     ),
     "weight": (),

@@ -29,7 +29,8 @@ def find_header(rows: Rows, wanted: Wanted) -> tuple[int, int]:
             break
         row = rows[position]
         # A row of data may hold usual names too, such as the film `Song` or the kind `customer`.
-        like_data = _is_data(rows, position) if scores[position] < 2 * ROLE_SCORE else False
+        weak = wanted.keyed or scores[position] < 2 * ROLE_SCORE
+        like_data = weak and _is_data(rows, position)
         like_data |= _continues(row, rows[first:position]) and _holds_codes(row, rows, position)
         if _was_named(row, wanted) or not like_data:
             return scores[position], position
@@ -82,7 +83,9 @@ def _scores(rows: Rows, wanted: Wanted) -> list[int]:
         # No usual name is a number, so rows of numbers cost nothing however long they are.
         names = [c for c in dict.fromkeys(row) if c and (wanted.context or not c.isdecimal())]
         budget -= len(names)
-        score = wanted.header_score(names) if budget >= 0 and sum(map(bool, row)) >= least else 0
+        indexed = wanted.keyed and len(row) == 2 and not row[0]  # one column, as pandas saves it
+        full = sum(map(bool, row)) + indexed >= least
+        score = wanted.header_score(names) if budget >= 0 and full else 0
         scores.append(score if score >= ROLE_SCORE else 0)
     return scores
 

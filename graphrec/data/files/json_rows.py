@@ -25,6 +25,13 @@ def looks_like_json(text: str) -> bool:
     return bool(re.match(r'\s*+(?:(?:\[\s*+)?\{\s*+"|\[\s*+\[\s*+["\d]|\[\s*+\]\s*+\Z)', text))
 
 
+def flat_list(text: str) -> list[str] | None:
+    """Return the members of a JSON list of text and numbers, or None for any other text."""
+    members = _parse(text)
+    flat = isinstance(members, list) and all(isinstance(member, str) for member in members)
+    return [_mended(member).strip() for member in members] if flat else None
+
+
 def read_json(text: str, wanted: Wanted, source: str) -> Table:
     """Read objects as rows and their keys as columns. Anything else is counted and left out."""
     is_usual = cache(lambda key: bool(wanted.header_score([key])))

@@ -12,6 +12,7 @@ from graphrec.core.features import values
 from graphrec.data.files.columns import Wanted
 from graphrec.data.logs.roles import find_key
 from graphrec.data.logs.sources import open_source
+from graphrec.data.logs.suspects import warn_of_malformed
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
@@ -42,6 +43,7 @@ def read_features(
     """
     wanted = Wanted((side,), (), {}, keyed=True, context=("id", in_log or side))
     table, name = open_source(source, wanted, DataOptions(encoding=encoding))
+    warn_of_malformed(table, name)
     titles = names or table.names
     key = find_key(replace(table, names=titles), side, in_log, known)
     ids = pd.Index(values.ids(table.frame[key], titles[key]).astype(str))
@@ -51,8 +53,6 @@ def read_features(
             f"{name} has repeated ids in column {titles[key]!r}, such as {ids[repeated][0]!r}. "
             f"Keep one row for each {side}, and call the column of ids 'id'."
         )
-    if lost := table.malformed():
-        logger.warning("%s: left out %d malformed rows.", name, lost)
 
     columns = {}
     for place, title in enumerate(titles):

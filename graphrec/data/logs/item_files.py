@@ -14,19 +14,22 @@ from graphrec.core.features.values import texts
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.format_options import BINARY_SUFFIXES
 from graphrec.data.files.formats import require_file
+from graphrec.data.files.json_rows import flat_list
 from graphrec.data.files.separators import SEPARATORS
 from graphrec.data.files.table import Table
 from graphrec.data.files.unpack import inner_suffix, read_text
 from graphrec.data.logs.cleaning import unsold
-from graphrec.data.logs.content import count_known
+from graphrec.data.logs.content import count_known, sample
 from graphrec.data.logs.database import is_url
 from graphrec.data.logs.roles import find_key
 from graphrec.data.logs.sources import open_source
+from graphrec.data.logs.suspects import warn_of_malformed
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
+_LETTER = re.compile(r"[^\W\d]")
 _FILE_NAME = re.compile(r"(?i).+\.(csv|tsv|txt|dat|jsonl?|parquet|pq|xls[xm]?|gz|bz2|xz|zst|zip)")
 
 
@@ -35,7 +38,7 @@ def read_titles(
 ) -> dict[str, str]:
     """Read each item's title from a table of items, or from a log.
 
-    The titles are in the column that is named like one, or else in the first beside the ids. Of an
+    The titles are in the column that is named like one, or else in the first with words. Of an
     item's several titles, the commonest wins. Rows that a log would drop, such as returns, count
     only for an item that has no other title.
 
@@ -48,26 +51,41 @@ def read_titles(
     """
     wanted = Wanted(("item", "title"), (), {}, keyed=True, context=("id", in_log or "item"))
     table, name = open_source(source, wanted, DataOptions(encoding=encoding))
+    warn_of_malformed(table, name)
     key = find_key(table, "item", in_log, known)
-    named = [n for tier in wanted.candidates("title", table.names) for n in tier]
-    others = [place for place in (*named, *range(len(table.names))) if place != key]
-    if not others:
-        raise GraphrecError(f"{name} needs a column of titles beside the items.")
-    rows = pd.DataFrame({"item": texts(table.frame[key]), "title": texts(table.frame[others[0]])})
-    rows = rows.assign(kept=_kept_in_a_log(table, users_in_log))[rows["title"] != ""]
+    users = Wanted(("user",), (), {"user": users_in_log}).matches("user", table.names)
+    users = (users or Wanted((), (), {}).matches("user", table.names))[:1]
+    items, kept = texts(table.frame[key]), _kept_in_a_log(table, users)
+    named = [n for tier in wanted.candidates("title", table.names) for n in tier if n != key]
+    others = [n for n in table.frame if n not in (key, *users, *named)]
+    others.sort(key=lambda n: not any(map(_LETTER.search, sample(table.frame[n]))))
+    for place in named or others:
+        titles, agreement = _commonest(items, texts(table.frame[place]), kept)
+        # In a log, a column such as `name` may be the order's or the buyer's.
+        if titles and (agreement > 0.5 or not users):
+            return titles
+    if not named:
+        raise GraphrecError(f"{name} needs a column of titles beside the items. Call it 'title'.")
+    return _commonest(items, texts(table.frame[named[0]]), kept)[0]
+
+
+def _commonest(
+    items: pd.Series, titles: pd.Series, kept: np.ndarray
+) -> tuple[dict[str, str], float]:
+    """Return each item's commonest title, and the share of the rows that have those."""
+    rows = pd.DataFrame({"item": items, "title": titles, "kept": kept})[titles != ""]
     votes = rows.groupby(["item", "title"], observed=True, sort=False)["kept"].agg(["sum", "size"])
     ranked = votes.reset_index().sort_values(["sum", "size"], ascending=False, kind="stable")
     best = ranked.drop_duplicates("item")
-    return dict(zip(best["item"], best["title"], strict=True))
+    agreement = best["size"].sum() / max(len(rows), 1)
+    return dict(zip(best["item"], best["title"], strict=True)), agreement
 
 
-def _kept_in_a_log(table: Table, users_in_log: str) -> np.ndarray:
+def _kept_in_a_log(table: Table, users: list[int]) -> np.ndarray:
     kept = np.ones(len(table.frame), bool)
-    as_log = Wanted(("user",), ("quantity",), {"user": users_in_log})
-    users = as_log.matches("user", table.names) or Wanted((), (), {}).matches("user", table.names)
-    for place in users[:1]:
+    for place in users:
         kept &= np.asarray(texts(table.frame[place]) != "")
-    for place in as_log.matches("quantity", table.names)[:1]:
+    for place in Wanted((), (), {}).matches("quantity", table.names)[:1]:
         kept &= ~np.logical_or(*unsold(table.frame[place]))
     return kept
 
@@ -89,19 +107,23 @@ def listed_items(given: Any, known: Container[str], encoding: str, in_log: str) 
 
 
 def read_item_list(path: Path, known: Container[str], encoding: str, in_log: str) -> list[str]:
-    """Read the ids in a file with one on each line, or in the column of a table that holds items.
+    """Read the ids in a file with one on each line, in a JSON list, or in a table's column.
 
     Every row is on the list. A table's other columns select nothing, and a warning says so.
     """
     wanted = Wanted(("item",), (), {}, keyed=True, context=("id", in_log or "item"))
     if inner_suffix(path) not in BINARY_SUFFIXES and not is_url(path):
         require_file(path)
-        lines = [_unquoted(line) for line in read_text(path, encoding).split("\n") if line.strip()]
+        text = read_text(path, encoding)
+        if (ids := flat_list(text)) is not None:
+            return ids
+        lines = [_unquoted(line) for line in text.split("\n") if line.strip()]
         bare = [line in known or not any(s in line for s in SEPARATORS[:-1]) for line in lines]
         if 2 * sum(bare) >= len(lines) and not (lines and lines[0].startswith("{")):
             headed = lines and lines[0] not in known and wanted.header_score(lines[:1])
             return lines[1:] if headed else lines
     table, name = open_source(path, wanted, DataOptions(encoding=encoding))
+    warn_of_malformed(table, name)
     if table.guess and len(table.names) > 1:
         holders = [n for n, column in table.frame.items() if count_known(column, known)]
         if len(holders) != 1:

@@ -15,7 +15,7 @@ from graphrec.data.logs.kinds import kind_of, parts_of, require_usable
 from graphrec.data.logs.negative_file import is_negative_file, read_negative_file
 from graphrec.data.logs.objects import read_object
 from graphrec.data.logs.sources import open_source
-from graphrec.data.logs.suspects import warn_of_ids, warn_of_losses
+from graphrec.data.logs.suspects import warn_of_ids, warn_of_losses, warn_of_malformed
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
@@ -72,8 +72,7 @@ def read_log(
         return replace(Wanted.for_log(options), context=context, needs_times=needs_times)
 
     table, name = open_source(source, wanted(options), options, held_out)
-    if table.malformed():
-        logger.warning("%s: left out %d malformed rows.", name, table.malformed())
+    warn_of_malformed(table, name)
     if table.labelled:
         options = replace(options, label_col=options.label_col or "label")
         if not (clicks or options.user_col):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from graphrec.core.features.values import plain, texts
-from graphrec.data.files.columns import Wanted, key_columns
+from graphrec.data.files.columns import INDEX_NAMES, Wanted, key_columns
 from graphrec.data.files.table import Table
 from graphrec.data.logs.content import (
     are_counts,
@@ -64,6 +64,12 @@ def find_key(table: Table, side: str, in_log: str, known: Container[str]) -> int
     named = key_columns(table.names, side, in_log)
     first = named[0] if named else 0
     hits = {first: count_known(table.frame[first], known)}
+    if not named and table.names[0] in INDEX_NAMES and are_row_numbers(table.frame[0]):
+        # Row numbers match small ids by chance, so any column that matches as many wins.
+        hits = {
+            n: count_known(column, known) for n, column in table.frame.iloc[:, 1:].items()
+        } | hits
+        return max(hits, key=hits.__getitem__) if any(hits.values()) else first
     if 2 * hits[first] > texts(table.frame[first]).nunique():
         return first
     # A count or a flag matches small ids by chance.

@@ -92,6 +92,12 @@ def _baskets(ids: pd.Index) -> pd.Index:
     return pd.Index([each for each in several if re.fullmatch(plainly, each)])
 
 
+def warn_of_malformed(table: Table, name: str) -> None:
+    """Count the rows that could not be parsed."""
+    if lost := table.malformed():
+        logger.warning("%s: left out %d malformed rows.", name, lost)
+
+
 def warn_of_losses(reading: dict[str, Any], name: str) -> None:
     """Warn if a large share of the rows was dropped for causes that the user did not ask for."""
     dropped, columns = reading["dropped"], reading["columns"]

@@ -212,3 +212,10 @@ def test_a_saved_index_is_no_user_beside_ids_of_text(later):
 def test_nothing_is_bought_under_any_name_for_the_quantity(name):
     log = read(saved("csv", user=USERS, sku=SKUS, **{name: ROWS - 1}))
     assert log.reading["dropped"] == {"negative quantity": 1, "zero quantity": 1}
+
+
+@pytest.mark.parametrize("odd", [",,\n,,\nTotal,,\n", "cy,jam,\n"])
+def test_a_few_rows_without_a_date_do_not_hide_the_time(odd):
+    rows = "user,sku,seen\nann,tea,2022-03-01\nbob,mug,2022-03-02\n"
+    times = read("log.csv", rows + odd).rows.time.tolist()
+    assert times == [pd.Timestamp(2022, 3, day).value for day in (1, 2)]

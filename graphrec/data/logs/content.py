@@ -66,10 +66,15 @@ def is_blank(column: pd.Series) -> bool:
     return not sample(column) and bool((texts(column) == "").all())
 
 
-def is_mostly_filled(column: pd.Series) -> bool:
-    """Tell whether nearly every cell has a value."""
+def is_mostly_filled(column: pd.Series, ids: list[pd.Series]) -> bool:
+    """Tell whether nearly every row that has its `ids` has a value. One of several may lack it."""
     rows = thinned(column)
-    return sum(cell.lower() not in NO_VALUE for cell in sample(column)) >= _MOSTLY * len(rows)
+    counted = np.ones(len(rows), bool)
+    for side in ids:
+        counted &= np.asarray(texts(thinned(side)) != "")
+    filled = sum(cell.lower() not in NO_VALUE for cell in sample(rows[counted]))
+    total = len(thinned(rows[counted]))
+    return filled >= _MOSTLY * total or filled == total - 1 > 1
 
 
 def repeats(column: pd.Series) -> bool:

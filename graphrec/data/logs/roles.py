@@ -179,7 +179,7 @@ class _Judge:
         ids = [table.frame[found[side]] for side in ("user", "item") if side in found]
         fixed = [n for n in dated if self._may_describe_ids(n, dated) and self._is_fixed(n, ids)]
         attributes = [n for n in fixed if _SAYS_ATTRIBUTE.search(plain(table.names[n]))]
-        full = [n for n in dated if n not in attributes and is_mostly_filled(table.frame[n])]
+        full = [n for n in dated if n not in attributes and is_mostly_filled(table.frame[n], ids)]
         if chosen := [n for n in full if n not in fixed] or full:
             return [n for n in chosen if not any(self._is_day_of(n, m) for m in chosen if m != n)]
         for place in () if named else dated[:1]:

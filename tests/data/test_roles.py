@@ -40,8 +40,20 @@ def test_counts_and_blanks_are_no_ids(form, columns):
     assert pairs_of(read(saved(form, **columns)).rows) == PAIRS
 
 
-def test_a_row_number_is_no_user():
+def test_a_row_number_is_no_user(caplog):
     assert pairs_of(read(saved("csv", user_no=ROWS + 1, buyer=USERS, sku=SKUS)).rows) == PAIRS
+    assert 'pass user_col="user_no"' in caplog.text
+    assert len(read("log.csv", user_col="user_no").rows.users) == 20
+
+
+def test_times_are_no_items_beside_users_that_count_up():
+    log = read("log.txt", "".join(f"{n}\t{n % 2}\t{1_650_000_000 + n}\n" for n in range(4)))
+    assert pairs_of(log.rows) == {("0", "0"), ("1", "1"), ("2", "0"), ("3", "1")}
+
+
+def test_a_first_row_of_words_is_no_header_below_a_plain_one():
+    log = read("log.csv", "user,item,shelf\nguest,postage,till\n7,k1,a1\n8,k2,a2\n")
+    assert pairs_of(log.rows) == {("guest", "postage"), ("7", "k1"), ("8", "k2")}
 
 
 @pytest.mark.parametrize(

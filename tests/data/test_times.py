@@ -157,3 +157,8 @@ def test_nothing_lands_in_1970_without_a_word(cells, caplog):
 def test_a_zone_name_that_countries_share_is_pointed_out(other, warns, caplog):
     assert parse(["2011-04-03 03:05 CST", f"2011-04-25 12:00 {other}"])[0] == EXPECTED[0]
     assert ("CST names several zones. It is taken as UTC-6" in caplog.text) == warns
+
+
+def test_numbers_decades_apart_are_days_and_not_years():
+    days = [pd.Timestamp(day).value for day in ("2021-12-29", "2022-01-03")]
+    assert parse(["29.12.21", "03.01.22"]) == days

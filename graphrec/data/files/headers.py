@@ -115,7 +115,9 @@ def _past_captions(rows: Rows, scores: list[int], wanted: Wanted) -> int:
     first = 0
     for position, after in pairwise(filled):
         row = rows[position]
-        if _was_named(row, wanted):
+        # A caption has a value after each label, so it does not start with both usual names.
+        plain_header = not scores[after] and wanted.header_score(row[:2]) >= 2 * ROLE_SCORE
+        if _was_named(row, wanted) or (plain_header and all(row) and after == position + 1):
             break
         caption = _is_labelled_value(row) and not _is_labelled_value(rows[filled[-1]])
         caption &= not _continues(row, rows[first:position])

@@ -192,7 +192,8 @@ def _may_start_with_year(
     """
     if second.max() > 12 or not third.between(1, 31).all():
         return False
-    varies_more = first.nunique() > third.nunique() and np.ptp(first) > np.ptp(third)
+    more_values = first.nunique() > third.nunique() or np.ptp(first) > 10 + np.ptp(third)
+    varies_more = more_values and np.ptp(first) > np.ptp(third)
     like_later_years = first.min() > third.max() and np.ptp(first) <= 5
     monthly = third.max() == 1 or (second.nunique() > 1 and like_later_years)
     return dashed or not varies_more or monthly

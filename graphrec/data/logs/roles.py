@@ -124,16 +124,21 @@ class _Judge:
             chosen: list[int] = []
             for place in (n for n in tier if n in filled):
                 rivals = [n for n in filled if n != place]
-                chosen += self._contest(place, rivals)
+                chosen += self._contest(role, place, rivals)
                 filled = filled if place in chosen else rivals
             if chosen:
                 return list(dict.fromkeys(chosen))
         return tiers[0]
 
-    def _contest(self, place: int, rivals: list[int]) -> list[int]:
+    def _contest(self, role: str, place: int, rivals: list[int]) -> list[int]:
         """Return the column if it holds ids, nothing if a rival does, and both if in doubt."""
         frame, name = self.table.frame, self.table.names[place]
         if are_row_numbers(frame[place]) and any(repeats(frame[n]) for n in rivals):
+            logger.warning(
+                "Column %r of %s counts up from row to row, so it is taken for row numbers. If it "
+                "holds ids, pass %s.",
+                *(name, self.source, option(f"{role}_col", name)),
+            )
             return []
         rivals = [n for n in rivals if not are_counts(frame[n]) or not _is_plural(self._name(n))]
         counts = are_counts(frame[place], most=999 if _is_plural(name) else 100)

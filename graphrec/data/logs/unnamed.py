@@ -46,6 +46,8 @@ def with_plain_layout(table: Table, wanted: Wanted, name: str, held_out: bool) -
     guessed_pairs = table.guess and table.names[:2] == ["user", "item"] and frame.shape[1] > 2
     if held_out or not (guessed_pairs and are_row_numbers(frame[0]) and repeats(frame[1])):
         return table
+    if table.names[2] == "time" and holds_dates(table, 2, ""):  # so these are no items
+        return table
     if not are_counts(frame[2], most=10):
         return _as_pairs(table, start=1, name=name)
     # This is also the layout of a test file that holds one rating for each user.

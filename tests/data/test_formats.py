@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import tarfile
 import zipfile
 from datetime import datetime
 
@@ -288,3 +289,11 @@ def test_a_file_that_unpacks_past_the_limits_is_refused(monkeypatch, limit, mess
 def test_a_data_frame_may_keep_ids_in_its_index():
     rows = pd.DataFrame({"user": [7.0, None], "item": ["a", "b"]}).set_index("item")
     assert pairs_of(read(rows).rows) == {("7", "a")}
+
+
+def test_a_tar_archive_is_refused_as_one():
+    read("log.csv", "user,item\nann,tea\n")
+    with tarfile.open("log.tar.gz", "w:gz") as archive:
+        archive.add("log.csv")
+    with pytest.raises(GraphrecError, match=r"tar archive\. Unpack it"):
+        read("log.tar.gz")

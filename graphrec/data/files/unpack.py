@@ -36,6 +36,7 @@ _NOT_TEXT = {
     rb"PAR1\x15": ("Parquet", "Its name must end in .parquet, with no packing around it"),
     rb"PK\x03\x04": ("a workbook or a zip archive", "Its name must end in .xlsx or .zip"),
     rb"\x1f\x8b": ("packed with gzip", "Its name must end in .gz"),
+    rb"(?s).{257}ustar *\0": ("a tar archive", "Unpack it, and name the file"),
     rb"\xd0\xcf\x11\xe0": ("an old or a locked workbook", "Save it as .xlsx or .csv"),
 }
 

@@ -297,3 +297,10 @@ def test_a_tar_archive_is_refused_as_one():
         archive.add("log.csv")
     with pytest.raises(GraphrecError, match=r"tar archive\. Unpack it"):
         read("log.tar.gz")
+
+
+def test_parquet_with_damaged_text_is_refused():
+    text = pa.array([b"tea", b"mu\xff"]).view(pa.string())
+    pq.write_table(pa.table({"user": ["ann", "bob"], "item": text}), "log.parquet")
+    with pytest.raises(GraphrecError, match="as Parquet"):
+        read("log.parquet")

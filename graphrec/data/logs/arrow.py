@@ -61,6 +61,7 @@ def from_arrow(rows: pa.Table, kind: str, places: list[int] | None = None) -> Ta
 
 def _to_pandas(column: pa.ChunkedArray) -> pd.Series:
     kind = column.type
+    column.validate(full=True)  # a damaged file may hold text that is not UTF-8
     if pa.types.is_dictionary(kind):
         parts = (pa.chunked_array([chunk.dictionary]) for chunk in column.chunks)
         values = [pa.array(_to_pandas(part)) for part in parts]

@@ -84,6 +84,8 @@ def _are_names(cells: pd.Series) -> bool:
 
 def _warn_of_thousands(cells: pd.Series, title: str, name: str) -> None:
     """Point out numbers such as 1,250.5, which would pass for categories or fractions."""
+    if not cells.str.fullmatch(_THOUSANDS).any():  # the usual case, and a table may be very wide
+        return
     distinct = pd.Series(cells.unique(), dtype=str)
     plain = distinct.str.fullmatch(r"-?[\d.]*") & (distinct.str.count(r"\.") < 2)
     grouped = distinct[~plain & distinct.str.fullmatch(_THOUSANDS)]

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Container
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from graphrec.data.files.unpack import inner_suffix, read_text
 from graphrec.data.logs.cleaning import unsold
 from graphrec.data.logs.content import count_known, sample
 from graphrec.data.logs.database import is_url
-from graphrec.data.logs.roles import find_key
+from graphrec.data.logs.roles import SEARCHED_COLUMNS, find_key
 from graphrec.data.logs.sources import open_source
 from graphrec.data.logs.suspects import warn_of_malformed
 from graphrec.errors import GraphrecError
@@ -57,7 +58,7 @@ def read_titles(
     users = (users or Wanted((), (), {}).matches("user", table.names))[:1]
     items, kept = texts(table.frame[key]), _kept_in_a_log(table, users)
     named = [n for tier in wanted.candidates("title", table.names) for n in tier if n != key]
-    others = [n for n in table.frame if n not in (key, *users, *named)]
+    others = [n for n in table.frame if n not in (key, *users, *named)][:SEARCHED_COLUMNS]
     others.sort(key=lambda n: not any(map(_LETTER.search, sample(table.frame[n]))))
     for place in named or others:
         titles, agreement = _commonest(items, texts(table.frame[place]), kept)
@@ -125,18 +126,19 @@ def read_item_list(path: Path, known: Container[str], encoding: str, in_log: str
     table, name = open_source(path, wanted, DataOptions(encoding=encoding))
     warn_of_malformed(table, name)
     if table.guess and len(table.names) > 1:
-        holders = [n for n, column in table.frame.items() if count_known(column, known)]
+        searched = table.frame.iloc[:, :SEARCHED_COLUMNS]
+        holders = [n for n, column in searched.items() if count_known(column, known)]
         if len(holders) != 1:
             raise GraphrecError(
                 f"{name} should have one item on each line, or a header with a column 'item'."
             )
     key = find_key(table, "item", in_log, known)
     filled = (n for n, column in table.frame.items() if n != key and (texts(column) != "").any())
-    if unused := [table.names[n] for n in filled if table.names[n]]:
+    if unused := list(islice((table.names[n] for n in filled if table.names[n]), 10)):
         logger.warning(
             "%s: every item in column %r is on the list. Not used: %s. To list only some of the "
             "items, delete the other rows.",
-            *(name, table.names[key], ", ".join(map(repr, unused[:10]))),
+            *(name, table.names[key], ", ".join(map(repr, unused))),
         )
     items = texts(table.frame[key])
     return items[items != ""].tolist()

@@ -34,6 +34,8 @@ from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
+SEARCHED_COLUMNS = 100  # of a table about ids; those further right are found only by their names
+
 # Names for a count, or for the number of an order's line, as well as for ids.
 _MAY_COUNT = re.compile(r"users|customers|products|item(s|no|number)?")
 _SAYS_ATTRIBUTE = re.compile(r"birth|born|dob|releas|publi|launch|signup|regist|join|since|expir")
@@ -62,18 +64,17 @@ def find_key(table: Table, side: str, in_log: str, known: Container[str]) -> int
     name that these ids have in the log.
     """
     named = key_columns(table.names, side, in_log)
+    columns = {n: table.frame[n] for n in table.frame if n < SEARCHED_COLUMNS or n in named}
     first = named[0] if named else 0
     hits = {first: count_known(table.frame[first], known)}
     if not named and table.names[0] in INDEX_NAMES and are_row_numbers(table.frame[0]):
         # Row numbers match small ids by chance, so any column that matches as many wins.
-        hits = {
-            n: count_known(column, known) for n, column in table.frame.iloc[:, 1:].items()
-        } | hits
+        hits = {n: count_known(column, known) for n, column in columns.items() if n} | hits
         return max(hits, key=hits.__getitem__) if any(hits.values()) else first
     if 2 * hits[first] > texts(table.frame[first]).nunique():
         return first
     # A count or a flag matches small ids by chance.
-    rivals = [n for n, column in table.frame.items() if n in named or not are_counts(column, 10)]
+    rivals = [n for n, column in columns.items() if n in named or not are_counts(column, 10)]
     hits |= {n: count_known(table.frame[n], known) for n in rivals}
     best = max(hits, key=hits.__getitem__)
     return best if hits[best] > 2 * hits[first] else first

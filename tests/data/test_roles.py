@@ -40,8 +40,20 @@ def test_counts_and_blanks_are_no_ids(form, columns):
     assert pairs_of(read(saved(form, **columns)).rows) == PAIRS
 
 
-def test_a_row_number_is_no_user():
+def test_a_row_number_is_no_user(caplog):
     assert pairs_of(read(saved("csv", user_no=ROWS + 1, buyer=USERS, sku=SKUS)).rows) == PAIRS
+    assert 'pass user_col="user_no"' in caplog.text
+    assert len(read("log.csv", user_col="user_no").rows.users) == 20
+
+
+def test_times_are_no_items_beside_users_that_count_up():
+    log = read("log.txt", "".join(f"{n}\t{n % 2}\t{1_650_000_000 + n}\n" for n in range(4)))
+    assert pairs_of(log.rows) == {("0", "0"), ("1", "1"), ("2", "0"), ("3", "1")}
+
+
+def test_a_first_row_of_words_is_no_header_below_a_plain_one():
+    log = read("log.csv", "user,item,shelf\nguest,postage,till\n7,k1,a1\n8,k2,a2\n")
+    assert pairs_of(log.rows) == {("guest", "postage"), ("7", "k1"), ("8", "k2")}
 
 
 @pytest.mark.parametrize(
@@ -182,3 +194,40 @@ def test_dates_stay_a_feature_if_the_user_says_so():
     for options in ({"time_col": "none"}, {"categorical_cols": ("shown",)}):
         rows = read(file, clicks=True, label_col="label", **options).rows
         assert rows.context_names == ("shown", "place")
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%B %d, %Y at %I:%M %p", "%Y%m%dT%H%M%SZ", "%Y-%b-%d %H:%M", "%d%b%Y:%H:%M:%S", "%Y-%m-%dT%H"],
+)
+def test_dates_in_a_rarer_spelling_are_the_time_under_any_name(spelling):
+    log = read(saved("csv", user=USERS, sku=SKUS, seen=DAYS.strftime(spelling)))
+    assert log.rows.time.tolist() == DAYS.as_unit("ns").asi8.tolist()
+
+
+def test_seconds_under_a_past_tense_are_the_time():
+    log = read(saved("csv", user=USERS, sku=SKUS, last_played=DAYS.as_unit("s").asi8))
+    assert log.rows.time.tolist() == DAYS.as_unit("ns").asi8.tolist()
+
+
+def test_counts_in_the_hundreds_are_no_items():
+    assert pairs_of(read(saved("csv", user=USERS, items=COUNTS * 90, sku=SKUS)).rows) == PAIRS
+
+
+@pytest.mark.parametrize("later", [{}, {2: COUNTS}, {2: COUNTS, 3: DAYS}])
+def test_a_saved_index_is_no_user_beside_ids_of_text(later):
+    pd.DataFrame({0: USERS, 1: SKUS} | later).to_csv("log.csv")
+    assert pairs_of(read("log.csv").rows) == PAIRS
+
+
+@pytest.mark.parametrize("name", ["OrderQty", "quantity-purchased", "Units"])
+def test_nothing_is_bought_under_any_name_for_the_quantity(name):
+    log = read(saved("csv", user=USERS, sku=SKUS, **{name: ROWS - 1}))
+    assert log.reading["dropped"] == {"negative quantity": 1, "zero quantity": 1}
+
+
+@pytest.mark.parametrize("odd", [",,\n,,\nTotal,,\n", "cy,jam,\n"])
+def test_a_few_rows_without_a_date_do_not_hide_the_time(odd):
+    rows = "user,sku,seen\nann,tea,2022-03-01\nbob,mug,2022-03-02\n"
+    times = read("log.csv", rows + odd).rows.time.tolist()
+    assert times == [pd.Timestamp(2022, 3, day).value for day in (1, 2)]

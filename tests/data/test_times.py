@@ -40,6 +40,10 @@ def parse(cells, spelling=""):
         ["4/3/2011 9:05\u202fa.m.", "4/25/2011 5:00:00pm"],
         ["9:05 AM, 3 Apr 2011", "25 Apr 2011 5 PM"],
         ["9:05 AM, 3 Apr 2011", "5:00 PM, 25 Apr 2011"],
+        ["2011-04-03 11:05:00 +0200 CEST", "2011-04-25 17:00:00 +0000 UTC"],
+        ["2011-04-03 09:05 (UTC)", "2011-04-25 13:00 US/Eastern"],
+        ["03/Apr/2011:11:05:00 +0200", "25/Apr/2011:17:00:00 +0000"],
+        ["2011年4月3日 9:05", "2011年04月25日 17:00"],
         [20110403090500.0, 20110425170000.0],
         ["1301821500", "1303750800"],
         ["1301821500.0", "1303750800.0"],
@@ -68,6 +72,7 @@ def test_a_blank_is_missing():
         (["11-04-25", "11-04-26"], "day and year"),
         (["23/12/30", "24/01/05", "24/02/01"], "day and year"),
         (["22.11.30", "23.01.04", "23.02.17"], "day and year"),
+        (["20.03.15", "21.07.15", "22.11.14"], "day and year"),
         (["2011-04-03 09:05 XYZ"], "zone 'XYZ' is unknown"),
         (["09:05 03/04/2011", "09:05 13/04/2011"], "order of day and month"),
         (["31012011", "01022011"], "run together"),
@@ -124,6 +129,9 @@ def test_am_and_pm_are_read_as_strptime_reads_them(times, spelling):
         ),
         ["1970-01-01 01:00:00", "2021-05-06", "2021-05-07"],
         ["00.00.0000", "06.05.2021", "27.05.2021"],
+        ["1/0/1900", "5/6/2021", "5/27/2021"],
+        ["2999-12-31", "2021-05-06", "2021-05-07"],
+        [0, 2021050600, 2021050713],
         ["12/30/1899", "5/6/2021", "5/27/2021"],
         [0, 1620259200, 1620259260],
         [0, 20210506, 20210507],
@@ -149,3 +157,8 @@ def test_nothing_lands_in_1970_without_a_word(cells, caplog):
 def test_a_zone_name_that_countries_share_is_pointed_out(other, warns, caplog):
     assert parse(["2011-04-03 03:05 CST", f"2011-04-25 12:00 {other}"])[0] == EXPECTED[0]
     assert ("CST names several zones. It is taken as UTC-6" in caplog.text) == warns
+
+
+def test_numbers_decades_apart_are_days_and_not_years():
+    days = [pd.Timestamp(day).value for day in ("2021-12-29", "2022-01-03")]
+    assert parse(["29.12.21", "03.01.22"]) == days

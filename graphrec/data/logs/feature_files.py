@@ -12,6 +12,7 @@ from graphrec.core.features import values
 from graphrec.data.files.columns import Wanted
 from graphrec.data.logs.roles import find_key
 from graphrec.data.logs.sources import open_source
+from graphrec.data.logs.suspects import warn_of_malformed
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
@@ -42,6 +43,7 @@ def read_features(
     """
     wanted = Wanted((side,), (), {}, keyed=True, context=("id", in_log or side))
     table, name = open_source(source, wanted, DataOptions(encoding=encoding))
+    warn_of_malformed(table, name)
     titles = names or table.names
     key = find_key(replace(table, names=titles), side, in_log, known)
     ids = pd.Index(values.ids(table.frame[key], titles[key]).astype(str))
@@ -51,8 +53,6 @@ def read_features(
             f"{name} has repeated ids in column {titles[key]!r}, such as {ids[repeated][0]!r}. "
             f"Keep one row for each {side}, and call the column of ids 'id'."
         )
-    if lost := table.malformed():
-        logger.warning("%s: left out %d malformed rows.", name, lost)
 
     columns = {}
     for place, title in enumerate(titles):
@@ -84,6 +84,8 @@ def _are_names(cells: pd.Series) -> bool:
 
 def _warn_of_thousands(cells: pd.Series, title: str, name: str) -> None:
     """Point out numbers such as 1,250.5, which would pass for categories or fractions."""
+    if not cells.str.fullmatch(_THOUSANDS).any():  # the usual case, and a table may be very wide
+        return
     distinct = pd.Series(cells.unique(), dtype=str)
     plain = distinct.str.fullmatch(r"-?[\d.]*") & (distinct.str.count(r"\.") < 2)
     grouped = distinct[~plain & distinct.str.fullmatch(_THOUSANDS)]

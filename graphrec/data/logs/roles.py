@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from graphrec.core.features.values import plain, texts
-from graphrec.data.files.columns import Wanted, key_columns
+from graphrec.data.files.columns import INDEX_NAMES, Wanted, key_columns
 from graphrec.data.files.table import Table
 from graphrec.data.logs.content import (
     are_counts,
@@ -34,9 +34,10 @@ from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
-_MAY_COUNT = re.compile(
-    r"users|customers|products|item(s|no|number)?"
-)  # or number an order's lines
+SEARCHED_COLUMNS = 100  # of a table about ids; those further right are found only by their names
+
+# Names for a count, or for the number of an order's line, as well as for ids.
+_MAY_COUNT = re.compile(r"users|customers|products|item(s|no|number)?")
 _SAYS_ATTRIBUTE = re.compile(r"birth|born|dob|releas|publi|launch|signup|regist|join|since|expir")
 
 
@@ -63,12 +64,17 @@ def find_key(table: Table, side: str, in_log: str, known: Container[str]) -> int
     name that these ids have in the log.
     """
     named = key_columns(table.names, side, in_log)
+    columns = {n: table.frame[n] for n in table.frame if n < SEARCHED_COLUMNS or n in named}
     first = named[0] if named else 0
     hits = {first: count_known(table.frame[first], known)}
+    if not named and table.names[0] in INDEX_NAMES and are_row_numbers(table.frame[0]):
+        # Row numbers match small ids by chance, so any column that matches as many wins.
+        hits = {n: count_known(column, known) for n, column in columns.items() if n} | hits
+        return max(hits, key=hits.__getitem__) if any(hits.values()) else first
     if 2 * hits[first] > texts(table.frame[first]).nunique():
         return first
     # A count or a flag matches small ids by chance.
-    rivals = [n for n, column in table.frame.items() if n in named or not are_counts(column, 10)]
+    rivals = [n for n, column in columns.items() if n in named or not are_counts(column, 10)]
     hits |= {n: count_known(table.frame[n], known) for n in rivals}
     best = max(hits, key=hits.__getitem__)
     return best if hits[best] > 2 * hits[first] else first
@@ -119,19 +125,25 @@ class _Judge:
             chosen: list[int] = []
             for place in (n for n in tier if n in filled):
                 rivals = [n for n in filled if n != place]
-                chosen += self._contest(place, rivals)
+                chosen += self._contest(role, place, rivals)
                 filled = filled if place in chosen else rivals
             if chosen:
                 return list(dict.fromkeys(chosen))
         return tiers[0]
 
-    def _contest(self, place: int, rivals: list[int]) -> list[int]:
+    def _contest(self, role: str, place: int, rivals: list[int]) -> list[int]:
         """Return the column if it holds ids, nothing if a rival does, and both if in doubt."""
         frame, name = self.table.frame, self.table.names[place]
         if are_row_numbers(frame[place]) and any(repeats(frame[n]) for n in rivals):
+            logger.warning(
+                "Column %r of %s counts up from row to row, so it is taken for row numbers. If it "
+                "holds ids, pass %s.",
+                *(name, self.source, option(f"{role}_col", name)),
+            )
             return []
         rivals = [n for n in rivals if not are_counts(frame[n]) or not _is_plural(self._name(n))]
-        if not rivals or not _MAY_COUNT.fullmatch(plain(name)) or not are_counts(frame[place]):
+        counts = are_counts(frame[place], most=999 if _is_plural(name) else 100)
+        if not rivals or not _MAY_COUNT.fullmatch(plain(name)) or not counts:
             return [place]
         # Small numbers may be ids too. Then each goes with one value of the rival, as a count
         # seldom does.
@@ -173,7 +185,7 @@ class _Judge:
         ids = [table.frame[found[side]] for side in ("user", "item") if side in found]
         fixed = [n for n in dated if self._may_describe_ids(n, dated) and self._is_fixed(n, ids)]
         attributes = [n for n in fixed if _SAYS_ATTRIBUTE.search(plain(table.names[n]))]
-        full = [n for n in dated if n not in attributes and is_mostly_filled(table.frame[n])]
+        full = [n for n in dated if n not in attributes and is_mostly_filled(table.frame[n], ids)]
         if chosen := [n for n in full if n not in fixed] or full:
             return [n for n in chosen if not any(self._is_day_of(n, m) for m in chosen if m != n)]
         for place in () if named else dated[:1]:

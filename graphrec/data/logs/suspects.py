@@ -22,7 +22,7 @@ _LARGE_SHARE = 0.2
 _SUSPECTS = (
     (
         r"((grand|sub|overall)[ -]?)?totals?( g[eé]n[eé]ral|:.*| for .*| \(\d+ \w+\))?"
-        r"|sub-?total .*|.* total|sum|summe|gesamt\w*",
+        r"|sub-?total .*|.* total|all|sum|summe|gesamt\w*|totale|totaal|итого|合[计計]|总计|総計",
         "the label of a row of totals",
         "Delete such rows",
     ),
@@ -90,6 +90,12 @@ def _baskets(ids: pd.Index) -> pd.Index:
         return pd.Index(several)
     plainly = r"[\[{].*,.*[\]}]|[^\s,;]+([,;][^\s,;]+)+"
     return pd.Index([each for each in several if re.fullmatch(plainly, each)])
+
+
+def warn_of_malformed(table: Table, name: str) -> None:
+    """Count the rows that could not be parsed."""
+    if lost := table.malformed():
+        logger.warning("%s: left out %d malformed rows.", name, lost)
 
 
 def warn_of_losses(reading: dict[str, Any], name: str) -> None:

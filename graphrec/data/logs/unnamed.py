@@ -46,6 +46,8 @@ def with_plain_layout(table: Table, wanted: Wanted, name: str, held_out: bool) -
     guessed_pairs = table.guess and table.names[:2] == ["user", "item"] and frame.shape[1] > 2
     if held_out or not (guessed_pairs and are_row_numbers(frame[0]) and repeats(frame[1])):
         return table
+    if table.names[2] == "time" and holds_dates(table, 2, ""):  # so these are no items
+        return table
     if not are_counts(frame[2], most=10):
         return _as_pairs(table, start=1, name=name)
     # This is also the layout of a test file that holds one rating for each user.
@@ -62,7 +64,8 @@ def _as_pairs(table: Table, start: int, name: str) -> Table:
     table = replace(table, names=names)
     amounts = [n for n in rest if not holds_dates(table, n, "")]
     ticks = all(set(sample(table.frame[n])) <= {"0", "1"} for n in (start, start + 1))
-    if len(amounts) > 1 or len(rest) > 2 or ticks:
+    words = any(re.search(r"[^\W\d]", cell) for n in amounts for cell in sample(table.frame[n])[:1])
+    if len(amounts) > 1 or len(rest) > 2 or ticks or words:
         raise GraphrecError(
             f"Cannot tell the columns of {name}, as they have no names. Give "
             f"{option('user_col')} and {option('item_col')} as positions from 1."

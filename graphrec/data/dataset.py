@@ -70,7 +70,9 @@ class Dataset:
     def identity(self) -> dict[str, Any]:
         """Compute fingerprints of all the data that a result depends on, to compare two runs."""
         parts = {"train": self.train, "test": self.test, "negatives": self.negatives}
-        return {name: part and part.fingerprint() for name, part in parts.items()} | {
+        return {
+            name: None if part is None else part.fingerprint() for name, part in parts.items()
+        } | {
             "events": self.train.checksums(),
             "features": self.feature_checksums(),
             "split": [self.split, self.sampled],

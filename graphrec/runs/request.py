@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import torch
 
 from graphrec.core.model import fitted_defaults
@@ -97,6 +98,7 @@ class Request:
             )
         if "weight" in has - self.takes:
             logger.warning("%s takes no weights, so each interaction counts as 1.", self.model)
+        pa.default_memory_pool().release_unused()  # torch cannot reuse what reading has freed
         self._warn_of_idle_options(data)
         if "reading" in data.facts and data.train.label is None:
             warn_if_thin(data.rows.graph())

@@ -105,7 +105,7 @@ CASES = {
         "--block": (LIST, "some.txt"),
         "--include-seen": (LIST, ""),
         "--titles": (LIST, "items.csv"),
-        "--encoding": (f"{LIST} --titles latin.csv", "cp1252"),
+        "--encoding": (f"{LIST} --titles titles.csv", "cp1252"),
         "--device": (LIST, "cuda:99", "refused"),
         "--out": (LIST, "lists.csv"),
         "--model": ("own --user u1", OWN),
@@ -114,7 +114,7 @@ CASES = {
         "--item": ("run", "é1"),
         "--k": ("run --item é1", "2"),
         "--titles": ("run --item é1", "items.csv"),
-        "--encoding": ("run --item é1 --titles latin.csv", "cp1252"),
+        "--encoding": ("run --item é1 --titles titles.csv", "cp1252"),
         "--model": ("own --item é1", OWN),
     },
     "explain": {
@@ -211,6 +211,7 @@ def inputs(tmp_path_factory):
             pairs.to_sql("log", connection, index=False)
         write("users.csv", "user,age\n" + "".join(f"u{n},{n % 7}\n" for n in range(60)))
         write("items.csv", "item,name\n" + "".join(f"é{n},kind {n % 7}\n" for n in range(60)))
+        write("titles.csv", Path("items.csv").read_text("utf-8").encode("cp1252"))
         write("some.txt", "".join(f"é{n}\n" for n in range(30)))
         write("short.toml", "epochs = 1")
         write("l2.toml", "l2 = 0.01")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from graphrec.core.events import Events
@@ -9,6 +10,7 @@ from graphrec.data.loading import load_dataset
 from graphrec.data.logs.log import read_log
 from graphrec.settings.data import DataOptions
 
+_AISLES = ("tea", "yarn", "tent", "vinyl")
 # A log with what tends to go wrong between formats: a blank among large ids, and padded codes.
 ORDERS = pd.DataFrame(
     {
@@ -64,3 +66,24 @@ def outcome(log, ordered=True):
 
 def as_from_csv(ordered=True):
     return outcome(read("orders.csv", ORDERS.to_csv(index=False)), ordered)
+
+
+def seasons(rows=3000, users=150, seed=0):
+    """Users keep to one of four aisles, where each item sells in its own weeks of 200 days."""
+    random = np.random.default_rng(seed)
+    user, days = random.integers(users, size=rows), np.sort(random.uniform(0, 200, rows))
+    number = (days / 8 + random.normal(0, 2, rows)).clip(0, 24).astype(int)
+    return pd.DataFrame(
+        {
+            "user": [f"u{n}" for n in user],
+            "item": [f"{_AISLES[u % 4]}-{n}" for u, n in zip(user, number, strict=True)],
+            "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D").round("s"),
+            "amount": random.integers(1, 9, rows),
+        }
+    )
+
+
+def titles(more=0):
+    """The items of `seasons`, and `more` in each aisle that nobody has had."""
+    items = [(f"{a}-{n}", f"Best {a} of size {n % 3}") for a in _AISLES for n in range(25 + more)]
+    return pd.DataFrame(items, columns=["item", "title"])

@@ -57,6 +57,7 @@ class FitContext:
         checkpoints: A folder that `--resume` keeps, or None. A model that saves nothing there
             starts again from the beginning.
         name: The stage, as progress shows it.
+        repeats: Whether items that a user already has count as hits, and will be recommended.
         outcome: What `choose` has picked so far. Stages share it.
     """
 
@@ -67,6 +68,7 @@ class FitContext:
     replay: History | None = None
     checkpoints: Path | None = None
     name: str = "Training"
+    repeats: bool = False
     outcome: History = field(default_factory=History)
 
     def stage(self, name: str, *, validate: bool = True) -> Self:

@@ -2,11 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from graphrec.core.features.terms import term_vectors
 from graphrec.core.ids import Ids
 from graphrec.ops.pairs import PairSet
 
@@ -54,11 +56,23 @@ class Graph:
         return digest.hexdigest()
 
     def to_hetero(self) -> HeteroData:
-        """Build PyG's form: each pair in both directions, with any `time` and `edge_weight`."""
+        """Build PyG's form: each pair in both directions, with any `time` and `edge_weight`.
+
+        Nodes with features have their table as `features`, and its TF-IDF as a sparse `x`.
+        """
         graph = HeteroData()
         for kind, ids in (("user", self.users), ("item", self.items)):
             graph[kind].num_nodes, graph[kind].ids = len(ids), ids.tolist()
+            if ids.features is not None:
+                graph[kind].features = ids.features.reindex(ids.text).fillna("")
+                graph[kind].x = _as_tensor(term_vectors(ids))
         for relation, pairs in ((INTERACTS, self.pairs), (REV_INTERACTS, self.pairs.flip(0))):
             edges = graph[relation]
             edges.edge_index, edges.time, edges.edge_weight = pairs, self.time, self.weight
         return graph
+
+
+def _as_tensor(matrix: Any) -> Tensor:
+    entries = matrix.tocoo()
+    places = torch.stack([torch.tensor(entries.row), torch.tensor(entries.col)])
+    return torch.sparse_coo_tensor(places, entries.data, entries.shape, check_invariants=True)

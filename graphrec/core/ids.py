@@ -9,6 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+GUEST = "(guest) "  # starts the id of a basket that stands for an unknown user
+
 
 @dataclass(frozen=True, eq=False)
 class Ids:
@@ -44,6 +46,11 @@ class Ids:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.text)
+
+    @property
+    def guests(self) -> Tensor:
+        """Mark the users who are only a guest's basket. They teach a model, and get no lists."""
+        return torch.tensor(np.asarray(self.text.str.startswith(GUEST), bool))
 
     def tolist(self) -> list[str]:
         """Return the ids, in the order of their numbers."""

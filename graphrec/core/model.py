@@ -9,12 +9,13 @@ import torch
 
 from graphrec.core.context import FitContext, History
 from graphrec.core.events import Events
+from graphrec.core.graph import Graph
 from graphrec.core.scorer import Scorer
 from graphrec.settings import base
 from graphrec.settings.base import Shape
 from graphrec.settings.fields import Around, Range, parse, specs
 
-INPUTS = ("time", "weight", "label", "features")
+INPUTS = ("time", "weight", "label", "features", "text")
 
 
 class Model(torch.nn.Module, ABC):
@@ -26,7 +27,8 @@ class Model(torch.nn.Module, ABC):
     Attributes:
         Settings: The dataclass of its settings.
         needs: What the data must have, of `time`, `weight`, `label` and `features`.
-        accepts: Those of the four that it uses if they are there.
+        accepts: Those of the four that it uses if they are there. With `text` too, its features
+            keep their free text, and its items include those that are only in the item table.
         role: `baseline` for a model that is not expected to beat popularity, or `blend`.
     """
 
@@ -75,6 +77,22 @@ class Model(torch.nn.Module, ABC):
                 space[name] = Range(type(value)(search.low), type(value)(search.high), search.log)
         return {name: span for name, span in space.items() if name not in settings.unused()}
 
+    @classmethod
+    def alternatives(cls, settings: Any, events: Events) -> list[dict[str, Any]]:
+        """Return changes of settings that each need a fit of their own. By default there are none.
+
+        Validation keeps the best fit, and the report has its changes as `chosen`. Without a
+        validation part the first is taken.
+        """
+        return []
+
+    def adjust(self, events: Events, context: FitContext) -> None:
+        """After `fit`, add whatever builds on the fitted model. By default nothing does."""
+
+    def training_graph(self, events: Events) -> Graph:
+        """Return the graph of its events as the model weighs it, for `Run.graph`."""
+        return events.graph(events.weight if "weight" in self.needs | self.accepts else None)
+
     def warm_start(self, old: Self) -> None:
         """Before `fit`, take over what `old` learned from the first of these events.
 
@@ -117,4 +135,7 @@ def fitted_defaults(kind: type[Model], shape: Shape, given: Mapping[str, Any]) -
                 k: getattr(kind.Settings, k) for k in declared if found.get(k) == inherited[k]
             }
     found = kind.defaults(shape, {**pinned, **given}) | pinned
+    if shape.timed and not shape.labelled and issubclass(kind.Settings, base.TimeSettings):
+        unset = (name for name in ("half_life", "trend") if not getattr(kind.Settings, name))
+        found = dict.fromkeys(unset, base.CHOOSE) | found
     return parse(kind.Settings, found, kind.__name__)

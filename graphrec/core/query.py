@@ -22,7 +22,7 @@ class Histories:
     """
 
     def __init__(self, past: "Past", users: Tensor) -> None:
-        self._past, self._users = past, users
+        self._past, self._users, self._lent = past, users, False
 
     @cached_property
     def pairs(self) -> tuple[Tensor, Tensor]:
@@ -32,7 +32,12 @@ class Histories:
     @property
     def was_read(self) -> bool:
         """Whether anything has been gathered."""
-        return "pairs" in vars(self) or "_events" in vars(self)
+        return self._lent or "pairs" in vars(self) or "_events" in vars(self)
+
+    def select(self, rows: Tensor) -> "Histories":
+        """Take the histories of some rows. They count as read."""
+        self._lent = True
+        return Histories(self._past, self._users[rows.to(self._users.device)])
 
     def of(self, row: int) -> Tensor:
         """Return the distinct items of one row of the query."""
@@ -87,6 +92,12 @@ class Query:
     def __len__(self) -> int:
         return len(self.users)
 
+    def select(self, rows: Tensor) -> "Query":
+        """Take some of the rows, by their numbers, to score a large query in parts."""
+        time = None if self.time is None else self.time[rows]
+        context = None if self.context is None else self.context.take(rows.tolist())
+        return Query(self.users[rows], self.history.select(rows), time, context)
+
     @property
     def new_rows(self) -> list[int]:
         """The rows that are someone new."""
@@ -122,6 +133,8 @@ class Past:
         """Ask for someone new, who has just had these items, in this order."""
         users, item = torch.tensor([-1], device=self.device), items.cpu()
         nobody, time = Ids(pd.Index(["new"])), self._moment(item)
+        if time is not None:  # a nanosecond apart, which keeps their order
+            time -= torch.arange(len(item)).flip(0)
         own = Events(nobody, self.events.items, torch.zeros_like(item).int(), item.int(), time)
         return Query(users, Histories(Past(own, self.device), users + 1), self._moment(users))
 

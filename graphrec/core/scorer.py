@@ -1,6 +1,7 @@
 """What a fitted model offers to evaluation and to serving."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -8,6 +9,20 @@ from torch.nn.functional import normalize
 from graphrec.core.events import Events
 from graphrec.core.query import Query
 from graphrec.errors import GraphrecError
+
+
+class Reasons(NamedTuple):
+    """Why one user gets one item's score.
+
+    Attributes:
+        items: What each of the user's distinct items adds to the score, in their sorted order.
+        exact: Whether those are terms of the sum that makes the score, and not estimates.
+        signals: Another way to split the same score, by name. It may be empty.
+    """
+
+    items: Tensor
+    exact: bool
+    signals: dict[str, float]
 
 
 class Scorer(ABC):
@@ -56,6 +71,10 @@ class Scorer(ABC):
             "them. Train lightgcn, ngcf, itemknn, ease or als instead. "
             "A model of your own needs Scorer.contributions."
         )
+
+    def reasons(self, query: Query, item: int) -> Reasons:
+        """For `explain`, given a query of one known user. By default it calls `contributions`."""
+        return Reasons(*self.contributions(int(query.users[0]), query.history.of(0), item), {})
 
     def logits(self, rows: Events) -> Tensor:
         """For `predict` and AUC: return each row's logit. Some of its ids may be new."""

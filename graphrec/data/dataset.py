@@ -3,25 +3,26 @@
 import logging
 import zlib
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.split import Split, Splitter
+from graphrec.core.split import Splitter
 from graphrec.data import splits
+from graphrec.data.holding_out import hold_out, require_one_question
 from graphrec.data.logs.clicks import require_both_classes, without_seen
 from graphrec.data.logs.kinds import options_of
-from graphrec.data.logs.log import read_log, read_test
+from graphrec.data.logs.log import Log, read_log, read_test, starts_after
 from graphrec.data.logs.negative_file import is_negative_file
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.data.windows import Window
+from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
-USERS_FOR_A_TIME_CUT = 200
+_MANY_REPEATS = 0.2
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Dataset:
     test: Events | None  # in its own numbering; None if it was left unopened
     whole: Events | None = None  # all rows, if a refit may take the test part too
     cut: int | None = None  # the instant of a split by time
+    horizon: str = ""  # the length of its test part, if the user chose one
+    test_is_later: bool = False  # a test file lies wholly after the training rows
     validation: Tensor | None = None  # which training rows, if the data comes with such a part
     sampled: int = 0  # the number of negatives for sampled ranking; 0 is full ranking
     negatives: Events | None = None  # those of the test part, if they are given
@@ -51,16 +54,17 @@ class Dataset:
         """The lengths of list that the metrics are given for, unless the user chooses."""
         return [10 if self.sampled else 20]
 
-    def validation_splitter(self, choice: str) -> Splitter:
-        """Pick the way to cut validation: the user's `choice`, or else that of the test part."""
-        if choice == "time" and self.train.time is None:
+    def validation_splitter(self, options: DataOptions) -> Splitter:
+        """Pick the way to cut validation: the user's choice, or else that of the test part."""
+        choice = options.validation_split or ("time" if self.test_is_later else self.split)
+        if options.validation_split == "time" and self.train.time is None:
             raise UsageError(f"{option('validation_split', 'time')} needs a log with times.")
         if self.sampled:
-            timed = (choice or self.split) in ("time", "leave-one-out")
-            return splits.LeaveOneOut(validation=True, timed=timed)
-        if (choice or self.split) == "time":
-            return splits.ByTime(splits.VALIDATION_SHARE)
-        return splits.AtRandom(validation=True)
+            return splits.LeaveOneOut(validation=True, timed=choice in ("time", "leave-one-out"))
+        if choice == "time" and self.train.time is not None:
+            length = Window.of(options).length
+            return splits.ByTime(splits.VALIDATION_SHARE, options.repeats, length)
+        return splits.AtRandom(validation=True, repeats=options.repeats)
 
     def feature_checksums(self) -> dict[str, int]:
         """Compute the CRC-32 of each side's table of features."""
@@ -75,7 +79,7 @@ class Dataset:
         } | {
             "events": self.train.checksums(),
             "features": self.feature_checksums(),
-            "split": [self.split, self.sampled],
+            "split": [self.split, self.sampled, self.cut, self.horizon, self.test_is_later],
         }
 
 
@@ -83,10 +87,7 @@ def load_own(
     source: Any, options: DataOptions, test: Any, takes: Collection[str], open_test: bool
 ) -> Dataset:
     """Read a user's log and split it. Rows keep their labels only if the model `takes` them."""
-    if test is not None and options.split:
-        raise UsageError(
-            f"{option('test')} and {option('split')} both choose the test part. Give one of them."
-        )
+    require_one_question(options, test is not None)
     timed = "time" in takes or (test is None and options.split != "random")
     log = read_log(source, options_of(source, test, options), timed, "label" in takes)
     columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
@@ -94,13 +95,16 @@ def load_own(
     rows, sampled, facts = log.rows, options.sampled_negatives, {"reading": log.reading}
     if rows.label is not None and (sampled or options.split == "leave-one-out"):
         raise UsageError("Labelled rows are split by time or at random, with no sampled negatives.")
+    if options.repeats and (rows.label is not None or is_negative_file(test)):
+        raise UsageError(f"{option('repeats')} is for ranking all items. Leave it out.")
+    if not options.repeats and log.reading["merged"] >= _MANY_REPEATS * len(rows):
+        logger.info(
+            "%.0f%% of the rows repeat an item that the user already had. Only new items are "
+            "scored and recommended. To foresee the repeats too, pass %s.",
+            *(100 * log.reading["merged"] / len(rows), option("repeats", True)),
+        )
     if test is None:
-        name, (held, cut) = _split(rows, options)
-        train = rows.select(~held).compact()
-        if train.label is not None:
-            require_both_classes(train.label.numpy(), f"the training part of {log.name}")
-        parts = train, rows.select(held), rows
-        return Dataset(log.name, name, *parts, cut=cut, sampled=sampled, facts=facts)
+        return replace(_split(log, options), sampled=sampled, facts=facts)
     context = None if rows.label is None else rows.context_names
     reading = options_of(test, source, options)
     given, negatives = read_test(test, reading, context) if open_test else (None, None)
@@ -108,45 +112,24 @@ def load_own(
         given = without_seen(given, rows.hashes())
     if is_negative_file(test):
         sampled = sampled or splits.USUAL_NEGATIVES
-    return Dataset(
-        log.name, "given test file", rows, given, sampled=sampled, negatives=negatives, facts=facts
-    )
-
-
-def _split(whole: Events, options: DataOptions) -> tuple[str, Split]:
-    """Choose a way to split the log. Return its name, and the rows that it holds out."""
-    name, seed, timed = options.split, options.split_seed, whole.time is not None
-    name = name or ("leave-one-out" if options.sampled_negatives else "")
-    if name == "leave-one-out":
-        if not timed:
-            logger.warning("There are no times, so each user's held-out item is drawn at random.")
-        return name, splits.LeaveOneOut()(whole, seed)
-    if name == "time" and not timed:
-        raise UsageError(
-            f"{option('split', 'time')} needs times that differ. "
-            f"Name them with {option('time_col')}."
-        )
-    if options.sampled_negatives:
-        raise UsageError(
-            f"{option('sampled_negatives')} ranks one item a user. "
-            f"Use {option('split', 'leave-one-out')}."
-        )
-    if name != "random" and timed:
-        split = splits.ByTime()(whole, seed)
-        later = whole.select(split.held).without(whole.select(split.train))
-        users = int(torch.isin(later.user.unique(), whole.user[split.train]).sum())
-        if whole.label is not None or users >= (1 if name == "time" else USERS_FOR_A_TIME_CUT):
-            return "time", split
-        if name == "time":
-            raise GraphrecError(
-                f"No user acts on both sides of the time cut. Use {option('split', 'random')}."
+    data = Dataset(log.name, "given test file", rows, given, sampled=sampled, negatives=negatives)
+    if rows.time is not None and rows.label is None and not (sampled or options.validation_split):
+        if open_test:
+            data = replace(data, test_is_later=starts_after(test, reading, int(rows.time.max())))
+        else:
+            logger.info(
+                "Validation is cut at random. If the test part comes later in time, pass %s.",
+                option("validation_split", "time"),
             )
-        logger.info(
-            "Splitting each user's items at random: a cut in time would leave only %d users to "
-            "score. %s insists on it.",
-            users,
-            option("split", "time"),
-        )
-    elif not name and whole.label is None:
-        logger.info("Splitting each user's items at random, as there are no times to cut by.")
-    return "random", splits.AtRandom()(whole, seed)
+    return replace(data, facts=facts)
+
+
+def _split(log: Log, options: DataOptions) -> Dataset:
+    rows = log.rows
+    name, (held, cut) = hold_out(rows, options)
+    train = (rows.select(~held) if cut is None else log.before(cut)).compact()
+    if train.label is not None:
+        require_both_classes(train.label.numpy(), f"the training part of {log.name}")
+    if cut is not None and (length := Window.of(options).length):
+        held = held & (rows.columns["time"] < cut + length)
+    return Dataset(log.name, name, train, rows.select(held), rows, cut, options.horizon)

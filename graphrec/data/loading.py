@@ -9,7 +9,13 @@ from typing import Any
 from graphrec.core.features.values import plain
 from graphrec.data.dataset import Dataset, load_own
 from graphrec.data.logs.database import is_url
-from graphrec.data.logs.feature_files import read_features, require_matching_ids, with_features
+from graphrec.data.logs.exclusion import excluded
+from graphrec.data.logs.feature_files import (
+    read_features,
+    require_matching_ids,
+    with_described_items,
+    with_features,
+)
 from graphrec.data.logs.kinds import parts_of
 from graphrec.data.named.catalogue import CATALOGUE, Entry, find_entry
 from graphrec.data.named.loading import load_named
@@ -65,12 +71,13 @@ def load_dataset(
 
     in_log = data.facts.get("reading", {}).get("columns", {})
     sides = {"user": data.rows.users, "item": data.rows.items}
-    given = {
-        side: read_features(
-            table, side, options.encoding, in_log.get(side, ""), known=set(sides[side].tolist())
+    given = {}
+    for side, source in (features or {}).items():
+        known, text = set(sides[side].tolist()), "text" in takes and side == "item"
+        table = read_features(
+            source, side, options.encoding, in_log.get(side, ""), None, known, text
         )
-        for side, table in (features or {}).items()
-    }
+        given[side] = table[~excluded(table.index, options.exclude)] if side == "item" else table
     if given and not len(data.train.users):
         raise UsageError(f"{data.name} has no users and items for the features to describe.")
     train, whole = (
@@ -81,9 +88,12 @@ def load_dataset(
     columns, missing = list(data.train.context_names), {}
     for side, ids in (("user", data.rows.users), ("item", data.rows.items)):
         if ids.features is not None:
-            missing[side] = require_matching_ids(ids.features, side, ids.text)
+            missing[side] = require_matching_ids(ids.features, side, ids.text[~ids.guests.numpy()])
             columns += list(ids.features)
     for name in options.categorical_cols:
         if plain(name) not in map(plain, columns):
             raise unknown_name("categorical column", name, columns)
+    if "text" in takes and "item" in given:
+        train, whole = (part and with_described_items(part) for part in (data.train, data.whole))
+        data = replace(data, train=train or data.train, whole=whole)
     return replace(data, facts=data.facts | ({"ids_without_features": missing} if missing else {}))

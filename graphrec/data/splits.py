@@ -1,33 +1,44 @@
-"""The ways to hold out rows. All but the cut in time move a pair's events together."""
+"""The ways to hold out rows. A pair's events move together, but for time and `repeats`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.core.ids import Ids
 from graphrec.core.split import Split
+from graphrec.data.windows import Window
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
 USUAL_NEGATIVES = 99
+_LARGEST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
 class ByTime:
     """Holds out every event from one instant on.
 
-    That instant is where the latest `share` of the distinct pairs, or of the labelled rows, starts.
+    That instant is where the latest `share` of the distinct pairs starts. Of labelled rows, or with
+    `repeats`, it is that share of the rows. A `length` in nanoseconds holds out that long instead,
+    but never more than a third.
     """
 
     share: float = TEST_SHARE
+    repeats: bool = False
+    length: int | None = None
     name = "time"
 
     def __call__(self, events: Events, seed: int) -> Split:
-        times = events.graph().time if events.label is None else events.time
+        times = events.time if self.repeats or events.label is not None else events.graph().time
         assert times is not None
-        cut = int(times.kthvalue(int(len(times) * (1 - self.share)) + 1).values)
+        share = _LARGEST_SHARE if self.length else self.share
+        cut = int(times.kthvalue(int(len(times) * (1 - share)) + 1).values)
+        if self.length:
+            cut = max(cut, Window(None, self.length).start(events.columns["time"]))
         return Split(events.columns["time"] >= cut, cut)
 
 
@@ -35,10 +46,12 @@ class ByTime:
 class AtRandom:
     """Holds out a random fifth of each user's items, or for `validation` a tenth.
 
-    Of labelled rows, it holds out that share of the 1s and of the 0s.
+    Of labelled rows, it holds out that share of the 1s and of the 0s. With `repeats`, it draws
+    among each user's rows, so that an item can be in both parts.
     """
 
     validation: bool = False
+    repeats: bool = False
     name = "random"
 
     def __call__(self, events: Events, seed: int) -> Split:
@@ -46,6 +59,9 @@ class AtRandom:
         if events.label is not None:
             return Split(_of_each_class(events.label, share, seed + self.validation))
         random = np.random.default_rng([seed, int(self.validation)])
+        if self.repeats:  # as if each row were an item of its own
+            rows = Ids(pd.RangeIndex(len(events)))
+            events = replace(events, items=rows, item=torch.arange(len(events), dtype=torch.int32))
         counts = events.graph().user_degrees() * share
         if self.validation:  # rounded at random, so that light users lose no more than a tenth
             counts = (counts + torch.from_numpy(random.random(len(counts)))).floor()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from graphrec.errors import UsageError, option
 from graphrec.settings.fields import Around, Range, setting
 
+CHOOSE = -1.0  # as a half-life or a weight, it leaves the value to validation
 _SOFTMAX = ["temperature", "second_temperature", "in_batch", "rank_by", "popularity_weight"]
 
 
@@ -18,12 +19,14 @@ class Shape(NamedTuple):
         items: The number of items.
         rows: The number of distinct pairs, or of rows if they are labelled.
         labelled: Whether the rows have labels.
+        timed: Whether validation is a cut in time.
     """
 
     users: int
     items: int
     rows: int
     labelled: bool = False
+    timed: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +64,29 @@ class SolvedSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EmbeddingSettings(Settings):
+class TimeSettings(Settings):
+    """How a `RankingModel` uses times. Where validation is a cut in time, it chooses both."""
+
+    half_life: float = setting(
+        0.0,
+        "Days after which an event counts half; 0 is never, and with -1 validation chooses.",
+        least=CHOOSE,
+        before=0.0,
+    )
+    trend: float = setting(
+        0.0,
+        "Weight of the lift for items that sell more of late; with -1, validation chooses.",
+        least=CHOOSE,
+        before=0.0,
+    )
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.half_life < 0 or self.trend != 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingSettings(TimeSettings):
     """The size, schedule and optimiser of an `EmbeddingModel` that brings its own loss."""
 
     hops: int = setting(3, "Number of graph layers.", most=32, search=Range(1, 4))
@@ -97,7 +122,7 @@ class EmbeddingSettings(Settings):
 
     @property
     def needs_validation(self) -> bool:
-        return self.patience > 0
+        return self.patience > 0 or super().needs_validation
 
     @property
     def learns_layers(self) -> bool:

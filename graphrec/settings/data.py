@@ -1,7 +1,9 @@
 """How a user's own data is read and split."""
 
+import re
 from dataclasses import dataclass
 
+from graphrec.errors import UsageError, option
 from graphrec.settings.fields import setting
 
 FORMATS = (
@@ -29,6 +31,9 @@ class DataOptions:
     time_col: str = setting("", "Column of times; 'none' ignores them.")
     rating_col: str = setting("", "Column of ratings.")
     weight_col: str = setting("", "Column of weights, such as quantities or play counts.")
+    event_col: str = setting("", "Column of the kinds of event, such as view and purchase.")
+    event_weight: tuple[str, ...] = setting((), "A kind's weight, as NAME=X; 0 drops that kind.")
+    basket_col: str = setting("", "Column of orders or sessions, so that guests' rows count too.")
     label_col: str = setting(
         "", "Column of 1 and 0, such as clicks. Ranking models keep only the rows with 1."
     )
@@ -37,8 +42,13 @@ class DataOptions:
     )
     min_rating: float = setting(float("-inf"), "Drop rows rated below this.", least=float("-inf"))
     min_count: int = setting(1, "Drop users and items with fewer interactions.", least=1)
+    exclude: tuple[str, ...] = setting((), "Item ids to leave out, with wildcards such as POST*.")
+    keep_returned: bool = setting(False, "Keep a purchase that a return reverses.")
 
     split: str = setting("", "How to hold out the test part.", choices=SPLITS)
+    cut: str = setting("", "Hold out all from this instant, such as 2024-03-01.")
+    horizon: str = setting("", "Hold out this long, such as 12h, 30d or 4w.")
+    repeats: bool = setting(False, "Items that a user already has count, and are recommended.")
     validation_split: str = setting(
         "", "How to cut validation; by default as the test part is cut.", choices=SPLITS[:2]
     )
@@ -62,6 +72,32 @@ class DataOptions:
     def ignores_times(self) -> bool:
         """Whether the user asked for no times at all."""
         return self.time_col.lower() == "none"
+
+    @property
+    def ignores_weights(self) -> bool:
+        """Whether the user asked to leave out the weights of a graph or matrix."""
+        return self.weight_col.lower() == "none"
+
+    @property
+    def weights_by_kind(self) -> dict[str, float]:
+        """`event_weight`, by each kind's name in lower case."""
+        weights = {}
+        for text in self.event_weight:
+            name, _, number = (part.strip() for part in text.rpartition("="))
+            valid = name and re.fullmatch(r"\d{1,9}(\.\d*)?|\.\d+", number)
+            if not valid or name.casefold() in weights:
+                raise UsageError(
+                    f"{option('event_weight')} gives each kind one weight of 0 or more, such as "
+                    f"purchase=5, and not {text!r}."
+                )
+            weights[name.casefold()] = float(number)
+        return weights
+
+    @property
+    def weighs_rows(self) -> bool:
+        """Whether the user asked for weights, and not only to drop some kinds of event."""
+        by_kind = set(self.weights_by_kind.values()) - {0, 1}
+        return bool(by_kind or (self.weight_col and not self.ignores_weights))
 
     @property
     def labelled(self) -> bool:

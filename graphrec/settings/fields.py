@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields, replace
+from datetime import date
 from numbers import Integral, Real
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -122,6 +123,7 @@ def parse(settings: type, values: Mapping[str, Any], owner: str) -> dict[str, An
             parsed[name] = _checked(name, known[name], _typed(name, kinds[name], value))
             continue
         parts = value.split(",") if isinstance(value, str) else value
+        parts = [f"{k}={v}" for k, v in parts.items()] if isinstance(parts, Mapping) else parts
         parts = parts if isinstance(parts, list | tuple) else [parts]
         if not parts and getattr(settings, name):
             raise UsageError(f"{name} cannot be empty.")
@@ -137,7 +139,7 @@ def _typed(name: str, kind: Any, value: Any) -> Any:
         return value
     if kind not in _KINDS:
         raise UsageError(f"Declare the setting {name} as bool, int, float, str or a tuple of one.")
-    accepted = {int: Integral, float: Real}.get(kind, Integral | os.PathLike)
+    accepted = {int: Integral, float: Real}.get(kind, Integral | os.PathLike | date)
     with suppress(KeyError, ValueError):
         if kind is bool:
             return {"true": True, "false": False}[str(value).lower()]

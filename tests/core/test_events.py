@@ -13,6 +13,7 @@ from graphrec import GraphrecError, UsageError
 from graphrec.core.events import Events
 from graphrec.core.graph import INTERACTS, REV_INTERACTS
 from graphrec.core.ids import Ids
+from graphrec.settings.data import DataOptions
 from small_logs import events, load, pairs_of, read, rows_of
 
 IDS = st.sampled_from(["2", "10", "007", "a", "b", "B", "é"])
@@ -146,7 +147,7 @@ def test_a_column_of_weights_reaches_the_events():
 def test_under_a_time_split_validation_is_a_cut_in_time(choice, by_time):
     rows = [(user, item, 1 + item) for user in range(20) for item in range(25)]
     data = load(pd.DataFrame(rows, columns=["user", "item", "time"]), split="time")
-    held = data.validation_splitter(choice)(data.train, 0).held
+    held = data.validation_splitter(DataOptions(validation_split=choice))(data.train, 0).held
     assert held.float().mean() == pytest.approx(0.1, abs=0.02)
     assert (data.train.time[~held].max() < data.train.time[held].min()) == by_time
     assert data.train.time.max() < data.cut <= data.test.time.min()

@@ -29,7 +29,9 @@ def spelled(edge_index):
 
 @pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
 def test_a_matrix_has_only_the_rows_and_columns_that_are_used(kind):
-    rows = read(kind(np.array([[0, 0, 5, 0], [0, 0, 0, 0], [1, -1, 0, 0]], dtype=np.int32))).rows
+    matrix = kind(np.array([[0, 0, 5, 0], [0, 0, 0, 0], [1, -1, 0, 0]], dtype=np.int32))
+    assert read(matrix).rows.weight is None
+    rows = read(matrix, weight_col="values").rows
     assert pairs_of(rows) == {("0", "2"), ("2", "0")}
     assert (rows.users.tolist(), rows.items.tolist()) == (["0", "2"], ["0", "2"])
     assert rows.weight.tolist() == [5, 1]

@@ -74,12 +74,12 @@ def test_a_time_cut_is_the_default_if_it_leaves_enough_users(users, split, caplo
     assert ("would leave only 199 users" in caplog.text) == (split == "random")
 
 
-def test_recent_popularity_is_the_baseline_and_the_fallback_of_a_time_cut():
+def test_without_trending_recent_popularity_is_the_fallback_of_a_time_cut():
     rows = [(user, f"old{n}", n) for user in range(300) for n in range(4)]
     rows += [(user, "stale", 4) for user in range(200)]
     rows += [(user, "trend", 5 if user < 180 else 6) for user in range(300)]
     rows += [(user, f"rare{user}", 6) for user in range(300)]
-    run = graphrec.train("pop", timed(rows), k=1, refit=False)
+    run = graphrec.train("pop", timed(rows), k=1, refit=False, trending=False)
     hit_rates = {name: figures["hr@1"] for name, figures in run.report["baselines"].items()}
     assert hit_rates == pytest.approx({"popularity": 20 / 300, "recent_popularity": 120 / 300})
     assert run.recommend("nobody", k=1)["item"].tolist() == ["trend"]

@@ -44,7 +44,7 @@ from helpers import write
         ("mf", {"hops": 2, "node_dropout": 0.1}, "without encoder=ngcf"),
         ("mf", {"negative_weight": 2}, "no effect with the bpr loss"),
         ("neumf", {"pretrain": False, "alpha": 0.3}, "no effect from scratch"),
-        ("ngcf", {"item_features": "items.csv"}, "takes no features"),
+        ("pop", {"weight_col": "plays"}, "takes no weights"),
         ("ngcf", {"resume": True}, "`resume` needs `out`"),
     ],
 )

@@ -58,6 +58,8 @@ USUAL_NAMES = {
         "name",
         "description",
     ),
+    "event": ("event eventtype eventname action actiontype behavior behaviortype", "type"),
+    "basket": (),
     "weight": (),
     "label": (),
 }
@@ -65,13 +67,16 @@ USUAL_NAMES = {
 # count only where the table must have that role.
 _LAST_RESORTS = {"user": ("email", "emailaddress"), "item": ("sku", "itemname")}
 INDEX_NAMES = ("", "index", "Unnamed: 0")  # what pandas calls its row numbers
-_NAMED_ROLES = ("user", "item", "time", "rating", "weight", "label")
+_OF_CLICKS = ("user", "item", "time", "rating", "weight")
+_NAMED_ROLES = (*_OF_CLICKS, "label", "event", "basket")
 
 
 def _named(options: DataOptions) -> dict[str, str]:
     names = {role: getattr(options, f"{role}_col") for role in _NAMED_ROLES}
     if options.ignores_times:
         del names["time"]
+    if options.ignores_weights:
+        del names["weight"]
     return {role: name for role, name in names.items() if name}
 
 
@@ -103,6 +108,7 @@ class Wanted:
         keyed: Whether it is a table about ids, which come first if there is no header.
         context: Other columns that it must have, such as those that a model was trained on.
         needs_times: If false, times that are in doubt give a warning and not an error.
+        may_lack: The named roles that the table need not have.
     """
 
     required: tuple[str, ...]
@@ -111,6 +117,7 @@ class Wanted:
     keyed: bool = False
     context: tuple[str, ...] | None = None
     needs_times: bool = True
+    may_lack: tuple[str, ...] = ()
 
     @classmethod
     def for_log(cls, options: DataOptions) -> Self:
@@ -118,6 +125,8 @@ class Wanted:
         optional = ["rating", "quantity", "weight", "label"]
         if not options.ignores_times:
             optional.append("time")
+        optional += ["event"] * bool(options.event_col or options.event_weight)
+        optional += ["basket"] * bool(options.basket_col)
         return cls(("user", "item"), tuple(optional), _named(options))
 
     @classmethod
@@ -132,7 +141,7 @@ class Wanted:
         if label and source == "label":
             named.setdefault("label", "label")
         required = (source,) if label else ()
-        optional = tuple(r for r in _NAMED_ROLES[:-1] if r not in required)
+        optional = tuple(r for r in _OF_CLICKS if r not in required)
         return cls(required, optional, named, context=context)
 
     @property
@@ -208,7 +217,7 @@ class Wanted:
                 places = [int(self.named[role]) - 1]
             if len(places) == 1:
                 found[role] = places[0]
-            elif places or given or role in self.required:
+            elif places or (given and role not in self.may_lack) or role in self.required:
                 doubt = self._doubt(role, places, names, source)
                 if role != "time" or given or self.needs_times:
                     raise GraphrecError(doubt)

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.features import values
+from graphrec.core.ids import GUEST
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.files.table import Table
 from graphrec.data.logs.clicks import read_labels, read_weights, require_ignored
+from graphrec.data.logs.event_kinds import weights_of_kinds
+from graphrec.data.logs.returns import Ledger, signed_units
 from graphrec.data.logs.roles import find_columns
 from graphrec.data.logs.suspects import warn_of_labels
 from graphrec.data.logs.times import MISSING, event_times
@@ -29,8 +33,11 @@ PREVIEW_ROWS = 5
 
 def events_from(
     table: Table, wanted: Wanted, options: DataOptions, name: str, held_out: bool
-) -> tuple[Events, dict[str, Any], list[dict[str, Any]]]:
-    """Make events of a table's rows. Also return how they were read, and the first few kept."""
+) -> tuple[Events, dict[str, Any], list[dict[str, Any]], Ledger | None]:
+    """Make events of a table's rows.
+
+    Also return how they were read, the first few kept, and the ledger if there are returns.
+    """
     require_ignored(table, options.ignore_cols)
     places = find_columns(table, wanted, options, name)
     titles = {role: table.names[place] for role, place in places.items()}
@@ -47,14 +54,26 @@ def events_from(
         jobs = [pool.submit(values.ids, rows[role], titles[role]) for role in ("user", "item")]
     rows["user"], rows["item"] = (job.result() for job in jobs)
     drop("empty", (rows["user"] == "") & (rows["item"] == ""))
+    if "basket" in rows:
+        rows["user"] = _with_guests(rows, titles["basket"], name)
     drop("no user", rows["user"] == "")
     drop("no item", rows["item"] == "")
     if not table.guess:
         drop("repeated header", (rows["user"] == titles["user"]) & (rows["item"] == titles["item"]))
+    if "event" in rows:
+        rows["kind weight"] = weights_of_kinds(rows["event"], titles["event"], options, held_out)
+        drop("event weight 0", rows["kind weight"] == 0)
+    elif options.event_weight and not held_out:
+        raise UsageError(
+            f"{option('event_weight')} needs the kinds of event. Name their column with "
+            f"{option('event_col')}."
+        )
     if "quantity" in rows:
-        negative, zero = unsold(rows["quantity"])
-        drop("negative quantity", negative)
-        drop("zero quantity", zero[~negative])
+        rows["return"], zero = unsold(rows["quantity"])
+        drop("zero quantity", zero & ~rows["return"])
+        drop("negative quantity", rows["return"] & options.keep_returned)
+    elif options.keep_returned and not held_out:
+        logger.warning("%s shows no quantities, so %s does nothing.", name, option("keep_returned"))
 
     filtered = options.min_rating > -np.inf
     if (label := _label_role(rows, titles, options, filtered)) is not None:
@@ -93,12 +112,43 @@ def events_from(
             del titles["time"]
         if rows["time"].min() < rows["time"].max():
             columns["time"] = torch.tensor(rows["time"].to_numpy())
-    if "weight" in rows:
-        columns["weight"] = read_weights(rows["weight"], titles["weight"])
+    if (weight := _weights(rows, titles, options)) is not None:
+        columns["weight"] = weight
 
-    events = Events.from_ids(rows["user"], rows["item"], **columns)
+    events, ledger = Events.from_ids(rows["user"], rows["item"], **columns), None
+    if "return" in rows and rows["return"].any():
+        ledger = Ledger(events, signed_units(rows["quantity"]))
+        drop("negative quantity", rows["return"])
+        events = ledger.settled()
+        dropped["returned later"] = len(rows) - len(events)
     reading = table.describe(titles, dropped, merged=len(events) - len(events.graph()))
-    return events, reading, _preview(rows.head(PREVIEW_ROWS))
+    return events, reading, _preview(rows.head(PREVIEW_ROWS)), ledger
+
+
+def _with_guests(rows: pd.DataFrame, title: str, name: str) -> pd.Series:
+    """Let each basket that has no user stand for a user of its own."""
+    baskets = values.ids(rows["basket"], title)
+    guests = (rows["user"] == "") & (baskets != "")
+    if not guests.any():
+        logger.warning(
+            "No row of %s has a basket and no user, so %s does nothing.", name, option("basket_col")
+        )
+        return rows["user"]
+    return values.texts(rows["user"].astype(str).mask(guests, GUEST + baskets.astype(str)))
+
+
+def _weights(rows: pd.DataFrame, titles: dict[str, str], options: DataOptions) -> Tensor | None:
+    """Multiply each row's own weight by that of its kind. A return's own is of no account."""
+    weight = None
+    if "weight" in rows:
+        column = rows["weight"]
+        if "return" in rows and rows["return"].any():
+            column = values.texts(column).astype(str).mask(rows["return"], "0")
+        weight = read_weights(column, titles["weight"])
+    if set(options.weights_by_kind.values()) - {0, 1} and "event" in rows:
+        by_kind = torch.tensor(rows["kind weight"].to_numpy())
+        weight = by_kind if weight is None else weight * by_kind
+    return weight
 
 
 def _label_role(

@@ -33,6 +33,9 @@ def labelled_events(
         raise UsageError(
             f"{option('min_count')} and {option('min_rating')} do not apply to labelled rows."
         )
+    for key in ("event_col", "event_weight", "basket_col", "keep_returned"):
+        if getattr(options, key):
+            raise UsageError(f"{option(key)} does not apply to labelled rows.")
     places = find_columns(table, wanted, options, name)
     titles = {role: table.names[place] for role, place in places.items()}
     frame = field_frame(table, places, wanted.context, options.ignore_cols, name)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from graphrec.core.events import Events
 from graphrec.core.features import values
+from graphrec.core.ids import Ids
 from graphrec.data.files.columns import Wanted
 from graphrec.data.logs.roles import find_key
 from graphrec.data.logs.sources import open_source
@@ -30,6 +31,7 @@ def read_features(
     in_log: str = "",
     names: list[str] | None = None,
     known: Container[str] = (),
+    text: bool = False,
 ) -> pd.DataFrame:
     """Read a table of features, as text indexed by id.
 
@@ -40,6 +42,7 @@ def read_features(
         in_log: The name of the log's column of these ids.
         names: Names for the columns, instead of their own. An empty one leaves its column out.
         known: The log's ids, which tell the column of ids from others.
+        text: Whether to keep free text, such as titles.
     """
     wanted = Wanted((side,), (), {}, keyed=True, context=("id", in_log or side))
     table, name = open_source(source, wanted, DataOptions(encoding=encoding))
@@ -59,7 +62,7 @@ def read_features(
         if place == key or not title.strip():
             continue
         cells = values.feature_texts(table.frame[place]).astype(str)[named]
-        if len(cells) >= _ENOUGH_TO_TELL and _are_names(cells):
+        if not text and len(cells) >= _ENOUGH_TO_TELL and _are_names(cells):
             logger.info("%s: column %r names each %s, so it is not a feature.", name, title, side)
         else:
             columns[title] = cells.to_numpy()
@@ -74,6 +77,14 @@ def with_features(events: Events, tables: dict[str, pd.DataFrame]) -> Events:
     users = replace(events.users, features=tables.get("user", events.users.features))
     items = replace(events.items, features=tables.get("item", events.items.features))
     return replace(events, users=users, items=items)
+
+
+def with_described_items(events: Events) -> Events:
+    """Add the items that are only in the item table, and number all in sorted order."""
+    assert events.items.features is not None
+    ids = pd.Series(events.items.text.append(events.items.features.index))
+    items = replace(Ids.number(ids)[0], features=events.items.features)
+    return replace(events, items=items, item=items.translate(events.item, events.items))
 
 
 def _are_names(cells: pd.Series) -> bool:

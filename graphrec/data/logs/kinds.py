@@ -17,14 +17,22 @@ from graphrec.settings.data import DataOptions
 
 # What a file's format can use of these is decided in `files.format_options`.
 _OF_FILES = ("format", "separator", "quotes", "sheet")
-_OF_TABLES = ("user_col", "item_col", "rating_col", "time_col", "weight_col", "time_format")
+_OF_TABLES: tuple[str, ...] = (
+    "user_col",
+    "item_col",
+    "rating_col",
+    "time_col",
+    "weight_col",
+    "time_format",
+)
+_OF_TABLES += ("event_col", "event_weight", "basket_col")
 _USABLE = {
     "file": (*_OF_TABLES, *_OF_FILES),
     "folder": (*_OF_TABLES, "format"),
     "table in memory": (*_OF_TABLES, "format"),
     "database": (*_OF_TABLES, "format", "query"),
     "graph": ("time_col", "weight_col"),
-    "matrix": (),
+    "matrix": ("weight_col",),
 }
 
 
@@ -91,7 +99,7 @@ def options_of(source: Any, other: Any, options: DataOptions) -> DataOptions:
     if any(getattr(options, name) for name in _OF_FILES):
         kept = [options_for(part, _as_files(other), options) for part in _as_files(source)]
         cleared |= {name for name in _OF_FILES if not any(getattr(each, name) for each in kept)}
-    blanks: dict[str, Any] = dict.fromkeys(cleared, "")
+    blanks: dict[str, Any] = {name: getattr(DataOptions, name) for name in cleared}
     return replace(options, **blanks)
 
 

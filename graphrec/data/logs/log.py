@@ -2,21 +2,28 @@
 
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.logs.cleaning import PREVIEW_ROWS, events_from, k_core
 from graphrec.data.logs.clicks import labelled_events
+from graphrec.data.logs.exclusion import excluded
 from graphrec.data.logs.kinds import kind_of, parts_of, require_usable
 from graphrec.data.logs.negative_file import is_negative_file, read_negative_file
 from graphrec.data.logs.objects import read_object
+from graphrec.data.logs.returns import Ledger
 from graphrec.data.logs.sources import open_source
 from graphrec.data.logs.suspects import warn_of_ids, warn_of_losses, warn_of_malformed
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, UsageError, option, unsaid
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -30,6 +37,13 @@ class Log:
     rows: Events
     reading: dict[str, Any]  # how it was read, and what became of its rows
     first_rows: list[dict[str, Any]]
+    ledger: Ledger | None = None
+
+    def before(self, cut: int) -> Events:
+        """Take the rows before an instant, as they stood then: a later return cancels nothing."""
+        if self.ledger is None:
+            return self.rows.select(self.rows.columns["time"] < cut)
+        return self.ledger.settled(cut)
 
     @property
     def summary(self) -> str:
@@ -64,12 +78,13 @@ def read_log(
     if not others and kind_of(first) in ("matrix", "graph"):
         require_usable(first, options)
         log = Log(type(first).__name__, *read_object(first, options, held_out), first_rows=[])
-        return _finished(log, options.min_count)
+        return _finished(log, options, held_out)
 
     def wanted(options: DataOptions) -> Wanted:
         if clicks and options.labelled:
             return replace(Wanted.for_clicks(options, True, context), needs_times=needs_times)
-        return replace(Wanted.for_log(options), context=context, needs_times=needs_times)
+        found = replace(Wanted.for_log(options), context=context, needs_times=needs_times)
+        return replace(found, may_lack=("event",)) if held_out else found
 
     table, name = open_source(source, wanted(options), options, held_out)
     warn_of_malformed(table, name)
@@ -85,7 +100,7 @@ def read_log(
     else:
         log = Log(name, *events_from(table, wanted(options), options, name, held_out))
     warn_of_ids(log.rows, log.reading["columns"])
-    return _finished(log, options.min_count)
+    return _finished(log, options, held_out)
 
 
 def read_test(
@@ -98,7 +113,7 @@ def read_test(
     """
     if is_negative_file(source):
         return read_negative_file(Path(source), options.encoding)
-    options = replace(options, min_count=1, time_col="none", weight_col="")
+    options = replace(_for_test(options), time_col="none")
     log = read_log(source, options, False, context is not None, context, held_out=True)
     if context is not None and log.rows.label is None:
         raise GraphrecError(f"{log.name} has no labels. Name them with {option('label_col')}.")
@@ -106,13 +121,43 @@ def read_test(
     return log.rows, None
 
 
-def _finished(log: Log, min_count: int) -> Log:
-    reading, before = log.reading, log.rows
+def starts_after(source: Any, options: DataOptions, instant: int) -> bool:
+    """Tell whether a test part has times, and none of them is before an instant."""
+    with unsaid(), suppress(GraphrecError):
+        times = read_log(source, _for_test(options), held_out=True).rows.time
+        return times is not None and int(times.min()) >= instant
+    return False
+
+
+def _for_test(options: DataOptions) -> DataOptions:
+    return replace(options, min_count=1, weight_col="", basket_col="")
+
+
+def _without_excluded(log: Log, patterns: tuple[str, ...], held_out: bool) -> Log:
+    rows, reading = log.rows, log.reading
+    for pattern in () if held_out else patterns:
+        if not excluded(rows.items.text, (pattern,)).any():
+            logger.warning("%s matches no item of %s.", option("exclude", pattern), log.name)
+
+    def wanted(rows: Events) -> Tensor:  # a labelled row may have no item, which is -1
+        return ~torch.from_numpy(np.append(excluded(rows.items.text, patterns), False))[rows.item]
+
+    kept = rows.select(wanted(rows)).compact()
+    if len(kept) < len(rows):
+        reading["dropped"]["excluded"] = len(rows) - len(kept)
+        reading["merged"] = len(kept) - kept.shape.rows
+    return replace(log, rows=kept, ledger=log.ledger and log.ledger.select(wanted(log.ledger.rows)))
+
+
+def _finished(log: Log, options: DataOptions, held_out: bool) -> Log:
+    log = _without_excluded(log, options.exclude, held_out) if options.exclude else log
+    reading, before, min_count = log.reading, log.rows, options.min_count
     if not len(before):
         raise GraphrecError(f"{log.name} has no usable rows. {log.summary}")
     warn_of_losses(reading, log.name)
     if min_count > 1 and before.label is None:
-        log = replace(log, rows=k_core(before, min_count))
+        rows, ledger = k_core(before, min_count), log.ledger
+        log = replace(log, rows=rows, ledger=ledger and ledger.among(rows))
         if lost := before.shape.rows - log.rows.shape.rows:
             reading["dropped"]["below --min-count"] = lost
     reading["kept"] = log.rows.shape.rows

@@ -42,7 +42,7 @@ def read_object(
     if isinstance(source, HeteroData):
         every, dropped = _from_graph(source, options, held_out)
     else:
-        every, dropped = _from_matrix(source, options)
+        every, dropped = _from_matrix(source, options, held_out)
     events = every.compact()
     if events.weight is not None and (events.weight == 1).all():
         events = replace(events, weight=None)
@@ -59,7 +59,7 @@ def read_object(
     }
 
 
-def _from_matrix(matrix: Any, options: DataOptions) -> tuple[Events, Counter[str]]:
+def _from_matrix(matrix: Any, options: DataOptions, held_out: bool) -> tuple[Events, Counter[str]]:
     if matrix.ndim != 2:
         raise UsageError("The matrix needs two dimensions: a row a user, and a column an item.")
     entries = matrix.tocoo()
@@ -69,7 +69,15 @@ def _from_matrix(matrix: Any, options: DataOptions) -> tuple[Events, Counter[str
     positive = entries.data > 0
     kept = positive & (entries.data >= options.min_rating)
     user, item = torch.tensor(np.stack([entries.row, entries.col])[:, kept], dtype=torch.int32)
-    weight = torch.tensor(entries.data[kept].astype(np.float32))
+    if options.weight_col.lower() not in ("", "none", "values"):
+        raise UsageError(f"A matrix has no columns to name. Pass {option('weight_col', 'values')}.")
+    amounts, weighed = entries.data[kept], options.weight_col.lower() == "values"
+    weight = torch.tensor(amounts.astype(np.float32)) if weighed else None
+    if not (options.weight_col or held_out) and (amounts != 1).any():
+        logger.warning(
+            "Each entry of the matrix counts as 1. To weigh by them, pass %s.",
+            option("weight_col", "values"),
+        )
     dropped = {"not above 0": ~positive, "below --min-rating": positive & ~kept}
     counts = Counter({cause: int(rows.sum()) for cause, rows in dropped.items()})
     return Events(users, items, user, item, weight=weight), counts
@@ -104,6 +112,11 @@ def _from_graph(
         dropped["no time"] = int((events.time == MISSING).sum())
         events = events.select(events.time != MISSING)
     return events, dropped
+
+
+def node_types(graph: HeteroData) -> list[str]:
+    """Name the graph's type of users, and then its type of items."""
+    return sorted(_find_interactions(graph)[0][::2], key=_side)
 
 
 def _side(node_type: str) -> int:
@@ -206,6 +219,9 @@ def _edge_columns(edges: dict[str, Any], count: int, options: DataOptions) -> di
         if len(known) and known.min() < known.max():
             warn_of_1970(known, name)
             columns["time"] = torch.tensor(times)
+    if options.ignores_weights:
+        edges.pop("edge_weight", None)
+        return columns
     name, cells = attribute("weight", "edge_weight")
     if cells is not None and cells.dtype.kind in "biuf" and ((cells >= 0) & (cells < 1e30)).all():
         del edges[name]

@@ -102,9 +102,10 @@ def _load_ratings(
     if options.labelled or options.min_rating > -math.inf:
         options = replace(options, rating_col="3")
     data = load_own(paths["ratings"], options, None, takes, open_test=True)
+    # A ranking model gets none unasked, so that its figures compare with published ones.
     features = {
         side: read_features(paths[side], side, "latin-1", names=entry.files[side]["columns"])
-        for side in (("user", "item") if "features" in takes else ())
+        for side in (("user", "item") if "features" in takes and "text" not in takes else ())
     }
     return replace(data, name=entry.name, whole=None, train=with_features(data.train, features))
 

@@ -1,0 +1,101 @@
+"""What the items' features say of items that nobody has had."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from graphrec.core.events import Events
+from graphrec.core.features.terms import term_vectors
+from graphrec.ops.sparse import pointers, spmm
+
+_PENALTY = 2.5
+
+
+class Content(torch.nn.Module):
+    """A ridge regression from the items' terms to any values that the items with events have.
+
+    With T the terms of all items and W those of the items with events, values y become
+    T (WᵀW + λI)⁻¹ Wᵀ y. The terms are stored, so a run does not depend on how text is split.
+
+    Attributes:
+        cold: Which items have no events.
+    """
+
+    places: Tensor  # (item, term), by item
+    weights: Tensor
+    cold: Tensor
+
+    def __init__(self, events: Events) -> None:
+        super().__init__()
+        self.register_buffer("cold", events.graph().item_degrees() == 0, persistent=False)
+        self.register_buffer("places", torch.zeros(2, 0, dtype=torch.int32))
+        self.register_buffer("weights", torch.zeros(0))
+
+    def fit(self, events: Events, like: "Content | None" = None) -> None:
+        """Find the terms, or take those that `like` has found for the same items."""
+        if like is not None:
+            self.places, self.weights = like.places, like.weights
+            return
+        terms = term_vectors(events.items, events.categorical).tocoo()
+        places = torch.stack([torch.tensor(terms.row), torch.tensor(terms.col)]).int()
+        self.places = places.to(self.cold.device)
+        self.weights = torch.tensor(terms.data, device=self.cold.device)
+
+    @property
+    def places_cold_items(self) -> bool:
+        """Whether it is fitted, and there are any items for it to place."""
+        return bool(len(self.weights) and self.cold.any())
+
+    def regress(self, values: Tensor) -> Tensor:
+        """Predict each column of `values`, of shape (items, n), from its rows for warm items."""
+        if not len(self.weights):
+            return torch.zeros_like(values)
+        return spmm(*self._by_item, self._inverse @ spmm(*self._warm_by_term, values))
+
+    def shares(self, item: int) -> Tensor:
+        """Return the weight that `regress` gives each item's value, in predicting this item's."""
+        return spmm(*self._by_item, self._inverse @ self._terms_of(item))[:, 0] * ~self.cold
+
+    def similarities(self, item: int, of_warm: Callable[[int], Tensor]) -> Tensor:
+        """Compare two items by `of_warm`, or by the cosine of their terms if one is cold."""
+        cosines = spmm(*self._by_item, self._terms_of(item))[:, 0]
+        if self.cold[item]:
+            return cosines
+        found = of_warm(item).clone()
+        others = ~self.cold
+        others[item] = False
+        # On the model's scale, the same text is as good as the nearest item that has events.
+        scale = found[others].max().clamp_min(1e-6) if others.any() else 1.0
+        return torch.where(self.cold, cosines * scale, found)
+
+    def _terms_of(self, item: int) -> Tensor:
+        terms, is_own = self.weights.new_zeros(self._size, 1), self.places[0] == item
+        terms[self.places[1, is_own].long(), 0] = self.weights[is_own]
+        return terms
+
+    @cached_property
+    def _size(self) -> int:
+        return int(self.places[1].max()) + 1 if len(self.weights) else 1
+
+    @cached_property
+    def _by_item(self) -> tuple[Tensor, Tensor, Tensor]:
+        item, term = self.places.long()
+        return pointers(item, len(self.cold)), term, self.weights
+
+    @cached_property
+    def _warm_by_term(self) -> tuple[Tensor, Tensor, Tensor]:
+        warm = ~self.cold[self.places[0].long()]
+        item, term = self.places[:, warm].long()
+        order = term.argsort(stable=True)
+        return pointers(term, self._size), item[order], self.weights[warm][order]
+
+    @cached_property
+    def _inverse(self) -> Tensor:
+        rowptr, item, weights = (part.cpu().numpy() for part in self._warm_by_term)
+        terms = scipy.sparse.csr_array((weights, item, rowptr), (self._size, len(self.cold)))
+        gram = torch.from_numpy((terms @ terms.T).toarray()).to(self.cold.device)
+        gram.diagonal().add_(_PENALTY)
+        return torch.cholesky_inverse(torch.linalg.cholesky(gram))

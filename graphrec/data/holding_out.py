@@ -1,0 +1,95 @@
+"""Choosing which rows of a user's own log are the test part."""
+
+import logging
+
+import pandas as pd
+import torch
+
+from graphrec.core.events import Events
+from graphrec.core.split import Split
+from graphrec.data import splits
+from graphrec.data.windows import Window
+from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.settings.data import DataOptions
+
+logger = logging.getLogger(__name__)
+
+USERS_FOR_A_TIME_CUT = 200
+
+
+def require_one_question(options: DataOptions, has_test: bool) -> None:
+    """Refuse options that ask for different test parts."""
+    Window.of(options)
+    window = [name for name in ("cut", "horizon") if getattr(options, name)]
+    if has_test and (rivals := ["split"] * bool(options.split) + window):
+        raise UsageError(
+            f"{option('test')} and {option(rivals[0])} both choose the test part. Give one of them."
+        )
+    sampled = [option("sampled_negatives")] * bool(options.sampled_negatives)
+    if window and (rivals := [option("split", options.split)] * _untimed(options) + sampled):
+        raise UsageError(f"{option(window[0])} cuts in time, so leave {rivals[0]} out.")
+    one_item = [option("split", options.split)] * (options.split == "leave-one-out") + sampled
+    if options.repeats and one_item:
+        raise UsageError(f"{option('repeats')} does not go with {one_item[0]}. Give one of them.")
+
+
+def hold_out(whole: Events, options: DataOptions) -> tuple[str, Split]:
+    """Choose a way to split the log. Return its name, and the rows that it keeps from training."""
+    name, seed, timed = options.split, options.split_seed, whole.time is not None
+    name = name or ("leave-one-out" if options.sampled_negatives else "")
+    if name == "leave-one-out":
+        if not timed:
+            logger.warning("There are no times, so each user's held-out item is drawn at random.")
+        return name, splits.LeaveOneOut()(whole, seed)
+    window = option("cut" if options.cut else "horizon") if options.cut or options.horizon else ""
+    if (window or name == "time") and not timed:
+        raise UsageError(
+            f"{window or option('split', 'time')} needs times that differ. "
+            f"Name them with {option('time_col')}."
+        )
+    if window:
+        return "time", _from_window(whole, Window.of(options), window)
+    if options.sampled_negatives:
+        raise UsageError(
+            f"{option('sampled_negatives')} ranks one item a user. "
+            f"Use {option('split', 'leave-one-out')}."
+        )
+    if name != "random" and timed:
+        split = splits.ByTime(repeats=options.repeats)(whole, seed)
+        users, insists = _scored_users(whole, split, options.repeats), name or options.repeats
+        if whole.label is not None or users >= (1 if insists else USERS_FOR_A_TIME_CUT):
+            return "time", split
+        if name == "time":
+            raise GraphrecError(
+                f"No user acts on both sides of the time cut. Use {option('split', 'random')}."
+            )
+        logger.info(
+            "Splitting each user's items at random: a cut in time would leave only %d users to "
+            "score. %s insists on it.",
+            users,
+            option("split", "time"),
+        )
+    elif not name and whole.label is None:
+        logger.info("Splitting each user's items at random, as there are no times to cut by.")
+    return "random", splits.AtRandom(repeats=options.repeats)(whole, seed)
+
+
+def _untimed(options: DataOptions) -> bool:
+    return options.split not in ("", "time")
+
+
+def _from_window(whole: Events, window: Window, given: str) -> Split:
+    times = whole.columns["time"]
+    cut, (first, last) = window.start(times), map(int, times.aminmax())
+    if not first < cut <= last:
+        raise GraphrecError(
+            f"{given} cuts at {pd.Timestamp(cut)}, but the log runs from {pd.Timestamp(first)} to "
+            f"{pd.Timestamp(last)}. Choose a cut with events on both sides."
+        )
+    return Split(times >= cut, cut)
+
+
+def _scored_users(whole: Events, split: Split, repeats: bool) -> int:
+    later = whole.select(split.held)
+    later = later if repeats else later.without(whole.select(split.train))
+    return int(torch.isin(later.user.unique(), whole.user[split.train]).sum())

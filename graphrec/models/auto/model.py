@@ -1,0 +1,150 @@
+"""The model `auto`: it replays the log's past to learn which signals foresee its future."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from graphrec.core.context import FitContext, History
+from graphrec.core.events import Events
+from graphrec.core.model import Model
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer
+from graphrec.errors import option
+from graphrec.models.auto.candidates import TEXT, Reading
+from graphrec.models.auto.ranker import Cases, Ranker
+from graphrec.models.auto.scorer import AutoScorer, blocks_of
+from graphrec.models.auto.signals import Signals
+from graphrec.ops.machine import require_memory, reusing_memory
+from graphrec.progress import Progress
+from graphrec.settings.base import Shape, SolvedSettings
+from graphrec.settings.fields import Around, setting
+
+logger = logging.getLogger(__name__)
+
+BLEND = "blend"
+_UNTESTED = "walk, whole"  # for a log that is too small to learn anything from
+_FEWEST_CUTS, _MOST_CUTS = 3, 12
+_USERS_IN_A_CUT = 2500
+
+
+class Auto(Model):
+    """For your own log: graph models and cheap signals, ranked by what foresaw its past.
+
+    It cuts its training rows several times, as validation would be cut. At each cut the signals
+    propose candidates from the earlier rows, and the later rows tell which were right. A ranker
+    learns from the earlier cuts, and must beat the best single signal on the latest ones.
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(SolvedSettings):
+        candidates: int = setting(300, "Items that the ranker orders for a user.", least=20)
+        cases: int = setting(3000, "Users, over all cuts, after which it cuts no more.", least=1)
+        steps: int = setting(600, "Steps of the ranker's training.", least=1, search=Around(3))
+        table_items: int = setting(
+            4000, "The commonest items that EASE and `follows` relate.", least=1, most=32_000
+        )
+
+    accepts, role = frozenset({"time", "weight", "features", "text"}), "blend"
+    settings: Settings
+    repeats: torch.Tensor
+
+    def __init__(self, settings: Settings, events: Events) -> None:
+        super().__init__(settings, events)
+        self.signals, self.ranker = Signals(events, settings.table_items), Ranker()
+        self.register_buffer("repeats", torch.tensor(False))
+
+    @classmethod
+    def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
+        tables = 6 * min(settings.table_items, shape.items) ** 2
+        users = min(max(settings.cases, _FEWEST_CUTS * _USERS_IN_A_CUT), _MOST_CUTS * shape.users)
+        features = 2 * 40 * users * min(settings.candidates, shape.items)
+        cure = f"Lower {option('table_items')}, {option('cases')} or {option('candidates')}."
+        require_memory(4 * (tables + features), device, cure)
+
+    def fit(self, events: Events, context: FitContext) -> History:
+        self.repeats.fill_(context.repeats)
+        with reusing_memory(), torch.no_grad():
+            self.signals.fit(events)
+            cuts = self._earlier_cases(events, context)
+            users = events.graph().pairs[0, :1]
+            sample = Reading(
+                self.signals, Past(events, context.device).query(users), context.repeats
+            )
+            names = sample.names
+            ranking = context.replay and context.replay.chosen.get("ranking")
+            chosen = {"ranking": ranking} if ranking else self._compare(cuts, names, sample.members)
+            cases = Cases.join(cuts) if cuts else None
+            described = cases.described if cases else sample.describe(sample.candidates(1))
+            self.ranker.start(described, names.index(TEXT) if TEXT in names else 0)
+            if cases and chosen["ranking"] == BLEND:
+                self.ranker.learn(cases, self.settings.steps)
+            else:
+                self._follow(_UNTESTED if chosen["ranking"] == BLEND else chosen["ranking"], names)
+        return History(chosen=chosen)
+
+    def scorer(self) -> Scorer:
+        return AutoScorer(self.signals, self.ranker, self.settings.candidates, bool(self.repeats))
+
+    def _earlier_cases(self, events: Events, context: FitContext) -> list[Cases]:
+        """Cut ever further back, until there are enough users. The latest cut comes first."""
+        cuts: list[Cases] = []
+        for number in range(_MOST_CUTS):
+            found = sum(len(cases.wanted) for cases in cuts)
+            if len(cuts) >= _FEWEST_CUTS and found >= self.settings.cases:
+                break
+            planned = max(self.settings.cases, found + 1)
+            context.progress(Progress(context.name, found, planned, f"cut {number + 1}"))
+            split = context.splitter(events, self.settings.seed + number)
+            events, later = events.select(split.train), events.select(split.held)
+            if not len(events):
+                break
+            cuts += self._cases(
+                events, later if context.repeats else later.without(events), context
+            )
+        context.progress(Progress(context.name, 1, 1, "ranker"))
+        return cuts
+
+    def _cases(self, known: Events, later: Events, context: FitContext) -> list[Cases]:
+        truth, device = later.graph().by_user(context.device), context.device
+        asked = (truth.degree.cpu() > 0) & (known.graph().user_degrees() > 0) & ~known.users.guests
+        users = asked.nonzero().flatten()
+        users = users[torch.randperm(len(users))[:_USERS_IN_A_CUT]].to(device)
+        if not len(users):
+            return []
+        signals, past = Signals(known, self.settings.table_items).to(device), Past(known, device)
+        signals.fit(known, like=self.signals)
+        parts = []
+        for block in blocks_of(users, signals.size):
+            reading = Reading(signals, past.query(block), context.repeats)
+            described = reading.describe(reading.candidates(self.settings.candidates))
+            hits = truth.contains(block.unsqueeze(1), described.items)
+            parts.append(Cases(described, hits, truth.degree[block]))
+        return [Cases.join(parts)]
+
+    def _compare(self, cuts: list[Cases], names: list[str], members: list[str]) -> dict[str, Any]:
+        """Choose the blend or its best member, on the latest cuts with a quarter of the users."""
+        if not cuts:
+            return {"ranking": _UNTESTED}
+        sizes = torch.tensor([len(cases.wanted) for cases in cuts])
+        latest = 1 + int((sizes.cumsum(0) < sizes.sum() / 4).sum())
+        validation, text = Cases.join(cuts[:latest]), names.index(TEXT) if TEXT in names else 0
+        self.ranker.start(validation.described, text)
+        figures = {}
+        for name in members:
+            self._follow(name, names)
+            figures[name] = validation.ndcg(self.ranker(validation.described))
+        best = max(figures, key=figures.__getitem__)
+        chosen = {"ranking": best, "best_signal": best, "best_signal_ndcg": figures[best]}
+        if cuts[latest:]:
+            earlier = Cases.join(cuts[latest:])
+            self.ranker.start(earlier.described, text)
+            self.ranker.learn(earlier, self.settings.steps)
+            chosen["blend_ndcg"] = blend = validation.ndcg(self.ranker(validation.described))
+            chosen["ranking"] = BLEND if blend > figures[best] else best
+        return {name: round(v, 4) if isinstance(v, float) else v for name, v in chosen.items()}
+
+    def _follow(self, member: str, names: list[str]) -> None:
+        popular = "trending, 1/2" if "trending, 1/2" in names else "popularity"
+        self.ranker.follow(names.index(member), names.index(popular))

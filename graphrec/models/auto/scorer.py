@@ -1,0 +1,90 @@
+"""Ranking with `auto`, and splitting one of its scores among signals and items."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from graphrec.core.query import Query
+from graphrec.core.scorer import Reasons, Scorer, among
+from graphrec.models.auto.candidates import Described, Reading
+from graphrec.models.auto.ranker import Ranker
+from graphrec.models.auto.signals import Signals
+
+_SCORES_IN_A_BLOCK = 1_500_000  # for each of some twenty signals
+_MOST_IN_A_BLOCK = 512
+_ATTRIBUTION_STEPS = 64
+
+
+def blocks_of(rows: Tensor, items: int) -> tuple[Tensor, ...]:
+    return rows.split(max(1, min(_MOST_IN_A_BLOCK, _SCORES_IN_A_BLOCK // items)))
+
+
+class AutoScorer(Scorer):
+    """A candidate scores its logit. All other items follow, in the order of their votes."""
+
+    def __init__(self, signals: Signals, ranker: Ranker, candidates: int, repeats: bool) -> None:
+        self.signals, self.ranker, self.count, self.repeats = signals, ranker, candidates, repeats
+
+    @torch.no_grad()
+    def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
+        scores = self.signals.of_items.new_empty(len(query), self.signals.size)
+        for rows in blocks_of(torch.arange(len(query), device=scores.device), self.signals.size):
+            scores[rows] = self._scores(Reading(self.signals, query.select(rows), self.repeats))
+        return among(scores, items)
+
+    def _scores(self, reading: Reading) -> Tensor:
+        items = reading.candidates(self.count)
+        logits = self.ranker(reading.describe(items))
+        floor = logits.masked_fill(items < 0, 0).amin(1, keepdim=True)
+        scores = pad(floor - 2 + reading.votes / (1 + reading.votes.abs()), (0, 1))
+        return scores.scatter_(1, items % scores.size(1), logits)[:, :-1]
+
+    def similarities(self, item: int) -> Tensor:
+        content = self.signals.content
+        return content.similarities(item, self._walk_from) if content else self._walk_from(item)
+
+    def _walk_from(self, item: int) -> Tensor:
+        row, items = torch.tensor([[0], [item]], device=self.signals.cold.device)
+        return self.signals.relations["walk"](row, items, row + 1.0, 1)[0]
+
+    def reasons(self, query: Query, item: int) -> Reasons:
+        """Integrated gradients from an average candidate. A relation's part goes to its items."""
+        reading = Reading(self.signals, query, self.repeats)
+        described = reading.describe(query.users.new_tensor([[item]]))
+        parts = dict(zip(reading.names, self._attribute(described).tolist(), strict=True))
+        history = reading.habits.item
+        of_items = (history == item) * sum(parts[name] for name in reading.own) * 1.0
+        for name, way in self.signals.questions:
+            terms = self._terms(name, history, item) * reading.habits.emphasis[way]
+            terms = terms.clamp_min(0)
+            of_items += parts[f"{name}, {way}"] * terms / terms.sum().clamp_min(1e-30)
+
+        signals: dict[str, float] = defaultdict(float)
+        for name, part in parts.items():
+            signals[name.partition(",")[0]] += part
+        score, logit = self._scores(reading)[0, item].item(), self.ranker(described).item()
+        signals["average candidate"] = logit - sum(parts.values())
+        if item not in reading.candidates(self.count):
+            signals["no candidate"] = score - logit
+        return Reasons(of_items, False, {name: part for name, part in signals.items() if part})
+
+    def _attribute(self, described: Described) -> Tensor:
+        x = self.ranker.standard(described.features)
+        shares = (torch.arange(_ATTRIBUTION_STEPS, device=x.device) + 0.5) / _ATTRIBUTION_STEPS
+        with torch.enable_grad():
+            path = (shares.view(1, -1, 1) * x).requires_grad_()
+            (slopes,) = torch.autograd.grad(self.ranker.logits(path, described).sum(), path)
+        return slopes[0].mean(0) * x[0, 0]
+
+    def _terms(self, name: str, history: Tensor, item: int) -> Tensor:
+        """What each item of a history, at weight 1, gives `item` through one relation."""
+        relation, terms = self.signals.relations[name], []
+        narrow = relation.reach is not None
+        column = self.signals.table(name).places()[item] if narrow else item
+        for block in blocks_of(history, self.signals.size):
+            rows = torch.arange(len(block), device=block.device)
+            spread = relation(rows, block, torch.ones(len(block), device=block.device), len(block))
+            terms.append(pad(spread, (0, 1))[:, column].clone())
+        return torch.cat(terms)

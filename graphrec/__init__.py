@@ -14,6 +14,7 @@ from graphrec.settings.base import (
     Settings,
     Shape,
     SolvedSettings,
+    TimeSettings,
 )
 from graphrec.settings.fields import Around, Range, redefault, setting
 
@@ -26,9 +27,10 @@ if TYPE_CHECKING:
     from graphrec.core.ids import Ids
     from graphrec.core.model import Model
     from graphrec.core.query import Histories, Query
-    from graphrec.core.scorer import Scorer, SharedScorer
+    from graphrec.core.scorer import Reasons, Scorer, SharedScorer
     from graphrec.core.split import Split, Splitter
     from graphrec.models.embedding.model import EmbeddingModel
+    from graphrec.models.ranking_model import RankingModel
     from graphrec.models.registry import list_models
     from graphrec.runs.run import Run, load
     from graphrec.runs.train import train
@@ -38,9 +40,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Around", "EmbeddingModel", "EmbeddingSettings", "Events", "FitContext", "Graph",
     "GraphrecError", "Histories", "History", "Ids", "Model", "Progress", "Query", "Range",
-    "RankingSettings", "Run", "Scorer", "Settings", "Shape", "SharedScorer", "SolvedSettings",
-    "Split", "Splitter", "UsageError", "benchmark", "list_models", "load", "redefault", "setting",
-    "train", "tune",
+    "RankingModel", "RankingSettings", "Reasons", "Run", "Scorer", "Settings", "Shape",
+    "SharedScorer", "SolvedSettings", "Split", "Splitter", "TimeSettings", "UsageError",
+    "benchmark", "list_models", "load", "redefault", "setting", "train", "tune",
 ]
 # fmt: on
 
@@ -53,9 +55,10 @@ _HOMES = {
     "core.ids": ["Ids"],
     "core.model": ["Model"],
     "core.query": ["Histories", "Query"],
-    "core.scorer": ["Scorer", "SharedScorer"],
+    "core.scorer": ["Reasons", "Scorer", "SharedScorer"],
     "core.split": ["Split", "Splitter"],
     "models.embedding.model": ["EmbeddingModel"],
+    "models.ranking_model": ["RankingModel"],
     "models.registry": ["list_models"],
     "runs.run": ["Run", "load"],
     "runs.train": ["train"],

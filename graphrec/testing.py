@@ -17,7 +17,7 @@ from graphrec.models.registry import ModelName, find_model
 from graphrec.progress import Progress
 from graphrec.runs.run import Run, load
 from graphrec.runs.train import train
-from graphrec.settings.base import EmbeddingSettings
+from graphrec.settings.base import EmbeddingSettings, TimeSettings
 from graphrec.settings.fields import parse
 
 __all__ = ["ModelContract", "check_model"]
@@ -46,6 +46,8 @@ class ModelContract:
         takes, keywords = kind.needs | kind.accepts, dict[str, Any](split="time", device="cpu")
         if issubclass(kind.Settings, EmbeddingSettings):
             keywords |= {"epochs": 3, "check_every": 1}
+        if issubclass(kind.Settings, TimeSettings):
+            keywords["half_life"] = 30  # so that there is one fit, which no other can replace
         if "weight" in takes:
             keywords["weight_col"] = "quantity"
         if "label" in kind.needs:

@@ -23,6 +23,7 @@ MODELS = {
     "gfcf": "solved.graph_filter:GFCF",
     "chebycf": "solved.graph_filter:ChebyCF",
     "hybrid": "blends.hybrid:Hybrid",
+    "auto": "auto.model:Auto",
     "mf": "factor.mf:MF",
     "gmf": "factor.mf:GMF",
     "mlp": "factor.mlp:MLP",
@@ -37,6 +38,7 @@ MODELS = {
     "eals": "solved.als:EALS",
     "ease": "solved.ease:EASE",
     "trending": "solved.trending:Trending",
+    "again": "solved.again:Again",
     "pop": "solved.pop:Popularity",
 }
 _NAMES = {f"{__package__}.{place}": name for name, place in MODELS.items()}

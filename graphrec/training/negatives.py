@@ -47,7 +47,7 @@ class NegativeSampler(PositiveSampler):
 
     def __str__(self) -> str:
         settings = self.settings
-        parts = [f"positives uniform over {settings.draw}"]
+        parts = [self._positives()]
         if settings.contrasts_positives:
             parts.append(f"in-batch negatives in groups of {settings.shared_by}")
         else:

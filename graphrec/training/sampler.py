@@ -30,6 +30,10 @@ class Sampler(ABC):
         """Move any tensors to the device that trains. The trainer calls this once."""
         return self
 
+    def weighted_by(self, edges: Graph) -> Self:
+        """Draw heavier pairs more often, given the model's `edges`. By default nothing changes."""
+        return self
+
     def __str__(self) -> str:
         """Say how batches are drawn, for a result's protocol."""
         return type(self).__name__
@@ -63,6 +67,11 @@ class PositiveSampler(Sampler):
             self.edge_users = torch.repeat_interleave(self.train.degree)
         return self
 
+    def weighted_by(self, edges: Graph) -> Self:
+        if edges.pairs is self.graph.pairs:
+            self.graph = edges
+        return self
+
     def epoch(self, generator: Generator) -> Iterator[Batch]:
         shape = (self.steps, self.groups, self.group_size)
         for edges in self._draw_edges(math.prod(shape), generator).view(shape):
@@ -77,15 +86,33 @@ class PositiveSampler(Sampler):
         return users[:, :0], users.new_zeros(*users.shape, 0, dtype=torch.bool)
 
     def __str__(self) -> str:
-        return f"positives uniform over {self.draw}, in groups of {self.group_size}, no negatives"
+        return f"{self._positives()}, in groups of {self.group_size}, no negatives"
+
+    def _positives(self) -> str:
+        weighted = "" if self.graph.weight is None else ", by weight"
+        return f"positives uniform over {self.draw}{weighted}"
 
     def _draw_edges(self, count: int, generator: Generator) -> Tensor:
+        if self.graph.weight is not None:
+            return self._draw_by_weight(self.graph.weight.to(self.device), count, generator)
         if self.draw == "edges":
             shuffled = torch.randperm(len(self.graph), generator=generator, device=self.device)
             return shuffled.repeat(math.ceil(count / len(shuffled)))[:count]
         active = self.train.degree.nonzero().flatten()
         users = active[self._below(len(active), (count,), generator)]
         return self.train.rowptr[users] + self._below(self.train.degree[users], (count,), generator)
+
+    def _draw_by_weight(self, weight: Tensor, count: int, generator: Generator) -> Tensor:
+        """Evenly spaced points on the summed weights, so that each pair gets its share ± 1."""
+        weight = weight.double()
+        if self.draw == "users":
+            totals = weight.new_zeros(self.train.rows).index_add_(0, self.edge_users, weight)
+            weight = weight / totals[self.edge_users].clamp_min(1e-300)
+        bounds, device = weight.cumsum(0), self.device
+        start = torch.rand(1, dtype=torch.float64, generator=generator, device=device)
+        points = start + torch.randperm(count, generator=generator, device=device)
+        edges = torch.searchsorted(bounds, points * (bounds[-1] / count), right=True)
+        return edges.clamp_max_(len(bounds) - 1)
 
     def _below(self, bound: Tensor | int, shape: tuple[int, ...], generator: Generator) -> Tensor:
         return torch.randint(2**62, shape, generator=generator, device=self.device) % bound

@@ -10,10 +10,11 @@ import pytest
 import graphrec
 from graphrec.models.registry import MODELS
 
-IMPERSONAL = {"pop", "trending", "lr"}  # they order the items alike for everyone
+IMPERSONAL = {"pop", "trending", "again", "lr"}  # they order new items alike for everyone
 ENCODERS = {"ngcf", "lightgcn", "lrgccf", "sgl", "simgcl", "xsimgcl"}
 WITH_VECTORS = ENCODERS | {"mf", "gmf", "two-tower", "directau", "als", "eals"}
 WITH_EXPLANATIONS = ENCODERS | {"gfcf", "chebycf", "hybrid", "itemknn", "ease", "als", "eals"}
+WITH_EXPLANATIONS |= {"auto"}
 
 
 @pytest.fixture(params=MODELS)

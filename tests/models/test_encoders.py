@@ -116,7 +116,8 @@ def test_ngcf_attributions_add_up_to_what_the_users_edges_change():
 def test_a_node_attached_to_a_users_items_gets_that_users_vector(name):
     model = small(name)
     scorer = model.scorer()
-    attached = model.encoder.attach(scorer.layers[0][:1], *scorer._links(torch.tensor([0, 1, 2])))
+    links = scorer._links(torch.tensor([0, 1, 2]), torch.ones(3))
+    attached = model.encoder.attach(scorer.layers[0][:1], *links)
     torch.testing.assert_close(attached[0], formula(name, model, dense_adjacency(ROWS))[0].float())
 
 

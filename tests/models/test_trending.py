@@ -46,5 +46,5 @@ def test_it_needs_times_and_reads_them_under_any_split():
 
 
 def test_a_model_that_takes_no_weights_refuses_them():
-    with pytest.raises(graphrec.UsageError, match=r"ease takes no weights\. These do: trending"):
-        graphrec.train("ease", log(fading=True), weight_col="quantity")
+    with pytest.raises(graphrec.UsageError, match=r"pop takes no weights\. These do: .*trending"):
+        graphrec.train("pop", log(fading=True), weight_col="quantity")

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from graphrec.core.context import FitContext, History
 from graphrec.core.events import Events
-from graphrec.core.model import Model
 from graphrec.core.query import Query
 from graphrec.core.scorer import Scorer, among
 from graphrec.models.graph.lightgcn import LightGCN
+from graphrec.models.ranking_model import RankingModel
 from graphrec.models.solved.graph_filter import ChebyCF
 from graphrec.ops.topk import top_k
 from graphrec.settings.base import RankingSettings, Shape
@@ -29,7 +29,7 @@ _MOST_LEAD = 30.0  # of a seen item's logit over the best unseen one, to keep it
 Seen = tuple[Tensor, Tensor]  # (row, item)
 
 
-class Hybrid(Model):
+class Hybrid(RankingModel):
     """A blend of chebycf and lightgcn."""
 
     @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class Hybrid(Model):
         def needs_validation(self) -> bool:
             return super().needs_validation or len(self.encoder_share) > 1
 
-    role = "blend"
+    role, half_lives = "blend", LightGCN.half_lives
     share: Tensor  # the encoder's
 
     def __init__(self, settings: Settings, events: Events) -> None:
@@ -92,7 +92,7 @@ class _BlendScorer(Scorer):
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
         seen = query.history.pairs
-        filtered = self.filter.weigh(*seen, len(query))
+        filtered = self.filter.weigh(*seen, len(query), self.filter.history_weights(query))
         return among(self._blend(filtered, self.encoder.scores(query), seen), items)
 
     def similarities(self, item: int) -> Tensor:
@@ -101,7 +101,8 @@ class _BlendScorer(Scorer):
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
         """The filter's terms. The encoder's probability is no sum, and is left in the remainder."""
         seen = torch.zeros_like(history), history
-        weight = self._filter_weight(self.filter.weigh(*seen, 1), seen)
+        filtered = self.filter.weigh(*seen, 1, self.filter.weights_of(user, history))
+        weight = self._filter_weight(filtered, seen)
         return self.filter.scorer().contributions(user, history, item)[0] * weight[0], False
 
     def _filter_weight(self, filtered: Tensor, seen: Seen) -> Tensor:

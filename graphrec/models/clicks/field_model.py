@@ -172,6 +172,9 @@ def _refuse_for_labels(given: Mapping[str, Any], shape: Shape) -> None:
         raise UsageError(f"Labelled rows train with the log loss, not {given['loss']}.")
     if given.get("hops") and not shape.users:
         raise UsageError(f"{option('hops')} needs users and items, and this data has none.")
+    for name in ("half_life", "trend"):
+        if given.get(name):
+            raise UsageError(f"Labelled rows all count alike, so {name!r} has no effect.")
     for name in _OF_NEGATIVES:
         if name in given:
             raise UsageError(f"Labelled rows draw no negatives, so {name!r} has no effect.")

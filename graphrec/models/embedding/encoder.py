@@ -48,7 +48,7 @@ class Encoder(torch.nn.Module, ABC):
         return layers
 
     def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
-        return self.stack(x, graph.adjacency(x.dtype), graph.degree) if self.hops else [x]
+        return self.stack(x, graph.adjacency(x.dtype), graph.strength) if self.hops else [x]
 
     def forward(self, x: Tensor, graph: NormalizedGraph) -> Tensor:
         return self.readout(self.layers(x, graph))
@@ -57,18 +57,21 @@ class Encoder(torch.nn.Module, ABC):
         """In training: the vectors that rank, then any two views that are to be contrasted."""
         return [self(x, graph)]
 
-    def attach(self, x: Tensor, neighbors: list[Tensor], weights: Tensor) -> Tensor:
+    def attach(
+        self, x: Tensor, neighbors: list[Tensor], weights: Tensor, strength: float
+    ) -> Tensor:
         """The final vectors of nodes that all link to the same neighbours, which stay as they are.
 
         Args:
             x: The nodes' layer-0 rows, n × F.
             neighbors: The neighbours' rows in each layer, m × F.
             weights: The normalised weights of the links, n × m.
+            strength: The sum of a node's weights, before they were normalised.
         """
         n, m = weights.shape
         rowptr, col = torch.arange(n + 1) * m, torch.arange(m).repeat(n)
         links = csr(rowptr.to(x.device), col.to(x.device), x.new_ones(n * m), m)
-        layers, degree = [x], x.new_full((n,), m)
+        layers, degree = [x], x.new_full((n,), strength)
         for number, sources in enumerate(neighbors[: self.hops]):
             layers.append(self.hop(number, (sources, layers[-1]), links, degree, weights.flatten()))
         return self.readout(layers)

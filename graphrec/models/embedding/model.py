@@ -19,6 +19,7 @@ from graphrec.models.embedding.losses import LOSSES, is_plain_product
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.own_head import as_head
 from graphrec.models.embedding.scorers import CosineScorer, VectorScorer
+from graphrec.models.ranking_model import RankingModel
 from graphrec.nn.heads import DotHead, Head
 from graphrec.ops.machine import computing_in
 from graphrec.settings.base import EmbeddingSettings, RankingSettings, Shape
@@ -29,7 +30,7 @@ from graphrec.training.objective import Trainable
 from graphrec.training.trainer import Trainer
 
 
-class EmbeddingModel(Trainable):
+class EmbeddingModel(RankingModel, Trainable):
     """A model that learns a vector for each user and each item. As it stands, it is LightGCN.
 
     It supplies the training loop, early stopping, checkpoints, the L2 penalty and serving.
@@ -52,13 +53,14 @@ class EmbeddingModel(Trainable):
     """
 
     Settings: ClassVar[type[EmbeddingSettings]] = RankingSettings
+    half_lives = (1.0,)
 
     def __init__(self, settings: Any, events: Events) -> None:
         super().__init__(settings, events)
         self.num_users, self.num_nodes = len(events.users), len(events.users) + len(events.items)
         self.encoder: Encoder = self.make_encoder()
         self.head: Head = as_head(self.make_head())
-        self.graph = NormalizedGraph(events.graph(), self.encoder.loops)
+        self.graph = NormalizedGraph(self.edges, self.encoder.loops)
         self.embedding = torch.nn.Parameter(torch.empty(self.table_shape()))
         for block in self._blocks():
             if settings.init_std:
@@ -163,7 +165,7 @@ class EmbeddingModel(Trainable):
     def fit(self, events: Events, context: FitContext) -> History:
         if self.settings.init_hops:
             self._smooth_start()
-        trainer = Trainer(self, self.sampler(events), context)
+        trainer = Trainer(self, self.sampler(events).weighted_by(self.edges), context)
         if context.checkpoints is None:
             return trainer.fit()
         checkpoint = Checkpoint(context.checkpoints / f"{context.name.lower()}.safetensors")

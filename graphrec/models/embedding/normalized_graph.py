@@ -14,12 +14,15 @@ _MOST_ENTRIES = 2**31 - 1
 class NormalizedGraph(torch.nn.Module):
     """The bipartite graph as one symmetric matrix over the users and then the items.
 
-    An edge weighs 1 / √(the product of its ends' degrees). Each degree counts `loops` self loops,
-    which are not among the edges. It follows its model to a device, and a run does not store it.
+    An edge's weight, by default 1, is divided by √(the product of its ends' strengths). Each of
+    those counts `loops` self loops, which are not among the edges. It follows its model to a
+    device, and a run does not store it.
 
     Attributes:
         degree: Each node's number of edges, as float32.
-        value: The weight of each edge of `edge_index`.
+        strength: The sum of each node's weights.
+        weight: The weight of each edge of `edge_index`, or None if each weighs 1.
+        value: Those weights, normalised.
     """
 
     rowptr: Tensor
@@ -27,6 +30,8 @@ class NormalizedGraph(torch.nn.Module):
     value: Tensor
     reverse: Tensor
     degree: Tensor
+    strength: Tensor
+    weight: Tensor | None
 
     def __init__(self, graph: Graph, loops: int = 0) -> None:
         super().__init__()
@@ -42,12 +47,17 @@ class NormalizedGraph(torch.nn.Module):
         order = (row * nodes + col).argsort()
         row, col = row[order], col[order]
         rowptr = pointers(row, nodes)
+        degree = rowptr.diff().float()
+        weight = None if graph.weight is None else graph.weight.repeat(2)[order]
+        each = torch.ones(len(col)) if weight is None else weight
         buffers = {
             "rowptr": rowptr.int(),
             "col": col.int(),
-            "value": normalized_weights(col, row, torch.ones(len(col)), (nodes, nodes), loops),
+            "value": normalized_weights(col, row, each, (nodes, nodes), loops),
             "reverse": col.argsort(stable=True).int(),  # where each edge's opposite is stored
-            "degree": rowptr.diff().float(),
+            "degree": degree,
+            "strength": degree if weight is None else torch.zeros(nodes).index_add_(0, row, weight),
+            "weight": weight,
         }
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor, persistent=False)
@@ -76,8 +86,10 @@ class NormalizedGraph(torch.nn.Module):
         half = len(self.col) // 2  # the users' rows hold each interaction once
         kept = (torch.rand(half, device=self.col.device) >= dropout).float()
         kept = torch.cat([kept, kept.index_select(0, self.reverse[half:])])
+        kept = kept if self.weight is None else kept.mul_(self.weight)
         degree = torch.segment_reduce(kept, "sum", offsets=self.rowptr, unsafe=True)
-        one_end = degree.clamp_min_(1).rsqrt_().index_select(0, self.col).mul_(kept)
+        one_end = degree.masked_fill_(degree == 0, 1).rsqrt_().index_select(0, self.col)
+        one_end *= kept.sqrt_()
         matrix = self._matrix((one_end * one_end.index_select(0, self.reverse)).to(dtype))
         return Adjacency(matrix, matrix)
 

@@ -23,9 +23,11 @@ class _OwnEncoder(Encoder):
     """The mean of layers 0 to L, over an edge list with each interaction in both directions."""
 
     def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
-        layers, edges = [x], graph.edge_index()
+        layers, edges, weighted = [x], graph.edge_index(), graph.weight is not None
         for conv in self.convs:
-            layers.append(conv(layers[-1], edges))
+            takes_weights = "edge_weight" in inspect.signature(conv.forward).parameters
+            weights = {"edge_weight": graph.weight} if takes_weights and weighted else {}
+            layers.append(conv(layers[-1], edges, **weights))
             if layers[-1].shape != x.shape:
                 raise UsageError(
                     f"{type(conv).__name__} must keep its input's shape, {tuple(x.shape)}, and it "
@@ -36,7 +38,9 @@ class _OwnEncoder(Encoder):
     def readout(self, layers: list[Tensor]) -> Tensor:
         return sum(layers[1:], layers[0]) / len(layers)
 
-    def attach(self, x: Tensor, neighbors: list[Tensor], weights: Tensor) -> Tensor:
+    def attach(
+        self, x: Tensor, neighbors: list[Tensor], weights: Tensor, strength: float
+    ) -> Tensor:
         raise GraphrecError("A score cannot be traced through your own layer.")
 
 

@@ -78,10 +78,11 @@ class VectorScorer(Scorer):
         users, shares = self._lookalikes(items)
         if not (self.layers and self.head.linear and self.model.encoder.linear):
             return shares @ self.users[users]
-        similar, (neighbors, weights) = self.layers[0][users], self._links(items)
+        similar = self.layers[0][users]
+        neighbors, weights = self._links(items, similar.new_ones(len(items)))
         step = shares @ similar.norm(dim=1) / 2
         start = shares @ similar + step * normalize(weights @ neighbors[0])
-        return self.model.encoder.attach(start, neighbors, weights)
+        return self.model.encoder.attach(start, neighbors, weights, len(items))
 
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
         """Integrated gradients as the user's edges fade in, with all other nodes held fixed.
@@ -95,20 +96,22 @@ class VectorScorer(Scorer):
             return super().contributions(user, history, item)
         exact = encoder.linear and self.head.linear
         steps = 1 if exact else _ATTRIBUTION_STEPS
-        neighbors, weights = self._links(history)
-        strength = (torch.arange(steps, device=weights.device).unsqueeze(1) + 0.5) / steps
+        own = self.model.weights_of(user, history)
+        neighbors, weights = self._links(history, own)
+        share = (torch.arange(steps, device=weights.device).unsqueeze(1) + 0.5) / steps
         with torch.enable_grad():
-            faded = (strength * weights).requires_grad_()
-            vectors = encoder.attach(self.layers[0][user].expand(steps, -1), neighbors, faded)
+            faded = (share * weights).requires_grad_()
+            start = self.layers[0][user].expand(steps, -1)
+            vectors = encoder.attach(start, neighbors, faded, own.sum().item())
             (slopes,) = torch.autograd.grad(self.head(vectors, self.items[item]).sum(), faded)
         return slopes.mean(0) * weights[0], exact
 
-    def _links(self, items: Tensor) -> tuple[list[Tensor], Tensor]:
-        """The items' rows in each layer, and the weights, 1 × m, of one user's edges to them."""
+    def _links(self, items: Tensor, own: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The items' rows in each layer, and a user's `own` weights on them, normalised: 1 × m."""
         nodes = items + self.model.num_users
         loops = self.model.encoder.loops
-        degrees = (self.model.graph.degree[nodes] + loops).clamp_min(1)
-        weights = (degrees * (len(items) + loops)).rsqrt()
+        theirs = self.model.graph.strength[nodes] + loops
+        weights = own * (theirs.where(theirs > 0, 1) * (own.sum() + loops).clamp_min(1e-30)).rsqrt()
         return [layer[nodes] for layer in self.layers], weights.unsqueeze(0)
 
 
@@ -124,7 +127,8 @@ class CosineScorer(VectorScorer):
         super().__init__(model, vectors, layers)
         settings, (users, items) = model.settings.ranking, self.vectors()
         weight = settings.popularity_weight if settings.in_batch else 0.0
-        prior = weight * model.graph.degree[model.num_users :].clamp_min(1).log().unsqueeze(1)
+        drawn = model.graph.strength[model.num_users :]
+        prior = weight * drawn.where(drawn > 0, 1).log().unsqueeze(1)
         self.lengths = [side.norm(dim=1).clamp_min(1e-12) for side in (users, items)]
         items = torch.cat([normalize(items) / settings.temperature, prior], 1)
         self.mapped = pad(normalize(users), (0, 1), value=1.0), items

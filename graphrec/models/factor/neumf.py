@@ -44,9 +44,13 @@ class SideBySide(Encoder):
     def readout(self, layers: list[Tensor]) -> Tensor:
         return torch.cat([part.readout(own) for part, own in self._split(layers)], 1)
 
-    def attach(self, x: Tensor, neighbors: list[Tensor], weights: Tensor) -> Tensor:
+    def attach(
+        self, x: Tensor, neighbors: list[Tensor], weights: Tensor, strength: float
+    ) -> Tensor:
         parts = self._split([x, *neighbors])
-        return torch.cat([part.attach(own[0], own[1:], weights) for part, own in parts], 1)
+        return torch.cat(
+            [part.attach(own[0], own[1:], weights, strength) for part, own in parts], 1
+        )
 
 
 class NeuMF(HeadModel):

@@ -2,10 +2,11 @@
 
 Both minimise, over user vectors p and item vectors q with scores s = p · q,
 
-    Σ_seen (w_i s² - 2s)  +  Σ_all c_i s²  +  Σ λ_u ‖p‖²  +  Σ λ_i ‖q‖²
+    Σ_seen e (w_i s² - 2s)  +  Σ_all c_i s²  +  Σ λ_u ‖p‖²  +  Σ λ_i ‖q‖²
 
-and differ in the weights. iALS (Rendle et al., 2021) has w = 1 and one c, and λ grows with a
-row's total weight. eALS (He et al., 2016) has c following popularity, and w = 1 - c.
+where e is the weight of a pair, by default 1. They differ in the other weights.
+iALS (Rendle et al., 2021) has w = 1 and one c, and λ grows with a row's total weight.
+eALS (He et al., 2016) has c following popularity, and w = 1 - c.
 """
 
 import math
@@ -18,27 +19,27 @@ from torch import Tensor
 
 from graphrec.core.context import FitContext
 from graphrec.core.events import Events
-from graphrec.core.model import Model
 from graphrec.core.query import Query
 from graphrec.core.scorer import Scorer, among, cosines
 from graphrec.errors import option
+from graphrec.models.ranking_model import RankingModel
 from graphrec.ops.dense import inner_products
 from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.sparse import sampled_products, spmm
 from graphrec.progress import Progress
-from graphrec.settings.base import EmbeddingSettings, Shape, SolvedSettings
+from graphrec.settings.base import EmbeddingSettings, Shape, TimeSettings
 from graphrec.settings.fields import Around, Range, redefault, setting
 
 _STEPS_IN_A_SWEEP = 2  # of conjugate gradients; each sweep starts from the one before
 _FINAL_STEPS = 8
 
 
-class LeastSquares(Model):
+class LeastSquares(RankingModel):
     """The solver. As it stands, w = 1, and c and λ are each one number."""
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(SolvedSettings):
+    class Settings(TimeSettings):
         dim: int = redefault(EmbeddingSettings, "dim", 64)
         epochs: int = setting(10, "Sweeps over the items and the users.", least=1)
         l2: float = setting(0.005, "Penalty on the embeddings.", least=1e-9, search=Around(10))
@@ -92,7 +93,10 @@ class LeastSquares(Model):
         users, items, sweeps = self.users, self.items, self.settings.epochs
         by_user = PairSet(self.pairs, len(users), len(items))
         by_item = PairSet(self.pairs.flip(0), len(items), len(users))
-        item_edges, user_edges = self.seen.repeat_interleave(by_item.degree), self.seen[by_user.col]
+        weight = self.edges.weight
+        weight = self.seen.new_ones(len(by_user.col)) if weight is None else weight.to(users.device)
+        user_edges = torch.stack([weight, weight * self.seen[by_user.col]])  # e, and e · w
+        item_edges = user_edges[:, by_user.col.argsort(stable=True)]
         with reusing_memory():
             for sweep in range(1, sweeps + 1):
                 steps = _FINAL_STEPS if sweep == sweeps else _STEPS_IN_A_SWEEP
@@ -109,7 +113,7 @@ class LeastSquares(Model):
         x: Tensor,
         other: Tensor,
         links: PairSet,
-        edge_weights: Tensor,
+        edges: Tensor,
         gram: Tensor,
         gram_weight: Tensor | float,
         steps: int = _STEPS_IN_A_SWEEP,
@@ -125,13 +129,13 @@ class LeastSquares(Model):
             table.copy_(table @ basis)
         penalty = self.penalty(links.degree, len(other)).unsqueeze(1)
         own = (gram_weight * spectrum.clamp_min(0)) + penalty
-        pattern = links.rowptr, links.col
+        pattern, (targets, edge_weights) = (links.rowptr, links.col), edges
         inverse = spmm(*pattern, edge_weights, other.square()).add_(own).reciprocal_()
 
         def along(v: Tensor) -> Tensor:
             return sampled_products(*pattern, v, other).mul_(edge_weights)
 
-        residual = spmm(*pattern, 1 - along(x), other).addcmul_(own, x, value=-1)
+        residual = spmm(*pattern, targets - along(x), other).addcmul_(own, x, value=-1)
         direction = residual * inverse
         size = _row_products(residual, direction)
         for left in reversed(range(steps)):
@@ -189,8 +193,11 @@ class _FactorScorer(Scorer):
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
         users = self.model.users[query.users]
+        weights = self.model.history_weights(query) if query.new_rows else None
         for row in query.new_rows:
-            users[row] = self._shares(query.history.of(row)).sum(1)
+            history, own = query.history.of(row), query.history.pairs[0] == row
+            theirs = users.new_ones(len(history)) if weights is None else weights[own]
+            users[row] = self._shares(history, theirs).sum(1)
         return among(inner_products(users, self.model.items), items)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -200,11 +207,13 @@ class _FactorScorer(Scorer):
         return cosines(self.model.items, item)
 
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
-        return self.model.items[item] @ self._shares(history), True
+        return self.model.items[item] @ self._shares(
+            history, self.model.weights_of(user, history)
+        ), True
 
-    def _shares(self, history: Tensor) -> Tensor:
-        """A user's exact vector is A⁻¹ Σ q over their items; these are its terms, as columns."""
+    def _shares(self, history: Tensor, weights: Tensor) -> Tensor:
+        """A user's exact vector is A⁻¹ Σ e q over their items; these are its terms, as columns."""
         model, rows = self.model, self.model.items[history]
-        system = self.gram + rows.T @ (model.seen[history].unsqueeze(1) * rows)
+        system = self.gram + rows.T @ ((weights * model.seen[history]).unsqueeze(1) * rows)
         system.diagonal().add_(model.penalty(torch.tensor(len(history)), len(model.items)))
-        return torch.linalg.solve(system, rows.T)
+        return torch.linalg.solve(system, rows.T) * weights

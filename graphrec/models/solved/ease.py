@@ -14,7 +14,7 @@ from graphrec.models.embedding.recipes import power_of_two
 from graphrec.models.solved.item_weights import ItemWeightModel
 from graphrec.ops.machine import require_memory
 from graphrec.ops.sparse import pointers, spmm
-from graphrec.settings.base import Shape, SolvedSettings
+from graphrec.settings.base import Shape, TimeSettings
 from graphrec.settings.fields import Around, setting
 
 
@@ -25,7 +25,7 @@ class EASE(ItemWeightModel):
     """
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(SolvedSettings):
+    class Settings(TimeSettings):
         l2: float = setting(500.0, "Penalty on the weights, λ.", least=1e-6, search=Around(10))
 
     weights: Tensor
@@ -54,5 +54,7 @@ class EASE(ItemWeightModel):
         inverse = torch.cholesky_inverse(factor)
         torch.div(inverse, -inverse.diagonal(), out=self.weights).fill_diagonal_(0)
 
-    def weigh(self, owners: Tensor, items: Tensor, rows: int) -> Tensor:
-        return spmm(pointers(owners, rows), items, None, self.weights)
+    def weigh(
+        self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None = None
+    ) -> Tensor:
+        return spmm(pointers(owners, rows), items, weights, self.weights)

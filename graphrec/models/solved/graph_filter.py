@@ -27,7 +27,7 @@ from graphrec.ops.dense import inner_products
 from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.ops.sparse import pointers, spmm
 from graphrec.ops.spectrum import COLUMNS_IN_A_BLOCK, chebyshev_series, top_eigenvectors
-from graphrec.settings.base import Shape, SolvedSettings
+from graphrec.settings.base import Shape, TimeSettings
 from graphrec.settings.fields import Around, Range, setting
 
 
@@ -35,7 +35,7 @@ class GFCF(ItemWeightModel):
     """Solved: a linear graph filter and a low-rank one."""
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(SolvedSettings):
+    class Settings(TimeSettings):
         rank: int = setting(
             256, "Singular vectors in the low-rank term; 0 leaves it out.", search=Around(4)
         )
@@ -47,7 +47,7 @@ class GFCF(ItemWeightModel):
     def __init__(self, settings: Settings, events: Events) -> None:
         super().__init__(settings, events)
         self.coefficients, self.beta, self.gamma = [0.5, -0.5], 0.0, 0.5
-        self.graph, (users, items) = NormalizedGraph(events.graph()), self.shape
+        self.graph, (users, items) = NormalizedGraph(self.edges), self.shape
         rank = min(settings.rank, users, items) if settings.alpha else 0
         self.register_buffer("basis", torch.zeros(items, rank))
         col = self.graph.col
@@ -78,21 +78,24 @@ class GFCF(ItemWeightModel):
             self.basis.copy_(found)
 
     def _degrees_to(self, power: float) -> Tensor:
-        degree = self.graph.degree[self.shape[0] :]
+        degree = self.graph.strength[self.shape[0] :]
         return torch.where(degree > 0, degree**power, 0)
 
-    def weigh(self, owners: Tensor, items: Tensor, rows: int) -> Tensor:
+    def weigh(
+        self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None = None
+    ) -> Tensor:
         scores, rowptr = self.basis.new_zeros(rows, self.shape[1]), pointers(owners, rows)
+        weights = scores.new_ones(len(items)) if weights is None else weights
         if self.basis.size(1):
-            weights = self.settings.alpha * self._degrees_to(-self.gamma)[items]
-            scores = inner_products(spmm(rowptr, items, weights, self.basis), self.basis)
+            scaled = self.settings.alpha * self._degrees_to(-self.gamma)[items] * weights
+            scores = inner_products(spmm(rowptr, items, scaled, self.basis), self.basis)
             scores *= self._degrees_to(self.gamma)
         inward, outward = self._degrees_to(-self.beta), self._degrees_to(self.beta).unsqueeze(1)
         for start in range(0, rows, COLUMNS_IN_A_BLOCK):
             end = min(rows, start + COLUMNS_IN_A_BLOCK)
             part = slice(*rowptr[[start, end]].tolist())
             x = scores.new_zeros(self.shape[1], end - start)
-            x[items[part], owners[part] - start] = inward[items[part]]
+            x[items[part], owners[part] - start] = inward[items[part]] * weights[part]
             filtered = chebyshev_series(self.through_users, self.coefficients, x).mul_(outward)
             scores[start:end] += filtered.T.contiguous()
         return scores

@@ -3,37 +3,39 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 
-import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.model import Model
 from graphrec.core.query import Query
 from graphrec.core.scorer import Scorer, among
+from graphrec.models.ranking_model import RankingModel
 from graphrec.progress import OnProgress, Progress
 from graphrec.settings import base
 
 _VALUES_IN_A_BLOCK = 4_000_000
 
 
-class ItemWeightModel(Model):
+class ItemWeightModel(RankingModel):
     pairs: Tensor
 
-    def __init__(self, settings: base.Settings, events: Events) -> None:
+    def __init__(self, settings: base.TimeSettings, events: Events) -> None:
         super().__init__(settings, events)
         self.shape = (len(events.users), len(events.items))
         self.register_buffer("pairs", events.graph().pairs, persistent=False)
 
     @abstractmethod
-    def weigh(self, owners: Tensor, items: Tensor, rows: int) -> Tensor:
+    def weigh(
+        self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None = None
+    ) -> Tensor:
         """The scores of `rows` histories, given as (which history, item) in that order."""
 
     def co_occurrence(self, progress: OnProgress) -> Iterator[tuple[slice, Tensor]]:
         """RᵀR, as dense blocks of rows."""
         user, item = self.pairs.cpu().numpy()
-        by_user = scipy.sparse.csr_array((np.ones(len(user), np.float32), (user, item)), self.shape)
+        weight = torch.ones(len(user)) if self.edges.weight is None else self.edges.weight
+        by_user = scipy.sparse.csr_array((weight.numpy(), (user, item)), self.shape)
         by_item, items = by_user.T.tocsr(), self.shape[1]
         step = max(1, _VALUES_IN_A_BLOCK // items)
         for start in range(0, items, step):
@@ -52,7 +54,8 @@ class _HistoryScorer(Scorer):
         self.model = model
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
-        return among(self.model.weigh(*query.history.pairs, len(query)), items)
+        weights = self.model.history_weights(query)
+        return among(self.model.weigh(*query.history.pairs, len(query), weights), items)
 
     def similarities(self, item: int) -> Tensor:
         owner, items = self.model.pairs.new_tensor([[0], [item]])
@@ -61,4 +64,5 @@ class _HistoryScorer(Scorer):
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
         parts = history.split(max(1, _VALUES_IN_A_BLOCK // self.model.shape[1]))
         alone = (self.model.weigh(torch.arange(len(p)).to(p), p, len(p)) for p in parts)
-        return torch.cat([scores[:, item].clone() for scores in alone]), True
+        terms = torch.cat([scores[:, item].clone() for scores in alone])
+        return terms * self.model.weights_of(user, history), True

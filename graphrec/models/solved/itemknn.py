@@ -13,7 +13,7 @@ from graphrec.models.solved.item_weights import ItemWeightModel
 from graphrec.ops.machine import require_memory
 from graphrec.ops.sparse import spmm
 from graphrec.ops.topk import top_k
-from graphrec.settings.base import Shape, SolvedSettings
+from graphrec.settings.base import Shape, TimeSettings
 from graphrec.settings.fields import Around, Range, setting
 
 
@@ -24,7 +24,7 @@ class ItemKNN(ItemWeightModel):
     """
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(SolvedSettings):
+    class Settings(TimeSettings):
         neighbors: int = setting(
             200, "Similar items that count towards an item's score.", least=1, search=Around(8)
         )
@@ -47,15 +47,19 @@ class ItemKNN(ItemWeightModel):
         require_memory(12 * values, device, f"Lower {option('neighbors')}.")
 
     def fit(self, events: Events, context: FitContext) -> None:
-        norms = self.pairs[1].bincount(minlength=self.shape[1]).clamp_min(1).sqrt()
+        squares = None if self.edges.weight is None else self.edges.weight.square()
+        norms = self.edges.pairs[1].bincount(squares, self.shape[1]).to(context.device).sqrt()
+        norms = norms.where(norms > 0, 1)
         for rows, shared in self.co_occurrence(context.progress):
             cosines = shared / (norms[rows].unsqueeze(1) * norms + self.settings.shrink)
             cosines[:, rows].fill_diagonal_(0)
             self.cosines[rows], self.neighbors[rows] = top_k(cosines, self.cosines.size(1))
 
-    def weigh(self, owners: Tensor, items: Tensor, rows: int) -> Tensor:
+    def weigh(
+        self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None = None
+    ) -> Tensor:
         histories = self.cosines.new_zeros(self.shape[1], rows)
-        histories[items, owners] = 1
+        histories[items, owners] = 1 if weights is None else weights
         rowptr = torch.arange(self.shape[1] + 1, device=items.device) * self.cosines.size(1)
         scores = spmm(rowptr.int(), self.neighbors.flatten(), self.cosines.flatten(), histories)
         return scores.T.contiguous()

@@ -19,6 +19,7 @@ class Popularity(Model):
     """
 
     Settings, role = SolvedSettings, "baseline"
+    accepts = frozenset({"features", "text"})
     counts: Tensor
 
     def __init__(self, settings: SolvedSettings, events: Events) -> None:

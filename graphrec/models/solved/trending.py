@@ -9,7 +9,7 @@ import graphrec
 from graphrec import Events, FitContext, Model, Range, Scorer, SharedScorer, setting
 
 _DAY = 86_400e9  # nanoseconds
-_HALF_LIVES = (1.0, 2.0, 4.0, 7.0, 14.0, 30.0, 90.0, 365.0, 3650.0)
+_HALF_LIVES = (0.25, 1.0, 2.0, 4.0, 7.0, 14.0, 30.0, 90.0, 365.0, 3650.0)
 
 
 class Trending(Model):
@@ -22,16 +22,18 @@ class Trending(Model):
     @dataclass(frozen=True, kw_only=True)
     class Settings(graphrec.Settings):
         half_life: float = setting(
-            0.0,
-            "Days after which an event counts half; with 0, validation chooses.",
+            -1.0,
+            "Days after which an event counts half; 0 is never, and with -1 validation chooses.",
+            least=-1,
             search=Range(1.0, 365.0, log=True),
         )
 
         @property
         def needs_validation(self) -> bool:
-            return not self.half_life
+            return self.half_life < 0
 
-    needs, accepts, role = frozenset({"time"}), frozenset({"weight"}), "baseline"
+    needs, role = frozenset({"time"}), "baseline"
+    accepts = frozenset({"weight", "features", "text"})
     heat: Tensor
 
     def __init__(self, settings: Settings, events: Events) -> None:
@@ -39,16 +41,22 @@ class Trending(Model):
         self.register_buffer("heat", torch.zeros(len(events.items)))
 
     def fit(self, events: Events, context: FitContext) -> None:
-        times = events.columns["time"]
-        ages = (times.max() - times).double() / _DAY
-        weights = 1.0 if events.weight is None else events.weight
-
         def solve(half_life: float) -> Scorer:
-            faded = weights * torch.exp2(-ages / half_life)
-            self.heat.copy_(events.item.bincount(faded, minlength=len(self.heat)))
-            return self.scorer()
+            self.heat.copy_(heat(events, half_life))
+            return SharedScorer(self.heat)
 
-        solve(self.settings.half_life or context.choose("half_life", _HALF_LIVES, solve))
+        half_life = self.settings.half_life if events.time is not None else 0.0
+        solve(half_life if half_life >= 0 else context.choose("half_life", _HALF_LIVES, solve))
 
     def scorer(self) -> Scorer:
         return SharedScorer(self.heat)
+
+
+def heat(events: Events, half_life: float) -> Tensor:
+    return events.item.bincount(faded_weights(events, half_life), len(events.items)).float()
+
+
+def faded_weights(events: Events, half_life: float) -> Tensor:
+    times = events.columns.get("time", torch.zeros(len(events)))
+    fade = torch.exp2((times - times.max()).double() / _DAY / (half_life or torch.inf))
+    return fade if events.weight is None else fade * events.weight

@@ -1,0 +1,1 @@
+"""Terms that are added to any ranking model's scores."""

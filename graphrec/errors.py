@@ -1,5 +1,6 @@
 """Errors meant for the user: each message names the cause and the cure."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -83,3 +84,14 @@ def spelling_options(speller: Speller) -> Iterator[None]:
         yield
     finally:
         _spellers.pop()
+
+
+@contextmanager
+def unsaid() -> Iterator[None]:
+    """Log nothing, while data is read again that has been reported on."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

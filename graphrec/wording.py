@@ -16,12 +16,24 @@ def data_name(dataset: dict[str, Any]) -> str:
     return dataset["name"] + "".join(label for key, label in labels.items() if dataset.get(key))
 
 
+def date_text(instant: str) -> str:
+    """Shorten an ISO time to its second, or to its day if it is midnight."""
+    return instant[:19].replace("T", " ").removesuffix(" 00:00:00")
+
+
 def measured_on(protocol: dict[str, Any]) -> str:
     part = _SPLITS[protocol["split"]]
+    cut = date_text(protocol.get("cut") or "")
     if protocol["part"] == "validation":
         part = "validation, held out from the training part"
     elif "rows" in protocol and protocol["split"] == "random":
         part = "a random fifth of the rows"
+    if protocol.get("folds"):
+        part = f"{len(protocol['folds'])} windows of {protocol['horizon']} from {cut}"
+    elif cut:
+        part += f" at {cut}" if protocol["part"] == "test" else f" from {cut}"
+        part += f", for {protocol['horizon']}" if protocol.get("horizon") else ""
+    part += ", with repeats" if protocol.get("repeats") else ""
     ways = [f"{protocol['rows']:,} labelled rows"] if "rows" in protocol else []
     if protocol["ranking"] == "sampled":
         ways.append(f"Sampled ranking against {protocol['negatives']} negatives")

@@ -33,6 +33,12 @@ def bench(
         list[str] | None, o.option("One more, besides the others.", o.MODEL, "M", "--add-model")
     ] = None,
     seeds: Annotated[int | None, o.option("How many seeds to train with.", o.MODEL, "N")] = None,
+    folds: Annotated[
+        int | None, o.option("Windows of --horizon, one after the other.", o.RUN, "N")
+    ] = None,
+    segment_by: Annotated[
+        str | None, o.option("Figures for each value of a user's column.", o.RUN, "C")
+    ] = None,
     k: o.Cutoffs = None,
     out: Annotated[Path, o.option("For the tables and finished runs.", o.RUN, "DIR")] = Path(
         "bench"
@@ -51,6 +57,8 @@ def bench(
             add_models=added or (),
             test=test,
             seeds=seeds,
+            folds=folds,
+            segment_by=segment_by,
             k=k or None,
             device=device,
             out=out,
@@ -73,7 +81,7 @@ def _print_benchmark(report: dict[str, Any]) -> None:
         say(". ".join(filter(None, [sheet.title, sheet.caption])))
         print()
         # Sources are too long for a column of a terminal.
-        width = len(sheet.header) - sheet.header[-1].startswith("published")
+        width = len(sheet.header) - sheet.header[-1].startswith("published, ")
         print_wide_table(sheet.header[:width], [row[:width] for row in sheet.rows])
         published = [(row[0], cell) for row in sheet.rows for cell in row[width:]]
         lines = [

@@ -25,18 +25,20 @@ def option(about: str, panel: str, metavar: str | None = None, *names: str) -> A
     return typer.Option(*names, help=about, metavar=metavar, rich_help_panel=panel)
 
 
-def flag(name: str, panel: str, metavar: str) -> Any:
+def flag(name: str, panel: str, metavar: str | None, *names: str) -> Any:
     about, choices = _FIELDS[name].about, _FIELDS[name].choices
     listed = f" One of {', '.join(choices)}." if choices else ""
-    return option(about + listed, panel, metavar)
+    return option(about + listed, panel, metavar, *names)
 
 
 def given(context: typer.Context, kind: type) -> dict[str, Any]:
     """The flags on the command line that are settings of `kind`."""
     names = {spec.name for spec in fields(kind)}
-    return {
-        key: value for key, value in context.params.items() if key in names and value is not None
-    }
+    return {key: value for key, value in context.params.items() if key in names and _is_set(value)}
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and value is not False and value not in ([], ())
 
 
 UserCol = Annotated[str | None, flag("user_col", FILE, "C")]
@@ -44,6 +46,11 @@ ItemCol = Annotated[str | None, flag("item_col", FILE, "C")]
 TimeCol = Annotated[str | None, flag("time_col", FILE, "C")]
 RatingCol = Annotated[str | None, flag("rating_col", FILE, "C")]
 WeightCol = Annotated[str | None, flag("weight_col", FILE, "C")]
+EventCol = Annotated[str | None, flag("event_col", FILE, "C")]
+EventWeight = Annotated[list[str] | None, flag("event_weight", FILE, "NAME=X")]
+BasketCol = Annotated[str | None, flag("basket_col", FILE, "C")]
+Exclude = Annotated[list[str] | None, flag("exclude", FILE, "PATTERN")]
+KeepReturned = Annotated[bool, flag("keep_returned", FILE, None, "--keep-returned")]
 MinRating = Annotated[float | None, flag("min_rating", FILE, "X")]
 MinCount = Annotated[int | None, flag("min_count", FILE, "N")]
 Format = Annotated[str | None, flag("format", FILE, "F")]
@@ -120,11 +127,19 @@ def _data_flags(
     time_col: TimeCol = None,
     rating_col: RatingCol = None,
     weight_col: WeightCol = None,
+    event_col: EventCol = None,
+    event_weight: EventWeight = None,
+    basket_col: BasketCol = None,
+    exclude: Exclude = None,
+    keep_returned: KeepReturned = False,
     label_col: LabelCol = None,
     positive_from: PositiveFrom = None,
     min_rating: MinRating = None,
     min_count: MinCount = None,
     split: Annotated[str | None, flag("split", FILE, "S")] = None,
+    cut: Annotated[str | None, flag("cut", FILE, "TIME")] = None,
+    horizon: Annotated[str | None, flag("horizon", FILE, "30d")] = None,
+    repeats: Annotated[bool, flag("repeats", FILE, None, "--repeats")] = False,
     validation_split: Annotated[str | None, flag("validation_split", FILE, "S")] = None,
     split_seed: Annotated[int | None, flag("split_seed", FILE, "N")] = None,
     sampled_negatives: Annotated[int | None, flag("sampled_negatives", FILE, "N")] = None,
@@ -165,4 +180,4 @@ def source(given: list[str] | None) -> Any:
 
 
 def data_flags(context: typer.Context) -> dict[str, Any]:
-    return {key: context.params[key] for key in _DATA_FLAGS if context.params[key] is not None}
+    return {key: context.params[key] for key in _DATA_FLAGS if _is_set(context.params[key])}

@@ -1,6 +1,6 @@
 """Results and data summaries, for people."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphrec.wording import data_name, measured_on
@@ -10,6 +10,24 @@ from graphrec_cli.terminal import print_table, say
 def _sizes(dataset: dict[str, Any], rows: str = "interactions") -> str:
     sizes = {"users": dataset["users"], "items": dataset["items"], rows: dataset["interactions"]}
     return ", ".join(f"{count:,} {name}" for name, count in sizes.items() if count)
+
+
+def _choices(chosen: dict[str, Any]) -> Iterator[str]:
+    rest = dict(chosen)
+    if ranking := rest.pop("ranking", None):
+        best, alone = rest.pop("best_signal", None), rest.pop("best_signal_ndcg", None)
+        blend = rest.pop("blend_ndcg", None)
+        yield "Chose a blend of all signals." if ranking == "blend" else f"Chose only '{ranking}'."
+        if blend is not None:
+            yield (
+                f"On validation the blend has NDCG@20 {blend:.4f}, and the best signal, '{best}', "
+                f"{alone:.4f}."
+            )
+    for name, value in rest.items():
+        shown = f"{value:g}" if isinstance(value, float) else value
+        if name.endswith("half_life"):
+            shown = f"{shown} days" if value else "endless: no event fades"
+        yield f"The {name.replace('half_life', 'half-life').replace('_', ' ')} is {shown}."
 
 
 def print_report(report: Mapping[str, Any]) -> None:
@@ -40,9 +58,8 @@ def print_report(report: Mapping[str, Any]) -> None:
         say(f"Held-out {field!r}: {counts['blank']:,} blank, {counts['unseen']:,} unseen.")
     if training["epochs"]:
         say(f"Kept epoch {training['kept_epoch']} of {training['epochs']}.")
-    for name, value in training.get("chosen", {}).items():
-        shown = f"{value:g}" if isinstance(value, float) else value
-        say(f"The {name.replace('_', ' ')} is {shown}.")
+    for sentence in _choices(training.get("chosen", {})):
+        say(sentence)
     if protocol["before_refit"]:
         say("The figures are from before the refit; the saved model then learned from all rows.")
     say(f"Took {report['seconds']:.1f} s. Run: {report['run'] or 'not saved'}")

@@ -138,13 +138,16 @@ def explain(
             warn("--k does nothing with --json, which has every item.")
         print_json(found.to_dict())
         return
-    kind = "exact" if found.exact else "approximate: integrated gradients over the user's edges"
+    kind = "exact" if found.exact else "approximate, by integrated gradients"
     say(f"Score of item {found.item} for user {found.user}: {found.score:.4f} ({kind})")
     print()
     rows = [(each["item"], each["value"]) for each in found.contributions]
     if len(rows) > k:
         rows[k:] = [(f"({len(rows) - k:,} other items)", sum(value for _, value in rows[k:]))]
     print_table(["item", "contribution"], [*rows, ("(remainder)", found.remainder)])
+    if found.signals:
+        print()
+        print_table(["signal", "contribution"], sorted(found.signals.items(), key=lambda s: -s[1]))
 
 
 def predict(

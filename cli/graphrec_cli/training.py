@@ -48,6 +48,9 @@ def train(
     no_refit: Annotated[
         bool, o.option("Do not train again on all rows.", o.RUN, None, "--no-refit")
     ] = False,
+    no_trending: Annotated[
+        bool, o.option("Give unknown users the most popular items.", o.RUN, None, "--no-trending")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Train a model, measure it on held-out data, and save the run."""
@@ -75,6 +78,7 @@ def train(
             k=k or None,
             validate=validate,
             refit=not no_refit,
+            trending=not no_trending,
             device=device,
             out=folder,
             overwrite=overwrite,

@@ -11,6 +11,7 @@ import pandas as pd
 
 from graphrec.bench.jobs import JobFailed
 from graphrec.bench.planning import Row
+from graphrec.bench.pooling import by_fold, by_segment, pooled
 from graphrec.bench.suite import Table
 from graphrec.evaluation.significance import against_best, interval
 from graphrec.settings.base import EmbeddingSettings, RankingSettings
@@ -95,14 +96,18 @@ def _line(row: Row, failures: Failures) -> Line:
         return Line(result | {"status": status, "note": note, "published": _published(row, {})})
 
     result |= {"status": "ok", "note": "", "machines": sorted({run["machine"] for run in runs})}
+    if not isinstance(row.source, Table):
+        return Line(result | {key: runs[0][key] for key in ("peak_gb", "seconds", "figures")})
+    measured = [(run, job.cases()) for run, job in zip(runs, row.jobs, strict=True)]
+    if row.folds:
+        seeds = len(runs) // row.folds
+        measured = [pooled(measured[seed::seeds], row.skipped) for seed in range(seeds)]
+    runs = [run for run, _ in measured]
     result["peak_gb"] = max(run["peak_gb"] or 0 for run in runs) or None
     result["seconds"] = fmean(run["seconds"] for run in runs)
-    if not isinstance(row.source, Table):
-        return Line(result | {"figures": runs[0]["figures"]})
     by_seed = {name: [run["metrics"][name] for run in runs] for name in runs[0]["metrics"]}
     metrics = {name: fmean(values) for name, values in by_seed.items()}
-    cases = sum(job.cases() for job in row.jobs[1:]) + row.jobs[0].cases()
-    cases /= len(runs)
+    cases: Any = sum(of for _, of in measured) / len(runs)
     result |= {
         "seeds": len(runs),
         "metrics": metrics,
@@ -112,6 +117,11 @@ def _line(row: Row, failures: Failures) -> Line:
         "published": _published(row, metrics),
         **{key: runs[0][key] for key in ("baselines", "settings", "protocol", "training")},
     }
+    if row.folds:
+        result["folds"] = by_fold(cases, result["protocol"]["folds"], list(metrics))
+    if row.segments is not None:
+        result["segment_by"] = row.segments.name
+        result["segments"] = by_segment(cases, row.segments, list(metrics))
     result["note"] = _doubt(result)
     protocol = {
         key: value for key, value in runs[0]["protocol"].items() if key not in _OWN_TO_A_RUN

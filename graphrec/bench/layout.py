@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from graphrec.wording import data_name, measured_on
+from graphrec.wording import data_name, date_text, measured_on
 
 LEGEND = (
     "A figure is the mean over seeds, ± their standard deviation if there are several. The "
     "interval is over users, or labelled rows. p is that of a paired t-test against the best "
     "model, with Holm's correction. Both are for the first metric, and leave out the luck of the "
-    "seed. Bias is how popular the listed items are, as a multiple of the held-out ones."
+    "seed. Bias is how popular the listed items are, as a multiple of the held-out ones. Novelty "
+    "is how rare they are, in bits. Diversity is how unlike one list's items are, from 0 to 1."
 )
 
 
@@ -19,15 +20,33 @@ class Sheet(NamedTuple):
     rows: list[list[str]]  # a cell may have several lines
     best: set[tuple[int, int]]  # (row, column)
     notes: list[str]
+    table: int | None = None  # its number in the report; None for a table's folds or segments
 
 
 def sheets(report: dict[str, Any]) -> list[Sheet]:
-    return [
-        (_experiment if "experiment" in heading else _table)(
-            heading, [result for result in report["results"] if result["table"] == number]
-        )
-        for number, heading in enumerate(report["tables"])
-    ]
+    found = []
+    for number, heading in enumerate(report["tables"]):
+        results = [result for result in report["results"] if result["table"] == number]
+        sheet = (_experiment if "experiment" in heading else _table)(heading, results)
+        found.append(sheet._replace(table=number))
+        for kind in ("folds", "segments"):
+            if split := [result for result in results if kind in result]:
+                found.append(_parts(kind, sheet.title, heading["metrics"][0], split))
+    return found
+
+
+def _parts(kind: str, title: str, metric: str, results: list[dict[str, Any]]) -> Sheet:
+    """A row for each fold or segment, and a column for each model."""
+    by = "window" if kind == "folds" else results[0]["segment_by"]
+    rows, best = [], set()
+    for number, parts in enumerate(zip(*(result[kind] for result in results), strict=True)):
+        values = [part["metrics"][metric] for part in parts]
+        name = date_text(parts[0]["cut"]) if kind == "folds" else parts[0]["value"]
+        rows.append([name, f"{parts[0]['users']:,}", *map(figure, values)])
+        top = min(values) if metric == "logloss" else max(values)
+        best |= {(number, 2 + values.index(top))} if values.count(top) < len(values) else set()
+    header = [by, "users", *(result["label"] for result in results)]
+    return Sheet(f"{title}, by {by}", f"Each model's {metric}.", header, rows, best, [])
 
 
 def figure(value: float, sign: str = "") -> str:
@@ -58,6 +77,8 @@ def _table(heading: dict[str, Any], results: list[dict[str, Any]]) -> Sheet:
         for result in results
         if (differs := result.get("differs"))
     ]
+    if skipped := (protocol or {}).get("skipped_folds"):
+        notes.append(f"Skipped, with nothing to score: {', '.join(map(date_text, skipped))}.")
     return Sheet(title, f"{measured_on(protocol)}." if protocol else "", header, rows, best, notes)
 
 
@@ -80,6 +101,8 @@ def _cells(result: dict[str, Any], metrics: list[str], against: str) -> dict[str
         for name, key, form in (
             ("coverage", "coverage", ".0%"),
             ("bias", "popularity_bias", ".2f"),
+            ("novelty", "novelty", ".1f"),
+            ("diversity", "diversity", ".2f"),
         ):
             if (value := result["metrics"].get(f"{key}@{k}")) is not None:
                 cells[name] = format(value, form)

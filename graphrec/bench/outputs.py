@@ -13,6 +13,7 @@ from graphrec.bench.comparison import Comparison
 from graphrec.bench.layout import LEGEND, sheets
 from graphrec.bench.markup import latex, markdown
 from graphrec.bench.page import page
+from graphrec.bench.pooling import FOLD
 from graphrec.files import read_current, replacing_files, sole_writer
 from graphrec.serving.output import write_rows
 
@@ -53,10 +54,11 @@ def _per_user(comparisons: list[Comparison]) -> Iterator[pd.DataFrame]:
         if line.protocol
     ]
     units = dict.fromkeys(line.cases.index.name for _, line in shown)
-    names = dict.fromkeys(name for metrics, line in shown for name in metrics if name in line.cases)
+    names = dict.fromkeys(n for metrics, line in shown for n in (FOLD, *metrics) if n in line.cases)
     for _, line in shown:
         where = {key: line.result[key] for key in ("table", "dataset", "label")}
-        yield line.cases.reset_index().assign(**where).reindex(columns=[*where, *units, *names])
+        cases = line.cases.astype({FOLD: int} if FOLD in line.cases else {})
+        yield cases.reset_index().assign(**where).reindex(columns=[*where, *units, *names])
 
 
 def folder_for(results: list[dict[str, Any]], folder: Path) -> Path:

@@ -27,8 +27,9 @@ img { width: 27rem; max-width: 100%; margin: 1rem 1rem 0 0; vertical-align: top 
 def page(report: dict[str, Any], comparisons: list[Comparison]) -> str:
     title = escape(f"graphrec bench: {report['suite']}")
     parts = [f"<h1>{title}</h1>", *_paragraphs(report["about"])]
-    for sheet, comparison in zip(sheets(report), comparisons, strict=True):
-        parts += [*_section(sheet), *_images(comparison)]
+    for sheet in sheets(report):
+        parts += _section(sheet)
+        parts += [] if sheet.table is None else _images(comparisons[sheet.table])
     plots = "" if find_spec("matplotlib") else "For plots, install graphrec's plot extra."
     parts += _paragraphs(LEGEND, plots, f"graphrec {report['version']}", *report["machines"])
     return "\n".join(

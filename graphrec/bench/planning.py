@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from graphrec.bench.experiments import EXPERIMENTS
+from graphrec.bench.folds import fold_cuts, read_segments, require_folds
 from graphrec.bench.jobs import Job
 from graphrec.bench.sources import digest, own_source
 from graphrec.bench.suite import OWN_DATA, Entrant, Experiment, Suite, Table
@@ -17,13 +19,15 @@ from graphrec.bench.worker import carry_out, request_for
 from graphrec.data.dataset import Dataset
 from graphrec.data.loading import entry_for
 from graphrec.data.logs.kinds import source_name
-from graphrec.errors import GraphrecError, UsageError, option, unknown_name
+from graphrec.errors import GraphrecError, UsageError, option, unknown_name, unsaid
+from graphrec.evaluation.protocol import NothingToScore
 from graphrec.models.own_code import find_class, is_reference
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
 from graphrec.runs.parts import Parts
 from graphrec.runs.request import Request
 from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import specs
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +46,10 @@ class Row:
     jobs: list[Job] = field(default_factory=list)
     published: dict[str, dict[str, float]] = field(default_factory=dict)
     absent: str = ""  # why its data is not here
+    simple: list[str] = field(default_factory=list)  # the baselines that its data allows
+    folds: int = 0  # its jobs are in the order of the folds, and within each of the seeds
+    skipped: list[str] = field(default_factory=list)  # the starts of folds with nothing to score
+    segments: pd.Series | None = None  # each user's value, in a series named after the column
 
 
 @dataclass
@@ -56,6 +64,9 @@ class Planner:
     ks: list[int] | None
     keywords: dict[str, Any]
     progress: OnProgress
+    folds: int | None = None
+    segment_by: str | None = None
+    segments: dict[str, pd.Series] = field(default_factory=dict)
     loaded: dict[str, Dataset | GraphrecError] = field(default_factory=dict)
     source: list[str] = field(default_factory=own_source)
 
@@ -63,19 +74,34 @@ class Planner:
         if (suite.seeds if self.seeds is None else self.seeds) < 1:
             raise UsageError("seeds must be at least 1.")
         experiments = [row for each in suite.experiment for row in self._experiment_rows(each)]
-        wanted = []
-        for table in suite.table:
-            for dataset in table.datasets:
-                if dataset != OWN_DATA:
-                    entry_for(dataset)
-                wanted += [
-                    (table, each, self._task(table, dataset, each)) for each in table.entrants
-                ]
-        requests = [request_for(task) for *_, task in wanted]  # every name, before any data
+        wanted = [(table, dataset) for table in suite.table for dataset in table.datasets]
+        for table, dataset in wanted:  # every name, before any data
+            if dataset != OWN_DATA:
+                entry_for(dataset)
+            for entrant in table.entrants:
+                request = request_for(self._task(table, dataset, entrant))
+                if self.folds is not None:
+                    require_folds(self.folds, request.options)
         return [
-            self._row(table, entrant, task, request, self.seeds or entrant.seeds or suite.seeds)
-            for (table, entrant, task), request in zip(wanted, requests, strict=True)
+            row for each in wanted for row in self._table_rows(*each, suite.seeds)
         ] + experiments
+
+    def _table_rows(self, table: Table, dataset: str, seeds: int) -> list[Row]:
+        """The table's own models, and then any strong baselines that it lacks."""
+        rows = [
+            self._row(
+                table, each, self._task(table, dataset, each), self.seeds or each.seeds or seeds
+            )
+            for each in table.entrants
+        ]
+        present = {row.label for row in rows}
+        for name in dict.fromkeys(n for row in rows for n in row.simple if n not in present):
+            task = self._task(table, dataset, entrant := Entrant(name, name, {}))
+            task["keywords"] = {
+                k: v for k, v in task["keywords"].items() if k in specs(DataOptions)
+            }
+            rows.append(self._row(table, entrant, task, seeds=1))
+        return rows
 
     def _task(self, table: Table, dataset: str, entrant: Entrant) -> dict[str, Any]:
         keywords = table.options | self.keywords
@@ -95,35 +121,54 @@ class Planner:
             "device": self.device,
         }
 
-    def _row(
-        self, table: Table, entrant: Entrant, task: dict[str, Any], request: Request, seeds: int
-    ) -> Row:
-        row = Row(
-            table,
-            entrant.label,
-            {"name": source_name(task["dataset"])},
-            request.model,
-            request.kind.role,
-        )
+    def _row(self, table: Table, entrant: Entrant, task: dict[str, Any], seeds: int) -> Row:
+        request, name = request_for(task), source_name(task["dataset"])
+        row = Row(table, entrant.label, {"name": name}, request.model, request.kind.role)
         if task["dataset"] == OWN_DATA:
             return replace(
                 row, dataset={"name": "your file"}, absent=f"Give it as {option('dataset')}."
             )
         if isinstance(data := self._load(request, task), GraphrecError):
             return replace(row, absent=str(data))
-        settings = request.settings_for(data)
-        here, options = entrant.model in self.local, request.options
+        row.dataset, row.segments = reports.describe_dataset(data), self._segments(task, data)
+        row.published = reports.published_beside(data, request.model, request.settings_for(data))
+        if data.train.label is None:
+            row.simple = ["trending"] * (data.train.time is not None)
+            row.simple += ["again"] * request.options.repeats
+        if not self.folds:
+            return replace(row, jobs=self._jobs(entrant, task, data, seeds))
+        for cut, filled in fold_cuts(
+            data.rows.columns["time"], request.options, self.folds
+        ).items():
+            fold = task | {"keywords": task["keywords"] | {"cut": cut}}
+            with unsaid():
+                found = self._load(request_for(fold), fold, may_be_empty=True) if filled else None
+            if isinstance(found, Dataset):
+                row.jobs += self._jobs(entrant, fold, found, seeds, f" from {cut}")
+                row.folds += 1
+            else:
+                row.skipped.append(cut)
+        if not row.folds:
+            raise GraphrecError(f"No fold has anything to score. Lengthen {option('horizon')}.")
+        return row
+
+    def _jobs(
+        self, entrant: Entrant, task: dict[str, Any], data: Dataset, seeds: int, when: str = ""
+    ) -> list[Job]:
+        request, here = request_for(task), entrant.model in self.local
+        settings, options = request.settings_for(data), request.options
         identity = {
             "source": self.source,
             "model": entrant.model if here else _describe_model(entrant.model),
             "data": data.identity(),
             "options": [options.split_seed, options.validation_split, options.categorical_cols],
+            "repeats": options.repeats,
             "k": task["k"] or data.usual_cutoffs,
             "device": self.device,
         }
-        jobs = [
+        return [
             Job(
-                f"{entrant.label} on {data.name}" + (f", seed {seed}" if seeds > 1 else ""),
+                f"{entrant.label} on {data.name}{when}" + (f", seed {seed}" if seeds > 1 else ""),
                 task | {"keywords": task["keywords"] | {"seed": seed}},
                 identity | {"settings": reports.describe_settings(replace(settings, seed=seed))},
                 self.scratch if here else self.runs,
@@ -131,24 +176,43 @@ class Planner:
             )
             for seed in range(seeds)
         ]
-        published = reports.published_beside(data, request.model, settings)
-        return replace(row, dataset=reports.describe_dataset(data), jobs=jobs, published=published)
 
-    def _load(self, request: Request, task: dict[str, Any]) -> Dataset | GraphrecError:
+    def _segments(self, task: dict[str, Any], data: Dataset) -> pd.Series | None:
+        if not self.segment_by:
+            return None
+        if data.train.label is not None:
+            raise UsageError(
+                f"{option('segment_by')} splits users' figures, and not labelled rows'."
+            )
+        if (key := json.dumps(task["dataset"])) not in self.segments:
+            options = request_for(task).options
+            found = read_segments(self.segment_by, data.rows, task["dataset"], options)
+            self.segments[key] = found.rename(self.segment_by)
+        return self.segments[key]
+
+    def _load(
+        self, request: Request, task: dict[str, Any], may_be_empty: bool = False
+    ) -> Dataset | GraphrecError:
         """A named data set that cannot be had marks its rows. The user's own is an error."""
         parts = [task[key] for key in ("dataset", "test", "features")]
-        key = json.dumps([parts, request.given_options, sorted(request.takes)], sort_keys=True)
+        key = json.dumps([parts, request.given_options, request.reads], sort_keys=True)
         if key not in self.loaded:
             try:
-                self.loaded[key] = data = request.load(task["test"], True, self.progress)
-                # It refuses a test part with nothing to score, which would fail every row.
-                Parts(data, request.options, torch.device("cpu"), needs_validation=False)
+                self.loaded[key] = data = request.read(task["test"], True, self.progress)
+                if may_be_empty or not self.folds:
+                    # It refuses a test part with nothing to score, which would fail every row.
+                    Parts(data, request.options, torch.device("cpu"), needs_validation=False)
             except GraphrecError as error:
+                if may_be_empty and isinstance(error, NothingToScore):
+                    self.loaded[key] = error
+                    return error
                 if isinstance(error, UsageError) or not entry_for(task["dataset"]):
                     raise
                 logger.warning("%s", error)
                 self.loaded[key] = GraphrecError("It could not be read or downloaded.")
-        return self.loaded[key]
+        if isinstance(found := self.loaded[key], Dataset):
+            request.require_fitting(found)
+        return found
 
     def _experiment_rows(self, experiment: Experiment) -> list[Row]:
         if experiment.name not in EXPERIMENTS:

@@ -17,6 +17,7 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is text
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "date.converter": "concise",
     "svg.hashsalt": "graphrec",  # the same results give the same page
 }
 _MARKERS = "osD^vP*"
@@ -39,6 +40,7 @@ def plots(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
     }
     for title, x, y, series in (
         ("Accuracy against time", "seconds to train and rank", metric, accuracy),
+        ("Accuracy in each fold", "the window's start", metric, _by_fold(lines, metric)),
         ("Accuracy by activity", "a user's training items", metric, _by_activity(lines, metric)),
         ("Learning curves", "seconds", f"validation {watched}", _curves(lines, watched)),
         ("Training loss", "seconds", "each model's own loss", _curves(lines, "loss")),
@@ -62,6 +64,14 @@ def _curves(lines: dict[int, Line], name: str) -> Series:
         if points:
             series[n] = [at for at, _ in points], [value for _, value in points]
     return series
+
+
+def _by_fold(lines: dict[int, Line], metric: str) -> Series:
+    folds = {n: line.result["folds"] for n, line in lines.items() if "folds" in line.result}
+    return {
+        n: ([pd.Timestamp(each["cut"]) for each in of], [each["metrics"][metric] for each in of])
+        for n, of in folds.items()
+    }
 
 
 def _by_activity(lines: dict[int, Line], metric: str) -> Series:
@@ -88,7 +98,7 @@ def _draw(title: str, x: str, y: str, series: Series, lines: dict[int, Line]) ->
                 color=f"C{n}",
                 marker=_MARKERS[n % len(_MARKERS)],
                 markersize=5,
-                markevery=max(1, len(points[0]) // 8),
+                markevery=max(1, len(points[0]) // 16),
             )[0]
             for n, points in series.items()
         ]

@@ -79,6 +79,8 @@ def benchmark(
     user_features: Any = None,
     item_features: Any = None,
     seeds: int | None = None,
+    folds: int | None = None,
+    segment_by: str | None = None,
     k: int | Iterable[int] | None = None,
     device: str = "auto",
     out: str | Path = "bench",
@@ -100,6 +102,8 @@ def benchmark(
         user_features: As for `train`.
         item_features: As for `train`.
         seeds: Train each model with the seeds from 0 to one less than this.
+        folds: Measure on this many windows of `horizon`, one after the other, and pool the users.
+        segment_by: Also give figures for each value of this column of `user_features` or the log.
         k: The cut-offs of the metrics.
         device: As for `train`.
         out: The folder of the tables, and of finished runs, which a later call does not repeat.
@@ -144,7 +148,9 @@ def benchmark(
         # Tabulating takes no such lock, so that it can show how far another call is.
         with sole_writer(runs / folder.name, name=folder) if run else nullcontext():
             target = str(pick_device(str(device)))
-            planner = Planner(runs, Path(scratch), local, target, seeds, ks, settings, progress)
+            planner = Planner(
+                runs, Path(scratch), local, target, seeds, ks, settings, progress, folds, segment_by
+            )
             rows = planner.rows(chosen)
             failures = _run_missing(rows, progress) if run else {}
         comparisons = compare(rows, failures, ks)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from graphrec.data.logs.database import is_url
+from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.errors import UsageError, option, unknown_name
 from graphrec.settings.resolve import read_config
 
@@ -99,7 +100,8 @@ def read_suite(source: str | Path) -> Suite:
 
 def plain_suite(dataset: str, labelled: bool, only: list[str], added: list[str]) -> Suite:
     """What runs when no suite is named."""
-    models = [*(only or (_CLICK_MODELS if labelled else _USUAL_MODELS)), *added]
+    usual = _USUAL_MODELS if dataset in CATALOGUE else (*_USUAL_MODELS, "auto")
+    models = [*(only or (_CLICK_MODELS if labelled else usual)), *added]
     return Suite(table=[Table(datasets=[dataset], models=list(dict.fromkeys(models)))])
 
 

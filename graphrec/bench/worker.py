@@ -16,7 +16,10 @@ import psutil
 from graphrec.bench import sources
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.jobs import CASES, unspelled
+from graphrec.core.query import Past
 from graphrec.errors import GraphrecError, TooLarge, spelling_options
+from graphrec.evaluation.protocol import FullRanking
+from graphrec.evaluation.variety import variety
 from graphrec.ops.machine import describe_machine, explain_failure, pick_device
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
@@ -26,7 +29,8 @@ IN_WORKER = "GRAPHREC_BENCH_WORKER"
 
 
 def request_for(task: dict[str, Any]) -> Request:
-    return Request(task["model"], task["dataset"], task["keywords"], **task["features"])
+    model, dataset = task["model"], task["dataset"]
+    return Request(model, dataset, task["keywords"], **task["features"], among_others=True)
 
 
 def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
@@ -35,7 +39,7 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     imported = sources.imported_besides(known_packages)  # now, in case it is edited meanwhile
     data = request.load(task["test"], True, progress)
     stages = request.stages(data, pick_device(task["device"]), task["k"], progress=progress)
-    parts, (_, learned, history, measurement, seconds) = stages.parts, stages.measure()
+    parts, (model, learned, history, measurement, seconds) = stages.parts, stages.measure()
     if history.interrupted:
         raise KeyboardInterrupt
     cases, known = measurement.cases, parts.known.graph()
@@ -46,8 +50,12 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     with Path(task["folder"], CASES).open("wb") as file:
         cases.to_parquet(file)
     protocol = reports.describe_protocol(parts, stages.settings) | {"sampler": history.sampler}
+    lists = measurement.bias
+    if type(parts.protocol) is FullRanking:
+        past = Past(learned, parts.device, data.cut)
+        lists |= variety(model.frozen(), past, parts.protocol, parts.ks)
     return measurement.figures | {
-        "metrics": measurement.figures["metrics"] | measurement.bias,
+        "metrics": measurement.figures["metrics"] | lists,
         "settings": reports.describe_settings(stages.settings),
         "protocol": protocol | parts.protocol.facts | {"k": parts.ks},
         "training": reports.describe_training(history, parts.device, learned is not parts.rows),

@@ -18,15 +18,21 @@ def choose_protocol(
     seed: int = 0,
     cut: int | None = None,
     rate: float | None = None,
+    repeats: bool = False,
 ) -> Protocol:
     """`cut` is the instant of a split by time, and `rate` the share of 1s in labelled training."""
     past = Past(known, device, cut)
+    if (guests := held.users.guests).any():  # nobody will ask for their lists
+        held = held.select(~guests[held.user.long()])
     protocol: Protocol
     if held.label is not None:
         protocol = LabelledRows(past, held, rate)
     elif negatives:
         protocol = SampledRanking(past, held, negatives, seed)
+    elif repeats:
+        protocol = FullRanking(past, held, repeats=True)
     else:  # after a cut, repeats of known pairs are to be expected, and no sign of a leak
         protocol = FullRanking(past, held if cut is None else held.without(known))
     protocol.facts["cut"] = None if cut is None else pd.Timestamp(cut).isoformat()
+    protocol.facts["repeats"] = repeats
     return protocol

@@ -24,6 +24,7 @@ def user_values(
     ks: Sequence[int],
     users: Tensor | None = None,
     *,
+    include_seen: bool = False,
     block_size: int | None = None,
     progress: OnProgress = silent,
 ) -> dict[str, Tensor]:
@@ -40,7 +41,9 @@ def user_values(
     popularity = seen.col.bincount(minlength=seen.columns + 1).cpu().double()
     best_place = torch.full((seen.columns + 1,), max(ks))  # the last slots take the filler, -1
     done = 0
-    for block in rank(scorer, past, users, max(ks), seen, block_size=block_size):
+    for block in rank(
+        scorer, past, users, max(ks), seen, include_seen=include_seen, block_size=block_size
+    ):
         hits = truth.contains(block.users.unsqueeze(1), block.items)
         for k in ks:
             listed = block.items[:, :k]

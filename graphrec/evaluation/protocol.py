@@ -83,13 +83,14 @@ class FullRanking(Protocol):
     """Each user's held-out items, among all the items that they are not known to have.
 
     A held-out pair that is also known could never be recommended, so it is left out and counted.
+    With `repeats`, such a pair is a hit like any other, and all items are ranked.
     """
 
-    def __init__(self, past: Past, held: Events) -> None:
+    def __init__(self, past: Past, held: Events, repeats: bool = False) -> None:
         self.past, self.counted, self.device, known = past, held, past.device, past.events.graph()
         self.known, self.held = known, held.numbered_like(known).graph()
         seen = PairSet(known.pairs, len(self.held.users), len(self.held.items))
-        repeated = seen.contains(*self.held.pairs)
+        self.repeats, repeated = repeats, seen.contains(*self.held.pairs) & (not repeats)
         self.seen = PairSet(known.pairs.to(self.device), seen.rows, len(known.items))
         self.truth = PairSet(self.held.pairs[:, ~repeated], seen.rows, seen.columns)
         scored, familiar = self.truth.degree > 0, seen.degree > 0
@@ -98,7 +99,7 @@ class FullRanking(Protocol):
         self.facts = {
             "ranking": "full",
             "users": len(self.users),
-            "skipped_users": int((familiar & ~scored).sum()),
+            "skipped_users": int((familiar & ~scored & ~self.held.users.guests).sum()),
             "new_users": len(self.new_users),
             "interactions": len(self.truth.col),
             "already_seen": int(repeated.sum()),
@@ -120,7 +121,16 @@ class FullRanking(Protocol):
         users: Tensor,
         progress: OnProgress = silent,
     ) -> dict[str, Tensor]:
-        return user_values(scorer, past, self.seen, self.truth, ks, users, progress=progress)
+        return user_values(
+            scorer,
+            past,
+            self.seen,
+            self.truth,
+            ks,
+            users,
+            include_seen=self.repeats,
+            progress=progress,
+        )
 
     def figures(self, scorer: Scorer, ks: list[int], users: Tensor) -> dict[str, float]:
         return means(self.values(scorer, self.past, ks, users))

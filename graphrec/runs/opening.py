@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -43,6 +44,11 @@ def rebuilt(kind: type[Model], contents: Contents, weights: dict[str, Tensor]) -
     settings = kind.Settings(
         **parse(kind.Settings, values | added_since(kind.Settings, stored), "stored")
     )
+    for changes in kind.alternatives(settings, contents.learned)[:1]:
+        chosen = contents.report["training"].get("chosen", {})
+        if lost := [name for name in changes if name not in chosen]:
+            raise GraphrecError(f"This run's report lacks its {lost[0]}. Copy the run again.")
+        settings = replace(settings, **{name: chosen[name] for name in changes})
     try:
         inspect.signature(kind).bind(settings, None, **contents.arguments)
     except TypeError as error:

@@ -35,8 +35,9 @@ class Parts:
         validate: bool = False,
     ) -> None:
         self.data, self.seed, self.device = data, options.split_seed, device
+        self.repeats = options.repeats
         self.ks, self.validate = ks or data.usual_cutoffs, validate
-        self.splitter = data.validation_splitter(options.validation_split)
+        self.splitter = data.validation_splitter(options)
         self.rows, self.kept = data.train, torch.ones(len(data.train), dtype=torch.bool)
         self.validation: Protocol | None = None
         if validate or needs_validation or data.validation is not None:
@@ -58,10 +59,20 @@ class Parts:
         self.validation = self._protocol(rows, self.held, self.data.sampled, cut)
         self.rows, self.kept = rows, ~held
 
+    def ranking_validation(self, positives: Events) -> tuple[Events, Protocol]:
+        """Cut the training part's positives for a baseline, whether or not the model validates."""
+        if self.validation and positives is self.data.train:
+            return self.rows, self.validation
+        held, cut = self.splitter(positives, self.seed)
+        rows = positives.select(~held)
+        return rows, self._protocol(rows, positives.select(held), self.data.sampled, cut)
+
     def _protocol(
         self, known: Events, held: Events, negatives: Events | int, cut: int | None
     ) -> Protocol:
-        return choose_protocol(known, held, self.device, negatives, self.seed, cut)
+        return choose_protocol(
+            known, held, self.device, negatives, self.seed, cut, repeats=self.repeats
+        )
 
     def identity(self) -> dict[str, Any]:
         """What must stay the same about the data, for a training or a search to be resumed."""
@@ -73,6 +84,7 @@ class Parts:
             "split": [data.split, self.seed, data.sampled, self.protocol.counted.fingerprint()],
             "validation_split": self.splitter.name,
             "categorical_cols": list(data.train.categorical),
+            "question": [self.repeats, data.cut, data.horizon],
             "k": self.ks,
             "validate": self.validate,
         }

@@ -24,8 +24,9 @@ def describe_settings(settings: Settings) -> dict[str, Any]:
 
 
 def describe_dataset(data: Dataset) -> dict[str, Any]:
-    rows = data.rows
-    sizes = {"users": len(rows.users) or None, "items": len(rows.items) or None}
+    rows, guests = data.rows, int(data.rows.users.guests.sum())
+    sizes = {"users": len(rows.users) - guests or None, "items": len(rows.items) or None}
+    sizes |= {"guest_baskets": guests} if guests else {}
     sizes["interactions"] = rows.shape.rows
     return {"name": data.name, **sizes, **data.facts}
 
@@ -36,6 +37,7 @@ def describe_protocol(parts: Parts, settings: Settings) -> dict[str, Any]:
     return {
         "split": data.split,
         "part": "validation" if parts.validate else "test",
+        "horizon": data.horizon or None,
         "sampler": None,
         "fingerprint": data.train.fingerprint(),
         "seed": settings.seed,

@@ -13,12 +13,13 @@ from graphrec.core.model import fitted_defaults
 from graphrec.data.dataset import Dataset
 from graphrec.data.inspection import warn_if_thin
 from graphrec.data.loading import entry_for, load_dataset
+from graphrec.data.logs.node_features import without_node_features
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.progress import OnProgress, silent
 from graphrec.runs.parts import Parts
 from graphrec.runs.stages import Stages
-from graphrec.settings.base import Settings
+from graphrec.settings.base import Settings, TimeSettings
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse, specs
 from graphrec.settings.resolve import added_since, find_preset, read_config
@@ -36,7 +37,10 @@ _INPUTS = {
 
 
 class Request:
-    """A model, its data, and `keywords`: its settings and the options for reading the data."""
+    """A model, its data, and `keywords`: its settings and the options for reading the data.
+
+    `among_others`, it gets the same data as other models do, whether or not it can use it all.
+    """
 
     def __init__(
         self,
@@ -47,6 +51,8 @@ class Request:
         config: Config = None,
         user_features: Any = None,
         item_features: Any = None,
+        among_others: bool = False,
+        trending: bool = True,
     ) -> None:
         self.model, self.kind = find_model(model)
         self.dataset, self.takes = dataset, self.kind.needs | self.kind.accepts
@@ -62,13 +68,20 @@ class Request:
         listed_as = self.kind.preset_name(self.model, kind(**self.given))
         self.preset = find_preset(preset, dataset, listed_as, kind, self.given.get("loss"))
         self.inherited: dict[str, Any] = {}  # from the training that is resumed
+        self.trending = trending
         kind(**{**self.preset, **self.given}).check(self.given)
 
         tables = {"user": user_features, "item": item_features}
         self.features = {side: table for side, table in tables.items() if table is not None}
-        if self.features or self.options.ignore_cols or self.options.categorical_cols:
+        if "text" in self.takes:
+            self.dataset, on_nodes = without_node_features(dataset, skip=self.features)
+            self.features |= on_nodes
+        options = self.options
+        if among_others and "features" not in self.takes:
+            self.takes |= {"features", "text"}
+        if self.features or options.ignore_cols or options.categorical_cols:
             self._require_taken("features")
-        if self.options.weight_col:
+        if options.weighs_rows and not among_others:
             self._require_taken("weight")
 
     def _require_taken(self, what: str) -> None:
@@ -79,16 +92,34 @@ class Request:
                 f"{self.model} takes no {_INPUTS[what][0]}. These do: {', '.join(others)}."
             )
 
+    @property
+    def reads(self) -> list[str]:
+        """What the reader must know of the model. Doubtful times are an error only if needed."""
+        return sorted(self.takes - {"weight"} - ({"time"} - self.kind.needs))
+
     def load(self, test: Any, open_test: bool, progress: OnProgress = silent) -> Dataset:
+        data = self.read(test, open_test, progress)
+        self.require_fitting(data)
+        return data
+
+    def read(self, test: Any, open_test: bool, progress: OnProgress = silent) -> Dataset:
         data = load_dataset(
             self.dataset,
             self.options,
             test,
-            takes=self.takes,
+            takes=self.reads,
             features=self.features,
             open_test=open_test,
             progress=progress,
         )
+        pa.default_memory_pool().release_unused()  # torch cannot reuse what reading has freed
+        self._warn_of_idle_options(data)
+        if "reading" in data.facts and data.train.label is None:
+            warn_if_thin(data.rows.graph())
+        return data
+
+    def require_fitting(self, data: Dataset) -> None:
+        """Refuse data that lacks what the model needs, and warn of what the model cannot use."""
         has = {*data.train.columns, *(["features"] if data.feature_checksums() else [])}
         for need in sorted(self.kind.needs - has):
             what, source = _INPUTS[need]
@@ -96,19 +127,23 @@ class Request:
                 f"{self.model} needs {what}, and {data.name} gives none. If it has them, name "
                 f"them with {option(source)}."
             )
+        for name in ("half_life", "trend"):
+            timed = issubclass(self.kind.Settings, TimeSettings) and self.given.get(name)
+            if timed and "time" not in has:
+                raise GraphrecError(
+                    f"{option(name)} needs times, and {data.name} gives none. If it has them, "
+                    f"name them with {option('time_col')}."
+                )
         if "weight" in has - self.takes:
             logger.warning("%s takes no weights, so each interaction counts as 1.", self.model)
-        pa.default_memory_pool().release_unused()  # torch cannot reuse what reading has freed
-        self._warn_of_idle_options(data)
-        if "reading" in data.facts and data.train.label is None:
-            warn_if_thin(data.rows.graph())
-        return data
 
     def _warn_of_idle_options(self, data: Dataset) -> None:
         given = self.given_options
         by_time = data.split == "time" and self.options.validation_split != "random"
         if "split_seed" in given and by_time:
             logger.warning("A cut in time draws nothing, so %s does nothing.", option("split_seed"))
+        if not self.trending and data.train.time is None:
+            logger.warning("The log has no times, so %s does nothing.", option("trending", False))
         if "encoding" in given and entry_for(self.dataset) and not self.features:
             logger.warning("No file of yours is read, so %s does nothing.", option("encoding"))
 
@@ -120,13 +155,16 @@ class Request:
         self.inherited = added_since(kind, earlier)
         if "events" not in earlier:  # format 1, which had other defaults and validated at random
             self.inherited |= {name: earlier[name] for name in specs(kind) if name in earlier}
+            self.trending = False
             if data.split == "time" and not self.options.validation_split:
                 self.options = replace(self.options, validation_split="random")
         self.inherited = parse(kind, self.inherited, "stored")
 
     def settings_for(self, data: Dataset) -> Settings:
         """What the user gave, over the preset or, without one, over defaults that fit the data."""
-        fitted = fitted_defaults(self.kind, data.train.shape, self.given)  # it may refuse the data
+        timed = data.validation_splitter(self.options).name == "time"
+        shape = data.train.shape._replace(timed=timed)
+        fitted = fitted_defaults(self.kind, shape, self.given)  # it may refuse the data
         return self.kind.Settings(**(self.preset or fitted) | self.inherited | self.given)
 
     def stages(
@@ -140,4 +178,5 @@ class Request:
     ) -> Stages:
         settings = self.settings_for(data)
         parts = Parts(data, self.options, device, settings.needs_validation, ks, validate)
-        return Stages(self.kind, settings, parts, refit and not validate, progress)
+        refit = refit and not validate
+        return Stages(self.kind, settings, parts, refit, progress, trending=self.trending)

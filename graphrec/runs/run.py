@@ -25,8 +25,8 @@ from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import sole_writer
 from graphrec.models.registry import MODELS, ModelName
 from graphrec.ops.machine import pick_device
+from graphrec.runs.baselines import Baselines
 from graphrec.runs.opening import class_of, rebuilt, warn_unless_it_reopens
-from graphrec.runs.stages import baselines
 from graphrec.serving.explanation import Explanation, explain
 from graphrec.serving.export import EXPORTED, export_vectors
 from graphrec.serving.guard import require_not_trained_on
@@ -42,6 +42,7 @@ logger = logging.getLogger(__name__)
 _OF_TRAINING = (
     *("split", "validation_split", "split_seed", "sampled_negatives", "min_count"),
     *("ignore_cols", "categorical_cols", "time_col", "time_format", "weight_col"),
+    *("cut", "horizon", "repeats", "basket_col"),
 )
 _OF_OUTCOMES = ("rating_col", "min_rating", "label_col", "positive_from")
 
@@ -118,13 +119,14 @@ class Run:
     def graph(self) -> HeteroData:
         """The graph that the model learned from, with the node types `user` and `item`.
 
-        Each node type has `ids`, which gives your own id of each node.
+        Each node type has `ids`, which gives your own id of each node, and any `features`. The
+        edges have any `time`, and as `edge_weight` any weights that the model gave them.
 
         Example:
             >>> run.graph.edge_types
             [('user', 'interacts', 'item'), ('item', 'rev_interacts', 'user')]
         """
-        return self._contents.learned.graph().to_hetero()
+        return self._model.training_graph(self._contents.learned).to_hetero()
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -151,20 +153,23 @@ class Run:
         """List the best items for some users, for all, or for someone new.
 
         Args:
-            users: One id or several; by default all users. An unknown user gets popular items.
+            users: One id or several; by default all users. An unknown user gets what is trending,
+                in their segment if the run has their features.
             k: The length of each list. It is shorter if too few items are left.
             history: Instead of `users`, the items of someone new, whose `user` is then
                 `"(history)"`. Unknown items are left out, with a warning.
             allow: Recommend only these items: ids, or the path of a file of them.
             block: Never recommend these items: ids, or the path of a file of them.
-            include_seen: Also recommend items that the user already has.
+            include_seen: Also recommend items that the user already has. A run that was trained
+                with `repeats` always does.
             titles: A mapping, table or file of titles, which adds a `title` column.
             encoding: The encoding of the files given as `allow`, `block` and `titles`.
 
         Returns:
             The columns `user`, `rank` (from 1), `item`, `score` and `fallback`, with the users in
                 the order given. `fallback` is true where popular items stand in for the model's.
-                Scores order one user's items, and cannot be compared between users.
+                Scores order one user's items, and cannot be compared between users. A run that
+                was trained with `repeats` ends with `seen`: whether the user already has the item.
 
         Raises:
             UsageError: If both `users` and `history` are given, or `k` is below 1.
@@ -214,7 +219,7 @@ class Run:
         """Find the items that are most like one item.
 
         Args:
-            item: An id from the training data. It is left out of the result.
+            item: An id from the training data or its item table. It is left out of the result.
             k: The most rows to return.
             titles: A mapping, table or file of titles, which adds a `title` column.
             encoding: The encoding of that file.
@@ -345,9 +350,12 @@ class Run:
             known = contents.learned
 
         seed, rate = protocol["split_seed"], protocol.get("training_rate")
-        chosen = choose_protocol(known, held, device, negatives or 0, seed, cut, rate)
+        repeats = protocol.get("repeats", False)
+        chosen = choose_protocol(known, held, device, negatives or 0, seed, cut, rate, repeats)
         chosen.warn_of_overlap()
-        rivals = baselines(known, contents.fallback, device)
+        by_time = contents.report["protocol"]["split"] == "time"
+        baselines = Baselines(by_time, repeats, contents.trending_half_life)
+        rivals = baselines.scorers(known, contents.fallback, device)
         report |= cast(Report, chosen.measure(self._scorer, self._past, ks, rivals).figures)
         if test is not None:
             lasting = ("split", "part", "sampler", "fingerprint", "seed", "split_seed")

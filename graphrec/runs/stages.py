@@ -3,23 +3,23 @@
 import json
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from graphrec.core.context import FitContext, History, Validate
 from graphrec.core.events import Events
 from graphrec.core.model import Model
 from graphrec.core.query import Past
-from graphrec.core.scorer import Scorer, SharedScorer
+from graphrec.core.scorer import Scorer
 from graphrec.evaluation.protocol import Measurement
-from graphrec.models.solved.pop import popularity
 from graphrec.ops.seeds import seeded
 from graphrec.ops.team import current_team
 from graphrec.progress import OnProgress, silent
+from graphrec.runs.baselines import Baselines
 from graphrec.runs.parts import Parts
 from graphrec.runs.report import describe_training
 from graphrec.settings.base import Settings
@@ -37,14 +37,6 @@ class Measured(NamedTuple):
     train_seconds: float
 
 
-def baselines(known: Events, fallback: Tensor, device: torch.device) -> dict[str, Scorer]:
-    """Popularity, and last the `fallback` for new users if that is recent popularity."""
-    scores = {"popularity": popularity(known)}
-    if not torch.equal(fallback, scores["popularity"]):
-        scores["recent_popularity"] = fallback
-    return {name: SharedScorer(values.to(device)) for name, values in scores.items()}
-
-
 @dataclass(frozen=True)
 class Stages:
     """Fits one model with one set of settings, as often as a run needs."""
@@ -55,20 +47,56 @@ class Stages:
     refit: bool = True
     progress: OnProgress = silent
     checkpoints: Path | None = None
+    trending: bool = True
 
     def fit(
         self, name: str, rows: Events, validate: Validate | None = None, like: History | None = None
     ) -> tuple[Model, History]:
         """A new model on `rows`, with the choices that validation made in `like`, if given."""
-        device, splitter = self.parts.device, self.parts.splitter
+        alternatives = self.kind.alternatives(self.settings, rows) or [{}]
+        if like:
+            first = alternatives[0]
+            alternatives = [{key: like.chosen.get(key, value) for key, value in first.items()}]
+        best: tuple[float, Model, History] | None = None
+        for number, changes in enumerate(alternatives if validate else alternatives[:1]):
+            stages = replace(self, settings=replace(self.settings, **changes))
+            named = " ".join([name, *(f"{k}={v:g}" for k, v in changes.items() if number)])
+            try:
+                model, history = stages._fit_once(named, rows, validate, like)
+            except KeyboardInterrupt:
+                if not best:
+                    raise
+                history = History(interrupted=True)
+            if history.interrupted and best:  # the earlier fit is whole
+                return best[1], replace(best[2], interrupted=True)
+            history.chosen = changes | history.chosen
+            if not validate or len(alternatives) == 1 or history.interrupted:
+                return model, history
+            figure = next(iter(validate(model.frozen()).values()))
+            best = best if best and best[0] >= figure else (figure, model, history)
+        assert best
+        return best[1:]
+
+    def _fit_once(
+        self, name: str, rows: Events, validate: Validate | None, like: History | None
+    ) -> tuple[Model, History]:
+        parts, device = self.parts, self.parts.device
         context = FitContext(
-            device, splitter, self.progress, validate, like, self.checkpoints, name
+            device,
+            parts.splitter,
+            self.progress,
+            validate,
+            like,
+            self.checkpoints,
+            name,
+            parts.repeats,
         )
         current_team().heed_interrupt()
         self.kind.require_room(self.settings, rows.shape, device)
         with seeded(self.settings.seed, device), torch.enable_grad():
             model = self.kind(self.settings, rows).to(device)
             history = model.fit(rows, context) or History()
+            model.adjust(rows, context)
         # A model's own loop may well record tensors or NumPy's numbers.
         history.curve = json.loads(json.dumps(history.curve, default=float))
         require_finite_weights(model.state_dict())
@@ -98,7 +126,8 @@ class Stages:
         if may and wanted and (again := self._again("Retraining", data.train, history)):
             model, learned = again, data.train
         scorer, seconds = model.frozen(), time.perf_counter() - started
-        rivals = baselines(parts.known, self._fallback(parts.known), parts.device)
+        fallback = self.baselines.fallback(parts.known)
+        rivals = self.baselines.scorers(parts.known, fallback, parts.device)
         past = parts.protocol.past
         past = past if past.events is learned else Past(learned, parts.device, data.cut)
         measurement = parts.protocol.measure(scorer, past, parts.ks, rivals, self.progress)
@@ -123,14 +152,16 @@ class Stages:
             history.curve,
             seen,
             trained=torch.ones(len(seen), dtype=torch.bool) if learned is seen else parts.kept,
-            fallback=self._fallback(known),
+            fallback=self.baselines.fallback(known),
+            trending_half_life=self.baselines.half_life,
             held_out=None if spent else parts.held,
             negatives=None if spent else parts.protocol.negatives,
             arguments=model.arguments(),
         )
 
-    def _fallback(self, rows: Events) -> Tensor:
-        return popularity(rows, recent=self.parts.data.split == "time")
+    @cached_property
+    def baselines(self) -> Baselines:
+        return Baselines.chosen_on(self.parts, self.trending)
 
     def _again(self, stage: str, rows: Events, history: History) -> Model | None:
         """A model on `rows`, stopped at the epoch that validation chose; None after Ctrl-C."""

@@ -39,6 +39,7 @@ def train(
     k: int | Iterable[int] | None = None,
     validate: bool = False,
     refit: bool = True,
+    trending: bool = True,
     device: str = "auto",
     out: str | Path | None = None,
     overwrite: bool = False,
@@ -56,13 +57,15 @@ def train(
             database URL, with `query`; a DataFrame or any table that offers the Arrow interface;
             a SciPy matrix; or a `HeteroData`.
         test: Test interactions in any of those forms but a name, instead of a split.
-        user_features: For a click model, a path or a DataFrame with a row for each user.
+        user_features: A path or a DataFrame with a row for each user.
         item_features: The same for items.
         preset: `fast`, or `paper` for the paper's own recipe.
         config: Settings in a TOML file or a mapping. They override the preset.
         k: The cut-offs of the metrics: by default 20, or 10 with sampled negatives.
         validate: Report on a validation part of the training data, and never open the test part.
         refit: Train again on every row that the final model may know.
+        trending: On a log with times, give unknown users what is trending, and report that list as
+            a baseline. Otherwise they get the most popular items.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         out: A folder to save the run in. Checkpoints are kept beside it while training.
         overwrite: Replace a run in `out`. If Ctrl-C ends the training, a finished run stays.
@@ -86,10 +89,11 @@ def train(
         True
     """
     started = time.perf_counter()
-    require_bools(
-        validate=validate, refit=refit, overwrite=overwrite, resume=resume, distributed=distributed
+    require_bools(validate=validate, refit=refit, trending=trending)
+    require_bools(overwrite=overwrite, resume=resume, distributed=distributed)
+    request = Request(
+        model, dataset, settings, preset, config, user_features, item_features, trending=trending
     )
-    request = Request(model, dataset, settings, preset, config, user_features, item_features)
     ks = None if k is None else cutoffs(k)
     folder = None if out is None else Path(out)
     if folder is None and resume:
@@ -135,7 +139,7 @@ def train(
         if resume and (begun := workspace.earlier_identity(folder)):
             # A training from before a setting or a check was added is held to the others alone.
             added = (
-                {"events", "validation_split", *request.inherited}
+                {"events", "validation_split", "question", *request.inherited}
                 - begun.keys()
                 - request.given.keys()
             )

@@ -1,7 +1,9 @@
 """Tracing a score back to the items that the user has."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
+
+import torch
 
 from graphrec.serving.recommender import Id, Recommender
 
@@ -22,6 +24,8 @@ class Explanation:
         remainder: The part that is not traced to an item, such as that of the user's own embedding.
         exact: If true, each contribution is a term of the sum that makes the score. If false, they
             are estimates, because the model is not linear.
+        signals: The same score, split among the signals of a model that has several, such as its
+            `trend`. They add up to the score too. It is empty for other models.
 
     Example:
         >>> why = run.explain("u17", "tea-0")
@@ -36,13 +40,14 @@ class Explanation:
     contributions: list[dict[str, Any]]  # each has an "item" and a "value"
     remainder: float
     exact: bool
+    signals: dict[str, float] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as a dictionary, which is what `explain --json` prints.
 
         Example:
             >>> list(run.explain("u17", "tea-0").to_dict())
-            ['user', 'item', 'score', 'contributions', 'remainder', 'exact']
+            ['user', 'item', 'score', 'contributions', 'remainder', 'exact', 'signals']
         """
         return asdict(self)
 
@@ -74,7 +79,9 @@ class Explanation:
 def explain(recommender: Recommender, user: Id, item: Id) -> Explanation:
     user_number, item_number = recommender.find("user", user), recommender.find("item", item)
     history = recommender.past.pairs.row(user_number)
-    values, exact = recommender.scorer.contributions(user_number, history, item_number)
+    query = recommender.past.query(torch.tensor([user_number]))
+    with torch.no_grad():
+        values, exact, signals = recommender.scorer.reasons(query, item_number)
     score = recommender.scores(user_number)[item_number].item()
     pairs = zip(recommender.items[history.cpu().numpy()], values.tolist(), strict=True)
     return Explanation(
@@ -86,4 +93,5 @@ def explain(recommender: Recommender, user: Id, item: Id) -> Explanation:
         ],
         remainder=score - sum(values.tolist()),
         exact=exact,
+        signals=signals,
     )

@@ -52,6 +52,8 @@ def export_vectors(
 
 def _write_vectors(scorer: Scorer, past: Past, folder: Path) -> dict[str, Any]:
     user_vectors, item_vectors = (table.detach().cpu().numpy() for table in scorer.vectors())
+    users, named = past.events.users.text, ~past.events.users.guests.numpy()
+    users, user_vectors = users[named], user_vectors[named]
     summary = {
         "users": len(user_vectors),
         "items": len(item_vectors),
@@ -59,7 +61,7 @@ def _write_vectors(scorer: Scorer, past: Past, folder: Path) -> dict[str, Any]:
         "metric": "inner product",
         "index": None,
     }
-    sides = {"user": (past.events.users, user_vectors), "item": (past.events.items, item_vectors)}
+    sides = {"user": (users, user_vectors), "item": (past.events.items.text, item_vectors)}
     with replacing_files(folder, stale=[_INDEX]) as draft:  # that would index the old vectors
         for side, (ids, vectors) in sides.items():
             np.save(draft / f"{side}_vectors.npy", require_finite(vectors))

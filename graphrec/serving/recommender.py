@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from graphrec.evaluation.ranking import rank, require_finite, scores_of
 from graphrec.files import files_among
 from graphrec.ops.topk import top_k_of_row
 from graphrec.serving.frames import list_frame
+from graphrec.serving.segments import Segments
 from graphrec.settings.data import DataOptions
 from graphrec.store.contents import Contents
 
@@ -40,6 +41,17 @@ class Recommender:
         self.seen = contents.seen.graph().by_user(self.device)
         self._starts, self._seen_items = self.seen.rowptr.cpu().numpy(), self.seen.col.cpu().numpy()
         self._item_ids = self.items.to_numpy(object)
+        self.repeats = contents.report["protocol"].get("repeats", False)
+
+    @cached_property
+    def segments(self) -> Segments | None:
+        """Runs of format 1 gave all unknown users one list, and still do."""
+        contents = self.contents
+        if contents.seen.users.features is None or contents.merged:
+            return None
+        validated = contents.report["protocol"]["part"] == "validation"
+        known = contents.learned if validated else contents.seen
+        return Segments(known, contents.trending_half_life or 0.0)
 
     @cached_property
     def user_numbers(self) -> dict[str, int]:
@@ -81,16 +93,19 @@ class Recommender:
             raise UsageError("Give users or a history, not both.")
         require_bools(include_seen=include_seen)
         _warn_unless_read(encoding, allow, block, titles)
-        k = min(cutoffs([k])[0], len(self._item_ids))
+        k, include_seen = min(cutoffs([k])[0], len(self._item_ids)), include_seen or self.repeats
         allow, block = (self._listed(items, encoding) for items in (allow, block))
         ruled_out, names = self._ruled_out(allow, block), self._titles(titles, encoding)
+        known: list[int] | None = None
         if history is not None:
-            frames: Iterable = [self._for_history(history, k, ruled_out, include_seen)]
-        elif len(ids := self.users.tolist() if users is None else _texts(users)) == 1:
+            known = self._known_items(history, "in the history")
+            frames: Iterable = [self._for_history(known, k, ruled_out, include_seen)]
+        elif len(ids := self._everyone() if users is None else _texts(users)) == 1:
             frames = [self._for_one(ids[0], k, ruled_out, include_seen)]
         else:
             frames = self._for_many(ids, k, ruled_out, include_seen)
-        return iter(frames) if names is None else (_with_titles(frame, names) for frame in frames)
+        frames = frames if names is None else (_with_titles(frame, names) for frame in frames)
+        return (self._with_seen(frame, known) for frame in frames) if self.repeats else iter(frames)
 
     def similar(self, item: Id, k: int, titles: Any, encoding: str) -> pd.DataFrame:
         number, (k,) = self.find("item", item), cutoffs([k])
@@ -99,10 +114,23 @@ class Recommender:
         frame = self._list("", *_best(scores, k, [number]))
         return _with_titles(frame[["rank", "item", "score"]], self._titles(titles, encoding))
 
+    def _everyone(self) -> list[str]:
+        return self.users[~self.contents.seen.users.guests.numpy()].tolist()
+
+    def _with_seen(self, frame: pd.DataFrame, history: list[int] | None) -> pd.DataFrame:
+        items = self.items.get_indexer(frame["item"])
+        if history is not None:
+            return frame.assign(seen=np.isin(items, history))
+        users = np.array([self.user_numbers.get(user, -1) for user in frame["user"]], np.int64)
+        pairs = (torch.from_numpy(numbers).to(self.device) for numbers in (users, items))
+        return frame.assign(seen=self.seen.contains(*pairs).cpu().numpy() & (users >= 0))
+
     def _for_one(self, user: str, k: int, ruled_out: Any, include_seen: bool) -> pd.DataFrame:
         if (number := self.user_numbers.get(user)) is None:
             _warn_unknown("users", [user], "get popular items")
-            return self._list(user, *self._popular(k, ruled_out), fallback=True)
+            return self._list(
+                user, *self._popular(k, ruled_out, self._segment(user)), fallback=True
+            )
         seen = (
             None
             if include_seen
@@ -111,9 +139,8 @@ class Recommender:
         return self._list(user, *_best(self.scores(number), k, seen, ruled_out))
 
     def _for_history(
-        self, history: Ids, k: int, ruled_out: Any, include_seen: bool
+        self, known: list[int], k: int, ruled_out: Any, include_seen: bool
     ) -> pd.DataFrame:
-        known = self._known_items(history, "in the history")
         if not known or (scores := self._newcomers_scores(known)) is None:
             return self._list(NEWCOMER, *self._popular(k, ruled_out), fallback=True)
         return self._list(NEWCOMER, *_best(scores, k, None if include_seen else known, ruled_out))
@@ -134,7 +161,7 @@ class Recommender:
         numbers = np.array([self.user_numbers.get(user, -1) for user in ids], dtype=np.int64)
         if (unknown := numbers < 0).any():
             _warn_unknown("users", [ids[n] for n in unknown.nonzero()[0]], "get popular items")
-        popular_items, popular_scores = self._popular(k, ruled_out)
+        popular = cache(lambda segment: self._popular(k, ruled_out, segment))
         excluded = None if ruled_out is None else torch.from_numpy(ruled_out).to(self.device)
         step = max(1, _ROWS_IN_A_BLOCK // k)
         for start in range(0, max(len(ids), 1), step):
@@ -144,8 +171,9 @@ class Recommender:
                 np.full((len(fallback), k), -1),
                 np.zeros((len(fallback), k), np.float32),
             )
-            items[fallback, : len(popular_items)] = popular_items
-            scores[fallback, : len(popular_items)] = popular_scores
+            for row in fallback.nonzero()[0]:
+                theirs, values = popular(self._segment(ids[start + row]))
+                items[row, : len(theirs)], scores[row, : len(theirs)] = theirs, values
             places = (~fallback).nonzero()[0]
             known = torch.from_numpy(numbers[part][places])
             for ranked in rank(
@@ -159,12 +187,20 @@ class Recommender:
             ):
                 rows, places = places[: len(ranked.users)], places[len(ranked.users) :]
                 items[rows], scores[rows] = ranked.items.numpy(), ranked.scores.numpy()
-            row, place = filled = (items >= 0).nonzero()
-            users = np.array(ids[part], dtype=object)[row]
-            yield self._frame(users, place + 1, items[filled], scores[filled], fallback[row])
+            rows, place = filled = (items >= 0).nonzero()
+            users = np.array(ids[part], dtype=object)[rows]
+            yield self._frame(users, place + 1, items[filled], scores[filled], fallback[rows])
 
-    def _popular(self, k: int, ruled_out: Any) -> tuple[np.ndarray, np.ndarray]:
-        return _best(self.contents.fallback.clone(), k, ruled_out)
+    def _segment(self, user: str) -> tuple:
+        return self.segments.key(user) if self.segments else ()
+
+    def _popular(
+        self, k: int, ruled_out: Any, segment: tuple = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        in_segment = self.segments.scores(segment) if self.segments and segment else None
+        return _best(
+            self.contents.fallback.clone() if in_segment is None else in_segment, k, ruled_out
+        )
 
     def _column(self, side: str) -> str:
         """Name the training log's column of users or of items."""

@@ -23,6 +23,7 @@ class Contents:
     arguments: dict[str, Any] = field(default_factory=dict)  # of the model's constructor
     merged: bool = False  # whether `seen` has only one timeless row a pair, as format 1 kept
     row_hashes: Tensor | None = None  # if merged, those of any labelled rows that it has seen
+    trending_half_life: float | None = None  # in days, if `fallback` is the trending list
     inputs: list[Fingerprint] = field(default_factory=list)  # of the files that it was made from
 
     @cached_property

@@ -30,6 +30,7 @@ _PARTS = {
     "negatives": "negatives.parquet",
 }
 _FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
+_OF_MODEL = ("arguments", "merged", "trending_half_life", "inputs")
 FILES = (
     *("run.json", "curve.json", "ids.json", "model.json"),
     *("serving.safetensors", "weights.safetensors"),
@@ -101,7 +102,7 @@ def write_run(
     records = {
         "curve.json": contents.curve,
         "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
-        "model.json": {key: getattr(contents, key) for key in ("arguments", "merged", "inputs")},
+        "model.json": {key: getattr(contents, key) for key in _OF_MODEL},
     }
     tensors = {"fallback": contents.fallback, "row_hashes": contents.row_hashes}
     files = {name: tables.as_parquet(table) for name, table in stored.items()}

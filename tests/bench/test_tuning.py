@@ -68,7 +68,7 @@ def test_every_model_has_a_space_that_holds_its_defaults_and_is_allowed(name):
     assert space
     for key, (low, high, _) in space.items():
         value = getattr(defaults, key)
-        assert low <= value <= high or (key, value) == ("half_life", 0)  # validation chooses it
+        assert low <= value <= high or (key == "half_life" and value <= 0)  # off, or chosen
     for end in (0, 1):
         values = parse(kind.Settings, {key: bounds[end] for key, bounds in space.items()}, name)
         kind.Settings(**fitted_defaults(kind, shape, values) | values).check(values)

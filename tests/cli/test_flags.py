@@ -30,6 +30,11 @@ READING = {
     "--min-rating": ("log.csv", "3"),
     "--min-count": ("log.csv", "6"),
     "--weight-col": ("log.csv", "mood"),
+    "--event-col": ("log.csv --event-weight 1=0 --event-col rating", "mood"),
+    "--event-weight": ("log.csv --event-col mood", "1=0"),
+    "--basket-col": ("guests.csv", "order"),
+    "--exclude": ("log.csv", "'é1*'"),
+    "--keep-returned": ("returns.csv", ""),
     "--format": ("lists.txt", "baskets"),
     "--encoding": ("latin.csv", "cp1252"),
     "--time-format": ("days.csv", "%d/%m/%Y"),
@@ -52,6 +57,9 @@ def data(ranker, validated, weighted, clicks):
         "--time-col": (f"{ranker} {LOG} --split leave-one-out", "none"),
         "--weight-col": (f"{weighted} {LOG}", "mood"),
         "--split": (f"{ranker} {LOG}", "time"),
+        "--cut": (f"{ranker} {LOG}", "2024-01-20"),
+        "--horizon": (f"{ranker} {LOG}", "9d"),
+        "--repeats": (f"{ranker} {LOG}", ""),
         "--validation-split": (f"{validated} {LOG}", "time"),
         "--split-seed": (f"{ranker} {LOG}", "1"),
         "--sampled-negatives": (f"{ranker} {LOG} --split leave-one-out", "3"),
@@ -87,6 +95,7 @@ CASES = {
         "--overwrite": (f"{POP} --out run", ""),
         "--resume": (f"{POP} --out finished", ""),
         "--no-refit": (POP, ""),
+        "--no-trending": (POP, ""),
     },
     "evaluate": reading("run --test")
     | {
@@ -145,6 +154,8 @@ CASES = {
         "--model": (f"{LOG} --no-run", "pop"),
         "--add-model": (f"{BENCH} --no-run", "ease"),
         "--seeds": (f"{LOG} --model 'mf epochs=1'", "2"),
+        "--folds": (f"{BENCH} --horizon 5d", "2"),
+        "--segment-by": (BENCH, "mood"),
         "--k": (BENCH, "3"),
         "--out": (f"{BENCH} --no-run", "mine"),
         "--no-run": (BENCH, ""),
@@ -201,6 +212,9 @@ def inputs(tmp_path_factory):
         log[["friend", "shelf"]].set_axis(list(pairs), axis=1).to_csv("later.csv", index=False)
         pairs.to_csv("latin.csv", index=False, encoding="cp1252")
         pairs.to_csv("tildes.txt", index=False, sep="~")
+        pairs.assign(quantity=np.where(log["mood"] > 2, 1, -1)).to_csv("returns.csv", index=False)
+        guests = pairs.assign(user=pairs["user"].where(log["mood"] > 1), order=log["friend"])
+        guests.to_csv("guests.csv", index=False)
         pairs.to_parquet("log.bin")
         write("quoted.csv", pairs.to_csv(index=False) + 'u1,"é2\nu2,é3\nu3,é4"\n')
         write("lists.txt", "".join(f"é{n},é{n + 1},é{n + 7}{',é0' * (n % 2)}\n" for n in range(50)))
@@ -300,7 +314,7 @@ def idle(command, rest, among):
 
 
 OF_DATA = [f"--{name.replace('_', '-')}" for name in specs(DataOptions)]
-OF_FEATURES = ["--user-features", "--item-features", "--ignore-cols", "--categorical-cols"]
+OF_FEATURES = ["--ignore-cols", "--categorical-cols"]
 IDLE = [
     *idle("train", "pop --dataset demo", [*OF_DATA, "--test"]),
     *idle("train", POP, ["--loss", "--hops", "--dim", "--epochs", "--lr", "--batch-size"]),
@@ -311,6 +325,7 @@ IDLE = [
     *idle("train", f"{POP} --split time", ["--split-seed", "--sampled-negatives"]),
     *idle("train", f"{POP} --test later.csv", ["--split"]),
     *idle("train", "pop --dataset later.csv", ["--time-format", "--min-rating"]),
+    (f"train {POP} --time-col none", "--no-trending"),
     *idle("train", "pop --dataset log.bin --format parquet", ["--encoding", "--separator"]),
     *idle("evaluate", "run", OF_DATA),
     *idle("evaluate", "run --test log.csv", ["--rating-col", "--model"]),
@@ -335,6 +350,6 @@ def test_a_flag_that_cannot_apply_is_refused_or_warned_about(attempt, line, more
         assert plain.exit_code == 0, plain.stderr
         _OUTCOMES[line, "plain"] = complaints(plain)
     result = attempt(f"{line} {more}")
-    name = more.split()[0][2:]
+    name = more.split()[0][2:].removeprefix("no-")
     new = " ".join(complaints(result) - _OUTCOMES[line, "plain"]).replace("_", "-")
     assert result.exit_code or name.partition("-")[0] in new or "given twice" in new

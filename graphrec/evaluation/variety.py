@@ -1,0 +1,52 @@
+"""What a model's lists are like, besides accurate: how novel their items are, and how unlike."""
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from graphrec.core.query import Past
+from graphrec.core.scorer import Scorer
+from graphrec.evaluation.protocol import CHECKED_USERS_IF_COSTLY, FullRanking
+from graphrec.evaluation.ranking import rank
+
+_USERS = 2048  # always the same ones
+_LISTS_IN_A_BLOCK = 64
+
+
+def variety(scorer: Scorer, past: Past, protocol: FullRanking, ks: list[int]) -> dict[str, float]:
+    """Compute `novelty@K` and `diversity@K`, as means over a sample of the counted users.
+
+    An item's novelty is -log₂((its users + 1) / (all users + 1)). A list's diversity is 1 less the
+    mean cosine, over its pairs of items, of their sets of users. Both count training rows.
+    """
+    users = protocol.checked_users(CHECKED_USERS_IF_COSTLY if scorer.costly else _USERS)
+    ranked = rank(scorer, past, users, max(ks), protocol.seen, include_seen=protocol.repeats)
+    lists, known = torch.cat([block.items for block in ranked]).numpy(), protocol.known
+    user, item = known.pairs.numpy()
+    degree = np.append(known.item_degrees().numpy(), 0)  # the last is for the filler, -1
+    buyers = scipy.sparse.csr_array(
+        (degree[item] ** -0.5, (item, user)), (len(degree), user.max() + 1)
+    )
+    surprise = -np.log2((degree + 1) / (len(np.unique(user)) + 1))
+
+    found: dict[str, float] = {}
+    for k in ks:
+        listed = lists[:, :k]
+        lengths = (listed >= 0).sum(1)
+        novelty = (surprise[listed] * (listed >= 0)).sum(1) / lengths.clip(1)
+        blocks = np.array_split(listed % len(degree), 1 + len(listed) // _LISTS_IN_A_BLOCK)
+        totals = np.concatenate([_summed_cosines(block, buyers) for block in blocks])
+        cosines = (totals - (degree[listed] > 0).sum(1)) / (lengths * (lengths - 1)).clip(1)
+        found |= {
+            f"novelty@{k}": novelty.mean().item(),
+            f"diversity@{k}": 1 - cosines.mean().item(),
+        }
+    return found
+
+
+def _summed_cosines(lists: np.ndarray, unit_rows: scipy.sparse.csr_array) -> np.ndarray:
+    """Over all ordered pairs of a list, each item with itself included, that is ‖Σ rows‖²."""
+    starts = np.arange(len(lists) + 1) * lists.shape[1]
+    shape = len(lists), unit_rows.shape[0]
+    sums = scipy.sparse.csr_array((np.ones(lists.size), lists.ravel(), starts), shape) @ unit_rows
+    return (sums * sums).sum(1)

@@ -12,6 +12,8 @@ nav:
   - Guide:
       - From a log to recommendations: docs/guide.md
       - Which model?: docs/which-model.md
+      - Time, repeats, weights and features: docs/time.md
+      - The model auto: docs/auto.md
       - Models: docs/models.md
       - Click models: docs/clicks.md
       - Evaluation: docs/evaluation.md

@@ -29,7 +29,7 @@ def history(file: str) -> None:
 
     Both run the whole default schedule, so that no early stop sets them apart.
     """
-    rows = read_log(file, DataOptions(), timed=False).rows
+    rows = read_log(file, DataOptions(), needs_times=False).rows
     user, item = rows.graph().pairs.numpy()
     log = pd.DataFrame({"user": rows.users.text[user], "item": rows.items.text[item]})
     held = AtRandom()(graphrec.Events.from_ids(log["user"], log["item"]), seed=0).held.numpy()

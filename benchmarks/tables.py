@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TABLES = {
     "headline": accuracy.headline,
+    "future": accuracy.future,
     "history": accuracy.history,
     **{group: partial(accuracy.trainings, group) for group in accuracy.GROUPS},
     **{f"suite-{name}": partial(accuracy.suite, name) for name in accuracy.SUITES},

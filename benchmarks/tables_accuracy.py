@@ -4,6 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
+from future import TASKS
 from graphrec.bench import layout, markup
 from graphrec.models.registry import MODELS, find_model
 from recorded import NOT_RUN, figures, in_yardsticks, markdown, recorded, sittings
@@ -11,6 +12,7 @@ from recorded import NOT_RUN, figures, in_yardsticks, markdown, recorded, sittin
 GROUPS = tomllib.loads((Path(__file__).parent / "jobs.toml").read_text())
 SUITES = ["graph", "ngcf", "ncf", "dot-vs-mlp", "movielens", "ctr", "ctr-train"]
 HEADLINE = ["ngcf", "lightgcn", "hybrid"]
+QUESTIONS = {"new": "new to the user", "all": "all, with `--repeats`", "cold": "that nobody had"}
 
 
 def beside(published: dict[str, dict], names: list[str]) -> str:
@@ -52,10 +54,10 @@ def suite(name: str) -> str:
     report["results"] = list(map(with_role, report["results"]))
     machine = {"machine": " and ".join(report["machines"]), "yardstick": report["yardstick"]}
     parts, absent = [f"`{report['command']}` on {sittings([machine])}"], []
-    for number, sheet in enumerate(layout.sheets(report)):
-        results = [result for result in report["results"] if result["table"] == number]
-        if all(result["status"] == "no data" for result in results):
-            absent.append(report["tables"][number]["dataset"]["name"])
+    for sheet in layout.sheets(report):
+        results = [result for result in report["results"] if result["table"] == sheet.table]
+        if results and all(result["status"] == "no data" for result in results):
+            absent.append(report["tables"][sheet.table]["dataset"]["name"])
             continue
         if "memory" in sheet.header:
             column = sheet.header.index("memory")
@@ -89,6 +91,19 @@ def headline() -> str:
                 ]
             )
     return markdown(["Model", "Recall@20", "NDCG@20", "Published", "Time", "Memory"], rows)
+
+
+def future(models: tuple[str, ...] = ("trending", "again", "lightgcn", "auto")) -> str:
+    results, rows = recorded("future"), []
+    for log, task in TASKS:
+        found = [results.get(f"{log}, {task}, {model}", {}) for model in models]
+        cells = [figures(result, ["ndcg@20"]) for result in found]
+        cells = [f"**{cell}**" if cell and cell == max(cells) else cell for cell in cells]
+        if auto := found[-1]:
+            cost = f"{in_yardsticks(auto['seconds'], auto['yardstick'])}, {auto['peak_gb']:.1f} GB"
+            rows.append([f"`{log}`", QUESTIONS[task], f"{auto['users']:,}", *cells, cost])
+    header = ["Log", "Items that count", "Users", *(f"`{m}`" for m in models), "`train auto`"]
+    return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
 
 
 def history() -> str:

@@ -3,7 +3,7 @@
 import torch
 
 from graphrec import FitContext, Scorer
-from graphrec.core.query import Past
+from graphrec.core.query import Fresh, Past
 from graphrec.data.splits import AtRandom
 from graphrec.models.registry import find_model
 from small_logs import events, frame, pairs_of, read, write
@@ -32,7 +32,7 @@ def known(rows, users=None):
 
 def newcomer(rows, items):
     """A query for someone who is not in `rows`, and has these items."""
-    return Past(rows, CPU).newcomer(items)
+    return Past(rows, CPU).continued(-1, Fresh(items, [None] * len(items), [1.0] * len(items)))
 
 
 def same_weights(first, second):

@@ -28,6 +28,16 @@ Out = Annotated[
         metavar="FILE", help="A .csv, .parquet, .jsonl or .xlsx file.", rich_help_panel=o.RUN
     ),
 ]
+Allow = Annotated[Path | None, typer.Option(metavar="FILE", help="Only the items in this file.")]
+Block = Annotated[Path | None, typer.Option(metavar="FILE", help="Never the items in this file.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN=VALUE", help="Only items that meet this; also != < <= > >=."),
+]
+MaxPer = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN=N", help="At most N items that share a value of this column."),
+]
 
 _ROWS_IN_A_TABLE = 2000
 _SHOWN = 20
@@ -41,18 +51,23 @@ def recommend(
     all_users: Annotated[bool, typer.Option("--all-users", help="Every user of the run.")] = False,
     history: Annotated[
         list[str] | None,
-        typer.Option(metavar="ITEM", help="An item of someone new; repeat it for several."),
+        typer.Option(
+            metavar="ITEM", help="An item just had, by one --user or by someone new; repeatable."
+        ),
     ] = None,
     k: Length = 20,
-    allow: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Recommend only the items in this file.")
-    ] = None,
-    block: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Never recommend the items in this file.")
-    ] = None,
+    allow: Allow = None,
+    block: Block = None,
+    items: o.ItemTable = None,
+    where: Where = None,
+    max_per: MaxPer = None,
     include_seen: Annotated[
         bool, typer.Option("--include-seen", help="Also items that the user already has.")
     ] = False,
+    max_seen: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="At most N of those in a list.")
+    ] = None,
+    reasons: Annotated[bool, typer.Option("--reasons", help="Say why each is listed.")] = False,
     titles: Titles = None,
     encoding: Encoding = DataOptions.encoding,
     device: o.Device = "cpu",
@@ -61,16 +76,21 @@ def recommend(
     as_json: o.Json = False,
 ) -> None:
     """Recommend items for some users, for all, or for someone new."""
-    if sum(map(bool, (user, all_users, history))) != 1:
-        raise graphrec.UsageError("Give exactly one of --user, --all-users and --history.")
-    with _guarding(out, run, [allow, block, titles], ["rank", "score", "fallback"]):
+    if all_users == bool(user or history):
+        raise graphrec.UsageError("Give --user, --history or both, or else --all-users.")
+    with _guarding(out, run, [allow, block, items, titles], ["rank", "score", "fallback"]):
         blocks = graphrec.load(run, device=device, model=model).iter_recommendations(
             user or None,
             k,
             history=history or None,
             allow=allow,
             block=block,
+            items=items,
+            where=where or None,
+            max_per=max_per or None,
             include_seen=include_seen,
+            max_seen=max_seen,
+            reasons=reasons,
             titles=titles,
             encoding=encoding,
         )
@@ -107,18 +127,37 @@ def _deliver(
 
 def similar(
     run: o.RunFolder,
-    item: Item,
+    item: Annotated[
+        str | None, typer.Option(metavar="ID", help="An item, in your own ids.")
+    ] = None,
+    all_items: Annotated[bool, typer.Option("--all-items", help="Every item of the run.")] = False,
     k: Length = 20,
+    allow: Allow = None,
+    block: Block = None,
+    items: o.ItemTable = None,
+    where: Where = None,
+    max_per: MaxPer = None,
     titles: Titles = None,
     encoding: Encoding = DataOptions.encoding,
+    out: Out = None,
     model: o.OwnModel = None,
     as_json: o.Json = False,
 ) -> None:
-    """List the items that are most like one."""
-    _deliver(
-        [graphrec.load(run, model=model).similar(item, k, titles=titles, encoding=encoding)],
-        as_json,
-    )
+    """List the items that are most like one, or like each."""
+    with _guarding(out, run, [allow, block, items, titles], ["rank", "item", "score"]):
+        blocks = graphrec.load(run, model=model).iter_similar(
+            item,
+            k,
+            all_items=all_items,
+            allow=allow,
+            block=block,
+            items=items,
+            where=where or None,
+            max_per=max_per or None,
+            titles=titles,
+            encoding=encoding,
+        )
+        _deliver(blocks, as_json, out, many=all_items)
 
 
 def explain(
@@ -165,7 +204,7 @@ def predict(
     quotes: o.Quotes = None,
     sheet: o.Sheet = None,
 ) -> None:
-    """Score new rows with a click model: each gets its probability of a 1."""
+    """Score given pairs of a user and an item. A click model gives the probability of a 1."""
     with _guarding(out, run, [file], ["score"]):
         rows = graphrec.load(run, model=model).predict(file, **o.given(context, DataOptions))
         _deliver([rows], as_json, out, many=True)

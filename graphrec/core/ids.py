@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 GUEST = "(guest) "  # starts the id of a basket that stands for an unknown user
+FORGOTTEN = "(forgotten) "  # starts the id that holds the number of a user who was erased
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,15 @@ class Ids:
         """Mark the users who are only a guest's basket. They teach a model, and get no lists."""
         return torch.tensor(np.asarray(self.text.str.startswith(GUEST), bool))
 
+    @property
+    def unlisted(self) -> Tensor:
+        """Mark the numbers that stand for nobody: guests' baskets, and users who were erased."""
+        return self.guests | torch.tensor(np.asarray(self.text.str.startswith(FORGOTTEN), bool))
+
+    def sort_order(self) -> Tensor:
+        """List the numbers in the order of their ids, as `number` sorts them."""
+        return Ids.number(pd.Series(self.text))[1].argsort()
+
     def tolist(self) -> list[str]:
         """Return the ids, in the order of their numbers."""
         return self.text.tolist()
@@ -60,7 +70,19 @@ class Ids:
         """Add at the end those of `new` that are not here yet."""
         return replace(self, text=self.text.append(new.text.difference(self.text, sort=False)))
 
+    def spelled_like(self, other: "Ids") -> Self:
+        """Add or drop a final `.0` where only that finds an id among `other`."""
+        text, pointed = self.text, self.text.str.endswith(".0")
+        twin = (text + ".0").where(~np.asarray(pointed, bool), text.str[:-2])
+        swap = twin.isin(other.text) & ~text.isin(other.text) & ~twin.isin(text)
+        return replace(self, text=text.where(~swap, twin))
+
     def translate(self, numbers: Tensor, source: "Ids") -> Tensor:
         """Turn numbers of `source` into ours. -1, or an id that we lack, gives -1."""
         places = np.append(self.text.get_indexer(source.text), -1).astype(np.int32)
         return torch.from_numpy(places)[numbers]
+
+
+def with_aliases(numbers: dict[str, int]) -> dict[str, int]:
+    """pandas saves a column of ids that has blanks as `17850.0`, so let `17850` find that too."""
+    return {text[:-2]: n for text, n in numbers.items() if text.endswith(".0")} | numbers

@@ -1,15 +1,15 @@
 """A question to a fitted model: who is asking, when, and what they have had so far."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
-import pandas as pd
 import pyarrow as pa
 import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.ids import Ids
 from graphrec.ops.pairs import PairSet, expand_ranges
 from graphrec.ops.sparse import pointers
 
@@ -21,13 +21,13 @@ class Histories:
     included. They are grouped by row of the query, and within a row the oldest comes first.
     """
 
-    def __init__(self, past: "Past", users: Tensor) -> None:
+    def __init__(self, past: "Past | _Continued", users: Tensor) -> None:
         self._past, self._users, self._lent = past, users, False
 
     @cached_property
     def pairs(self) -> tuple[Tensor, Tensor]:
         """The distinct items, as (row of the query, item), sorted."""
-        return self._past.pairs.select(self._users)
+        return self._past.pairs_of(self._users)
 
     @property
     def was_read(self) -> bool:
@@ -65,10 +65,8 @@ class Histories:
 
     @cached_property
     def _events(self) -> dict[str, Tensor]:
-        (order, starts), users = self._past.timeline, self._users.cpu()
-        row, places = expand_ranges(starts[users], starts.diff()[users])
-        columns = {name: rows[order[places]] for name, rows in self._past.events.columns.items()}
-        return {name: rows.to(self._past.device) for name, rows in (columns | {"row": row}).items()}
+        columns = self._past.events_of(self._users.cpu())
+        return {name: rows.to(self._users.device) for name, rows in columns.items()}
 
 
 @dataclass(frozen=True)
@@ -104,11 +102,34 @@ class Query:
         return [row for row, user in enumerate(self.users.tolist()) if user < 0]
 
 
-class Past:
-    """The events that a model has learned from, arranged to make its queries."""
+class Fresh(NamedTuple):
+    """One person's events that a model has not learned from. A time of None is the latest."""
 
-    def __init__(self, events: Events, device: torch.device, cut: int | None = None) -> None:
-        self.events, self.device, self.now = events, device, cut
+    items: Tensor
+    times: Sequence[int | None]
+    weights: Sequence[float]
+
+    @classmethod
+    def of(
+        cls, items: Sequence[int], times: Sequence[int | None], weights: Sequence[float]
+    ) -> Self:
+        return cls(torch.tensor(items), times, weights)
+
+
+class Past:
+    """The events that a model has learned from, arranged to make its queries.
+
+    `tie_order` lists the items in the order that breaks ties, if that is not their own.
+    """
+
+    def __init__(
+        self,
+        events: Events,
+        device: torch.device,
+        cut: int | None = None,
+        tie_order: Tensor | None = None,
+    ) -> None:
+        self.events, self.device, self.now, self.tie_order = events, device, cut, tie_order
         if cut is None and events.time is not None and len(events):
             self.now = int(events.time.max())
 
@@ -129,14 +150,56 @@ class Past:
         users = users.to(self.device)
         return Query(users, Histories(self, users), self._moment(users))
 
-    def newcomer(self, items: Tensor) -> Query:
-        """Ask for someone new, who has just had these items, in this order."""
-        users, item = torch.tensor([-1], device=self.device), items.cpu()
-        nobody, time = Ids(pd.Index(["new"])), self._moment(item)
-        if time is not None:  # a nanosecond apart, which keeps their order
-            time -= torch.arange(len(item)).flip(0)
-        own = Events(nobody, self.events.items, torch.zeros_like(item).int(), item.int(), time)
-        return Query(users, Histories(Past(own, self.device), users + 1), self._moment(users))
+    def continued(self, user: int, fresh: Fresh) -> Query:
+        """Ask for one user who has had more since, or with -1 for someone new."""
+        users = torch.tensor([user], device=self.device)
+        return Query(users, Histories(_Continued(self, user, fresh), users), self._moment(users))
+
+    def pairs_of(self, users: Tensor) -> tuple[Tensor, Tensor]:
+        return self.pairs.select(users)
+
+    def events_of(self, users: Tensor) -> dict[str, Tensor]:
+        order, starts = self.timeline
+        users = users % (len(starts) - 1)
+        row, places = expand_ranges(starts[users], starts[users + 1] - starts[users])
+        rows = order[places]
+        return {name: cells[rows] for name, cells in self.events.columns.items()} | {"row": row}
 
     def _moment(self, like: Tensor) -> Tensor | None:
         return None if self.now is None else torch.full_like(like, self.now)
+
+
+class _Continued:
+    """One user's past and their fresh events. Every row of a query gets the same."""
+
+    def __init__(self, past: Past, user: int, fresh: Fresh) -> None:
+        self.past, self.user, self.fresh = past, user, fresh
+
+    def pairs_of(self, users: Tensor) -> tuple[Tensor, Tensor]:
+        items = self.fresh.items.to(users.device)
+        if self.user >= 0:
+            items = torch.cat([self.past.pairs.row(self.user), items])
+        items = items.unique()
+        return _rows(users, len(items)), items.repeat(len(users))
+
+    def events_of(self, users: Tensor) -> dict[str, Tensor]:
+        earlier, (items, times, weights) = (
+            self.past.events_of(torch.tensor([self.user])),
+            self.fresh,
+        )
+        added = {"item": items.int(), "weight": torch.tensor(weights)}
+        if (now := self.past.now) is not None:  # a nanosecond apart, which keeps their order
+            latest = max([now, *(time for time in times if time is not None)])
+            stamps = [latest + n if time is None else time for n, time in enumerate(times, 1)]
+            added["time"] = torch.tensor(stamps)
+        columns = {k: torch.cat([earlier[k], v]) for k, v in added.items() if k in earlier}
+        count = len(columns["item"])
+        order = columns["time"].argsort(stable=True) if "time" in columns else torch.arange(count)
+        order = order.repeat(len(users))
+        return {name: cells[order] for name, cells in columns.items()} | {
+            "row": _rows(users, count)
+        }
+
+
+def _rows(users: Tensor, each: int) -> Tensor:
+    return torch.arange(len(users), device=users.device).repeat_interleave(each)

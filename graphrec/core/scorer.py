@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -76,10 +77,18 @@ class Scorer(ABC):
         """For `explain`, given a query of one known user. By default it calls `contributions`."""
         return Reasons(*self.contributions(int(query.users[0]), query.history.of(0), item), {})
 
+    def support(self, query: Query, items: Tensor) -> Tensor:
+        """For a list's reasons: return the `reasons` of k items at once, of shape (k, m).
+
+        The user's item with the largest entry is named as the reason. A row with none above 0
+        means that the item is listed for its popularity. By default it asks for each in turn.
+        """
+        return torch.stack([self.reasons(query, item).items for item in items.tolist()])
+
     def logits(self, rows: Events) -> Tensor:
         """For `predict` and AUC: return each row's logit. Some of its ids may be new."""
         raise GraphrecError(
-            "This model does not score rows, as lr, fm, wide-deep and deepfm do. Use recommend. "
+            "This model gives no logits for labelled rows, as lr, fm, wide-deep and deepfm do. "
             "A model of your own needs Scorer.logits."
         )
 

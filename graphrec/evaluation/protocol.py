@@ -99,7 +99,7 @@ class FullRanking(Protocol):
         self.facts = {
             "ranking": "full",
             "users": len(self.users),
-            "skipped_users": int((familiar & ~scored & ~self.held.users.guests).sum()),
+            "skipped_users": int((familiar & ~scored & ~self.held.users.unlisted).sum()),
             "new_users": len(self.new_users),
             "interactions": len(self.truth.col),
             "already_seen": int(repeated.sum()),

@@ -60,6 +60,7 @@ def best_items(
     k: int,
     seen: tuple[Tensor, Tensor] | None = None,
     ruled_out: Tensor | None = None,
+    tie_order: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each row's best scores and items, less the `seen` (row, item) pairs and `ruled_out` items.
 
@@ -70,8 +71,9 @@ def best_items(
         scores[seen] = -torch.inf
     if ruled_out is not None:
         scores.index_fill_(1, ruled_out, -torch.inf)
-    values, items = top_k(scores, k)
-    return values.cpu(), items.cpu()
+    values, items = top_k(scores if tie_order is None else scores[:, tie_order], k)
+    items = items.cpu()
+    return values.cpu(), items if tie_order is None else tie_order[items].where(items >= 0, -1)
 
 
 def rank(
@@ -92,5 +94,6 @@ def rank(
             block = users[start : start + step]
             query = past.query(block)
             masked = None if include_seen else seen.select(query.users)
-            scores, items = best_items(scores_of(scorer, query, seen.columns), k, masked, ruled_out)
+            scores = scores_of(scorer, query, seen.columns)
+            scores, items = best_items(scores, k, masked, ruled_out, past.tie_order)
             yield Ranked(block, items, scores)

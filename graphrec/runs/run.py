@@ -17,7 +17,7 @@ from graphrec.core.query import Past
 from graphrec.core.report import Report
 from graphrec.core.scorer import Scorer
 from graphrec.data.logs.clicks import without_seen
-from graphrec.data.logs.kinds import unusable
+from graphrec.data.logs.kinds import options_like
 from graphrec.data.logs.log import read_test
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.choice import choose_protocol
@@ -27,11 +27,14 @@ from graphrec.models.registry import MODELS, ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.runs.baselines import Baselines
 from graphrec.runs.opening import class_of, rebuilt, warn_unless_it_reopens
+from graphrec.serving.catalogue import Id, Ids
 from graphrec.serving.explanation import Explanation, explain
 from graphrec.serving.export import EXPORTED, export_vectors
 from graphrec.serving.guard import require_not_trained_on
+from graphrec.serving.lists import recommendations, similar_items
 from graphrec.serving.prediction import predict
-from graphrec.serving.recommender import Id, Ids, Recommender
+from graphrec.serving.recommender import Recommender
+from graphrec.serving.rules import Caps, Conditions
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 from graphrec.store.contents import Contents
@@ -64,7 +67,7 @@ class Run:
     def __init__(
         self, model: Model, contents: Contents, device: torch.device, folder: Path | None = None
     ) -> None:
-        self._past = Past(contents.learned, device, contents.cut)
+        self._past = Past(contents.learned, device, contents.cut, contents.tie_order)
         self._model, self._contents, self._folder = model, contents, folder
 
     def __repr__(self) -> str:
@@ -147,6 +150,11 @@ class Run:
         allow: Ids | None = None,
         block: Ids | None = None,
         include_seen: bool = False,
+        max_seen: int | None = None,
+        items: Any = None,
+        where: Conditions = None,
+        max_per: Caps = None,
+        reasons: bool = False,
         titles: Titles = None,
         encoding: str = DataOptions.encoding,
     ) -> pd.DataFrame:
@@ -156,23 +164,32 @@ class Run:
             users: One id or several; by default all users. An unknown user gets what is trending,
                 in their segment if the run has their features.
             k: The length of each list. It is shorter if too few items are left.
-            history: Instead of `users`, the items of someone new, whose `user` is then
-                `"(history)"`. Unknown items are left out, with a warning.
+            history: Items that were just had, such as a basket. They add to those of one user.
+                Without a user they are someone new's, whose `user` is then `"(history)"`. Unknown
+                items are left out, with a warning.
             allow: Recommend only these items: ids, or the path of a file of them.
             block: Never recommend these items: ids, or the path of a file of them.
             include_seen: Also recommend items that the user already has. A run that was trained
                 with `repeats` always does.
+            max_seen: Recommend at most this many of those in a list.
+            items: The table that `where` and `max_per` look at, as a path or a DataFrame. By
+                default it is the run's item features.
+            where: Conditions that an item must all meet, such as `"stock>0"` or `"size=S|M"`.
+            max_per: The most items in a list that share a value of a column, as `{"brand": 2}`.
+            reasons: Add the columns `reason` (`because`, `again`, `trending` or `similar-text`)
+                and `reason_item`, the user's item that it rests on. With `titles`, `reason_title`.
             titles: A mapping, table or file of titles, which adds a `title` column.
-            encoding: The encoding of the files given as `allow`, `block` and `titles`.
+            encoding: The encoding of the files given as `allow`, `block`, `items` and `titles`.
 
         Returns:
             The columns `user`, `rank` (from 1), `item`, `score` and `fallback`, with the users in
                 the order given. `fallback` is true where popular items stand in for the model's.
-                Scores order one user's items, and cannot be compared between users. A run that
-                was trained with `repeats` ends with `seen`: whether the user already has the item.
+                Scores order one user's items, and cannot be compared between users. With
+                `max_seen`, or a run that was trained with `repeats`, the rows end with `seen`:
+                whether the user already has the item.
 
         Raises:
-            UsageError: If both `users` and `history` are given, or `k` is below 1.
+            UsageError: If `history` comes with several users, `k` is below 1, or a rule is faulty.
             GraphrecError: If a file cannot be read, `allow` or `titles` has no known item, or the
                 run's data has no users and items.
 
@@ -184,12 +201,19 @@ class Run:
             2  nobody     1      True
             3  nobody     2      True
         """
-        blocks = list(
-            self._recommender.blocks(
-                users, k, history, allow, block, include_seen, titles, encoding
-            )
+        rules = {"allow": allow, "block": block, "items": items, "where": where, "max_per": max_per}
+        blocks = self.iter_recommendations(
+            users,
+            k,
+            history=history,
+            include_seen=include_seen,
+            max_seen=max_seen,
+            reasons=reasons,
+            titles=titles,
+            encoding=encoding,
+            **rules,
         )
-        return blocks[0] if len(blocks) == 1 else pd.concat(blocks, ignore_index=True)
+        return _whole(blocks)
 
     def iter_recommendations(
         self, users: Ids | None = None, k: int = 20, **options: Any
@@ -211,30 +235,60 @@ class Run:
             >>> sum(len(block) for block in run.iter_recommendations(k=2))  # 1,500 users
             3000
         """
-        return self._recommender.blocks(users, k, **options)
+        return recommendations(self._recommender, users, k, **options)
 
     def similar(
-        self, item: Id, k: int = 20, *, titles: Titles = None, encoding: str = DataOptions.encoding
+        self,
+        item: Id | None = None,
+        k: int = 20,
+        *,
+        all_items: bool = False,
+        titles: Titles = None,
+        encoding: str = DataOptions.encoding,
+        **rules: Any,
     ) -> pd.DataFrame:
-        """Find the items that are most like one item.
+        """Find the items that are most like one item, or like each.
 
         Args:
             item: An id from the training data or its item table. It is left out of the result.
-            k: The most rows to return.
+            k: The most rows to return for an item.
+            all_items: Instead of `item`, give a list for every item.
             titles: A mapping, table or file of titles, which adds a `title` column.
-            encoding: The encoding of that file.
+            encoding: The encoding of the files that are given.
+            **rules: As for `recommend`: `allow`, `block`, `items`, `where` and `max_per`.
 
         Returns:
-            The columns `rank` (from 1), `item` and `score`, best first.
+            The columns `rank` (from 1), `item` and `score`, best first. With `all_items` they
+                follow a column `source`, the item whose list it is.
 
         Raises:
+            UsageError: Unless exactly one of `item` and `all_items` is given.
             GraphrecError: If the item is unknown, or the model relates no items, as with `pop`.
 
         Example:
             >>> run.similar("tea-0", k=3)["rank"].tolist()
             [1, 2, 3]
         """
-        return self._recommender.similar(item, k, titles, encoding)
+        rules |= {"titles": titles, "encoding": encoding}
+        return _whole(self.iter_similar(item, k, all_items=all_items, **rules))
+
+    def iter_similar(
+        self, item: Id | None = None, k: int = 20, *, all_items: bool = False, **options: Any
+    ) -> Iterator[pd.DataFrame]:
+        """Give the rows of `similar` a block of items at a time. It takes the same arguments.
+
+        Example:
+            >>> sum(len(block) for block in run.iter_similar(k=2, all_items=True))  # 900 items
+            1800
+        """
+        require_bools(all_items=all_items)
+        if (item is None) != bool(all_items):
+            raise UsageError(
+                f"Give exactly one of {option('item')} and {option('all_items', True)}."
+            )
+        for name in options.keys() & {"include_seen", "max_seen"}:
+            raise UsageError(f"{option(name)} is about a user's items, and here there is no user.")
+        return similar_items(self._recommender, item, k, **options)
 
     def explain(self, user: Id, item: Id) -> Explanation:
         """Split an item's score for a user among the items that the user already has.
@@ -255,7 +309,9 @@ class Run:
             >>> why.exact, list(why.contributions[0])
             (True, ['item', 'value'])
         """
-        return explain(self._recommender, user, item)
+        catalogue = self._recommender.catalogue
+        asker = self._recommender.asker(catalogue.users[catalogue.find("user", user)])
+        return explain(self._recommender, asker, item)
 
     def export(
         self, folder: str | Path, *, overwrite: bool = False, index: bool = True
@@ -286,7 +342,8 @@ class Run:
         """
         require_bools(overwrite=overwrite, index=index)
         self._require_no_input_among(Path(folder), EXPORTED, "metric")
-        return export_vectors(self._recommender.scorer, self._past, Path(folder), overwrite, index)
+        scorer = self._recommender.scoring.scorer
+        return export_vectors(scorer, self._past, Path(folder), overwrite, index)
 
     def evaluate(
         self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
@@ -365,19 +422,22 @@ class Run:
         return report | {"seconds": time.perf_counter() - started}
 
     def predict(self, rows: Any, **options: Any) -> pd.DataFrame:
-        """Give each of some new rows its probability of the label 1, with a click model.
+        """Score given rows: pairs of a user and an item, or a click model's rows.
+
+        A click model (`lr`, `fm`, `wide-deep` or `deepfm`) gives the probability of the label 1,
+        and scores blank and unseen values as unknown. Any other gives the score of `recommend`,
+        or NaN for an unknown id. Either warns of them.
 
         Args:
             rows: A path or a DataFrame with the columns that the model was trained on. It needs
-                no label. Blank and unseen values are scored as unknown, with a warning.
+                no label, time or weight.
             **options: How to read the rows, such as `encoding`.
 
         Returns:
-            The same rows in the same order, as text, with a column `score` from 0 to 1.
+            The same rows in the same order, as text, with a column `score`.
 
         Raises:
-            GraphrecError: If the model is no click model (`lr`, `fm`, `wide-deep` or `deepfm`), a
-                column is missing, or a row is malformed.
+            GraphrecError: If a column is missing, or a row is malformed.
 
         Example:
             >>> log = pd.DataFrame({"user": list("abcde") * 20, "item": list("wxyz") * 25})
@@ -387,17 +447,12 @@ class Run:
             ['user', 'item', 'score']
         """
         reading = self._reading(rows, options, (*_OF_TRAINING, *_OF_OUTCOMES))
-        return predict(self._scorer, self._contents.learned, rows, reading)
+        return predict(self._scorer, self._past, rows, reading)
 
     def _reading(self, source: Any, options: dict[str, Any], idle: Iterable[str]) -> DataOptions:
-        """Another file has the training file's columns and filters, but may be saved otherwise."""
         for name in filter(options.__contains__, idle):
             logger.warning("%s does nothing here, and is ignored.", option(name))
-        saved = ["format", "encoding", "separator", "quotes", "sheet"]
-        trained = self._contents.report["data_options"]
-        saved += unusable(source, DataOptions(**parse(DataOptions, trained, "data")))
-        inherited = {key: value for key, value in trained.items() if key not in saved}
-        return DataOptions(**parse(DataOptions, inherited | options, "data"))
+        return options_like(self._contents.report["data_options"], source, options)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the run as a folder that `graphrec.load` opens. It appears whole or not at all.
@@ -432,6 +487,11 @@ class Run:
         self._folder = folder
         if self._contents.report["model"] not in MODELS:
             warn_unless_it_reopens(self._model, self._contents, self._past)
+
+
+def _whole(blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    first, *others = blocks
+    return pd.concat([first, *others], ignore_index=True) if others else first
 
 
 def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = None) -> Run:

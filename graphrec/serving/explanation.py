@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import torch
-
-from graphrec.serving.recommender import Id, Recommender
+from graphrec.serving.catalogue import Id
+from graphrec.serving.recommender import Recommender
+from graphrec.serving.scoring import Asker
 
 if TYPE_CHECKING:
     import networkx
@@ -76,17 +76,17 @@ class Explanation:
         return graph
 
 
-def explain(recommender: Recommender, user: Id, item: Id) -> Explanation:
-    user_number, item_number = recommender.find("user", user), recommender.find("item", item)
-    history = recommender.past.pairs.row(user_number)
-    query = recommender.past.query(torch.tensor([user_number]))
-    with torch.no_grad():
-        values, exact, signals = recommender.scorer.reasons(query, item_number)
-    score = recommender.scores(user_number)[item_number].item()
-    pairs = zip(recommender.items[history.cpu().numpy()], values.tolist(), strict=True)
+def explain(recommender: Recommender, asker: Asker, item: Id) -> Explanation:
+    catalogue, scoring = recommender.catalogue, recommender.scoring
+    user = asker.name if asker.fresh else catalogue.users[catalogue.find("user", asker.name)]
+    number, scores = catalogue.find("item", item), scoring.scores(asker)
+    values, exact, signals = scoring.reasons(asker, number)
+    score = float((recommender.popular() if scores is None else scores)[number])
+    history = scoring.query(asker).history.of(0).cpu().numpy()
+    pairs = zip(catalogue.items[history], values.tolist(), strict=True)
     return Explanation(
-        user=recommender.users[user_number],
-        item=recommender.items[item_number],
+        user=user,
+        item=catalogue.items[number],
         score=score,
         contributions=[
             {"item": i, "value": v} for i, v in sorted(pairs, key=lambda pair: -pair[1])

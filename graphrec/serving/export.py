@@ -52,7 +52,7 @@ def export_vectors(
 
 def _write_vectors(scorer: Scorer, past: Past, folder: Path) -> dict[str, Any]:
     user_vectors, item_vectors = (table.detach().cpu().numpy() for table in scorer.vectors())
-    users, named = past.events.users.text, ~past.events.users.guests.numpy()
+    users, named = past.events.users.text, ~past.events.users.unlisted.numpy()
     users, user_vectors = users[named], user_vectors[named]
     summary = {
         "users": len(user_vectors),

@@ -1,32 +1,38 @@
-"""Scoring new rows with a click model."""
+"""Scoring given rows: with a click model's probability, or any other model's score."""
 
 import logging
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
 from graphrec.core.events import Events
 from graphrec.core.features.values import feature_texts
+from graphrec.core.query import Past
 from graphrec.core.scorer import Scorer
 from graphrec.data.files.columns import Wanted
 from graphrec.data.logs.clicks import field_frame, unlabelled
 from graphrec.data.logs.roles import find_columns
 from graphrec.data.logs.sources import open_source
 from graphrec.errors import GraphrecError, option
-from graphrec.evaluation.ranking import require_finite
+from graphrec.evaluation.ranking import require_finite, scores_of
+from graphrec.models.terms.term import TermScorer
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
+Unknown = dict[str, dict[str, int]]
+
+_SCORES_IN_A_BLOCK = 4_000_000
+
 
 @torch.no_grad()
-def predict(scorer: Scorer, learned: Events, source: Any, options: DataOptions) -> pd.DataFrame:
-    """The rows as text, in their order, with a `score` that is the probability of a 1."""
-    if type(scorer).logits is Scorer.logits:
-        scorer.logits(learned)  # refuses, before the file is read
-    context, paired = learned.context_names, len(learned.users) > 0
+def predict(scorer: Scorer, past: Past, source: Any, options: DataOptions) -> pd.DataFrame:
+    """Return the rows as text, in their order, with a `score`."""
+    learned, clicks = past.events, _gives_logits(scorer)
+    context, paired = learned.context_names if clicks else (), len(learned.users) > 0
     options = unlabelled(options)
     wanted = Wanted.for_clicks(options, label=False, context=context)
     if paired:
@@ -38,17 +44,56 @@ def predict(scorer: Scorer, learned: Events, source: Any, options: DataOptions) 
             f"would not line up with the rows. Mend them, or give the right {option('separator')}."
         )
     places = find_columns(table, wanted, options, name) if paired else {}
-    events = Events.from_frame(field_frame(table, places, context, (), name)).numbered_like(learned)
-    logits, unknown = scorer.logits(events).cpu(), scorer.unknown_values(events)
+    events = Events.from_frame(field_frame(table, places, context, (), name))
+    scores, unknown = (
+        _probabilities(scorer, events, learned) if clicks else _scores(scorer, events, past)
+    )
     for field, counts in unknown.items():
-        logger.warning(
-            "%r: {blank:,} blank, {unseen:,} unseen in training.".format(**counts), field
-        )
+        outcome = "" if clicks else " Those rows get no score."
+        counted = "{blank:,} blank, {unseen:,} unseen in training.".format(**counts)
+        logger.warning("%r: %s%s", field, counted, outcome)
 
     titles = ["score (given)" if title == "score" else title for title in table.names]
     given = {titles[n]: feature_texts(column).astype(str) for n, column in table.frame.items()}
-    rows = pd.DataFrame(given).assign(score=require_finite(logits).double().sigmoid().numpy())
+    rows = pd.DataFrame(given).assign(score=scores)
     if isinstance(source, pd.DataFrame):
         rows.index = source.index
     rows.attrs["unknown_values"] = unknown
     return rows
+
+
+def _gives_logits(scorer: Scorer) -> bool:
+    while isinstance(scorer, TermScorer):
+        scorer = scorer.inner
+    return type(scorer).logits is not Scorer.logits
+
+
+def _probabilities(scorer: Scorer, rows: Events, learned: Events) -> tuple[np.ndarray, Unknown]:
+    rows = rows.numbered_like(learned)
+    logits = require_finite(scorer.logits(rows).cpu())
+    return logits.double().sigmoid().numpy(), scorer.unknown_values(rows)
+
+
+def _scores(scorer: Scorer, rows: Events, past: Past) -> tuple[np.ndarray, Unknown]:
+    """Give each pair the score that `recommend` would, or NaN if the run lacks one of its ids."""
+    learned, unknown = past.events, Unknown()
+    rows = rows.spelled_like(learned).numbered_like(learned)
+    known = torch.ones(len(rows), dtype=torch.bool)
+    for side, ids in (("user", learned.users), ("item", learned.items)):
+        blank, unseen = rows.columns[side] < 0, rows.columns[side] >= len(ids)
+        if (lost := blank | unseen).any():
+            unknown[side], known = (
+                {"blank": int(blank.sum()), "unseen": int(unseen.sum())},
+                known & ~lost,
+            )
+
+    scores, width = torch.full((len(rows),), torch.nan), len(learned.items)
+    places = known.nonzero().flatten()
+    places = places[rows.user[places].argsort(stable=True)]
+    users, row = rows.user[places].long().unique_consecutive(return_inverse=True)
+    step = max(1, _SCORES_IN_A_BLOCK // width)
+    for start in range(0, len(users), step):
+        part = slice(*torch.searchsorted(row, torch.tensor([start, start + step])).tolist())
+        block = require_finite(scores_of(scorer, past.query(users[start : start + step]), width))
+        scores[places[part]] = block.cpu()[row[part] - start, rows.item[places[part]]]
+    return scores.numpy(), unknown

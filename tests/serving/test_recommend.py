@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import graphrec
-from graphrec.serving import output, recommender
+from graphrec.serving import lists, output
 from graphrec.serving.output import write_rows
 from helpers import frame, write
 
@@ -36,7 +36,7 @@ def test_lists_end_when_items_run_out(small):
 
 @pytest.mark.parametrize("rows_in_a_block", [1, 1000])
 def test_an_unknown_user_gets_popular_items_in_their_turn(small, monkeypatch, rows_in_a_block):
-    monkeypatch.setattr(recommender, "_ROWS_IN_A_BLOCK", rows_in_a_block)
+    monkeypatch.setattr(lists, "_ROWS_IN_A_BLOCK", rows_in_a_block)
     assert small.recommend(["u1", "nobody", "u2"], k=2).to_numpy().tolist() == [
         ["u1", 1, "c", 2, False],
         ["nobody", 1, "a", 4, True],
@@ -115,8 +115,8 @@ def test_a_workbook_of_bare_ids(small):
 def test_a_history_of_unknown_items_falls_back(small):
     assert small.recommend(history=["z"])["fallback"].all()
     assert items(small.recommend(history=["a", "z"])) == ["b", "c"]
-    with pytest.raises(graphrec.UsageError, match="not both"):
-        small.recommend("u1", history=["a"])
+    with pytest.raises(graphrec.UsageError, match="at most one user"):
+        small.recommend(["u1", "u2"], history=["a"])
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,135 @@
+"""A table about the items, and the conditions on it. A condition is parsed, never evaluated."""
+
+import operator
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from graphrec.core.features import values
+from graphrec.data.logs.feature_files import read_features
+from graphrec.data.logs.times import MISSING, are_dates, parse_times
+from graphrec.errors import GraphrecError, UsageError, option, unknown_name
+from graphrec.serving.catalogue import Catalogue
+from graphrec.serving.notes import warn
+
+_CONDITION = re.compile(r"([^<>=!]+)(<=|>=|!=|==|=|<|>)(?![<>=!])(.*)", re.S)
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+class Groups(NamedTuple):
+    """The items that share each value of a column. A cell such as `a|b` is in two groups."""
+
+    of_item: Sequence[Sequence[str]]
+    members: dict[str, np.ndarray]
+
+
+class Column:
+    """One cell for each item of the catalogue. Each way of reading them is done once."""
+
+    def __init__(self, cells: pd.Series) -> None:
+        self.name, self.cells = str(cells.name), values.texts(cells)
+
+    @cached_property
+    def groups(self) -> Groups:
+        split = [_parts(text) for text in self.cells.cat.categories]
+        of_item = [split[code] for code in self.cells.cat.codes]
+        members: dict[str, list[int]] = {}
+        for item, parts in enumerate(of_item):
+            for part in parts:
+                members.setdefault(part, []).append(item)
+        return Groups(of_item, {part: np.array(items) for part, items in members.items()})
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        return values.numbers(self.cells, self.name, strict=True)
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return parse_times(self.cells, self.name)
+
+    def equals(self, text: str) -> np.ndarray:
+        """Mark the cells that hold any of the values in `a|b`. No value stands for a blank."""
+        found = np.array(self.cells == "") if not text else np.zeros(len(self.cells), bool)
+        for part in _parts(text):
+            found[self.groups.members.get(part, [])] = True
+            if _NUMBER.fullmatch(part):
+                with suppress(GraphrecError):  # it is no column of numbers
+                    found |= self.numbers == float(part)
+        return found
+
+    def compare(self, sign: str, text: str) -> np.ndarray:
+        if _NUMBER.fullmatch(text):
+            return _ORDERS[sign](self.numbers, float(text))
+        if not are_dates([text], named_so=False) or not re.match(r"\d{4}-", text):
+            raise UsageError(f"{sign} needs a number or a date such as 2024-03-01, not {text!r}.")
+        moment = parse_times(pd.Series([text]), self.name)[0]
+        return _ORDERS[sign](self.times, moment) & (self.times != MISSING)
+
+
+class ItemTable:
+    """Text cells, indexed by id, arranged by the numbers of a catalogue's items."""
+
+    def __init__(self, frame: pd.DataFrame, catalogue: Catalogue) -> None:
+        numbers = pd.Index([catalogue.item_numbers.get(item, -1) for item in frame.index])
+        if not (numbers >= 0).any():
+            raise GraphrecError(
+                f"The item table has none of this run's items. Its ids look like "
+                f"{frame.index[:3].tolist()}, and the run's like {catalogue.items[:3].tolist()}."
+            )
+        kept, every = ~numbers.duplicated(keep="last"), pd.RangeIndex(len(catalogue.items))
+        self.frame = frame.set_axis(numbers)[kept].reindex(every)
+        self.present, self._columns = every.isin(numbers), dict[str, Column]()
+
+    @classmethod
+    def read(cls, source: Any, catalogue: Catalogue, encoding: str) -> Self:
+        return cls(read_item_table(source, catalogue, encoding), catalogue)
+
+    def column(self, name: str) -> Column:
+        """Find a column, whatever its letter case and punctuation."""
+        names = list(self.frame)
+        alike = [each for each in names if values.plain(each) == values.plain(name)]
+        if name not in names and len(alike) != 1:
+            raise unknown_name("column of the item table", name, names)
+        name = name if name in names else alike[0]
+        if name not in self._columns:
+            self._columns[name] = Column(self.frame[name])
+        return self._columns[name]
+
+    def meeting(self, conditions: Sequence[str]) -> np.ndarray:
+        """Mark the items that meet all conditions. One that the table lacks meets none."""
+        found = self.present.copy()
+        for condition in conditions:
+            if not (parsed := _CONDITION.fullmatch(condition)):
+                raise UsageError(
+                    f"{option('where')} takes a column, one of = != < <= > >=, and a value, such "
+                    f"as 'stock>0', and not {condition!r}."
+                )
+            name, sign, text = (part.strip() for part in parsed.groups())
+            column, text = self.column(name), re.sub(r"""^(['"])(.*)\1$""", r"\2", text)
+            if sign in _ORDERS:
+                found &= column.compare(sign, text)
+                continue
+            if not (equal := column.equals(text)).any():
+                warn(f"No item has {text!r} in column {column.name!r}.")
+            found &= ~equal if sign == "!=" else equal
+        if missing := int((~self.present).sum()):
+            warn(f"{missing:,} items are not in the item table, so they meet no condition.")
+        if not found.any():
+            warn("No item meets all the conditions. For either of two values, write COLUMN=a|b.")
+        return found
+
+
+def read_item_table(source: Any, catalogue: Catalogue, encoding: str) -> pd.DataFrame:
+    in_log, known = catalogue.column("item"), catalogue.item_numbers
+    return read_features(source, "item", encoding, in_log, known=known, text=True)
+
+
+def _parts(text: str) -> list[str]:
+    parts = (part.strip().casefold() for part in text.split("|"))
+    return list(dict.fromkeys(filter(None, parts)))

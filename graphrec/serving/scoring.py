@@ -1,0 +1,125 @@
+"""One person's scores: a known user's, a newcomer's, or a known user's who has had more since."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphrec.core.query import Fresh, Past, Query
+from graphrec.core.scorer import Reasons, Scorer
+from graphrec.errors import GraphrecError
+from graphrec.evaluation.ranking import scores_of
+from graphrec.serving.notes import warn
+
+
+class Asker(NamedTuple):
+    """Someone who wants a list.
+
+    Attributes:
+        name: Their id, as the list will show it.
+        number: The model's number for them, or -1.
+        seen: All items that they have had.
+        fresh: Their events that the run has not learned, or None.
+    """
+
+    name: str
+    number: int
+    seen: np.ndarray
+    fresh: Fresh | None = None
+
+
+class Scoring:
+    """Lets any model answer for fresh events, with no training.
+
+    A model that reads a known user's history gets the longer history. Any other gives a blend of
+    the user's scores and those of someone new who has only the fresh events.
+    """
+
+    def __init__(self, scorer: Scorer, past: Past, width: int) -> None:
+        self.scorer, self.past, self.width = scorer, past, width
+
+    @cached_property
+    def reads_history(self) -> bool:
+        query = self.past.query(self.past.events.graph().pairs[0, :1])
+        self._ask(query)
+        return query.history.was_read
+
+    def query(self, asker: Asker) -> Query:
+        if asker.fresh is None:
+            return self.past.query(torch.tensor([asker.number]))
+        return self.past.continued(asker.number, asker.fresh)
+
+    def scores(self, asker: Asker) -> Tensor | None:
+        """Score every item. Return None if the model has nothing to go on."""
+        if asker.number < 0:
+            return None if asker.fresh is None else self._of_newcomer(asker.fresh)
+        if asker.fresh is None or self.reads_history:
+            return self._ask(self.query(asker))
+        known, new = self._ask(self.query(_before(asker))), self._of_newcomer(asker.fresh)
+        return known if new is None else known.lerp_(new, self._fresh_share(asker))
+
+    def of_known(self, users: Tensor) -> Tensor:
+        """Score every item for several known users who have no fresh events."""
+        return scores_of(self.scorer, self.past.query(users), self.width)
+
+    @torch.no_grad()
+    def reasons(self, asker: Asker, item: int) -> Reasons:
+        """Split a score among the items of `query(asker).history.of(0)`."""
+        if asker.fresh is None or self.reads_history:
+            return self.scorer.reasons(self.query(asker), item)
+        history, share = self.query(asker).history.of(0), self._fresh_share(asker)
+        parts = torch.zeros(self.width, device=history.device)
+        if asker.number >= 0:
+            before = self.query(_before(asker))
+            parts[before.history.of(0)] = (1 - share) * self.scorer.reasons(before, item).items
+        if (new := self._of_newcomer(asker.fresh)) is not None:
+            fresh = asker.fresh.items.unique().to(history.device)
+            likeness = self.scorer.similarities(item)[fresh].clamp_min(0)
+            parts[fresh] += share * new[item] * likeness / likeness.sum().clamp_min(1e-30)
+        return Reasons(parts[history], False, {})
+
+    @torch.no_grad()
+    def support(self, asker: Asker, items: Tensor, cold: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the asker's items, and how much each speaks for each of `items`: (k, m).
+
+        Where a score cannot be traced, and for `cold` items, their likeness stands in.
+        """
+        query, alike = self.query(asker), torch.ones_like(cold)
+        history = query.history.of(0)
+        found = torch.zeros(len(items), len(history), device=history.device)
+        if len(history) and not cold.all() and (asker.fresh is None or self.reads_history):
+            with suppress(GraphrecError):
+                found[~cold], alike = self.scorer.support(query, items[~cold]), cold
+        with suppress(GraphrecError):
+            for row in alike.nonzero().flatten().tolist():
+                found[row] = self.scorer.similarities(int(items[row]))[history]
+        return history, found
+
+    def _fresh_share(self, asker: Asker) -> float:
+        """Roots, as in a normalised graph, so that one event still shows in a long history."""
+        assert asker.fresh
+        fresh, earlier = len(asker.fresh.items), int(self.past.pairs.degree[asker.number])
+        return fresh**0.5 / (fresh**0.5 + earlier**0.5)
+
+    def _of_newcomer(self, fresh: Fresh) -> Tensor | None:
+        scores = self._ask(query := self.past.continued(-1, fresh))
+        if query.history.was_read or all(torch.equal(scores, each) for each in self._at_the_ends):
+            return scores
+        warn("This model does not read histories, so someone new gets popular items.")
+        return None
+
+    @cached_property
+    def _at_the_ends(self) -> list[Tensor]:
+        """A scorer that only looks its users up would take -1 for the first or the last one."""
+        ends = torch.tensor([[0], [len(self.past.events.users) - 1]])
+        return [self._ask(self.past.query(users)) for users in ends]
+
+    def _ask(self, query: Query) -> Tensor:
+        return scores_of(self.scorer, query, self.width)[0]
+
+
+def _before(asker: Asker) -> Asker:
+    return asker._replace(fresh=None)

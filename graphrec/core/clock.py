@@ -12,7 +12,17 @@ DAY = 86_400e9  # nanoseconds
 
 @dataclass(frozen=True)
 class Clock:
-    """`now` is the time of the last event, and a `period` is a tenth of the log's span."""
+    """A log's own present, and its own unit of time. A few stray dates stretch neither.
+
+    Attributes:
+        now: The time of the last event, in nanoseconds since 1970.
+        period: A tenth of the log's span, in nanoseconds.
+
+    Example:
+        >>> events = graphrec.Events.from_ids([*"ab"], [*"xy"], time=torch.tensor([0, 1000]))
+        >>> Clock.of(events).ages(events.time).tolist()
+        [10.0, 0.0]
+    """
 
     now: int
     period: float
@@ -22,9 +32,11 @@ class Clock:
         """Return None for a log without times."""
         if events.time is None:
             return None
-        # A few stray early dates must not stretch the span.
-        start = int(events.time.kthvalue(1 + len(events) // 100).values)
-        now = int(events.time.max())
+        strays = len(events) // 100
+        start, end = (
+            int(events.time.kthvalue(k).values) for k in (1 + strays, len(events) - strays)
+        )
+        now = int(events.time[events.time - end <= end - start].max())
         return cls(now, max(now - start, 10) / 10)
 
     def ages(self, times: Tensor) -> Tensor:

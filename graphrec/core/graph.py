@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from graphrec.core.features.terms import term_vectors
+from graphrec.core.features.terms import Vocabulary
 from graphrec.core.ids import Ids
 from graphrec.ops.pairs import PairSet
 
@@ -65,7 +65,7 @@ class Graph:
             graph[kind].num_nodes, graph[kind].ids = len(ids), ids.tolist()
             if ids.features is not None:
                 graph[kind].features = ids.features.reindex(ids.text).fillna("")
-                graph[kind].x = _as_tensor(term_vectors(ids))
+                graph[kind].x = _as_tensor(Vocabulary(ids).vectors)
         for relation, pairs in ((INTERACTS, self.pairs), (REV_INTERACTS, self.pairs.flip(0))):
             edges = graph[relation]
             edges.edge_index, edges.time, edges.edge_weight = pairs, self.time, self.weight

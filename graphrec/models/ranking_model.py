@@ -89,7 +89,8 @@ class RankingModel(Model):
         """Return the weights of a known user's edges, in the order of their items `like`."""
         if self.edges.weight is None:
             return torch.ones(len(like), device=like.device)
-        return self.edges.weight[self.edges.pairs[0] == user].to(like.device)
+        start = torch.searchsorted(self.edges.pairs[0], user)
+        return self.edges.weight[start : start + len(like)].to(like.device)
 
     def _faded(self, times: Tensor | None, weights: Tensor | None) -> Any:
         faded: Any = weights if self._weighted and weights is not None else 1.0

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -21,19 +22,28 @@ from graphrec.training.sampler import Sampler
 
 # Adam's steps are bounded, so a run that blows up may never reach infinity.
 _DIVERGED_LOSS, _DIVERGED_WEIGHT = 1e3, 1e4
+_WARM_SHARE = 0.4
 
 
 class Trainer:
-    """Fits a model along its schedule, stopping early if validation stalls or a refit says so."""
+    """Fits a model along its schedule, stopping early if validation stalls or a refit says so.
 
-    def __init__(self, model: Trainable, sampler: Sampler, context: FitContext) -> None:
+    A model that is `warm` has been trained before, and gets a whole schedule that is shorter.
+    """
+
+    def __init__(
+        self, model: Trainable, sampler: Sampler, context: FitContext, warm: bool = False
+    ) -> None:
         self.model, self.settings, self.context = model, model.settings, context
         self.device = model.embedding.device
         self.sampler = sampler.to(self.device)
         self.epochs = (context.replay and context.replay.kept_epoch) or self.settings.epochs
+        if warm:
+            self.epochs = math.ceil(_WARM_SHARE * self.epochs)
+        scheduled = self.epochs if warm else self.settings.epochs
         self.dtype = pick_dtype(self.settings.precision, self.device)
         self.division = divide(model)
-        self.optimizer = Optimizer(model, self.settings.epochs * sampler.steps)
+        self.optimizer = Optimizer(model, scheduled * sampler.steps)
         self.history = History()
         self.best: dict[str, Tensor] = {}
 

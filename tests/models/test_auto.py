@@ -89,6 +89,20 @@ def test_its_relations_are_the_dense_formulas():
     np.testing.assert_allclose(reading.personal["ease, whole"], regressed[:, reach], atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["walk", "recent walk", "ease", "follows"])
+def test_a_relations_short_cuts_give_what_the_whole_product_does(name, monkeypatch):
+    rows = read(LOG).rows
+    signals, items = Signals(rows, most_items=30), torch.arange(len(rows.items))
+    signals.fit(rows)
+    relation = signals.relation(name)
+    whole = relation(items, items, torch.ones(len(items)), len(items))
+    targets = items if relation.reach is None else relation.reach
+    torch.testing.assert_close(relation.between(items, targets), whole.T)
+    monkeypatch.setattr("graphrec.models.auto.relations._PUSH_COST", 0)
+    alone = relation(torch.tensor([0, 0]), torch.tensor([3, 40]), torch.tensor([1.0, 2.0]), 1)
+    torch.testing.assert_close(alone[0], whole[3] + 2 * whole[40])
+
+
 def test_no_tensor_is_as_large_as_users_by_items(monkeypatch):
     class Largest(TorchDispatchMode):
         size = 0

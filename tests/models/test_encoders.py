@@ -117,7 +117,7 @@ def test_a_node_attached_to_a_users_items_gets_that_users_vector(name):
     model = small(name)
     scorer = model.scorer()
     links = scorer._links(torch.tensor([0, 1, 2]), torch.ones(3))
-    attached = model.encoder.attach(scorer.layers[0][:1], *links)
+    attached = model.encoder.attach(scorer.layers[0][:1], *links, 3)
     torch.testing.assert_close(attached[0], formula(name, model, dense_adjacency(ROWS))[0].float())
 
 

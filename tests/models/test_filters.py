@@ -66,7 +66,7 @@ def test_scores_histories_and_explanations_equal_the_formula(name, rows, rank, t
     np.testing.assert_allclose(
         scorer.scores(newcomer(rows, history))[0], weights[history].sum(0), atol=tolerance
     )
-    values, exact = scorer.contributions(0, history, 4)
+    values, exact, _ = scorer.reasons(newcomer(rows, history), 4)
     np.testing.assert_allclose(values, weights[history, 4], atol=tolerance)
     assert exact
 

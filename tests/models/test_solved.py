@@ -95,6 +95,6 @@ def test_a_history_and_an_explanation_are_exact(name):
     scorer = solved(name, **({"dim": 4, "l2": 0.05} if "als" in name else {})).scorer()
     history, scores = torch.tensor(RATINGS[3].nonzero()[0]), scorer.scores(known(ROWS, [3]))[0]
     torch.testing.assert_close(scorer.scores(newcomer(ROWS, history))[0], scores, atol=1e-4, rtol=0)
-    values, exact = scorer.contributions(3, history, 20)
+    values, exact, _ = scorer.reasons(known(ROWS, [3]), 20)
     assert exact
     torch.testing.assert_close(values.sum(), scores[20], atol=1e-4, rtol=0)

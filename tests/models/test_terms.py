@@ -10,7 +10,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 import graphrec
-from graphrec.core.features.terms import term_vectors
+from graphrec.core.features.terms import Vocabulary
 from small_logs import seasons, titles
 
 LOG = seasons()
@@ -87,7 +87,7 @@ def test_vectors_explanations_and_a_reopened_run_give_the_score(model):
 def test_a_cold_item_scores_the_ridge_regression_of_the_others():
     run = graphrec.train("ease", LOG, item_features=titles(2), split="random")
     ids = graphrec.Ids(pd.Index(run.graph["item"].ids), titles(2).set_index("item"))
-    terms, found = term_vectors(ids).toarray().astype(float), scores(run, "u1")[ids.text]
+    terms, found = Vocabulary(ids).vectors.toarray().astype(float), scores(run, "u1")[ids.text]
     warm = found.index.isin(LOG["item"])
     mean, known = found[warm].mean(), terms[warm]
     ridge = np.linalg.solve(

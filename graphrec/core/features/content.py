@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.features.terms import term_vectors
+from graphrec.core.features.terms import Vocabulary
 from graphrec.ops.sparse import pointers, spmm
 
 _PENALTY = 2.5
@@ -39,7 +39,11 @@ class Content(torch.nn.Module):
         if like is not None:
             self.places, self.weights = like.places, like.weights
             return
-        terms = term_vectors(events.items, events.categorical).tocoo()
+        self.take(Vocabulary(events.items, events.categorical).vectors)
+
+    def take(self, vectors: scipy.sparse.csr_array) -> None:
+        """Use these terms, with a row for each item."""
+        terms = vectors.tocoo()
         places = torch.stack([torch.tensor(terms.row), torch.tensor(terms.col)]).int()
         self.places = places.to(self.cold.device)
         self.weights = torch.tensor(terms.data, device=self.cold.device)
@@ -53,11 +57,19 @@ class Content(torch.nn.Module):
         """Predict each column of `values`, of shape (items, n), from its rows for warm items."""
         if not len(self.weights):
             return torch.zeros_like(values)
-        return spmm(*self._by_item, self._inverse @ spmm(*self._warm_by_term, values))
+        sums = self.by_term(values).T.contiguous().T  # by columns, a thin product is twice as fast
+        return spmm(*self._by_item, self.inverse @ sums)
 
-    def shares(self, item: int) -> Tensor:
-        """Return the weight that `regress` gives each item's value, in predicting this item's."""
-        return spmm(*self._by_item, self._inverse @ self._terms_of(item))[:, 0] * ~self.cold
+    def by_term(self, values: Tensor) -> Tensor:
+        """Sum the warm items' `values` for each term: Wᵀ y."""
+        return spmm(*self._warm_by_term, values)
+
+    def shares(self, items: Tensor) -> Tensor:
+        """Return the weight of each item's value in predicting those of k `items`: (items, k)."""
+        terms = torch.cat([self._terms_of(item) for item in items.tolist()], 1)
+        used = terms.any(1).nonzero().flatten()
+        solved = self.inverse[used].T @ terms[used]
+        return spmm(*self._by_item, solved) * ~self.cold.unsqueeze(1)
 
     def similarities(self, item: int, of_warm: Callable[[int], Tensor]) -> Tensor:
         """Compare two items by `of_warm`, or by the cosine of their terms if one is cold."""
@@ -72,8 +84,9 @@ class Content(torch.nn.Module):
         return torch.where(self.cold, cosines * scale, found)
 
     def _terms_of(self, item: int) -> Tensor:
-        terms, is_own = self.weights.new_zeros(self._size, 1), self.places[0] == item
-        terms[self.places[1, is_own].long(), 0] = self.weights[is_own]
+        (rowptr, term, weights), terms = self._by_item, self.weights.new_zeros(self._size, 1)
+        own = slice(*rowptr[item : item + 2].tolist())
+        terms[term[own], 0] = weights[own]
         return terms
 
     @cached_property
@@ -93,9 +106,10 @@ class Content(torch.nn.Module):
         return pointers(term, self._size), item[order], self.weights[warm][order]
 
     @cached_property
-    def _inverse(self) -> Tensor:
+    def inverse(self) -> Tensor:
+        """(WᵀW + λI)⁻¹, which is computed on first use."""
         rowptr, item, weights = (part.cpu().numpy() for part in self._warm_by_term)
         terms = scipy.sparse.csr_array((weights, item, rowptr), (self._size, len(self.cold)))
         gram = torch.from_numpy((terms @ terms.T).toarray()).to(self.cold.device)
         gram.diagonal().add_(_PENALTY)
-        return torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        return torch.cholesky_inverse(torch.linalg.cholesky(gram)).mT.contiguous()

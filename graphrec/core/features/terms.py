@@ -18,28 +18,62 @@ _STEM = 4
 _WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+"
 
 
-def term_vectors(ids: Ids, categorical: tuple[str, ...] = ()) -> scipy.sparse.csr_array:
-    """Describe each id by a row of at most unit length, over the commonest shared terms.
+class Vocabulary:
+    """The commonest terms that some ids share.
 
     The terms of a text are its words, their first four letters and its pairs of neighbouring
     words. A number's term is its octile, unless its column is `categorical`.
+
+    Attributes:
+        vectors: A row for each id, of at most unit length.
     """
-    assert ids.features is not None
-    table = segment_values(ids.features, categorical).reindex(ids.text).fillna("")
-    blocks = []
-    for name in table:
+
+    def __init__(self, ids: Ids, categorical: tuple[str, ...] = ()) -> None:
+        assert ids.features is not None
+        self._features, self._segments = ids.features, segment_values(ids.features, categorical)
+        present, self._terms = _present(self._segments.reindex(ids.text).fillna(""))
+        counts, self._size = present.sum(0), len(ids)
+        self._counts = pd.Series(counts, self._terms)
+        commonest = np.argsort(-counts, kind="stable")[: min(MOST_TERMS, int((counts > 1).sum()))]
+        self._kept = self._terms[commonest]
+        self.vectors = self._weighed(present, self._terms)
+
+    def describe(self, rows: pd.DataFrame) -> scipy.sparse.csr_array:
+        """Give further rows their vectors."""
+        rows = rows.reindex(columns=self._features.columns).fillna("").astype(str)
+        return self._weighed(*_present(rows.apply(self._as_segments)))
+
+    def _as_segments(self, cells: pd.Series) -> pd.Series:
+        """In a column that was cut into octiles, a number gets that of the next known one."""
+        known, segments = self._features[cells.name], self._segments[cells.name]
+        if known.equals(segments):
+            return cells
+        old, new = (values.numbers(each, "", strict=False) for each in (known, cells))
+        order = old.argsort()[: np.isfinite(old).sum()]
+        nearest = order[old[order].searchsorted(new).clip(max=len(order) - 1)]
+        return pd.Series(segments.to_numpy()[nearest], cells.index).where(np.isfinite(new), "")
+
+    def _weighed(self, present: scipy.sparse.csr_array, terms: pd.Index) -> scipy.sparse.csr_array:
+        counts = self._counts.reindex(terms, fill_value=1).to_numpy()
+        weighted = present * np.sqrt(1 + np.log(self._size / counts))
+        # A term that is left out still lengthens its row: that row is less like any other.
+        unit = (weighted / np.sqrt((weighted * weighted).sum(1)).clip(1e-9)[:, None]).tocoo()
+        columns = self._kept.get_indexer(terms)[unit.col]
+        entries = unit.data[columns >= 0], (unit.row[columns >= 0], columns[columns >= 0])
+        return scipy.sparse.csr_array(entries, (unit.shape[0], len(self._kept)), np.float32)
+
+
+def _present(table: pd.DataFrame) -> tuple[scipy.sparse.csr_array, pd.Index]:
+    """Mark each row's terms, and name them. Each column has terms of its own."""
+    blocks, names = [], []
+    for number, name in enumerate(table):
         codes, distinct = pd.factorize(table[name])
         terms = pd.Series([_terms(text) for text in distinct], dtype=object).explode().dropna()
         columns, vocabulary = pd.factorize(terms)
         entries = np.ones(len(terms), np.float32), (terms.index, columns)
         blocks.append(scipy.sparse.csr_array(entries, (len(distinct), len(vocabulary)))[codes])
-    present = scipy.sparse.hstack(blocks, format="csr")
-    counts = present.sum(0)
-    weighted = present * np.sqrt(1 + np.log(len(ids) / counts))
-    # A term that is left out still lengthens its row: that row is less like any other.
-    unit = weighted / np.sqrt((weighted * weighted).sum(1)).clip(1e-9)[:, None]
-    kept = np.argsort(-counts, kind="stable")[: min(MOST_TERMS, int((counts > 1).sum()))]
-    return scipy.sparse.csr_array(unit.tocsc()[:, kept], dtype=np.float32)
+        names += [f"{number} {term}" for term in vocabulary]
+    return scipy.sparse.hstack(blocks, format="csr"), pd.Index(names, dtype=object)
 
 
 def segment_values(table: pd.DataFrame, categorical: tuple[str, ...] = ()) -> pd.DataFrame:

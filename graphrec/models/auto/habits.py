@@ -56,9 +56,11 @@ class Habits:
         spans = [(30 * self._of_rows(age, owner, end)).log1p() for end in ("amin", "amax")]
         self.of_users += [visits.log(), lately.log1p(), *spans]
 
-    def question(self, way: str) -> tuple[Tensor, Tensor, Tensor, int]:
-        """Return what a `Relation` takes, with one of the ways of `emphasis`."""
-        return self.row, self.item, self.emphasis[way], self.rows
+    def question(self, *ways: str) -> tuple[Tensor, Tensor, Tensor, int]:
+        """Return what a `Relation` takes: all rows, once for each of these ways of `emphasis`."""
+        row = torch.cat([self.row + number * self.rows for number in range(len(ways))])
+        weight = torch.cat([self.emphasis[way] for way in ways])
+        return row, self.item.repeat(len(ways)), weight, self.rows * len(ways)
 
     def look_up(self, values: Tensor, items: Tensor) -> Tensor:
         """Take the pairs' `values` for `items`, of shape (rows, m). Others get 0."""

@@ -1,8 +1,8 @@
 """The model `auto`: it replays the log's past to learn which signals foresee its future."""
 
-import logging
+import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -20,8 +20,6 @@ from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.progress import Progress
 from graphrec.settings.base import Shape, SolvedSettings
 from graphrec.settings.fields import Around, setting
-
-logger = logging.getLogger(__name__)
 
 BLEND = "blend"
 _UNTESTED = "walk, whole"  # for a log that is too small to learn anything from
@@ -49,6 +47,7 @@ class Auto(Model):
     accepts, role = frozenset({"time", "weight", "features", "text"}), "blend"
     settings: Settings
     repeats: torch.Tensor
+    _warm = False
 
     def __init__(self, settings: Settings, events: Events) -> None:
         super().__init__(settings, events)
@@ -63,25 +62,31 @@ class Auto(Model):
         cure = f"Lower {option('table_items')}, {option('cases')} or {option('candidates')}."
         require_memory(4 * (tables + features), device, cure)
 
+    def warm_start(self, old: Self) -> None:
+        """Keep the ranker, unless the signals differ. They are all computed afresh."""
+        if old.signals.questions == self.signals.questions:
+            self.ranker, self._warm = copy.deepcopy(old.ranker), True
+
     def fit(self, events: Events, context: FitContext) -> History:
         self.repeats.fill_(context.repeats)
         with reusing_memory(), torch.no_grad():
             self.signals.fit(events)
+            if self._warm:
+                return History()
             cuts = self._earlier_cases(events, context)
             users = events.graph().pairs[0, :1]
             sample = Reading(
                 self.signals, Past(events, context.device).query(users), context.repeats
             )
             names = sample.names
-            ranking = context.replay and context.replay.chosen.get("ranking")
-            chosen = {"ranking": ranking} if ranking else self._compare(cuts, names, sample.members)
+            chosen = self._compare(cuts, names, sample.members)
             cases = Cases.join(cuts) if cuts else None
             described = cases.described if cases else sample.describe(sample.candidates(1))
             self.ranker.start(described, names.index(TEXT) if TEXT in names else 0)
             if cases and chosen["ranking"] == BLEND:
                 self.ranker.learn(cases, self.settings.steps)
             else:
-                self._follow(_UNTESTED if chosen["ranking"] == BLEND else chosen["ranking"], names)
+                self._follow(chosen["ranking"], names)
         return History(chosen=chosen)
 
     def scorer(self) -> Scorer:
@@ -131,18 +136,23 @@ class Auto(Model):
         latest = 1 + int((sizes.cumsum(0) < sizes.sum() / 4).sum())
         validation, text = Cases.join(cuts[:latest]), names.index(TEXT) if TEXT in names else 0
         self.ranker.start(validation.described, text)
-        figures = {}
-        for name in members:
-            self._follow(name, names)
-            figures[name] = validation.ndcg(self.ranker(validation.described))
-        best = max(figures, key=figures.__getitem__)
-        chosen = {"ranking": best, "best_signal": best, "best_signal_ndcg": figures[best]}
+
+        def alone(member: str, among: list[Cases]) -> float:
+            self._follow(member, names)
+            totals = (
+                cases.ndcg(self.ranker(cases.described)) * len(cases.wanted) for cases in among
+            )
+            return sum(totals) / sum(len(cases.wanted) for cases in among)
+
+        best = max(members, key=lambda member: alone(member, cuts))  # one cut would favour luck
+        figure = alone(best, [validation])
+        chosen = {"ranking": best, "best_signal": best, "best_signal_ndcg": figure}
         if cuts[latest:]:
             earlier = Cases.join(cuts[latest:])
             self.ranker.start(earlier.described, text)
             self.ranker.learn(earlier, self.settings.steps)
             chosen["blend_ndcg"] = blend = validation.ndcg(self.ranker(validation.described))
-            chosen["ranking"] = BLEND if blend > figures[best] else best
+            chosen["ranking"] = BLEND if blend > figure else best
         return {name: round(v, 4) if isinstance(v, float) else v for name, v in chosen.items()}
 
     def _follow(self, member: str, names: list[str]) -> None:

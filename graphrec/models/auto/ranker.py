@@ -7,6 +7,7 @@ from torch import Tensor
 
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.models.auto.candidates import LIST, Described
+from graphrec.ops.topk import top_k
 
 _HIDDEN = 32
 _USERS_IN_A_STEP = 64
@@ -45,7 +46,7 @@ class Cases(NamedTuple):
 
     def ndcg(self, logits: Tensor) -> float:
         ranked = logits.masked_fill(self.described.items < 0, -torch.inf)
-        best = ranked.argsort(dim=1, descending=True, stable=True)[:, :LIST]
+        best = top_k(ranked.nan_to_num(), LIST)[1]
         found = user_metrics(self.hits.gather(1, best).cpu(), self.wanted.cpu(), LIST)
         return found[f"ndcg@{LIST}"].mean().item()
 

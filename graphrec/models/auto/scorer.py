@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from graphrec.core.query import Query
 from graphrec.core.scorer import Reasons, Scorer, among
@@ -53,13 +53,9 @@ class AutoScorer(Scorer):
         """Integrated gradients from an average candidate. A relation's part goes to its items."""
         reading = Reading(self.signals, query, self.repeats)
         described = reading.describe(query.users.new_tensor([[item]]))
-        parts = dict(zip(reading.names, self._attribute(described).tolist(), strict=True))
-        history = reading.habits.item
-        of_items = (history == item) * sum(parts[name] for name in reading.own) * 1.0
-        for name, way in self.signals.questions:
-            terms = self._terms(name, history, item) * reading.habits.emphasis[way]
-            terms = terms.clamp_min(0)
-            of_items += parts[f"{name}, {way}"] * terms / terms.sum().clamp_min(1e-30)
+        attributed = self._attribute(described)
+        parts = dict(zip(reading.names, attributed[0].tolist(), strict=True))
+        of_items = self._of_items(reading, described.items[0], attributed)[0]
 
         signals: dict[str, float] = defaultdict(float)
         for name, part in parts.items():
@@ -70,21 +66,35 @@ class AutoScorer(Scorer):
             signals["no candidate"] = score - logit
         return Reasons(of_items, False, {name: part for name, part in signals.items() if part})
 
+    def support(self, query: Query, items: Tensor) -> Tensor:
+        reading = Reading(self.signals, query, self.repeats)
+        parts = self._attribute(reading.describe(items.unsqueeze(0)))
+        personal, shared, _ = parts.tensor_split(
+            [len(reading.personal), len(reading.names) - len(reading.own)], 1
+        )
+        return self._of_items(reading, items, parts) * (personal.sum(1) >= shared.sum(1)).unsqueeze(
+            1
+        )
+
     def _attribute(self, described: Described) -> Tensor:
+        """Split the logits of one user's k items among the features: (k, f)."""
         x = self.ranker.standard(described.features)
         shares = (torch.arange(_ATTRIBUTION_STEPS, device=x.device) + 0.5) / _ATTRIBUTION_STEPS
         with torch.enable_grad():
-            path = (shares.view(1, -1, 1) * x).requires_grad_()
+            path = (shares.view(-1, 1, 1) * x).requires_grad_()
             (slopes,) = torch.autograd.grad(self.ranker.logits(path, described).sum(), path)
-        return slopes[0].mean(0) * x[0, 0]
+        return slopes.mean(0) * x[0]
 
-    def _terms(self, name: str, history: Tensor, item: int) -> Tensor:
-        """What each item of a history, at weight 1, gives `item` through one relation."""
-        relation, terms = self.signals.relations[name], []
-        narrow = relation.reach is not None
-        column = self.signals.table(name).places()[item] if narrow else item
-        for block in blocks_of(history, self.signals.size):
-            rows = torch.arange(len(block), device=block.device)
-            spread = relation(rows, block, torch.ones(len(block), device=block.device), len(block))
-            terms.append(pad(spread, (0, 1))[:, column].clone())
-        return torch.cat(terms)
+    def _of_items(self, reading: Reading, items: Tensor, parts: Tensor) -> Tensor:
+        """Pass each personal feature's part on to the user's m items that raise it: (k, m)."""
+        history, by_name = (
+            reading.habits.item,
+            dict(zip(reading.names, parts.T.unsqueeze(2), strict=True)),
+        )
+        found = (history == items.unsqueeze(1)) * sum((by_name[name] for name in reading.own), 0.0)
+        for name, ways in self.signals.questions.items():
+            between = self.signals.relation(name).between(history, items).clamp_min(0)
+            for way in ways:
+                terms = between * reading.habits.emphasis[way]
+                found += by_name[f"{name}, {way}"] * normalize(terms, p=1, eps=1e-30)
+        return found

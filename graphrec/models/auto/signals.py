@@ -12,7 +12,7 @@ from graphrec.core.clock import Clock
 from graphrec.core.events import Events
 from graphrec.core.features.content import Content
 from graphrec.core.graph import Graph
-from graphrec.models.auto.relations import Table, TextMatch, Walk
+from graphrec.models.auto.relations import Relation, Table, TextMatch, Walk
 from graphrec.ops.topk import top_k
 
 _TRENDS = {"1/128": 1 / 128, "1/32": 1 / 32, "1/8": 1 / 8, "1/2": 1 / 2, "2": 2.0}  # in periods
@@ -31,7 +31,7 @@ class Signals(torch.nn.Module):
 
     Attributes:
         relations: EASE, walks, what follows what, and text, by name.
-        questions: Each personal signal, as the name of its relation and a weighing of the history.
+        questions: For each relation, the weighings of a history that it is asked with.
         of_items: Of shape (items, n), in the order of `item_names`.
         cold: Which items nobody has had.
     """
@@ -59,10 +59,10 @@ class Signals(torch.nn.Module):
             relations["long walk"] = Walk(self._graph(events), rounds=2)
         self.content = None if events.items.features is None else Content(events)
         if self.content:
-            relations["text"] = TextMatch(self.content, walk, events.graph().item_degrees())
+            relations["text"] = TextMatch(self.content, walk)
         self.relations = torch.nn.ModuleDict(relations)
         ways = _QUESTIONS if self.clock else {}
-        self.questions = [(name, way) for name in relations for way in ways.get(name, ["whole"])]
+        self.questions = {name: ways.get(name, ("whole",)) for name in relations}
 
     def fit(self, events: Events, like: "Signals | None" = None) -> None:
         """Solve the relations. `like` may hold the same items' terms already."""
@@ -72,6 +72,11 @@ class Signals(torch.nn.Module):
             self.table("follows").count_following(events)
         if self.content:
             self.content.fit(events, like.content if like else None)
+
+    def relation(self, name: str) -> Relation:
+        found = self.relations[name]
+        assert isinstance(found, Relation)
+        return found
 
     def table(self, name: str) -> Table:
         found = self.relations[name]

@@ -6,7 +6,7 @@ is divided by the mean of the user's best unseen items, so one share suits every
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from torch import Tensor
 from graphrec.core.context import FitContext, History
 from graphrec.core.events import Events
 from graphrec.core.query import Query
-from graphrec.core.scorer import Scorer, among
+from graphrec.core.scorer import Reasons, Scorer, among
 from graphrec.models.graph.lightgcn import LightGCN
 from graphrec.models.ranking_model import RankingModel
 from graphrec.models.solved.graph_filter import ChebyCF
@@ -81,6 +81,9 @@ class Hybrid(RankingModel):
         self.share.fill_(context.choose("encoder_share", shares, with_share))
         return history
 
+    def warm_start(self, old: Self) -> None:
+        self.trained.warm_start(old.trained)
+
     def scorer(self) -> Scorer:
         return _BlendScorer(self)
 
@@ -98,12 +101,15 @@ class _BlendScorer(Scorer):
     def similarities(self, item: int) -> Tensor:
         return self.encoder.similarities(item)
 
-    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
+    def reasons(self, query: Query, item: int) -> Reasons:
         """The filter's terms. The encoder's probability is no sum, and is left in the remainder."""
-        seen = torch.zeros_like(history), history
-        filtered = self.filter.weigh(*seen, 1, self.filter.weights_of(user, history))
-        weight = self._filter_weight(filtered, seen)
-        return self.filter.scorer().contributions(user, history, item)[0] * weight[0], False
+        seen = query.history.pairs
+        filtered = self.filter.weigh(*seen, 1, self.filter.history_weights(query))
+        terms = self.filter.scorer().reasons(query, item).items
+        return Reasons(terms * self._filter_weight(filtered, seen)[0], False, {})
+
+    def support(self, query: Query, items: Tensor) -> Tensor:
+        return self.filter.scorer().support(query, items)
 
     def _filter_weight(self, filtered: Tensor, seen: Seen) -> Tensor:
         best = _best_unseen(filtered, seen).clamp_min(0)

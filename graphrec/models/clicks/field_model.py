@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -92,6 +92,9 @@ class FieldModel(EmbeddingModel):
         )
         return {name: span for name, span in space.items() if name not in idle}
 
+    def warm_start(self, old: Self) -> None:
+        """New rows bring new values of the fields, which moves the table's rows, so it refits."""
+
     def fit(self, events: Events, context: FitContext) -> History:
         with_features = events.shape._replace(users=self.schema.size, items=0)
         self.require_room(self.settings, with_features, context.device)
@@ -153,8 +156,8 @@ class FieldScorer(VectorScorer):
             return Scorer.similarities(self, item)
         return cosines(self.items[:, :-1], item)
 
-    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
-        return Scorer.contributions(self, user, history, item)
+    def _traced(self, user: int, history: Tensor, items: Tensor) -> Tensor:
+        return Scorer.contributions(self, user, history, 0)[0]  # which refuses
 
     @torch.no_grad()
     def logits(self, rows: Events) -> Tensor:

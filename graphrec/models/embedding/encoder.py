@@ -90,3 +90,8 @@ class LightGCNEncoder(Encoder):
 
     def forward(self, x: Tensor, graph: NormalizedGraph) -> Tensor:
         return mean_of_hops(graph.adjacency(x.dtype), x, self.hops) if self.hops else x
+
+    def attach(
+        self, x: Tensor, neighbors: list[Tensor], weights: Tensor, strength: float
+    ) -> Tensor:
+        return self.readout([x, *(weights @ sources for sources in neighbors[: self.hops])])

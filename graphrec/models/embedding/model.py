@@ -54,6 +54,7 @@ class EmbeddingModel(RankingModel, Trainable):
 
     Settings: ClassVar[type[EmbeddingSettings]] = RankingSettings
     half_lives = (1.0,)
+    _warm = False
 
     def __init__(self, settings: Any, events: Events) -> None:
         super().__init__(settings, events)
@@ -163,9 +164,9 @@ class EmbeddingModel(RankingModel, Trainable):
         return self.encoded(dtype).table
 
     def fit(self, events: Events, context: FitContext) -> History:
-        if self.settings.init_hops:
+        if self.settings.init_hops and not self._warm:
             self._smooth_start()
-        trainer = Trainer(self, self.sampler(events).weighted_by(self.edges), context)
+        trainer = Trainer(self, self.sampler(events).weighted_by(self.edges), context, self._warm)
         if context.checkpoints is None:
             return trainer.fit()
         checkpoint = Checkpoint(context.checkpoints / f"{context.name.lower()}.safetensors")
@@ -177,7 +178,7 @@ class EmbeddingModel(RankingModel, Trainable):
         """Copy the users' and the items' rows apart, since a new user moves every item's row."""
         for block, earlier in zip(self._blocks()[:2], old._blocks()[:2], strict=True):
             block[: len(earlier)] = earlier
-        own = self.state_dict()
+        own, self._warm = self.state_dict(), True
         for name, weight in old.state_dict().items():
             if name != "embedding" and name in own and own[name].shape == weight.shape:
                 own[name].copy_(weight)

@@ -6,6 +6,7 @@ from torch_geometric import EdgeIndex
 
 from graphrec.core.graph import Graph
 from graphrec.errors import TooLarge, option
+from graphrec.ops.pairs import expand_ranges
 from graphrec.ops.sparse import Adjacency, csr, mean_of_hops, normalized_weights, pointers, spmm
 
 _MOST_ENTRIES = 2**31 - 1
@@ -67,6 +68,13 @@ class NormalizedGraph(torch.nn.Module):
         if x.requires_grad:
             return mean_of_hops(self.adjacency(x.dtype), x, 1, first=1)
         return spmm(self.rowptr, self.col, self.value.to(x.dtype), x)
+
+    def reached_from(self, nodes: Tensor, size: int) -> Tensor:
+        """Run one hop from ones at `nodes`, into the first `size`. It reads only their edges."""
+        starts = self.rowptr[nodes].long()
+        edges = expand_ranges(starts, self.rowptr[nodes + 1] - starts)[1]
+        ends, values = (each.index_select(0, edges) for each in (self.col, self.value))
+        return values.new_zeros(size).index_add_(0, ends, values)
 
     def edge_index(self) -> EdgeIndex:
         """List each interaction in both directions, as any PyG layer takes them."""

@@ -1,6 +1,7 @@
 """Ranking with a trained model's final vectors, for known users and for new ones."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from graphrec.core.query import Query
-from graphrec.core.scorer import Scorer, cosines
+from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError
 from graphrec.nn.heads import InnerProductHead
 from graphrec.ops.dense import inner_products
@@ -36,8 +37,14 @@ class VectorScorer(Scorer):
 
     @torch.no_grad()
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
-        scores = self._of_known(query.users.clamp_min(0), items)
-        for row in query.new_rows:
+        new_rows = query.new_rows
+        if len(new_rows) < len(query) or not new_rows:
+            scores = self._of_known(query.users.clamp_min(0), items)
+        else:
+            scores = self.items.new_empty(
+                len(query), len(self.items) if items is None else items.size(1)
+            )
+        for row in new_rows:
             theirs = self._of_newcomer(self._newcomer(query.history.of(row)))
             scores[row] = theirs if items is None else theirs[items[row]]
         return scores
@@ -59,13 +66,15 @@ class VectorScorer(Scorer):
         return self.mapped or super().vectors()
 
     def similarities(self, item: int) -> Tensor:
-        return cosines(self.items, item)
+        return self._directions @ self._directions[item]
+
+    @cached_property
+    def _directions(self) -> Tensor:
+        return normalize(self.items, dim=1)
 
     def _lookalikes(self, items: Tensor) -> tuple[Tensor, Tensor]:
         """The users who share most with a history, and their shares, 1 × n, which add up to 1."""
-        history = self.users.new_zeros(self.model.num_nodes, 1)
-        history[items + self.model.num_users] = 1
-        likeness = self.model.graph.spread(history)[: self.model.num_users, 0]
+        likeness = self.model.graph.reached_from(items + self.model.num_users, len(self.users))
         weights, users = likeness.topk(min(_LOOKALIKES, len(likeness)))
         return users, normalize(weights.square().unsqueeze(0), p=1)
 
@@ -85,6 +94,13 @@ class VectorScorer(Scorer):
         return self.model.encoder.attach(start, neighbors, weights, len(items))
 
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
+        values = self._traced(user, history, history.new_tensor([item]))
+        return values[0], self.model.encoder.linear and self.head.linear
+
+    def support(self, query: Query, items: Tensor) -> Tensor:
+        return self._traced(int(query.users[0]), query.history.of(0), items)
+
+    def _traced(self, user: int, history: Tensor, items: Tensor) -> Tensor:
         """Integrated gradients as the user's edges fade in, with all other nodes held fixed.
 
         A linear model has the same gradient all along the way, so one step is exact.
@@ -93,18 +109,18 @@ class VectorScorer(Scorer):
         if not self.layers:
             raise GraphrecError("A score cannot be traced through this model's own encoder.")
         if not encoder.hops:
-            return super().contributions(user, history, item)
-        exact = encoder.linear and self.head.linear
-        steps = 1 if exact else _ATTRIBUTION_STEPS
+            Scorer.contributions(self, user, history, 0)  # which refuses
+        steps = 1 if encoder.linear and self.head.linear else _ATTRIBUTION_STEPS
         own = self.model.weights_of(user, history)
         neighbors, weights = self._links(history, own)
         share = (torch.arange(steps, device=weights.device).unsqueeze(1) + 0.5) / steps
         with torch.enable_grad():
-            faded = (share * weights).requires_grad_()
-            start = self.layers[0][user].expand(steps, -1)
+            faded = (share * weights).repeat(len(items), 1).requires_grad_()
+            start = self.layers[0][user].expand(len(faded), -1)
             vectors = encoder.attach(start, neighbors, faded, own.sum().item())
-            (slopes,) = torch.autograd.grad(self.head(vectors, self.items[item]).sum(), faded)
-        return slopes.mean(0) * weights[0], exact
+            scores = self.head(vectors, self.items[items].repeat_interleave(steps, 0))
+            (slopes,) = torch.autograd.grad(scores.sum(), faded)
+        return slopes.view(len(items), steps, -1).mean(1) * weights
 
     def _links(self, items: Tensor, own: Tensor) -> tuple[list[Tensor], Tensor]:
         """The items' rows in each layer, and a user's `own` weights on them, normalised: 1 × m."""

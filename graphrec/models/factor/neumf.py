@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -97,6 +97,11 @@ class NeuMF(HeadModel):
 
     def table_shape(self) -> tuple[int, int]:
         return self.num_nodes, sum(self.encoder.dims)
+
+    def warm_start(self, old: Self) -> None:
+        """The joint stage is too gentle to learn new rows, so a pre-trained model refits."""
+        if not self.settings.pretrain:
+            super().warm_start(old)
 
     def fit(self, events: Events, context: FitContext) -> History:
         if not (settings := self.settings).pretrain:

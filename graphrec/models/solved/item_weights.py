@@ -9,7 +9,7 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.query import Query
-from graphrec.core.scorer import Scorer, among
+from graphrec.core.scorer import Reasons, Scorer, among
 from graphrec.models.ranking_model import RankingModel
 from graphrec.progress import OnProgress, Progress
 from graphrec.settings import base
@@ -61,8 +61,12 @@ class _HistoryScorer(Scorer):
         owner, items = self.model.pairs.new_tensor([[0], [item]])
         return self.model.weigh(owner, items, 1)[0]
 
-    def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
-        parts = history.split(max(1, _VALUES_IN_A_BLOCK // self.model.shape[1]))
+    def reasons(self, query: Query, item: int) -> Reasons:
+        return Reasons(self.support(query, query.users.new_tensor([item]))[0], True, {})
+
+    def support(self, query: Query, items: Tensor) -> Tensor:
+        parts = query.history.of(0).split(max(1, _VALUES_IN_A_BLOCK // self.model.shape[1]))
         alone = (self.model.weigh(torch.arange(len(p)).to(p), p, len(p)) for p in parts)
-        terms = torch.cat([scores[:, item].clone() for scores in alone])
-        return terms * self.model.weights_of(user, history), True
+        terms = torch.cat([scores[:, items] for scores in alone]).T
+        weights = self.model.history_weights(query)
+        return terms if weights is None else terms * weights

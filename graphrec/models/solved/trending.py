@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import graphrec
-from graphrec import Events, FitContext, Model, Range, Scorer, SharedScorer, setting
+from graphrec import Clock, Events, FitContext, Model, Range, Scorer, SharedScorer, setting
 
 _DAY = 86_400e9  # nanoseconds
 _HALF_LIVES = (0.25, 1.0, 2.0, 4.0, 7.0, 14.0, 30.0, 90.0, 365.0, 3650.0)
@@ -57,6 +57,8 @@ def heat(events: Events, half_life: float) -> Tensor:
 
 
 def faded_weights(events: Events, half_life: float) -> Tensor:
-    times = events.columns.get("time", torch.zeros(len(events)))
-    fade = torch.exp2((times - times.max()).double() / _DAY / (half_life or torch.inf))
+    ages = torch.zeros(len(events), dtype=torch.float64)
+    if clock := Clock.of(events):
+        ages += (clock.now - events.columns["time"]).clamp_min(0)
+    fade = torch.exp2(-ages / _DAY / (half_life or torch.inf))
     return fade if events.weight is None else fade * events.weight

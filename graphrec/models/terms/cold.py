@@ -6,13 +6,15 @@ from torch import Tensor
 from graphrec.core.features.content import Content
 from graphrec.core.query import Query
 from graphrec.core.scorer import Reasons, Scorer, among
+from graphrec.models.terms.term import TermScorer
 
 
-class ColdScorer(Scorer):
+class ColdScorer(TermScorer):
     """Regresses a user's scores on the items' terms. Being linear, it holds for vectors too."""
 
     def __init__(self, inner: Scorer, content: Content) -> None:
-        self.inner, self.content, self.costly = inner, content, inner.costly
+        super().__init__(inner)
+        self.content = content
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
         return among(self._filled(self.inner.scores(query).float().T).T.contiguous(), items)
@@ -29,7 +31,8 @@ class ColdScorer(Scorer):
         if not self.content.cold[item]:
             return self.inner.reasons(query, item)
         scores = self.inner.scores(query)[0]
-        terms = self.content.shares(item) * (scores - scores[~self.content.cold].mean())
+        shares = self.content.shares(query.users.new_tensor([item]))[:, 0]
+        terms = shares * (scores - scores[~self.content.cold].mean())
         return Reasons(terms[query.history.of(0)], True, {})
 
     def _filled(self, values: Tensor) -> Tensor:

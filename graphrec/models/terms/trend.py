@@ -8,6 +8,7 @@ from graphrec.core.context import FitContext
 from graphrec.core.events import Events
 from graphrec.core.query import Query
 from graphrec.core.scorer import Reasons, Scorer, among
+from graphrec.models.terms.term import TermScorer
 
 _WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 _HALF_LIVES = (1 / 128, 1 / 32, 1 / 8, 1 / 2, 2.0)  # in tenths of the log's span
@@ -16,11 +17,12 @@ _USUAL_WEIGHT = 2.0
 _LEAST_SPREAD = 1e-6  # where a model knows nothing of a user, the trend alone ranks
 
 
-class TrendScorer(Scorer):
+class TrendScorer(TermScorer):
     """Adds each item's `term`, in units of the standard deviation of the user's scores."""
 
     def __init__(self, inner: Scorer, term: Tensor) -> None:
-        self.inner, self.term, self.costly = inner, term, inner.costly
+        super().__init__(inner)
+        self.term = term
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
         scores = self.inner.scores(query).float()
@@ -34,9 +36,6 @@ class TrendScorer(Scorer):
         users, items = (torch.cat([table, last.unsqueeze(1)], 1) for table, last in columns)
         return users, items
 
-    def similarities(self, item: int) -> Tensor:
-        return self.inner.similarities(item)
-
     def reasons(self, query: Query, item: int) -> Reasons:
         found, scores = self.inner.reasons(query, item), self.inner.scores(query).float()
         signals = found.signals or {"model": scores[0, item].item()}
@@ -44,11 +43,10 @@ class TrendScorer(Scorer):
             signals=signals | {"trend": (_spread(scores) * self.term[item]).item()}
         )
 
-    def logits(self, rows: Events) -> Tensor:
-        return self.inner.logits(rows)
-
-    def unknown_values(self, rows: Events) -> dict[str, dict[str, int]]:
-        return self.inner.unknown_values(rows)
+    def support(self, query: Query, items: Tensor) -> Tensor:
+        scores = self.inner.scores(query).float()
+        lead, lift = scores[0, items] - scores.mean(), self.term[items] - self.term.mean()
+        return self.inner.support(query, items) * (lead >= _spread(scores) * lift).unsqueeze(1)
 
 
 def _spread(scores: Tensor) -> Tensor:

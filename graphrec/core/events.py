@@ -121,6 +121,11 @@ class Events:
         user, item = users.translate(self.user, self.users), items.translate(self.item, self.items)
         return replace(self, users=users, items=items, user=user, item=item)
 
+    def spelled_like(self, other: "Events") -> Self:
+        """Write ids as `other` does, where one of the two has `17850.0` for `17850`."""
+        users, items = self.users.spelled_like(other.users), self.items.spelled_like(other.items)
+        return replace(self, users=users, items=items)
+
     def append(self, new: Self) -> Self:
         """Add rows at the end. Known ids keep their numbers, and new ones follow them.
 

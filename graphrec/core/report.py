@@ -32,6 +32,7 @@ class Report(TypedDict, total=False):
     new_user_metrics: Figures | None
     unknown_values: dict[str, dict[str, int]]
     training: Training
+    update: dict[str, Any]
     identity: dict[str, Any]
     seconds: float
     run: str | None

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.core.ledger import Ledger
 from graphrec.core.split import Splitter
 from graphrec.data import splits
 from graphrec.data.holding_out import hold_out, require_one_question
@@ -43,6 +44,7 @@ class Dataset:
     published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # to read more files of a named set
     facts: dict[str, Any] = field(default_factory=dict)
+    ledger: Ledger | None = None  # the whole log with its returns, if it has quantities
 
     @property
     def rows(self) -> Events:
@@ -104,7 +106,7 @@ def load_own(
             *(100 * log.reading["merged"] / len(rows), option("repeats", True)),
         )
     if test is None:
-        return replace(_split(log, options), sampled=sampled, facts=facts)
+        return replace(_split(log, options), sampled=sampled, facts=facts, ledger=log.ledger)
     context = None if rows.label is None else rows.context_names
     reading = options_of(test, source, options)
     given, negatives = read_test(test, reading, context) if open_test else (None, None)
@@ -121,7 +123,7 @@ def load_own(
                 "Validation is cut at random. If the test part comes later in time, pass %s.",
                 option("validation_split", "time"),
             )
-    return replace(data, facts=facts)
+    return replace(data, facts=facts, ledger=log.ledger)
 
 
 def _split(log: Log, options: DataOptions) -> Dataset:

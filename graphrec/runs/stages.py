@@ -91,21 +91,7 @@ class Stages:
             name,
             parts.repeats,
         )
-        current_team().heed_interrupt()
-        self.kind.require_room(self.settings, rows.shape, device)
-        with seeded(self.settings.seed, device), torch.enable_grad():
-            model = self.kind(self.settings, rows).to(device)
-            history = model.fit(rows, context) or History()
-            model.adjust(rows, context)
-        # A model's own loop may well record tensors or NumPy's numbers.
-        history.curve = json.loads(json.dumps(history.curve, default=float))
-        require_finite_weights(model.state_dict())
-        chosen, interrupted = context.outcome.chosen, context.outcome.interrupted
-        history.chosen, history.interrupted = (
-            chosen | history.chosen,
-            interrupted or history.interrupted,
-        )
-        return model, history
+        return fit_once(self.kind, self.settings, rows, context)
 
     def measure(self) -> Measured:
         """Fit the model that is measured, and measure it."""
@@ -157,6 +143,7 @@ class Stages:
             held_out=None if spent else parts.held,
             negatives=None if spent else parts.protocol.negatives,
             arguments=model.arguments(),
+            ledger=data.ledger,
         )
 
     @cached_property
@@ -170,7 +157,36 @@ class Stages:
         try:
             model, again = self.fit(stage, rows, like=history)
             history.interrupted = again.interrupted
+            if not again.interrupted:  # a model that makes cuts of its own chooses on those again
+                history.chosen = history.chosen | again.chosen
         except KeyboardInterrupt:
             history.interrupted = True
             return None
         return None if history.interrupted else model
+
+
+def fit_once(
+    kind: type[Model],
+    settings: Settings,
+    rows: Events,
+    context: FitContext,
+    start: Model | None = None,
+) -> tuple[Model, History]:
+    """Make a model and fit it, from what it can take over from `start`."""
+    current_team().heed_interrupt()
+    kind.require_room(settings, rows.shape, context.device)
+    with seeded(settings.seed, context.device), torch.enable_grad():
+        model = kind(settings, rows).to(context.device)
+        if start is not None:
+            model.warm_start(start.to(context.device))
+        history = model.fit(rows, context) or History()
+        model.adjust(rows, context)
+    # A model's own loop may well record tensors or NumPy's numbers.
+    history.curve = json.loads(json.dumps(history.curve, default=float))
+    require_finite_weights(model.state_dict())
+    chosen, interrupted = context.outcome.chosen, context.outcome.interrupted
+    history.chosen, history.interrupted = (
+        chosen | history.chosen,
+        interrupted or history.interrupted,
+    )
+    return model, history

@@ -8,6 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.core.ledger import Ledger
 from graphrec.store.inputs import Fingerprint
 
 
@@ -25,6 +26,8 @@ class Contents:
     row_hashes: Tensor | None = None  # if merged, those of any labelled rows that it has seen
     trending_half_life: float | None = None  # in days, if `fallback` is the trending list
     inputs: list[Fingerprint] = field(default_factory=list)  # of the files that it was made from
+    ledger: Ledger | None = None  # the whole log with its returns, if it has quantities
+    absorbed: dict[str, int] = field(default_factory=dict)  # by event store, the last row learned
 
     @cached_property
     def learned(self) -> Events:
@@ -36,6 +39,14 @@ class Contents:
         protocol = self.report["protocol"]
         text = None if protocol["before_refit"] else protocol.get("cut")
         return None if text is None else pd.Timestamp(text).value
+
+    @cached_property
+    def tie_order(self) -> Tensor | None:
+        """The items in the order of their ids, if an update has left their numbers out of it."""
+        order = (
+            self.seen.items.sort_order() if self.report.get("update", {}).get("number") else None
+        )
+        return None if order is None or (order.diff() == 1).all() else order
 
     def hashes(self) -> Tensor | None:
         """One integer for each labelled row that the run has seen."""

@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from graphrec.core.ledger import Ledger
 from graphrec.core.state import not_finite, restored_state, stored_state
 from graphrec.errors import GraphrecError, option
 from graphrec.files import has_current, read_current, replacing_files
@@ -28,9 +29,10 @@ _PARTS = {
     "seen": "events.parquet",
     "held_out": "held_out.parquet",
     "negatives": "negatives.parquet",
+    "ledger": "ledger.parquet",
 }
 _FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
-_OF_MODEL = ("arguments", "merged", "trending_half_life", "inputs")
+_OF_MODEL = ("arguments", "merged", "trending_half_life", "inputs", "absorbed")
 FILES = (
     *("run.json", "curve.json", "ids.json", "model.json"),
     *("serving.safetensors", "weights.safetensors"),
@@ -93,7 +95,11 @@ def write_run(
             f"{folder} holds a finished run, and this one was interrupted. Choose another folder."
         )
     parts = {name: part for name in _PARTS if (part := getattr(contents, name)) is not None}
+    parts |= {"ledger": contents.ledger.rows} if contents.ledger else {}
     stored = {_PARTS[name]: tables.events_table(part) for name, part in parts.items()}
+    if contents.ledger:
+        units = pa.array(contents.ledger.units.numpy())
+        stored[_PARTS["ledger"]] = stored[_PARTS["ledger"]].append_column("units", units)
     trained = pa.array(contents.trained.numpy())
     stored[_PARTS["seen"]] = stored[_PARTS["seen"]].append_column("trained", trained)
     for side, name in _FEATURES.items():
@@ -189,6 +195,10 @@ def _from_format_2(
                 getattr(parts["seen"], side), features=tables.restored_features(read(name))
             )
             parts["seen"] = replace(parts["seen"], **{side: described})
+    if "ledger" in parts:
+        parts["ledger"] = Ledger(
+            parts["ledger"], torch.tensor(stored["ledger"]["units"].to_numpy())
+        )
     trained = torch.tensor(stored["seen"]["trained"].to_numpy())
     return Contents(report, read("curve.json"), trained=trained, **parts, **tensors, **model)
 

@@ -21,6 +21,7 @@ _FORM = {
     },
     "training": {"interrupted": bool, "epochs": int, "kept_epoch": int, "chosen": dict | None},
     "new_user_metrics": dict | None,
+    "update": dict | None,
 }
 
 

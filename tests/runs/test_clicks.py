@@ -268,8 +268,3 @@ def test_libfm_rows_with_or_without_fields(features, fields):
     assert run.predict(write("one.libfm", lines[7]))["score"].item() == pytest.approx(
         together[7], abs=1e-5
     )
-
-
-def test_other_models_do_not_predict(trained):
-    with pytest.raises(graphrec.GraphrecError, match="Use recommend"):
-        trained("pop").predict(TEST)

@@ -109,6 +109,7 @@ class Wanted:
         context: Other columns that it must have, such as those that a model was trained on.
         needs_times: If false, times that are in doubt give a warning and not an error.
         may_lack: The named roles that the table need not have.
+        later: Whether it continues a log, and so may be of one instant or one class.
     """
 
     required: tuple[str, ...]
@@ -118,6 +119,7 @@ class Wanted:
     context: tuple[str, ...] | None = None
     needs_times: bool = True
     may_lack: tuple[str, ...] = ()
+    later: bool = False
 
     @classmethod
     def for_log(cls, options: DataOptions) -> Self:

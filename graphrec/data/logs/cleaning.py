@@ -14,15 +14,15 @@ from torch import Tensor
 from graphrec.core.events import Events
 from graphrec.core.features import values
 from graphrec.core.ids import GUEST
+from graphrec.core.ledger import Ledger, signed_units
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.files.table import Table
 from graphrec.data.logs.clicks import read_labels, read_weights, require_ignored
 from graphrec.data.logs.event_kinds import weights_of_kinds
-from graphrec.data.logs.returns import Ledger, signed_units
 from graphrec.data.logs.roles import find_columns
 from graphrec.data.logs.suspects import warn_of_labels
-from graphrec.data.logs.times import MISSING, event_times
+from graphrec.data.logs.times import MISSING, dates_start_with, event_times
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
@@ -36,7 +36,7 @@ def events_from(
 ) -> tuple[Events, dict[str, Any], list[dict[str, Any]], Ledger | None]:
     """Make events of a table's rows.
 
-    Also return how they were read, the first few kept, and the ledger if there are returns.
+    Also return how they were read, the first few kept, and the ledger if there are quantities.
     """
     require_ignored(table, options.ignore_cols)
     places = find_columns(table, wanted, options, name)
@@ -63,7 +63,7 @@ def events_from(
     if "event" in rows:
         rows["kind weight"] = weights_of_kinds(rows["event"], titles["event"], options, held_out)
         drop("event weight 0", rows["kind weight"] == 0)
-    elif options.event_weight and not held_out:
+    elif options.event_weight and (wanted.later or not held_out):
         raise UsageError(
             f"{option('event_weight')} needs the kinds of event. Name their column with "
             f"{option('event_col')}."
@@ -110,18 +110,21 @@ def events_from(
             drop("no time", times == MISSING)
         elif not needed:
             del titles["time"]
-        if rows["time"].min() < rows["time"].max():
+        if rows["time"].min() < rows["time"].max() or (wanted.later and times is not None):
             columns["time"] = torch.tensor(rows["time"].to_numpy())
     if (weight := _weights(rows, titles, options)) is not None:
         columns["weight"] = weight
 
     events, ledger = Events.from_ids(rows["user"], rows["item"], **columns), None
-    if "return" in rows and rows["return"].any():
+    if "return" in rows and not options.keep_returned:
         ledger = Ledger(events, signed_units(rows["quantity"]))
+    if ledger and rows["return"].any():
         drop("negative quantity", rows["return"])
         events = ledger.settled()
         dropped["returned later"] = len(rows) - len(events)
     reading = table.describe(titles, dropped, merged=len(events) - len(events.graph()))
+    if "time" in columns and (first := dates_start_with(table.frame[places["time"]])):
+        reading["dates_start_with"] = first
     return events, reading, _preview(rows.head(PREVIEW_ROWS)), ledger
 
 

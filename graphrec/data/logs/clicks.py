@@ -23,6 +23,7 @@ from graphrec.settings.data import DataOptions
 logger = logging.getLogger(__name__)
 
 _ROWS_FOR_EACH_VALUE = 10  # with fewer, a column may match the label by chance
+_UNUSED_ROLES = ("label", "rating", "weight", "event", "basket")
 
 
 def labelled_events(
@@ -46,7 +47,7 @@ def labelled_events(
     columns = {}
     if "time" in places and not options.ignores_times:
         stamps = event_times(table, places["time"], options.time_format, wanted.needs_times)
-        if stamps is not None and len(np.unique(stamps[stamps != MISSING])) > 1:
+        if stamps is not None and (wanted.later or len(np.unique(stamps[stamps != MISSING])) > 1):
             dropped["no time"] = int((keep & (stamps == MISSING)).sum())
             keep = keep & (stamps != MISSING)
             columns["time"] = torch.from_numpy(stamps[keep])
@@ -55,7 +56,8 @@ def labelled_events(
     if "user" in frame and not ((frame["user"] != "") & (frame["item"] != "")).any():
         frame = frame.drop(columns=["user", "item"], errors="ignore")
     frame, truth = frame[keep], labels[keep].to_numpy(bool)
-    require_both_classes(truth, name)
+    if not wanted.later:
+        require_both_classes(truth, name)
 
     if wanted.context is None:
         context = frame.columns.difference(["user", "item"], sort=False)
@@ -168,9 +170,8 @@ def field_frame(
 
 def unlabelled(options: DataOptions) -> DataOptions:
     """Adapt the options of a training file to rows that have no label, rating, weight or time."""
-    return replace(
-        options, label_col="", rating_col="", weight_col="", time_col="none", positive_from=-np.inf
-    )
+    columns: dict[str, Any] = {f"{role}_col": "" for role in _UNUSED_ROLES}
+    return replace(options, **columns, time_col="none", time_format="", positive_from=-np.inf)
 
 
 def _gives_label_away(column: pd.Series, labels: np.ndarray) -> bool:

@@ -62,11 +62,6 @@ def read_query(url: str, query: str) -> list[Table]:
         raise UsageError(f"The data is neither a file nor a database URL of the form {_EXAMPLE}.")
     if parts[1].lower() in ("http", "https", "ftp", "s3", "gs", "file"):
         raise UsageError(f"Cannot read from {name}. Give the path of a copy on this machine.")
-    if not _names_a_file(parts[1]) and re.search(r"[@/?].*@", parts[2], re.S):
-        raise UsageError(
-            "The URL has an @, / or ? where it could be misread. Within a name or a password, "
-            "write them as %40, %2F and %3F."
-        )
     if not query.strip():
         raise UsageError(
             f"Say which rows of {name} to read, as in {option('query', 'SELECT * FROM orders')}."
@@ -98,12 +93,24 @@ def without_secrets(message: str, url: str) -> str:
     return message
 
 
+def address_of(url: str) -> Any:
+    """Parse a URL for SQLAlchemy. PostgreSQL gets the driver that the extra `sql` installs."""
+    import sqlalchemy
+
+    if not _names_a_file(url.partition(":")[0]) and re.search(r"://.*[@/?].*@", url, re.S):
+        raise UsageError(
+            "The URL has an @, / or ? where it could be misread. Within a name or a password, "
+            "write them as %40, %2F and %3F."
+        )
+    address = sqlalchemy.make_url(url)
+    bare = address.drivername in ("postgres", "postgresql")
+    return address.set(drivername="postgresql+psycopg") if bare else address
+
+
 def _fetch(url: str, query: str, name: str) -> list[Table]:
     import sqlalchemy
 
-    address = sqlalchemy.make_url(url)
-    if address.drivername in ("postgres", "postgresql"):
-        address = address.set(drivername="postgresql+psycopg")
+    address = address_of(url)
     backend = address.get_backend_name()
     if backend == "sqlite" and "uri" not in address.query and not _exists(address.database or "?"):
         raise GraphrecError(  # SQLite would make an empty one

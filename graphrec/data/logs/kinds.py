@@ -14,6 +14,7 @@ from graphrec.data.logs.arrow import offers_arrow
 from graphrec.data.logs.database import is_url, public_url
 from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import parse
 
 # What a file's format can use of these is decided in `files.format_options`.
 _OF_FILES = ("format", "separator", "quotes", "sheet")
@@ -80,6 +81,14 @@ def unusable(source: Any, options: DataOptions) -> list[str]:
     usable |= {"time_col"} if options.ignores_times else set()
     names = (*_OF_TABLES, *_OF_FILES, "query")
     return [name for name in names if getattr(options, name) and name not in usable]
+
+
+def options_like(trained: dict[str, Any], source: Any, given: dict[str, Any]) -> DataOptions:
+    """Another file has the `trained` file's columns and filters, but may be saved otherwise."""
+    saved = [*_OF_FILES, "encoding"]
+    saved += unusable(source, DataOptions(**parse(DataOptions, trained, "data")))
+    inherited = {key: value for key, value in trained.items() if key not in saved}
+    return DataOptions(**parse(DataOptions, inherited | given, "data"))
 
 
 def require_usable(source: Any, options: DataOptions) -> None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.core.ledger import Ledger
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.logs.cleaning import PREVIEW_ROWS, events_from, k_core
@@ -20,7 +21,6 @@ from graphrec.data.logs.exclusion import excluded
 from graphrec.data.logs.kinds import kind_of, parts_of, require_usable
 from graphrec.data.logs.negative_file import is_negative_file, read_negative_file
 from graphrec.data.logs.objects import read_object
-from graphrec.data.logs.returns import Ledger
 from graphrec.data.logs.sources import open_source
 from graphrec.data.logs.suspects import warn_of_ids, warn_of_losses, warn_of_malformed
 from graphrec.errors import GraphrecError, UsageError, option, unsaid
@@ -59,6 +59,7 @@ def read_log(
     clicks: bool = False,
     context: tuple[str, ...] | None = None,
     held_out: bool = False,
+    later: bool = False,
 ) -> Log:
     """Read a log as events.
 
@@ -69,7 +70,8 @@ def read_log(
         needs_times: If false, times that are in doubt are left out with a warning.
         clicks: Whether labelled rows keep their labels. Otherwise the 1s are the events.
         context: The columns that labelled rows keep as features; by default all the others.
-        held_out: Whether it is a test part.
+        held_out: Whether it goes with a training log, as a test part does.
+        later: Whether it continues that log. It may then be of one instant, or only returns.
 
     Raises:
         GraphrecError: If it cannot be read, could mean two things, or has no usable row.
@@ -82,9 +84,11 @@ def read_log(
 
     def wanted(options: DataOptions) -> Wanted:
         if clicks and options.labelled:
-            return replace(Wanted.for_clicks(options, True, context), needs_times=needs_times)
-        found = replace(Wanted.for_log(options), context=context, needs_times=needs_times)
-        return replace(found, may_lack=("event",)) if held_out else found
+            found = Wanted.for_clicks(options, True, context)
+        else:
+            found = replace(Wanted.for_log(options), context=context)
+        may_lack = ("event",) if held_out and not later else ()
+        return replace(found, needs_times=needs_times, may_lack=may_lack, later=later)
 
     table, name = open_source(source, wanted(options), options, held_out)
     warn_of_malformed(table, name)
@@ -100,7 +104,7 @@ def read_log(
     else:
         log = Log(name, *events_from(table, wanted(options), options, name, held_out))
     warn_of_ids(log.rows, log.reading["columns"])
-    return _finished(log, options, held_out)
+    return _finished(log, options, held_out, later)
 
 
 def read_test(
@@ -149,10 +153,10 @@ def _without_excluded(log: Log, patterns: tuple[str, ...], held_out: bool) -> Lo
     return replace(log, rows=kept, ledger=log.ledger and log.ledger.select(wanted(log.ledger.rows)))
 
 
-def _finished(log: Log, options: DataOptions, held_out: bool) -> Log:
+def _finished(log: Log, options: DataOptions, held_out: bool, later: bool = False) -> Log:
     log = _without_excluded(log, options.exclude, held_out) if options.exclude else log
     reading, before, min_count = log.reading, log.rows, options.min_count
-    if not len(before):
+    if not len(log.ledger.rows if later and log.ledger else before):
         raise GraphrecError(f"{log.name} has no usable rows. {log.summary}")
     warn_of_losses(reading, log.name)
     if min_count > 1 and before.label is None:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -48,6 +49,12 @@ _DATE = re.compile(rf"(?i)({WEEKDAY})?({'|'.join(_DAYS)})({_CLOCK})?")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?(\.0)?")
 _EPOCH = re.compile(r"([3-9]\d{8}|[12]\d{9})(\d{3}){0,3}(\.\d*)?")
 _SERIAL_DAY = re.compile(r"[345]\d{4}([.,]\d+)?")
+
+
+class AmbiguousTimes(GraphrecError):
+    """A column's dates fit each of several `spellings`."""
+
+    spellings: Sequence[str] = ()
 
 
 def are_dates(cells: list[str], named_so: bool, spelling: str = "") -> bool:
@@ -147,10 +154,20 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
         cure += ", empty any cell that is no time"
         if isinstance(reason, Ambiguous):
             cure = "Give " + " or ".join(option("time_format", each) for each in reason.spellings)
-        raise GraphrecError(
+        error = (AmbiguousTimes if isinstance(reason, Ambiguous) else GraphrecError)(
             f"Cannot read the times in column {name!r}: {reason}. {cure}, or ignore them with "
             f"{option('time_col', 'none')}."
-        ) from None
+        )
+        if isinstance(reason, Ambiguous) and isinstance(error, AmbiguousTimes):
+            error.spellings = reason.spellings
+        raise error from None
+
+
+def dates_start_with(column: pd.Series) -> str | None:
+    """Tell from a sample of dates such as 23/04/2011 whether the `day` or the `month` is first."""
+    cells = column.iloc[:: max(1, len(column) // 1000)].astype(str)
+    numbers = cells.str.extract(r"^(\d\d?)[./-] ?(\d\d?)(?:[./-] ?\d{4}|/\d\d)").astype(float).max()
+    return None if (numbers > 12).sum() != 1 else "day" if numbers[0] > 12 else "month"
 
 
 def _as_integers(column: pd.Series) -> np.ndarray | None:

@@ -38,18 +38,26 @@ class Ledger:
         A purchase that is partly returned stays, and any weight shrinks in proportion.
         """
         known = self if before is None else self.select(self.rows.columns["time"] < before)
-        rows, units = known.rows, known.units
+        return known.standing().compact()
+
+    def standing(self) -> Events:
+        """Give all purchases that stand, in the ledger's own numbering."""
+        rows, units = self.rows, self.units
+        if (units > 0).all():
+            return rows
         left = _units_left(rows, units)
         if rows.weight is not None:
             rows = replace(rows, weight=rows.weight * (left / units).float())
-        return rows.select(left > 0).compact()
+        return rows.select(left > 0)
 
 
 def signed_units(quantities: pd.Series) -> Tensor:
     """Read quantities, however their sign is written. One that is no number counts as 1."""
-    sizes = values.numbers(values.texts(quantities).str.strip("-−()"), "", strict=False)
+    cells = values.texts(quantities)
+    distinct = pd.Series(cells.cat.categories)
+    sizes = values.numbers(distinct.str.strip("-−()"), "", strict=False)
     sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1)
-    return torch.from_numpy(np.where(values.is_negative(quantities), -sizes, sizes))
+    return torch.from_numpy(np.where(values.is_negative(distinct), -sizes, sizes)[cells.cat.codes])
 
 
 def _units_left(rows: Events, units: Tensor) -> Tensor:

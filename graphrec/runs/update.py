@@ -1,0 +1,309 @@
+"""`graphrec.update`: from a run and what has happened since, to a run that knows it."""
+
+import copy
+import logging
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from graphrec.core.context import FitContext, History
+from graphrec.core.events import Events
+from graphrec.core.model import Model
+from graphrec.data.dataset import Dataset
+from graphrec.data.logs.feature_files import read_features
+from graphrec.data.logs.kinds import parts_of
+from graphrec.data.logs.later import read_later
+from graphrec.errors import GraphrecError, UsageError, option, require_bools
+from graphrec.files import require_apart, sole_writer
+from graphrec.models.registry import ModelName
+from graphrec.ops.machine import pick_device
+from graphrec.progress import OnProgress, silent
+from graphrec.runs.baselines import Baselines
+from graphrec.runs.growing_log import GrowingLog
+from graphrec.runs.run import Run, open_run
+from graphrec.runs.stages import fit_once
+from graphrec.serving.catalogue import Ids, id_texts
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import parse
+from graphrec.store import posted, workspace
+from graphrec.store.contents import Contents
+from graphrec.store.folder import FILES, require_free
+from graphrec.store.inputs import fingerprints
+
+if TYPE_CHECKING:
+    from graphrec.store.event_store import EventStore
+
+logger = logging.getLogger(__name__)
+
+READING = (
+    *("user_col", "item_col", "time_col", "rating_col", "weight_col", "event_col", "basket_col"),
+    *("label_col", "format", "encoding", "time_format", "separator", "quotes", "sheet", "query"),
+)
+_FIGURES = ["metrics", "baselines", "new_user_metrics", "protocol", "training"]
+_REMEMBERED_INPUTS = 100
+
+
+def update(
+    run: str | Path | Run,
+    dataset: Any = None,
+    *,
+    events: str | None = None,
+    item_features: Any = None,
+    user_features: Any = None,
+    forget_user: Ids | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+    model: ModelName | None = None,
+    progress: OnProgress = silent,
+    **options: Any,
+) -> Run:
+    """Add new rows, users and items to a run, starting from the weights that it has.
+
+    Rows that the run already has count once, so the same update twice changes nothing. Nothing is
+    measured or chosen again.
+
+    Args:
+        run: A run's folder, which is replaced whole or not at all. Or a `Run`, which is kept.
+        dataset: The new rows, in any form that `train` takes but a name, or a list of such.
+        events: The URL of a server's event store. By default it is the SQLite file beside the run.
+        item_features: Rows that replace or add to those of the run's item table.
+        user_features: The same for users.
+        forget_user: One id or several, to erase from the run and the event store. The model is then
+            trained afresh, so that nothing of them remains.
+        out: Save the result in this folder, and leave `run` as it is.
+        overwrite: Replace a run in `out`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        model: For a run of your own model, that class or its `file.py:Class`.
+        progress: Called with each `(stage, done, total, note)`.
+        **options: How to read `dataset`, such as `encoding`. Its columns and filters are by default
+            those of the training data.
+
+    Returns:
+        The new run. Its `report["update"]` says what was added, and which figures predate that.
+
+    Raises:
+        UsageError: If there is nothing to update from, or an option does not apply.
+        GraphrecError: If the rows cannot be read or lack a column that the run needs, or the
+            event store cannot be reached. The run is then unchanged.
+
+    Example:
+        >>> rows = pd.DataFrame({"user": ["ann"], "item": ["tea-0"]})
+        >>> graphrec.update(run, rows).report["update"]["new_users"]
+        1
+    """
+    started, target = time.perf_counter(), pick_device(str(device))
+    require_bools(overwrite=overwrite)
+    _require_reading(options, dataset, item_features is not None or user_features is not None)
+    source = None if isinstance(run, Run) else Path(run)
+    folder = source if out is None else Path(out)
+    in_place = source is not None and folder is not None and source.resolve() == folder.resolve()
+    forgotten = [] if forget_user is None else [each.strip() for each in id_texts(forget_user)]
+    tables = {"user": user_features, "item": item_features}
+    tables = {side: table for side, table in tables.items() if table is not None}
+    if overwrite and out is None:
+        logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
+
+    with ExitStack() as held:
+        if folder is not None:
+            require_apart((folder / name for name in FILES), [dataset, *tables.values()])
+            held.enter_context(sole_writer(folder))
+            if not in_place:
+                require_free(folder, overwrite)
+        old = run if isinstance(run, Run) else open_run(Path(run), target, model)
+        _require_updatable(old._contents)
+        store = _store_of(source, events)
+        if store:
+            held.enter_context(closing(store))
+        elif dataset is None and not (tables or forgotten):
+            raise UsageError(
+                f"There is nothing to update from. Give {option('dataset')}, {option('events')}, "
+                f"{option('item_features')} or {option('forget_user')}."
+            )
+
+        change = _Change(old._model, old._contents)
+        erased = change.forget(forgotten)
+        if store:
+            change.add_posted_events(store)
+        for part in [] if dataset is None else parts_of(dataset):
+            change.log.add_log(read_later(part, old._contents.report, change.log.rows, options))
+        for side, table in tables.items():
+            change.describe(side, table, options.get("encoding", DataOptions.encoding))
+        if store:
+            change.add_posted_items(store)
+        fitted, contents = change.carry_out(target, progress)
+        contents.report["seconds"] = time.perf_counter() - started
+        inputs = fingerprints(dataset, *tables.values())
+        inputs = [each for each in contents.inputs if each not in inputs] + inputs
+        new = Run(fitted, replace(contents, inputs=inputs[-_REMEMBERED_INPUTS:]), target, folder)
+        moved_on = (
+            contents.report["update"]["changed"] or contents.absorbed != old._contents.absorbed
+        )
+        if folder is not None and (moved_on or not in_place):
+            new._write(folder, overwrite=True)
+        if erased and folder is not None:
+            workspace.discard_checkpoints(folder)
+        if forgotten and store:
+            erased |= store.forget(_spellings(forgotten))
+    _warn_of_the_forgotten(forgotten, erased, None if in_place else source)
+    return new
+
+
+class _Change:
+    """One update of one run: first its log changes, and then its model follows."""
+
+    def __init__(self, model: Model, contents: Contents) -> None:
+        self.model, self.before, self.report = model, contents, contents.report
+        self.options = DataOptions(**parse(DataOptions, self.report["data_options"], "data"))
+        self.log, self.takes = GrowingLog(contents, self.options), model.needs | model.accepts
+        self.absorbed, self.span, self.erased = dict(contents.absorbed), (0, 0), 0
+
+    def add_posted_events(self, store: "EventStore") -> None:
+        state = store.state()
+        self.span = (start := self.absorbed.get(state.identity, 0), max(start, state.last))
+        self.absorbed |= {state.identity: self.span[1]} if self.span[1] else {}
+        self.log.add_posted([event for _, event in store.events(*self.span)])
+
+    def add_posted_items(self, store: "EventStore") -> None:
+        """Columns that the model was not trained with are only for the server's rules."""
+        if (features := self.log.rows.items.features) is not None:
+            table = posted.as_table(store.items(*self.span), features)
+            table = table[table.columns.intersection(features.columns)].dropna(how="all")
+            if len(table):
+                self.log.describe("items", table, "text" in self.takes)
+
+    def describe(self, side: str, source: Any, encoding: str) -> None:
+        if "features" not in self.takes:
+            raise UsageError(f"{self.report['model']} takes no features.")
+        in_log = self.report["dataset"].get("reading", {}).get("columns", {}).get(side, "")
+        known, text = (
+            set(getattr(self.log.rows, f"{side}s")),
+            side == "item" and "text" in self.takes,
+        )
+        table = read_features(source, side, encoding, in_log, known=known, text=text)
+        self.log.describe(f"{side}s", table, text)
+
+    def forget(self, users: list[str]) -> set[str]:
+        found = self.log.forget(_spellings(users)) if users else set()
+        self.erased = len(found)
+        return found
+
+    def carry_out(self, device: torch.device, progress: OnProgress) -> tuple[Model, Contents]:
+        before, rows = self.before, self.log.ledger.standing()
+        changed = bool(self.erased or self.log.counts["added"]) or not _same(rows, before.learned)
+        report = copy.deepcopy(self.report) | {"update": self._summary(rows, changed)}
+        if not changed:
+            return self.model.to(device), replace(before, report=report, absorbed=self.absorbed)
+        if not len(rows):
+            raise GraphrecError("No row would be left. Delete the run's folder instead.")
+
+        model, protocol = self._fit(rows, device, progress), report["protocol"]
+        protocol["before_refit"] = True
+        report["dataset"] |= {
+            "users": int((~rows.users.unlisted).sum()) or None,
+            "items": len(rows.items) or None,
+            "interactions": rows.shape.rows,
+        }
+        baselines = Baselines(protocol["split"] == "time", half_life=before.trending_half_life)
+        return model, replace(
+            before,
+            report=report,
+            seen=rows,
+            trained=torch.ones(len(rows), dtype=torch.bool),
+            fallback=baselines.fallback(rows),
+            held_out=None,
+            negatives=None,
+            arguments=model.arguments(),
+            ledger=self.log.ledger if self.log.has_quantities else None,
+            absorbed=self.absorbed,
+        )
+
+    def _fit(self, rows: Events, device: torch.device, progress: OnProgress) -> Model:
+        protocol, training = self.report["protocol"], self.report["training"]
+        data = Dataset("", protocol["split"], rows, None, sampled=self.options.sampled_negatives)
+        context = FitContext(
+            device,
+            data.validation_splitter(self.options),
+            progress,
+            replay=History(kept_epoch=training["kept_epoch"], chosen=training.get("chosen") or {}),
+            name="Updating",
+            repeats=protocol.get("repeats", False),
+        )
+        start = None if self.erased else self.model
+        model, history = fit_once(type(self.model), self.model.settings, rows, context, start)
+        if history.interrupted:
+            raise KeyboardInterrupt
+        return model.eval()
+
+    def _summary(self, rows: Events, changed: bool) -> dict[str, Any]:
+        counts, seen = self.log.counts, self.before.seen
+        number = self.report.get("update", {}).get("number", 0) + changed
+        return {
+            "number": number,
+            "changed": changed,
+            **{f"{kind}_rows": counts[kind] for kind in ("added", "known", "dropped")},
+            "new_users": int((~rows.users.unlisted[len(seen.users) :]).sum()),
+            "new_items": len(rows.items) - len(seen.items),
+            "forgotten_users": self.erased,
+            "predating": _FIGURES if number else [],
+        }
+
+
+def _same(rows: Events, learned: Events) -> bool:
+    for ours, theirs in ((rows.users, learned.users), (rows.items, learned.items)):
+        tables = [
+            None if each.features is None else each.features.to_csv() for each in (ours, theirs)
+        ]
+        if tables[0] != tables[1]:
+            return False
+    return rows.checksums() == learned.checksums()
+
+
+def _require_reading(options: dict[str, Any], dataset: Any, has_tables: bool) -> None:
+    for name in parse(DataOptions, options, "data"):
+        if name not in READING:
+            raise UsageError(
+                f"An update keeps the run's {option(name)}. To change it, train again."
+            )
+        if dataset is None and not (name == "encoding" and has_tables):
+            raise UsageError(
+                f"{option(name)} says how to read {option('dataset')}, so give that too."
+            )
+
+
+def _require_updatable(contents: Contents) -> None:
+    if contents.report["training"]["interrupted"]:
+        raise GraphrecError(
+            f"This run was interrupted. Finish its training with {option('resume', True)} first."
+        )
+    if contents.merged and contents.row_hashes is not None:
+        raise GraphrecError(
+            "This run is from format 1, which kept neither the rows labelled 0 nor the values of "
+            "their other columns, and an update needs both. Train it again from the whole log."
+        )
+    if contents.merged:
+        logger.info("This run is from format 1, which kept no times, so the update uses none.")
+
+
+def _store_of(run: Path | None, url: str | None) -> "EventStore | None":
+    if url is None and not (run and posted.default_file(run).is_file()):
+        return None
+    store = posted.open_store(run, url)
+    store.require_existing()
+    return store
+
+
+def _spellings(users: list[str]) -> set[str]:
+    return {each for user in users for each in (user, user.removesuffix(".0"), f"{user}.0")}
+
+
+def _warn_of_the_forgotten(asked: list[str], erased: set[str], kept: Path | None) -> None:
+    for user in asked:
+        if erased.isdisjoint(_spellings([user])):
+            logger.warning("There is no user %r to forget.", user)
+    if erased and kept:
+        logger.warning("%s is unchanged, so it still holds the users that are forgotten.", kept)

@@ -21,6 +21,7 @@ from graphrec.settings.fields import Around, Range, redefault, setting
 if TYPE_CHECKING:
     from graphrec.bench.runner import benchmark
     from graphrec.bench.tuning import tune
+    from graphrec.core.clock import Clock
     from graphrec.core.context import FitContext, History
     from graphrec.core.events import Events
     from graphrec.core.graph import Graph
@@ -34,21 +35,24 @@ if TYPE_CHECKING:
     from graphrec.models.registry import list_models
     from graphrec.runs.run import Run, load
     from graphrec.runs.train import train
+    from graphrec.runs.update import update
+    from graphrec.service.server import serve
 
 __version__ = "0.1.0"
 # fmt: off
 __all__ = [
-    "Around", "EmbeddingModel", "EmbeddingSettings", "Events", "FitContext", "Graph",
+    "Around", "Clock", "EmbeddingModel", "EmbeddingSettings", "Events", "FitContext", "Graph",
     "GraphrecError", "Histories", "History", "Ids", "Model", "Progress", "Query", "Range",
     "RankingModel", "RankingSettings", "Reasons", "Run", "Scorer", "Settings", "Shape",
     "SharedScorer", "SolvedSettings", "Split", "Splitter", "TimeSettings", "UsageError",
-    "benchmark", "list_models", "load", "redefault", "setting", "train", "tune",
+    "benchmark", "list_models", "load", "redefault", "serve", "setting", "train", "tune", "update",
 ]
 # fmt: on
 
 _HOMES = {
     "bench.runner": ["benchmark"],
     "bench.tuning": ["tune"],
+    "core.clock": ["Clock"],
     "core.context": ["FitContext", "History"],
     "core.events": ["Events"],
     "core.graph": ["Graph"],
@@ -62,6 +66,8 @@ _HOMES = {
     "models.registry": ["list_models"],
     "runs.run": ["Run", "load"],
     "runs.train": ["train"],
+    "runs.update": ["update"],
+    "service.server": ["serve"],
 }
 
 

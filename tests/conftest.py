@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 
 import numpy as np
@@ -76,3 +77,22 @@ def in_process(monkeypatch):
 
     monkeypatch.setattr(jobs, "_ask_worker", ask)
     return tasks
+
+
+@pytest.fixture(scope="session")
+def provided():
+    """Get what a script has put in a variable. Without it a test skips, unless CI requires it."""
+
+    def get(variable):
+        if value := os.environ.get(variable):
+            return value
+        required = os.environ.get("GRAPHREC_TEST_REQUIRE") == "1"
+        return (pytest.fail if required else pytest.skip)(f"{variable} is not set.")
+
+    return get
+
+
+@pytest.fixture
+def postgres(provided):
+    """The URL of the server that `scripts/with-postgres` starts."""
+    return provided("GRAPHREC_TEST_POSTGRES")

@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 
 import graphrec
 from graphrec.errors import spelling_options
-from graphrec_cli import catalogue, comparing, serving, training
+from graphrec_cli import catalogue, comparing, deploying, serving, training
 from graphrec_cli.spelling import flags_of, speller_for
 from graphrec_cli.terminal import fail, logging_to_stderr, warn
 
@@ -79,6 +79,8 @@ for _command in (
     serving.explain,
     serving.predict,
     serving.export,
+    deploying.update,
+    deploying.serve,
     comparing.bench,
     comparing.tune,
     catalogue.models,

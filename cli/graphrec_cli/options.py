@@ -85,6 +85,12 @@ OwnModel = Annotated[
         "--model", metavar="FILE.py:CLASS", help="The class, for a run of your own model."
     ),
 ]
+ItemTable = Annotated[
+    Path | None,
+    typer.Option(
+        "--items", metavar="FILE", help="The table for rules; by default the run's item features."
+    ),
+]
 SOURCES = (
     "A name from 'graphrec data list', or your log: one or more files, a folder of Parquet parts, "
     "or a database URL with --query."

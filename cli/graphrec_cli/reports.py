@@ -60,9 +60,27 @@ def print_report(report: Mapping[str, Any]) -> None:
         say(f"Kept epoch {training['kept_epoch']} of {training['epochs']}.")
     for sentence in _choices(training.get("chosen", {})):
         say(sentence)
-    if protocol["before_refit"]:
+    if protocol["before_refit"] and report.get("update", {}).get("number"):
+        say("The figures are from the training, and predate the run's updates.")
+    elif protocol["before_refit"]:
         say("The figures are from before the refit; the saved model then learned from all rows.")
     say(f"Took {report['seconds']:.1f} s. Run: {report['run'] or 'not saved'}")
+
+
+def print_update(report: Mapping[str, Any]) -> None:
+    update = report["update"]
+    say(
+        "Rows: {added_rows:,} added, {known_rows:,} known already, {dropped_rows:,} left out by "
+        "the run's filters. New: {new_users:,} users and {new_items:,} items.".format(**update)
+    )
+    if update["forgotten_users"]:
+        say(f"Users forgotten: {update['forgotten_users']:,}.")
+    if update["changed"]:
+        say(f"{report['model']} now has {_sizes(report['dataset'])}.")
+        say("Its figures predate the update. To measure it anew, use evaluate --test or train.")
+    else:
+        say("Nothing is new, so the model is unchanged.")
+    say(f"Took {report['seconds']:.1f} s. Run: {report['run']}")
 
 
 def print_inspection(found: dict[str, Any]) -> None:

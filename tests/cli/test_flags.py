@@ -16,6 +16,8 @@ from commands import COMMANDS, call, flags
 from graphrec.bench import runner
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import specs
+from graphrec.store.event_store import EventStore
+from graphrec.store.posted import PostedEvent
 from helpers import write
 
 # A case is `(what the line has anyway, the flag's value)`. The outcome must differ with the flag.
@@ -74,7 +76,21 @@ def data(ranker, validated, weighted, clicks):
 
 MF, POP, EASE = f"mf {LOG} --no-refit --set epochs=1", f"pop {LOG}", f"ease {LOG} --trials 1"
 BENCH, LIST = f"--model pop {LOG}", "run --user u1"
+LIKE, FRESH = "run --item é1", "run --dataset later.csv"
 OWN = "torch_geometric.nn:LGConv"
+
+
+def rules(line):
+    return {
+        "--allow": (line, "some.txt"),
+        "--block": (line, "some.txt"),
+        "--items": (f"{line} --where name=x", "items.csv"),
+        "--where": (f"{line} --items items.csv", "'name=kind 1'"),
+        "--max-per": (f"{line} --items items.csv", "name=1"),
+        "--out": (line, "lists.csv"),
+    }
+
+
 CASES = {
     "train": data("pop", "pop --validate", "trending", "lr --epochs 1")
     | {
@@ -105,21 +121,23 @@ CASES = {
         "--model": ("own", OWN),
         "--k": ("run", "3"),
     },
-    "recommend": {
+    "recommend": rules(LIST)
+    | {
+        "--max-seen": (LIST, "1"),
+        "--reasons": (LIST, ""),
         "--user": ("run", "u1"),
         "--all-users": ("run", ""),
         "--history": ("run", "é1"),
         "--k": (LIST, "2"),
-        "--allow": (LIST, "some.txt"),
-        "--block": (LIST, "some.txt"),
         "--include-seen": (LIST, ""),
         "--titles": (LIST, "items.csv"),
         "--encoding": (f"{LIST} --titles titles.csv", "cp1252"),
         "--device": (LIST, "cuda:99", "refused"),
-        "--out": (LIST, "lists.csv"),
         "--model": ("own --user u1", OWN),
     },
-    "similar": {
+    "similar": rules(LIKE)
+    | {
+        "--all-items": ("run", ""),
         "--item": ("run", "é1"),
         "--k": ("run --item é1", "2"),
         "--titles": ("run --item é1", "items.csv"),
@@ -143,6 +161,24 @@ CASES = {
         "--overwrite": ("run --no-index --out vectors", ""),
         "--no-index": ("run --out new", ""),
         "--model": ("own --no-index --out new", OWN),
+    },
+    "update": reading("run --dataset")
+    | {
+        "--dataset": ("run", "later.csv"),
+        "--events": ("run", "sqlite:///events.db"),
+        "--item-features": ("run", "items.csv"),
+        "--user-features": ("run", "users.csv"),
+        "--forget-user": ("run", "u1"),
+        "--out": (FRESH, "newer"),
+        "--overwrite": (f"{FRESH} --out finished", ""),
+        "--device": (FRESH, "cuda:99", "refused"),
+        "--model": ("own --dataset later.csv", OWN),
+        "--time-col": ("finished --dataset log.csv", "nosuch", "refused"),
+        "--time-format": ("finished --dataset days.csv", "%d/%m/%Y"),
+        "--rating-col": ("liked --dataset log.csv", "mood"),
+        "--weight-col": ("weighed --dataset log.csv", "rating"),
+        "--event-col": ("weighed --dataset log.csv", "rating"),
+        "--label-col": ("run --dataset clicks.csv", "clicked"),
     },
     "bench": data(
         "--model pop",
@@ -178,6 +214,7 @@ PLAIN = {  # a line of each command that succeeds
     "explain": f"{LIST} --item é1",
     "predict": "clicker log.csv",
     "export": "run --no-index --out new",
+    "update": FRESH,
     "bench": f"{BENCH} --no-run",
     "tune": EASE,
     "models": "",
@@ -232,6 +269,11 @@ def inputs(tmp_path_factory):
         write("neighbors.toml", "neighbors = 1")
         graphrec.train("als", pairs[:300], dim=2, refit=False, out="run").export("vectors")
         graphrec.train("pop", "log.csv", out="finished")
+        graphrec.train("pop", "log.csv", min_rating=3, out="liked")
+        kinds = {"event_col": "mood", "event_weight": ["1=0"]}
+        graphrec.train("trending", "log.csv", weight_col="mood", **kinds, out="weighed")
+        with closing(EventStore(Path("events.db"))) as store:
+            store.add_events([PostedEvent("u1", "new", 0)])
         graphrec.train(OWN, pairs, epochs=1, refit=False, out="own")
         graphrec.train("lr", clicks.drop(columns="price"), label_col="clicked", out="clicker")
     return folder
@@ -276,7 +318,8 @@ def outcome(attempt, line):
     return _OUTCOMES[line]
 
 
-EVERY = [(command, flag) for command in COMMANDS for flag in flags(command)]
+# `serve` does not end, so tests/service has its flags.
+EVERY = [(command, flag) for command in COMMANDS if command != "serve" for flag in flags(command)]
 
 
 @pytest.mark.parametrize(("command", "flag"), EVERY)
@@ -330,8 +373,9 @@ IDLE = [
     *idle("evaluate", "run", OF_DATA),
     *idle("evaluate", "run --test log.csv", ["--rating-col", "--model"]),
     *idle("data inspect", "demo", OF_DATA),
-    *idle("recommend", LIST, ["--encoding", "--all-users", "--history"]),
-    *idle("similar", "run --item é1", ["--encoding"]),
+    *idle("recommend", LIST, ["--encoding", "--all-users", "--items", "--where", "--max-per"]),
+    *idle("similar", LIKE, ["--encoding", "--items", "--where", "--all-items"]),
+    *idle("update", "run --forget-user u1", [*OF_DATA, "--overwrite"]),
     *idle("explain", f"{LIST} --item é1 --json", ["--k"]),
     (f"train {POP} --split random", "--time-col nosuch"),
     (f"train ease {LOG} --set l2=1", "--set l2=2"),

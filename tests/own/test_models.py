@@ -73,7 +73,7 @@ def test_the_other_commands_that_open_a_run_take_the_class(log):
     for line in ("similar run --item tea-1", "explain run --user u0 --item tea-1"):
         assert command(f"{line} --model {mine}")
     assert command(f"export run --out vectors --model {mine}")["dim"] == 64
-    assert "does not score rows" in command(f"predict run log.csv --model {mine}", code=1)
+    assert command(f"predict run log.csv --model {mine}")[0]["score"]
 
 
 def test_two_processes_train_a_copy_as_one_does(log):

@@ -1,0 +1,123 @@
+"""`graphrec update` and `graphrec serve`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import graphrec
+from graphrec.settings.data import DataOptions
+from graphrec_cli import options as o
+from graphrec_cli.reports import print_update
+from graphrec_cli.terminal import note, print_json, showing_progress
+
+Events = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The event store; by default a SQLite file beside the run."),
+]
+
+
+def update(
+    context: typer.Context,
+    run: o.RunFolder,
+    dataset: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="New rows, which may overlap the old; repeat for several."
+        ),
+    ] = None,
+    events: Events = None,
+    item_features: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="New or changed rows of the item table.")
+    ] = None,
+    user_features: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The same for users.")
+    ] = None,
+    forget_user: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Erase a user; repeat it for several.")
+    ] = None,
+    out: Annotated[
+        Path | None, o.option("Write a new run, and leave this one as it is.", o.RUN, "RUN2")
+    ] = None,
+    overwrite: Annotated[
+        bool, o.option("Replace a run in --out.", o.RUN, None, "--overwrite")
+    ] = False,
+    device: o.Device = "auto",
+    model: o.OwnModel = None,
+    as_json: o.Json = False,
+    user_col: o.UserCol = None,
+    item_col: o.ItemCol = None,
+    time_col: o.TimeCol = None,
+    rating_col: o.RatingCol = None,
+    weight_col: o.WeightCol = None,
+    event_col: o.EventCol = None,
+    basket_col: o.BasketCol = None,
+    label_col: o.LabelCol = None,
+    format: o.Format = None,
+    encoding: o.Encoding = None,
+    time_format: o.TimeFormat = None,
+    separator: o.Separator = None,
+    quotes: o.Quotes = None,
+    sheet: o.Sheet = None,
+    query: o.Query = None,
+) -> None:
+    """Add new rows, users and items to a run, without training it from the start."""
+    with showing_progress() as progress:
+        updated = graphrec.update(
+            run,
+            o.source(dataset),
+            events=events,
+            item_features=item_features,
+            user_features=user_features,
+            forget_user=forget_user or None,
+            out=out,
+            overwrite=overwrite,
+            device=device,
+            model=model,
+            progress=progress,
+            **o.given(context, DataOptions),
+        )
+    (print_json if as_json else print_update)(updated.report)
+
+
+def serve(
+    run: o.RunFolder,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs GRAPHREC_API_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")
+    ] = 8000,
+    workers: Annotated[int, typer.Option(min=1, metavar="N", help="Processes that answer.")] = 1,
+    events: Events = None,
+    items: o.ItemTable = None,
+    encoding: Annotated[
+        str, typer.Option(metavar="E", help="Encoding of that table.")
+    ] = DataOptions.encoding,
+    device: o.Device = "cpu",
+    model: o.OwnModel = None,
+    as_json: o.Json = False,
+) -> None:
+    """Answer HTTP requests from a run, take events, and follow its updates."""
+
+    def announce(url: str) -> None:
+        note(f"Serving {run} at {url}. Ctrl-C stops it.")
+        if as_json:
+            print_json({"url": url, "run": str(run)})
+            sys.stdout.flush()
+
+    with suppress(KeyboardInterrupt):
+        graphrec.serve(
+            run,
+            host=host,
+            port=port,
+            workers=workers,
+            events=events,
+            items=items,
+            encoding=encoding,
+            device=device,
+            model=model,
+            ready=announce,
+        )

@@ -1,0 +1,1 @@
+"""A saved run as a live HTTP service. It needs the extra `serve`."""

@@ -1,0 +1,169 @@
+"""The routes."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Annotated, Any
+
+import torch
+from fastapi import Body, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST
+
+import graphrec
+from graphrec.errors import GraphrecError, spelling_options
+from graphrec.service import answers, page, requests
+from graphrec.service.gate import Gate
+from graphrec.service.live import Live
+from graphrec.service.metrics import Measuring, Metrics
+from graphrec.serving.catalogue import UnknownId
+from graphrec.serving.notes import collecting
+from graphrec.store.event_store import StoreDown
+
+_LONGEST_WARNING = 1000
+
+Events = Annotated[list[requests.NewEvent], Body(max_length=requests.MOST_EVENTS)]
+Items = Annotated[list[requests.NewItem], Body(max_length=requests.MOST_ITEMS)]
+
+
+def make_app(live: Live, key: str = "", on_loopback: bool = True) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # a list is too little work to share
+        await live.catch_up()
+        keeping_up = asyncio.create_task(live.keep_up())
+        yield
+        keeping_up.cancel()
+        live.close()
+        torch.set_num_threads(threads)
+
+    # FastAPI's pages of documentation would load their scripts from elsewhere.
+    app = FastAPI(
+        title="graphrec",
+        version=graphrec.__version__,
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    metrics = Metrics()
+    app.add_middleware(Gate, key=key, on_loopback=on_loopback)
+    app.add_middleware(Measuring, metrics=metrics)
+    app.add_exception_handler(GraphrecError, _refuse)
+    app.add_exception_handler(RequestValidationError, _refuse)
+    _add_reading(app, live)
+    _add_writing(app, live, metrics)
+    _add_watching(app, live, metrics)
+    app.include_router(page.routes(live))
+    return app
+
+
+def _add_reading(app: FastAPI, live: Live) -> None:
+    @app.get("/recommend")
+    async def recommend(asked: Annotated[requests.Recommend, Query()]) -> Response:
+        """List the best items for a user, for a history, or for a user with a basket."""
+        with collecting() as warnings:
+            with _in_our_words():
+                lists = answers.Lists(live, asked)
+            return _json(await lists.of(asked.user), warnings)
+
+    @app.post("/recommend")
+    async def recommend_for_many(asked: requests.RecommendForMany) -> Response:
+        """The same, with `users` for several."""
+        with collecting() as warnings:
+            with _in_our_words():
+                lists, rows = answers.Lists(live, asked), answers.Rows()
+            for user in asked.everyone:
+                rows += await lists.of(user)
+                await asyncio.sleep(0)  # other requests get their turn
+            return _json(rows, warnings)
+
+    @app.get("/similar")
+    async def similar(asked: Annotated[requests.Similar, Query()]) -> Response:
+        """List the items that are most like one."""
+        with collecting() as warnings, _in_our_words():
+            return _json(answers.similar(live, asked), warnings)
+
+    @app.get("/explain")
+    async def explain(asked: Annotated[requests.Explain, Query()]) -> Response:
+        """Split an item's score among the items that a user has."""
+        with collecting():
+            return _json(answers.explanation(live, asked))
+
+
+def _add_writing(app: FastAPI, live: Live, metrics: Metrics) -> None:
+    @app.post("/events")
+    async def post_events(events: Events) -> Response:
+        """Store events, all or none. They count for their users' next answers."""
+        now = time.time_ns()
+        posted = [event.posted(now) for event in events]
+        accepted = await live.write(lambda: live.store.add_events(posted))
+        metrics.events.inc(accepted)
+        warnings = _of_unknown(live, [event.item for event in posted])
+        if live.shelf.contents.seen.weight is None and any(e.weight is not None for e in posted):
+            warnings.append("This run was trained without weights, so they are only stored.")
+        return _json({"accepted": accepted}, warnings)
+
+    @app.post("/items")
+    async def post_items(items: Items) -> Response:
+        """Store new items, or new values for known ones."""
+        posted = [item.posted() for item in items]
+        await live.write(lambda: live.store.add_items(posted))
+        return _json({"accepted": len(posted)}, _of_unknown(live, [each.item for each in posted]))
+
+
+def _add_watching(app: FastAPI, live: Live, metrics: Metrics) -> None:
+    @app.get("/health")
+    async def health() -> Response:
+        """Tell which run is served, and whether the event store can be reached."""
+        report = live.shelf.contents.report
+        return _json(
+            {
+                "status": "ok",
+                "run": live.shelf.stamp,
+                "model": report["model"],
+                "updates": report.get("update", {}).get("number", 0),
+                "store": "up" if live.store_is_up else "down",
+            }
+        )
+
+    @app.get("/metrics")
+    async def prometheus() -> Response:
+        """Give the counts and the times of requests, for Prometheus."""
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+
+def _of_unknown(live: Live, items: list[str]) -> list[str]:
+    known = live.shelf.recommender.catalogue.item_numbers
+    unknown = [repr(item) for item in dict.fromkeys(items) if item not in known]
+    return [f"Stored, but not offered by this run: {', '.join(unknown[:3])}."] if unknown else []
+
+
+@contextmanager
+def _in_our_words() -> Iterator[None]:
+    """Messages name parameters, and not the flags of the command that started the server."""
+    started = {"items": "the server's `items`, when you start it"}
+    with spelling_options(lambda name, _: started.get(name, f"`{name}`")):
+        yield
+
+
+def _json(value: Any, warnings: Sequence[str] = (), status: int = 200) -> Response:
+    headers = None
+    if warnings:
+        text = " ".join(warnings).encode("unicode_escape")[:_LONGEST_WARNING]
+        headers = {"Graphrec-Warning": text.decode().replace("\x7f", "").strip()}
+    return Response(json.dumps(value), status, headers, "application/json")
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    cause = str(error)
+    if isinstance(error, RequestValidationError):
+        faults = (
+            f"{'.'.join(str(part)[:50] for part in fault['loc'])}: {fault['msg']}"
+            for fault in error.errors()[:5]
+        )
+        cause = "; ".join(faults).replace("Value error, ", "")
+    status = 503 if isinstance(error, StoreDown) else 404 if isinstance(error, UnknownId) else 422
+    return _json({"detail": cause}, status=status)

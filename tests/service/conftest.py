@@ -1,0 +1,52 @@
+import shutil
+import uuid
+from pathlib import Path
+
+import pytest
+import sqlalchemy
+
+import graphrec
+from graphrec.data.logs.database import address_of
+from small_logs import seasons, titles
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """Runs by model, each trained once, on a log with times and an item table."""
+    home = tmp_path_factory.mktemp("runs")
+    table = titles().assign(stock=lambda rows: rows.index % 4)
+    settings = {
+        "lightgcn": {"epochs": 10, "patience": 0, "half_life": 60, "trend": 0},
+        "ease": {"half_life": 60, "trend": 1},
+        "auto": {"cases": 100, "steps": 60, "repeats": True},
+    }
+
+    def get(model):
+        if not (home / model).exists():
+            graphrec.train(
+                model, seasons(), item_features=table, **settings[model], out=home / model
+            )
+        return home / model
+
+    return get
+
+
+@pytest.fixture
+def run(saved):
+    """A copy of a run, as the folder `run`."""
+    return graphrec.load(shutil.copytree(saved("ease"), Path("run")))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    """The URL of an empty event store."""
+    if request.param == "sqlite":
+        yield f"sqlite:///{Path('events.db').resolve()}"
+        return
+    url, name = request.getfixturevalue("postgres"), f"events_{uuid.uuid4().hex}"
+    engine = sqlalchemy.create_engine(address_of(url), isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        yield f"{url.rpartition('/')[0]}/{name}"
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+    engine.dispose()

@@ -41,7 +41,9 @@ SHAPES = {
     "als": MATRIX,
     "eals": TIMED | HELD_OUT,
     "ease": RANDOM,
-    "trending": TIMED | HELD_OUT,
+    "trending": TIMED | HELD_OUT | {"half_life": 30},
+    "again": TIMED | {"repeats": True, "half_life": 30},
+    "auto": TIMED | FEATURES | {"repeats": True, "steps": 20},
 }
 TINY = {
     "dim": 8,
@@ -56,6 +58,12 @@ OWN = {
     "own-layer": {"model": "GatedConv", **RANDOM, **HELD_OUT, "dim": 8, "hops": 2},
     "own-head": {"model": "Distance", **TIMED, "dim": 8},
     "appnp": {"model": "APPNP", **RANDOM, **HELD_OUT, "dim": 4, "hops": 1, "K": 2, "alpha": 0.1},
+}
+UPDATED = {
+    "updated": {
+        **{"model": "lightgcn", **TIMED, **FEATURES, "dim": 8, "half_life": 30, "trend": 1},
+        "update": {"dataset": "later.csv", "forget_user": "u2"},
+    },
 }
 _STEPPED = {"epochs": 4, "batch_size": 64, "precision": "float32"}
 _VALIDATED = {"model": "ngcf", **TIMED, **EARLY_STOP, "dim": 4, **_STEPPED}
@@ -77,7 +85,7 @@ def calls():
         if name == "lr":
             del tiny["dim"]
         found[name] = {"model": name, **tiny, **SHAPES.get(name, TIMED)}
-    found |= {name: call | _STEPPED for name, call in OWN.items()}
+    found |= {name: call | _STEPPED for name, call in (OWN | UPDATED).items()}
     found |= {name: call for name, (call, _) in INTERRUPTED.items()}
     return {name: call | {"k": [3, 10], "device": "cpu"} for name, call in found.items()}
 
@@ -87,7 +95,9 @@ def train(call, **more):
     model, dataset = keywords.pop("model"), keywords.pop("dataset")
     if keywords.pop("as_matrix", False):
         dataset = as_matrix(dataset)
-    return graphrec.train(CLASSES.get(model, model), dataset, **keywords)
+    later = keywords.pop("update", None)
+    run = graphrec.train(CLASSES.get(model, model), dataset, **keywords)
+    return graphrec.update(run, **later) if later else run
 
 
 def load(folder, call):

@@ -11,6 +11,7 @@ nav:
   - Home: README.md
   - Guide:
       - From a log to recommendations: docs/guide.md
+      - Update and serve: docs/deploy.md
       - Which model?: docs/which-model.md
       - Time, repeats, weights and features: docs/time.md
       - The model auto: docs/auto.md

@@ -1,11 +1,13 @@
 """Judge saved runs by what a log's users did next, and record the figures.
 
     python benchmarks/future.py [--only PATTERN] [--earlier ["FLAGS"]]
+    python benchmarks/future.py --folds
 
 Each log is cut at its last tenth. `graphrec train` gets the rows before the cut and the item table,
 and the lists of `graphrec recommend` are scored here, with none of graphrec's code. Results go into
 results/future.json. Choose defaults only with --earlier, which drops the last tenth first, passes
 any FLAGS to `train`, and adds to search/future.jsonl instead.
+With --folds, `bench` scores each of the last 14 days of deskdrop, into results/folds.json.
 """
 
 import argparse
@@ -58,8 +60,8 @@ def score(lists: pd.DataFrame, past: pd.DataFrame, future: pd.DataFrame, task: s
     ideal = sizes.map(lambda size: discounts[:size].sum())
     return {
         "users": len(sizes),
-        f"recall@{K}": round((gains.size() / sizes).sum() / len(sizes), 5),
-        f"ndcg@{K}": round((gains.sum() / ideal).sum() / len(sizes), 5),
+        f"recall@{K}": round(float((gains.size() / sizes).sum()) / len(sizes), 5),
+        f"ndcg@{K}": round(float((gains.sum() / ideal).sum()) / len(sizes), 5),
     }
 
 
@@ -91,11 +93,33 @@ def measure(model: str, log: str, task: str, earlier: str | None, scratch: Path)
     }
 
 
+def measure_folds() -> None:
+    source = Path(os.environ["GRAPHREC_DATA"]) / "deskdrop"
+    with tempfile.TemporaryDirectory() as scratch:
+        output = run_process(
+            *("-m", "graphrec_cli", "bench", "--model", "auto", "--folds", "14", "--horizon", "1d"),
+            *(
+                "--dataset",
+                str(source / "events.csv"),
+                "--item-features",
+                str(source / "items.csv"),
+            ),
+            *("--seeds", "1", "--out", scratch, "--json"),
+        )[0]
+    results = {result["label"]: result["metrics"] for result in json.loads(output)["results"]}
+    record("folds", "deskdrop", {"results": results})
+    print(results)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="matched against 'LOG, TASK, MODEL'")
     parser.add_argument("--earlier", nargs="?", const="", metavar="FLAGS")
+    parser.add_argument("--folds", action="store_true")
     arguments = parser.parse_args()
+    if arguments.folds:
+        measure_folds()
+        return
     yardstick = measure_yardstick() if arguments.earlier is None else None
     for (log, task), models in TASKS.items():
         for model in models:

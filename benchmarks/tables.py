@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import tables_accuracy as accuracy
+import tables_live as live
 import tables_speed as speed
 
 ROOT = Path(__file__).parents[1]
@@ -19,6 +20,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TABLES = {
     "headline": accuracy.headline,
     "future": accuracy.future,
+    "folds": accuracy.folds,
+    "load": live.load,
+    "updates": live.updates,
+    "endurance": live.endurance,
     "history": accuracy.history,
     **{group: partial(accuracy.trainings, group) for group in accuracy.GROUPS},
     **{f"suite-{name}": partial(accuracy.suite, name) for name in accuracy.SUITES},

@@ -106,6 +106,12 @@ def future(models: tuple[str, ...] = ("trending", "again", "lightgcn", "auto")) 
     return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
 
 
+def folds() -> str:
+    found = recorded("folds").get("deskdrop", {"results": {}})["results"]
+    rows = [[f"`{name}`", figures(of, ["recall@20", "ndcg@20"])] for name, of in found.items()]
+    return markdown(["Model", "Recall@20 / NDCG@20"], rows)
+
+
 def history() -> str:
     ways = ("trained", "history", "fallback")
     rows = [

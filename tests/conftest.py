@@ -18,6 +18,11 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """An archive holds the second it was made in, and all workers must name a test alike."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_real_data(tmp_path_factory):
     """No test reads the user's cache, and a download can only reach our own closed port."""

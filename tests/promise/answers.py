@@ -119,7 +119,7 @@ _VERBS = {
     "explain": _explain,
     "export": _export,
     "evaluate": _evaluate,
-    "predict": lambda run, rows: run.predict(rows).fillna("").to_dict("list"),
+    "predict": lambda run, rows: run.predict(rows).astype(object).fillna("").to_dict("list"),
     "graph": _graph,
     "metrics": lambda run: run.metrics,
     "curve": _curve,

@@ -137,9 +137,13 @@ def _signature(name, function):
         if default is parameter.empty:
             facts["required"] = True
         else:
-            facts["default"] = "a function" if callable(default) else repr(default)
+            facts["default"] = "a function" if callable(default) else _spelled(default)
         found[f"{name}: {parameter.name}"] = facts
     return found
+
+
+def _spelled(default):
+    return "none given" if default is dataclasses.MISSING else repr(default)
 
 
 def _command(name, command):

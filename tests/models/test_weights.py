@@ -84,7 +84,7 @@ def test_a_pair_is_drawn_as_often_as_it_weighs():
 
 
 def test_a_matrix_weighs_by_its_values_only_if_asked(caplog):
-    matrix = scipy.sparse.random_array((30, 20), density=0.3, rng=0)
+    matrix = scipy.sparse.random_array((30, 20), density=0.3, random_state=0)
     plain, weighted = (graphrec.train("ease", matrix, weight_col=name) for name in ("", "values"))
     assert "Each entry of the matrix counts as 1" in caplog.text
     np.testing.assert_allclose(scores(plain), scores(graphrec.train("ease", matrix > 0)))

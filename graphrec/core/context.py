@@ -1,6 +1,6 @@
 """What a model may use while it is fitted, and what it tells of how that went."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -59,6 +59,7 @@ class FitContext:
         name: The stage, as progress shows it.
         repeats: Whether items that a user already has count as hits, and will be recommended.
         outcome: What `choose` has picked so far. Stages share it.
+        on_epoch: Takes the stage's name and an epoch's figures. `tell_epoch` calls it.
     """
 
     device: torch.device
@@ -70,6 +71,13 @@ class FitContext:
     name: str = "Training"
     repeats: bool = False
     outcome: History = field(default_factory=History)
+    on_epoch: Callable[[str, dict[str, float]], None] | None = None
+
+    def tell_epoch(self, figures: Mapping[str, Any]) -> None:
+        """Pass a row of the curve, such as its `epoch` and `loss`, to the user's `on_epoch`."""
+        if self.on_epoch:
+            numbers = {k: v if isinstance(v, int) else float(v) for k, v in figures.items()}
+            self.on_epoch(self.name, numbers)
 
     def stage(self, name: str, *, validate: bool = True) -> Self:
         """Make the context for fitting one part of a model, with checkpoints of its own.

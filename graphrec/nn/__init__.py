@@ -1,6 +1,6 @@
 """Layers, heads and losses for use in any PyTorch Geometric model."""
 
-from graphrec.nn.contrastive import contrastive_loss
+from graphrec.nn.contrastive import contrast_with_all, contrastive_loss
 from graphrec.nn.heads import (
     DotHead,
     GMFHead,
@@ -30,6 +30,7 @@ __all__ = [
     "SimGCLConv",
     "TwoTowerHead",
     "bpr_loss",
+    "contrast_with_all",
     "contrastive_loss",
     "hinge_loss",
     "log_loss",

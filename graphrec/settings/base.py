@@ -8,7 +8,16 @@ from graphrec.errors import UsageError, option
 from graphrec.settings.fields import Around, Range, setting
 
 CHOOSE = -1.0  # as a half-life or a weight, it leaves the value to validation
-_SOFTMAX = ["temperature", "second_temperature", "in_batch", "rank_by", "popularity_weight"]
+_ON_SCORES, _ON_COSINES = ("bpr", "log", "hinge", "squared"), ("softmax", "ccl", "slk")
+_LOSSES_THAT_USE = {
+    "hardest_of": _ON_SCORES,
+    "negative_weight": ("log", "squared", "ccl"),
+    "rank_by": _ON_COSINES,
+    "temperature": ("softmax", "slk"),
+    **dict.fromkeys(("second_temperature", "in_batch", "popularity_weight"), ("softmax",)),
+    "ccl_margin": ("ccl",),
+    **dict.fromkeys(("slk_k", "slk_temperature", "slk_every"), ("slk",)),
+}
 
 
 class Shape(NamedTuple):
@@ -20,6 +29,7 @@ class Shape(NamedTuple):
         rows: The number of distinct pairs, or of rows if they are labelled.
         labelled: Whether the rows have labels.
         timed: Whether validation is a cut in time.
+        fields: The columns of a row: the user, the item, any context, and any features of theirs.
     """
 
     users: int
@@ -27,6 +37,7 @@ class Shape(NamedTuple):
     rows: int
     labelled: bool = False
     timed: bool = False
+    fields: int = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,15 +148,17 @@ class EmbeddingSettings(TimeSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RankingSettings(EmbeddingSettings):
-    """`EmbeddingSettings`, with a choice of the five built-in losses and of their negatives."""
+    """`EmbeddingSettings`, with a choice of the built-in losses and of their negatives."""
 
-    loss: str = setting("bpr", "The loss.", choices=("bpr", "log", "softmax", "hinge", "squared"))
+    loss: str = setting("bpr", "The loss.", choices=_ON_SCORES + _ON_COSINES)
     draw: str = setting(
         "users", "Draw positives uniformly over users, or over edges.", choices=("users", "edges")
     )
     negatives: int = setting(1, "Negatives that each positive meets in the loss.", least=1)
     negative_weight: float = setting(
-        1.0, "A negative's weight in the log and squared losses.", search=Around(4)
+        1.0,
+        "A negative's weight in the log and squared losses; in ccl, their mean's.",
+        search=Around(4),
     )
     hardest_of: int = setting(
         1, "Each negative is the hardest of this many candidates.", least=1, search=Around(4)
@@ -154,7 +167,11 @@ class RankingSettings(EmbeddingSettings):
     mask_seen: bool = setting(True, "Never use a user's training item as their negative.")
 
     temperature: float = setting(
-        0.15, "Softmax: the cosines are divided by this.", least=1e-3, search=Around(2), before=0.15
+        0.15,
+        "Softmax, slk: the cosines are divided by this.",
+        least=1e-3,
+        search=Around(2),
+        before=0.15,
     )
     second_temperature: float = setting(
         1.0, "Softmax: the weight of its denominator; 1 is plain softmax.", least=1e-3, before=1.0
@@ -164,7 +181,7 @@ class RankingSettings(EmbeddingSettings):
     )
     rank_by: str = setting(
         "cosine",
-        "Softmax: rank by its logits, or by the raw dot product.",
+        "Softmax, ccl, slk: rank as the loss scores, or by the raw dot product.",
         choices=("cosine", "dot"),
         before="cosine",
     )
@@ -175,13 +192,34 @@ class RankingSettings(EmbeddingSettings):
         before=1.0,
     )
 
+    ccl_margin: float = setting(
+        0.9,
+        "ccl: a negative costs its cosine less this.",
+        most=1,
+        search=Range(0, 0.95),
+        before=0.9,
+    )
+    slk_k: int = setting(20, "slk: the length of list that it aims at.", least=1, before=20)
+    slk_temperature: float = setting(
+        1.0,
+        "slk: the lower, the less a positive outside of that list weighs.",
+        least=1e-3,
+        search=Around(3),
+        before=1.0,
+    )
+    slk_every: int = setting(1, "slk: epochs between estimates of those lists.", least=1, before=1)
+
     @property
     def ranking(self) -> "RankingSettings":
         return self
 
     @property
+    def compares_cosines(self) -> bool:
+        return self.loss in _ON_COSINES
+
+    @property
     def ranks_by_cosine(self) -> bool:
-        return self.loss == "softmax" and self.rank_by == "cosine"
+        return self.compares_cosines and self.rank_by == "cosine"
 
     @property
     def contrasts_positives(self) -> bool:
@@ -189,8 +227,7 @@ class RankingSettings(EmbeddingSettings):
         return self.loss == "softmax" and self.in_batch
 
     def unused(self) -> dict[str, str]:
-        unused = [] if self.loss in ("log", "squared") else ["negative_weight"]
-        unused += ["hardest_of"] if self.loss == "softmax" else _SOFTMAX
+        unused = (name for name, losses in _LOSSES_THAT_USE.items() if self.loss not in losses)
         reasons = dict.fromkeys(unused, f"with the {self.loss} loss")
         if self.contrasts_positives:
             reasons["negatives"] = "unless in_batch=false"
@@ -203,10 +240,10 @@ class RankingSettings(EmbeddingSettings):
             raise UsageError("In a group of one there is no other positive. Raise shared_by.")
         super().check(given)
 
-    def refuse_softmax(self) -> None:
+    def refuse_cosines(self) -> None:
         """For the `check` of a model whose score is no dot product."""
-        if self.loss == "softmax":
+        if self.compares_cosines:
             raise UsageError(
-                "The softmax loss needs a model that scores by a dot product, such as mf, "
+                f"The {self.loss} loss needs a model that scores by a dot product, such as mf, "
                 f"two-tower or lightgcn. Use {option('loss', 'bpr')} or log."
             )

@@ -33,16 +33,20 @@ def find_preset(
     if preset not in PRESETS:
         raise unknown_name("preset", preset, PRESETS)
     table = tomllib.loads(files(__package__).joinpath(f"{preset}.toml").read_text("utf-8"))
-    for name in (dataset if isinstance(dataset, str) else "any", "any"):
-        for key, values in table.get(name, {}).get(model, {}).items():
-            if loss in (None, key):
-                # Models that share a preset need not have all of its settings.
-                own = (values | {"loss": key}).items()
-                return parse(kind, {k: v for k, v in own if k in specs(kind)}, "preset")
+    name = dataset if isinstance(dataset, str) else "any"
+    general, named = (table.get(each, {}).get(model, {}) for each in ("any", name))
+    for key, values in (general | named).items():
+        if loss in (None, key):
+            # Models that share a preset need not have all of its settings.
+            own = (values | {"loss": key}).items()
+            return parse(kind, {k: v for k, v in own if k in specs(kind)}, "preset")
     if preset == "paper":
+        offered = (
+            name + (f" with {' or '.join(losses)}" if "solved" not in losses else "")
+            for name, losses in table["any"].items()
+        )
         raise UsageError(
-            "There is no paper preset but for ngcf, lightgcn and mf with bpr. "
-            f"Leave {option('preset')} out."
+            f"There is no paper preset but for {', '.join(offered)}. Leave {option('preset')} out."
         )
     return {}
 

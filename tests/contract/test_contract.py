@@ -11,8 +11,17 @@ import graphrec
 from graphrec.models.registry import MODELS
 
 IMPERSONAL = {"pop", "trending", "again", "lr"}  # they order new items alike for everyone
-ENCODERS = {"ngcf", "lightgcn", "lrgccf", "sgl", "simgcl", "xsimgcl"}
-WITH_VECTORS = ENCODERS | {"mf", "gmf", "two-tower", "directau", "als", "eals"}
+ENCODERS = {"ngcf", "lightgcn", "lrgccf", "sgl", "simgcl", "xsimgcl", "ncl"}
+WITH_VECTORS = ENCODERS | {
+    "mf",
+    "gmf",
+    "two-tower",
+    "directau",
+    "ultragcn",
+    "lightgcl",
+    "als",
+    "eals",
+}
 WITH_EXPLANATIONS = ENCODERS | {"gfcf", "chebycf", "hybrid", "itemknn", "ease", "als", "eals"}
 WITH_EXPLANATIONS |= {"auto"}
 
@@ -42,6 +51,7 @@ def test_it_learns_the_planted_tastes(run):
         *((model, {"loss": "bpr"}) for model in ("gmf", "mlp", "neumf", "two-tower", "deepfm")),
         *((model, {"loss": "softmax"}) for model in ("ngcf", "mf", "gmf", "two-tower", "xsimgcl")),
         ("lightgcn", {"loss": "softmax", "rank_by": "dot", "second_temperature": 0.9}),
+        *((model, {"loss": loss}) for model in ("mf", "lightgcn") for loss in ("ccl", "slk")),
         ("mf", {"loss": "hinge"}),
         ("mf", {"loss": "squared", "biases": True}),
         ("gmf", {"hops": 2}),

@@ -34,7 +34,14 @@ def assert_twice_differentiable(function, *inputs):
 
 
 def test_every_public_name_is_checked_here():
-    checked = [*LAYERS, *HEADS, *LOSSES, nn.contrastive_loss, nn.normalize_edges]
+    checked = [
+        *LAYERS,
+        *HEADS,
+        *LOSSES,
+        nn.contrastive_loss,
+        nn.contrast_with_all,
+        nn.normalize_edges,
+    ]
     checked += [nn.Head, nn.InnerProductHead]  # bases, which the heads above stand for
     assert sorted(each.__name__ for each in checked) == sorted(nn.__all__)
 
@@ -118,3 +125,11 @@ def test_contrastive_loss(shape, mask):
     mask = None if mask is None else torch.tensor(mask).bool()
     views = random(*shape, 3), random(*shape, 3)
     assert_twice_differentiable(lambda a, b: nn.contrastive_loss(a, b, 0.5, mask), *views)
+
+
+def test_contrast_with_all():
+    torch.manual_seed(0)
+    own = torch.tensor([[0, 4, 4], [2, 1, 3]])
+    assert_twice_differentiable(
+        lambda q, k: nn.contrast_with_all(q, k, own), random(2, 3, 3), random(5, 3)
+    )

@@ -17,6 +17,8 @@ CASES = [
     ("lightgcn", {"shared_by": 16, "loss": "softmax", "mask_seen": False}),
     ("ngcf", {"shared_by": 16, "node_dropout": 0.1, "degree_power": 0.5, "mask_seen": False}),
     ("lrgccf", {"draw": "edges"}),
+    ("mf", {"shared_by": 16, "loss": "ccl"}),
+    ("mf", {"shared_by": 16, "loss": "slk"}),
     ("sgl", {"shared_by": 16}),
     ("xsimgcl", {"shared_by": 16}),
     ("neumf", {"shared_by": 4, "negatives": 3}),

@@ -24,6 +24,7 @@ from graphrec.settings.fields import Around, Range, redefault, setting
 from graphrec.training import Batch, Encoded, Sampler
 
 _ROWS_IN_A_BLOCK = 16_384
+_FEW_FIELDS = 8
 _OF_NEGATIVES = ("draw", "negatives", "negative_weight", "hardest_of", "shared_by", "mask_seen")
 
 
@@ -45,7 +46,7 @@ class FieldModel(EmbeddingModel):
         )
 
         def check(self, given: Collection[str]) -> None:
-            self.refuse_softmax()
+            self.refuse_cosines()
             super().check(given)
 
     accepts = frozenset({"label", "features"})
@@ -72,16 +73,22 @@ class FieldModel(EmbeddingModel):
 
     @classmethod
     def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
-        if shape.labelled:
-            _refuse_for_labels(given, shape)
-        return super().defaults(shape, given)
+        if not shape.labelled:
+            return super().defaults(shape, given)
+        _refuse_for_labels(given, shape)
+        found = super().defaults(shape, given)
+        if shape.fields > _FEW_FIELDS and "check_every" not in given:  # the first may be the best
+            found |= {"check_every": 1, "patience": found["patience"] * found["check_every"]}
+        return found
 
     @classmethod
     def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
         if not shape.labelled:
             return super().recipe(settings, shape)
-        # A decay of 1 / rows is a fixed prior on each embedding, which more data outweighs.
-        decay = float(f"{min(cls.prior / shape.rows, 1e-3):.1g}")
+        # A decay of 1 / rows is a fixed prior on each embedding, which more data outweighs. Many
+        # fields let a model tell its training rows apart, by as many terms as they have pairs.
+        crowding = max(1, shape.fields / _FEW_FIELDS) ** 2
+        decay = float(f"{min(cls.prior / shape.rows, 1e-3) * crowding:.1g}")
         return {"lr": cls.rate, "layer_lr": 0.3, "init_std": 0.01, "l2": 0.0, "weight_decay": decay}
 
     @classmethod

@@ -15,7 +15,8 @@ from graphrec.errors import UsageError
 from graphrec.models.embedding import recipes
 from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
 from graphrec.models.embedding.footprint import Footprint
-from graphrec.models.embedding.losses import LOSSES, is_plain_product
+from graphrec.models.embedding.losses import LOSSES, Loss
+from graphrec.models.embedding.losses.scores import is_plain_product
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.own_head import as_head
 from graphrec.models.embedding.scorers import CosineScorer, VectorScorer
@@ -68,6 +69,7 @@ class EmbeddingModel(RankingModel, Trainable):
                 torch.nn.init.normal_(block, std=settings.init_std)
             elif len(block):
                 torch.nn.init.xavier_uniform_(block)
+        self._remember(self._built_in_loss.buffers())
 
     def make_encoder(self) -> Encoder:
         """Build the hops and the readout that `encode` runs. By default they are LightGCN's."""
@@ -104,8 +106,7 @@ class EmbeddingModel(RankingModel, Trainable):
 
     def loss(self, batch: Batch, encoded: Encoded) -> Tensor:
         """Return one number to minimise: a mean over the batch's groups. L2 is added for you."""
-        settings = self.settings.ranking
-        return LOSSES[settings.loss](settings, self.head)(batch, encoded)
+        return self._built_in_loss(batch, encoded)
 
     @classmethod
     def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
@@ -149,7 +150,8 @@ class EmbeddingModel(RankingModel, Trainable):
     def by_columns(self) -> bool:
         alone = self.encoder.by_column and len(list(self.parameters())) == 1
         hooks = ("prepare", "sampler", "encode", "loss")
-        return alone and is_plain_product(self.head) and not self.overrides(*hooks)
+        plain = is_plain_product(self.head) and self._built_in_loss.by_columns
+        return alone and plain and not self.overrides(*hooks)
 
     def encoded(self, dtype: torch.dtype) -> Encoded:
         with computing_in(dtype, self.embedding.device):
@@ -167,11 +169,18 @@ class EmbeddingModel(RankingModel, Trainable):
         if self.settings.init_hops and not self._warm:
             self._smooth_start()
         trainer = Trainer(self, self.sampler(events).weighted_by(self.edges), context, self._warm)
-        if context.checkpoints is None:
-            return trainer.fit()
-        checkpoint = Checkpoint(context.checkpoints / f"{context.name.lower()}.safetensors")
-        checkpoint.restore(trainer)
-        return trainer.fit(checkpoint.save_if_due)
+        folder, file = context.checkpoints, f"{context.name.lower()}.safetensors"
+        if checkpoint := folder and Checkpoint(folder / file):
+            checkpoint.restore(trainer)
+
+        def after_epoch(trainer: Trainer) -> None:
+            curve = trainer.history.curve
+            self._remember(self._built_in_loss.buffers_after(len(curve)))
+            if checkpoint:
+                checkpoint.save_if_due(trainer)
+            context.tell_epoch(curve[-1])
+
+        return trainer.fit(after_epoch)
 
     @torch.no_grad()
     def warm_start(self, old: Self) -> None:
@@ -190,6 +199,14 @@ class EmbeddingModel(RankingModel, Trainable):
             return kind(self, self().detach())
         layers = self.encoder.layers(self.embedding.detach(), self.graph)
         return kind(self, self.encoder.readout(layers), layers)
+
+    @property
+    def _built_in_loss(self) -> Loss:
+        return LOSSES[self.settings.ranking.loss](self)
+
+    def _remember(self, buffers: dict[str, Tensor]) -> None:
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor)
 
     def _blocks(self) -> tuple[Tensor, ...]:
         return self.embedding.data.tensor_split([self.num_users, self.num_nodes])

@@ -78,7 +78,7 @@ class _HeadModel(EmbeddingModel):
         hops: int = redefault(RankingSettings, "hops", 0)
 
         def check(self, given: Collection[str]) -> None:
-            self.refuse_softmax()
+            self.refuse_cosines()
             super().check(given)
 
     settings: Settings

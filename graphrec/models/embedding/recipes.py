@@ -46,6 +46,10 @@ def for_loss(settings: RankingSettings, shape: Shape) -> dict[str, Any]:
         # With no hops, nothing but drawn negatives would ever place the rare items.
         drawn = {"in_batch": settings.hops > 0, "shared_by": 1024, "negatives": 512}
         return SHARED | drawn | {"lr": 0.03, "l2": 1e-3}
+    if settings.loss == "slk":
+        return SHARED | {"negatives": 512, "lr": 0.03, "l2": 1e-3}
+    if settings.loss == "ccl":
+        return SHARED | {"negatives": 256, "lr": 0.05, "l2": 0.0} | _ccl(shape)
     if settings.loss in ("log", "squared"):
         # Faster layers would let GMF's h grow while its embeddings shrink.
         rates = {"lr": 0.02, "l2": 7e-3, "layer_lr": 0.02}
@@ -57,3 +61,10 @@ def for_loss(settings: RankingSettings, shape: Shape) -> dict[str, Any]:
         return SHARED | drawn | {"lr": 0.05, "l2": 5e-3}
     # Nothing smooths the embeddings but the penalty.
     return SHARED | drawn | {"draw": "users", "lr": 0.03, "l2": 2e-2}
+
+
+def _ccl(shape: Shape) -> dict[str, Any]:
+    """Negatives must outweigh a positive more, the further unseen items outnumber seen ones."""
+    unseen_for_each = shape.users * shape.items / shape.rows
+    weight = float(f"{min(max(unseen_for_each / 18, 3), 150):.2g}")
+    return {"negative_weight": weight, "ccl_margin": 0.55}

@@ -132,7 +132,7 @@ class VectorScorer(Scorer):
 
 
 class CosineScorer(VectorScorer):
-    """The logit of the softmax loss: cosine / temperature, plus a weight times log(popularity).
+    """Cosine / any temperature, plus for an in-batch softmax a weight times log(popularity).
 
     In-batch negatives are drawn by popularity, so the cosine learns taste with it divided out.
     """
@@ -142,11 +142,12 @@ class CosineScorer(VectorScorer):
     ) -> None:
         super().__init__(model, vectors, layers)
         settings, (users, items) = model.settings.ranking, self.vectors()
-        weight = settings.popularity_weight if settings.in_batch else 0.0
+        weight = settings.popularity_weight if settings.contrasts_positives else 0.0
+        self.temperature = 1.0 if "temperature" in settings.unused() else settings.temperature
         drawn = model.graph.strength[model.num_users :]
         prior = weight * drawn.where(drawn > 0, 1).log().unsqueeze(1)
         self.lengths = [side.norm(dim=1).clamp_min(1e-12) for side in (users, items)]
-        items = torch.cat([normalize(items) / settings.temperature, prior], 1)
+        items = torch.cat([normalize(items) / self.temperature, prior], 1)
         self.mapped = pad(normalize(users), (0, 1), value=1.0), items
 
     def _of_newcomer(self, vector: Tensor) -> Tensor:
@@ -157,7 +158,5 @@ class CosineScorer(VectorScorer):
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
         """Those of the inner product, divided as it is."""
         values, exact = super().contributions(user, history, item)
-        divisor = (
-            self.lengths[0][user] * self.lengths[1][item] * self.model.settings.ranking.temperature
-        )
+        divisor = self.lengths[0][user] * self.lengths[1][item] * self.temperature
         return values / divisor, exact

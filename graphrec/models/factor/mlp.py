@@ -32,7 +32,7 @@ class MLP(HeadModel):
         )
 
         def check(self, given: Collection[str]) -> None:
-            self.refuse_softmax()
+            self.refuse_cosines()
             super().check(given)
 
     settings: Settings

@@ -47,7 +47,7 @@ class ContrastiveModel(EmbeddingModel):
     @classmethod
     def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
         recipe = recipes.SHARED | {"negatives": 16, "lr": 0.03, "l2": 1e-4}
-        if settings.loss == "softmax":
+        if settings.compares_cosines:
             recipe = super().recipe(settings, shape)
         # The contrast pushes all nodes apart, and among few nodes many of them belong together.
         weight = min(0.2, (shape.users + shape.items) / 2e5)

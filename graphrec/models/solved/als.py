@@ -104,6 +104,7 @@ class LeastSquares(RankingModel):
                 self._improve(items, users, by_item, item_edges, gram, self.missing.unsqueeze(1))
                 self._improve(users, items, by_user, user_edges, self.item_gram(), 1.0, steps)
                 context.progress(Progress("Solving", sweep, sweeps))
+                context.tell_epoch({"epoch": sweep})
 
     def item_gram(self) -> Tensor:
         return self.items.T @ (self.missing.unsqueeze(1) * self.items)

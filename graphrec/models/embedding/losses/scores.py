@@ -1,31 +1,20 @@
-"""The five losses that the setting `loss` chooses from."""
+"""The losses on a head's raw scores: BPR, hinge, log and squared."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 import torch
 from torch import Tensor
 
-from graphrec.nn.heads import DotHead, Head, InnerProductHead
-from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
-from graphrec.ops.dense import block_max, unit_rows
+from graphrec.models.embedding.losses.base import Loss
+from graphrec.nn.heads import DotHead, Head
+from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, squared_loss
+from graphrec.ops.dense import block_max
 from graphrec.ops.machine import computing_in
 from graphrec.ops.masks import Mask, rule_out
-from graphrec.ops.softmax import log_partition
 from graphrec.ops.sparse import known_products
-from graphrec.settings.base import RankingSettings
 from graphrec.training.batch import Batch, Encoded, rows_of
 
 _SPARSE_FROM = 8  # candidates for each negative, from which it pays to skip the others' gradient
-
-
-class Loss(ABC):
-    """Compares a batch's positives with its candidates, under a model's head."""
-
-    def __init__(self, settings: RankingSettings, head: Head) -> None:
-        self.settings, self.head = settings, head
-
-    @abstractmethod
-    def __call__(self, batch: Batch, encoded: Encoded) -> Tensor: ...
 
 
 class ScoreLoss(Loss):
@@ -88,33 +77,6 @@ class LogLoss(ScoreLoss):
 class SquaredLoss(ScoreLoss):
     def compare(self, positive: Tensor, negative: Tensor) -> Tensor:
         return squared_loss(positive, negative, self.settings.negative_weight)
-
-
-class SoftmaxLoss(Loss):
-    """A sampled softmax over cosines. It needs a head whose score is an inner product."""
-
-    head: InnerProductHead
-
-    def __call__(self, batch: Batch, encoded: Encoded) -> Tensor:
-        settings, table, nodes = self.settings, encoded.table, encoded.nodes(batch)
-        rows = rows_of(table, nodes[:2] if settings.in_batch else nodes)
-        with computing_in(table.dtype, table.device):
-            mapped = [self.head.map_users(rows[0]), *map(self.head.map_items, rows[1:])]
-        users, *items = map(unit_rows, mapped)
-        users = users / settings.temperature
-        # One negative with the log of their summed exponentials counts as all of them.
-        negatives = log_partition(users, items[-1], batch.masked)
-        positive = (users * items[0]).sum(2).to(negatives.dtype)
-        return softmax_loss(positive, negatives, settings.second_temperature)
-
-
-LOSSES: dict[str, type[Loss]] = {
-    "bpr": BPRLoss,
-    "hinge": HingeLoss,
-    "log": LogLoss,
-    "squared": SquaredLoss,
-    "softmax": SoftmaxLoss,
-}
 
 
 def is_plain_product(head: Head) -> bool:

@@ -1,0 +1,60 @@
+"""SL@K, a softmax loss that is aimed at the top K (Yang et al., KDD 2025)."""
+
+import torch
+from torch import Tensor
+
+from graphrec.models.embedding.losses.base import CosineLoss
+from graphrec.ops.softmax import log_partition
+from graphrec.ops.sparse import pointers, sampled_products
+from graphrec.training import Batch, Encoded
+
+_USERS_IN_A_BLOCK = 4096
+
+
+class SoftmaxAtKLoss(CosineLoss):
+    """σ((c_ui - β_u) / τ_w) · log Σ_j exp((c_uj - c_ui) / τ), for the cosines c.
+
+    β_u is the cosine that an item needs to be among the user's best K. It starts at 0.
+    """
+
+    by_columns = False
+
+    def __call__(self, batch: Batch, encoded: Encoded) -> Tensor:
+        settings = self.settings
+        users, positives, candidates = self.directions(encoded.table, encoded.nodes(batch))
+        negatives = log_partition(users / settings.temperature, candidates, batch.masked)
+        cosines = (users * positives).sum(2).to(negatives.dtype)
+        lead = cosines - self.model.get_buffer("top_k_cosine")[batch.users]
+        ranks = (negatives - cosines / settings.temperature).nan_to_num(neginf=0)
+        return (torch.sigmoid(lead / settings.slk_temperature) * ranks).mean()
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"top_k_cosine": torch.zeros(self.model.num_users)}
+
+    @torch.no_grad()
+    def buffers_after(self, epoch: int) -> dict[str, Tensor]:
+        if epoch % self.settings.slk_every:
+            return {}
+        model, device = self.model, self.model.embedding.device
+        nodes = torch.arange(model.num_nodes, device=device).tensor_split([model.num_users])
+        users, items = self.directions(model.eval()(), list(nodes))
+        order = torch.randperm(len(items), generator=torch.Generator().manual_seed(epoch))
+        drawn = order[: self.settings.negatives].to(device)
+        return {"top_k_cosine": self._kth_best(users, items, drawn)}
+
+    def _kth_best(self, users: Tensor, items: Tensor, drawn: Tensor) -> Tensor:
+        """Each user's K-th best cosine, or their last, among their own items and the drawn ones."""
+        own, k = self.model.edges.by_user(users.device), self.settings.slk_k
+        blocks = [
+            (block @ items[drawn].T).topk(min(k, len(drawn)))
+            for block in users.split(_USERS_IN_A_BLOCK)
+        ]
+        best, places = (torch.cat(parts) for parts in zip(*blocks, strict=True))
+        asking = torch.arange(len(users), device=users.device).unsqueeze(1).expand_as(best)
+        unseen = ~own.contains(asking, drawn[places])  # or they would count twice
+
+        owners = torch.cat([torch.repeat_interleave(own.degree), asking[unseen]])
+        cosines = torch.cat([sampled_products(own.rowptr, own.col, users, items), best[unseen]])
+        cosines, order = cosines.sort(descending=True)
+        cosines, starts = cosines[owners[order].argsort(stable=True)], pointers(owners, len(users))
+        return cosines[starts[:-1] + starts.diff().clamp_max(k) - 1]

@@ -23,6 +23,7 @@ from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.models.solved.pop import popularity
 from graphrec.runs.request import Request
+from graphrec.runs.sources import Sources
 from measure import record, run_process
 from probes import step_seconds, timed
 
@@ -48,8 +49,10 @@ def measure(folder: Path, learn: bool) -> dict:
         print(name, found[name], file=sys.stderr)
         return result
 
-    request = Request("lightgcn", str(folder / "train.csv"), {"epochs": 1, "patience": 0})
-    data = stage("read", *timed(lambda: request.load(str(folder / "test.csv"), True)))
+    request = Request(
+        "lightgcn", Sources(folder / "train.csv", folder / "test.csv"), {"epochs": 1, "patience": 0}
+    )
+    data = stage("read", *timed(lambda: request.load(open_test=True)))
     rows, settings = data.train, request.settings_for(data)
     model = stage("build", *timed(lambda: request.kind(settings, rows)))
     stage("step", None, step_seconds(model, rows, repeats=3))

@@ -21,6 +21,7 @@ from graphrec.core.state import load_state
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.runs.report import describe_settings
 from graphrec.runs.request import Request
+from graphrec.runs.sources import Sources
 from graphrec.settings.fields import parse
 
 
@@ -31,8 +32,8 @@ def assignments(text: str) -> dict[str, str]:
 def try_settings(name: str, dataset: str, trial: str, users: int | None) -> Iterator[dict]:
     started = time.perf_counter()
     first, *variants = trial.split(" / ")
-    request = Request(name, dataset, assignments(first))
-    data = request.load(None, open_test=False)
+    request = Request(name, Sources(dataset), assignments(first))
+    data = request.load(open_test=False)
     stages = request.stages(data, torch.device("cpu"), [20], validate=True)
     kind, settings, parts = stages.kind, stages.settings, stages.parts
     model, history = stages.fit("Training", parts.rows, parts.protocol.check)

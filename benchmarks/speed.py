@@ -24,6 +24,7 @@ from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import rank
 from graphrec.ops.machine import describe_machine, pick_device, reusing_memory
 from graphrec.runs.request import Request
+from graphrec.runs.sources import Sources
 from measure import HERE, measure_yardstick
 from peers import BATCH_SIZE, Implicit, PyG
 from probes import median_seconds, step_seconds, timed
@@ -46,13 +47,13 @@ class Vectors(Scorer):
 
 class Sitting:
     def __init__(self, device: torch.device) -> None:
-        self.device, self.data = device, Request("pop", "gowalla", {}).load(None, open_test=True)
+        self.device, self.data = device, Request("pop", Sources("gowalla"), {}).load(open_test=True)
         self.rows, self.graph = self.data.train, self.data.train.graph().to_hetero()
         self.protocol = FullRanking(Past(self.rows, device), self.data.test)
         self.pyg = PyG(self.graph)
 
     def build(self, name: str, preset: str = "fast", **given) -> EmbeddingModel:
-        request = Request(name, "gowalla", given, preset)
+        request = Request(name, Sources("gowalla"), given, preset)
         return request.kind(request.settings_for(self.data), self.rows).to(self.device)
 
     def step(self, name: str, preset: str, **given) -> float:
@@ -112,7 +113,7 @@ class Sitting:
         points = []
         for name, lengths in RACE.items():
             for given in [*({"epochs": epochs} for epochs in lengths), {}]:
-                stages = Request(name, "gowalla", given).stages(self.data, self.device)
+                stages = Request(name, Sources("gowalla"), given).stages(self.data, self.device)
                 scorer, seconds = timed(lambda s=stages: s.fit("Training", self.rows)[0].frozen())
                 epochs = getattr(stages.settings, "epochs", None)
                 points.append(point(name, epochs, not given, seconds, *self.recall(scorer)))

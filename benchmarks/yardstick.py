@@ -11,13 +11,14 @@ import warnings
 import torch
 
 from graphrec.runs.request import Request
+from graphrec.runs.sources import Sources
 from peers import BATCH_SIZE, PyG
 
 WARM_UP, TIMED = 2, 15
 
 
 def yardstick() -> float:
-    graph = Request("pop", "gowalla", {}).load(None, open_test=False).train.graph()
+    graph = Request("pop", Sources("gowalla"), {}).load(open_test=False).train.graph()
     torch.manual_seed(0)
     steps = timeit.repeat(PyG(graph.to_hetero()).step, number=1, repeat=WARM_UP + TIMED)
     return statistics.median(steps[WARM_UP:]) * math.ceil(len(graph) / BATCH_SIZE)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from graphrec.models.ranking_model import RankingModel
     from graphrec.models.registry import list_models
     from graphrec.runs.run import Run, load
+    from graphrec.runs.scoring_lists import score
     from graphrec.runs.train import train
     from graphrec.runs.update import update
     from graphrec.service.server import serve
@@ -45,7 +46,8 @@ __all__ = [
     "GraphrecError", "Histories", "History", "Ids", "Model", "Progress", "Query", "Range",
     "RankingModel", "RankingSettings", "Reasons", "Run", "Scorer", "Settings", "Shape",
     "SharedScorer", "SolvedSettings", "Split", "Splitter", "TimeSettings", "UsageError",
-    "benchmark", "list_models", "load", "redefault", "serve", "setting", "train", "tune", "update",
+    "benchmark", "list_models", "load", "redefault", "score", "serve", "setting", "train", "tune",
+    "update",
 ]
 # fmt: on
 
@@ -65,6 +67,7 @@ _HOMES = {
     "models.ranking_model": ["RankingModel"],
     "models.registry": ["list_models"],
     "runs.run": ["Run", "load"],
+    "runs.scoring_lists": ["score"],
     "runs.train": ["train"],
     "runs.update": ["update"],
     "service.server": ["serve"],

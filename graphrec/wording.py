@@ -26,6 +26,9 @@ def measured_on(protocol: dict[str, Any]) -> str:
     cut = date_text(protocol.get("cut") or "")
     if protocol["part"] == "validation":
         part = "validation, held out from the training part"
+    elif "fractions" in protocol:
+        part = "a cut in time" if cut else "a random split"
+        part += f" into {protocol['fractions']}"
     elif "rows" in protocol and protocol["split"] == "random":
         part = "a random fifth of the rows"
     if protocol.get("folds"):

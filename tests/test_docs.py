@@ -21,7 +21,9 @@ from graphrec_cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for place in ("", "docs/", "datasets/") for page in sorted(ROOT.glob(f"{place}*.md"))]
-BLOCK = re.compile(r'^```(python|console)(?: title="(\S+)")?\n(.*?)^```', re.M | re.S)
+BLOCK = re.compile(
+    r'^```(python|console|toml(?= title))(?: title="(\S+)")?\n(.*?)^```', re.M | re.S
+)
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
 DOCSTRINGS = [
     test

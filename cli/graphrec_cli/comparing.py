@@ -1,12 +1,16 @@
 """`graphrec bench` and `graphrec tune`."""
 
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import graphrec
+from graphrec.errors import UsageError
 from graphrec.files import require_apart
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import specs
 from graphrec_cli import options as o
 from graphrec_cli.terminal import (
     fail,
@@ -27,11 +31,24 @@ def bench(
     suite: Annotated[str | None, typer.Argument(metavar="[SUITE]", help=_SUITE)] = None,
     dataset: o.Dataset = None,
     test: o.Test = None,
+    valid: o.Valid = None,
     device: o.Device = "auto",
     models: Annotated[list[str] | None, o.option(_MODEL, o.MODEL, "M", "--model")] = None,
     added: Annotated[
         list[str] | None, o.option("One more, besides the others.", o.MODEL, "M", "--add-model")
     ] = None,
+    preset: o.Preset = "fast",
+    assignments: Annotated[
+        list[str] | None,
+        o.option("A setting for each model that has it.", o.MODEL, "KEY=VALUE", "--set"),
+    ] = None,
+    grid: Annotated[
+        list[str] | None, o.option("A row for each of these values.", o.MODEL, "KEY=A,B,C")
+    ] = None,
+    baseline: Annotated[
+        str | None, o.option("Give each row's gain over this one, and its p.", o.RUN, "ROW")
+    ] = None,
+    validate: o.Validate = False,
     seeds: Annotated[int | None, o.option("How many seeds to train with.", o.MODEL, "N")] = None,
     folds: Annotated[
         int | None, o.option("Windows of --horizon, one after the other.", o.RUN, "N")
@@ -56,6 +73,11 @@ def bench(
             models=models or (),
             add_models=added or (),
             test=test,
+            valid=valid,
+            preset=preset,
+            grid=grid or (),
+            baseline=baseline,
+            validate=validate,
             seeds=seeds,
             folds=folds,
             segment_by=segment_by,
@@ -65,6 +87,7 @@ def bench(
             run=not no_run,
             progress=progress,
             **o.data_flags(context),
+            **_for_models(assignments),
         ).report
     (print_json if as_json else _print_benchmark)(report)
     statuses = [result["status"] for result in report["results"]]
@@ -72,6 +95,13 @@ def bench(
         fail(f"{statuses.count('failed')} of {len(statuses)} rows failed. Their notes say why.")
     if "ok" not in statuses and not no_run:
         fail("No row could be run. Their notes say why.")
+
+
+def _for_models(assignments: list[str] | None) -> dict[str, Any]:
+    settings = o.configured(None, assignments)
+    for name in settings.keys() & {*signature(graphrec.benchmark).parameters, *specs(DataOptions)}:
+        raise UsageError(f"{name} is no setting of a model, so --set does not take it.")
+    return settings
 
 
 def _print_benchmark(report: dict[str, Any]) -> None:
@@ -92,7 +122,7 @@ def _print_benchmark(report: dict[str, Any]) -> None:
         if notes:
             print()
     say(LEGEND)
-    say(f"The tables are in {report['out']}; open results.html.")
+    say(f"The tables are in {report['out']}; results.html has more of them, and plots.")
 
 
 @o.with_data_flags
@@ -103,11 +133,15 @@ def tune(
     test: Annotated[
         str | None, typer.Option(metavar="FILE", help="As for train. It is never opened.")
     ] = None,
+    valid: o.Valid = None,
     device: o.Device = "auto",
     trials: Annotated[
         int | None, o.option("Stop at this many in all; 30 with no budget.", o.MODEL, "N")
     ] = None,
     minutes: Annotated[float | None, o.option("Stop after this long.", o.MODEL, "N")] = None,
+    space: Annotated[
+        Path | None, o.option("A TOML file of what to search.", o.MODEL, "FILE")
+    ] = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
     out: Annotated[Path | None, o.option("By default MODEL-DATA.toml.", o.RUN, "FILE")] = None,
@@ -120,7 +154,9 @@ def tune(
             model,
             o.source(dataset),
             test=test,
+            valid=valid,
             config=o.configured(config, assignments),
+            space=space,
             trials=trials,
             minutes=minutes,
             device=device,

@@ -93,12 +93,19 @@ ItemTable = Annotated[
 ]
 SOURCES = (
     "A name from 'graphrec data list', or your log: one or more files, a folder of Parquet parts, "
-    "or a database URL with --query."
+    "a RecBole folder, or a database URL with --query."
 )
 Dataset = Annotated[list[str] | None, typer.Option(metavar="NAME|FILE", help=SOURCES)]
 DEMO = ["demo"]
 Test = Annotated[  # text, since a Path would spoil a URL
     str | None, typer.Option(metavar="FILE", help="Test interactions, instead of a split.")
+]
+Valid = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Validation interactions, never learned from.")
+]
+Preset = Annotated[str, option("fast, or paper for its own recipe.", MODEL, "P")]
+Validate = Annotated[
+    bool, option("Report on validation, and never open the test.", RUN, None, "--validate")
 ]
 Config = Annotated[Path | None, option("A TOML file of settings.", MODEL, "FILE")]
 Assignments = Annotated[
@@ -143,10 +150,12 @@ def _data_flags(
     min_rating: MinRating = None,
     min_count: MinCount = None,
     split: Annotated[str | None, flag("split", FILE, "S")] = None,
+    fractions: Annotated[str | None, flag("fractions", FILE, "8:1:1")] = None,
     cut: Annotated[str | None, flag("cut", FILE, "TIME")] = None,
     horizon: Annotated[str | None, flag("horizon", FILE, "30d")] = None,
     repeats: Annotated[bool, flag("repeats", FILE, None, "--repeats")] = False,
     validation_split: Annotated[str | None, flag("validation_split", FILE, "S")] = None,
+    monitor: Annotated[str | None, flag("monitor", MODEL, "METRIC")] = None,
     split_seed: Annotated[int | None, flag("split_seed", FILE, "N")] = None,
     sampled_negatives: Annotated[int | None, flag("sampled_negatives", FILE, "N")] = None,
     user_features: Annotated[Path | None, option("A row for each user.", CLICKS, "FILE")] = None,

@@ -32,8 +32,6 @@ def speller_for(here: Collection[str], of_train: Collection[str]) -> Speller:
             return f"{as_flag} (of graphrec train)"
         if "--set" in here:
             return f"--set {as_setting}"
-        if "--add-model" in here:
-            return f"{as_setting} (after the model's name in --model)"
         return f"{as_flag if flag in of_train else f'--set {as_setting}'} (of graphrec train)"
 
     return spell

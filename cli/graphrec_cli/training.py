@@ -20,6 +20,7 @@ def train(
     model: o.Model,
     dataset: o.Dataset = o.DEMO,
     test: o.Test = None,
+    valid: o.Valid = None,
     device: o.Device = "auto",
     loss: Annotated[str | None, o.flag("loss", o.MODEL, "L")] = None,
     hops: Annotated[int | None, o.flag("hops", o.MODEL, "N")] = None,
@@ -28,14 +29,12 @@ def train(
     lr: Annotated[float | None, o.flag("lr", o.MODEL, "X")] = None,
     batch_size: Annotated[int | None, o.flag("batch_size", o.MODEL, "N")] = None,
     seed: Annotated[int | None, o.flag("seed", o.MODEL, "N")] = None,
-    preset: Annotated[str, o.option("fast, or paper for its own recipe.", o.MODEL, "P")] = "fast",
+    preset: o.Preset = "fast",
     config: o.Config = None,
     assignments: o.Assignments = None,
     layers: Annotated[str | None, typer.Option(hidden=True)] = None,
     k: o.Cutoffs = None,
-    validate: Annotated[
-        bool, o.option("Report on validation, and never open the test.", o.RUN, None, "--validate")
-    ] = False,
+    validate: o.Validate = False,
     out: Annotated[
         Path | None, o.option("The run's folder; by default a new one in runs/.", o.RUN, "RUN")
     ] = None,
@@ -73,6 +72,7 @@ def train(
             model,
             o.source(dataset),
             test=test,
+            valid=valid,
             preset=preset,
             config=settings,
             k=k or None,

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphrec import Around, GraphrecError, Range, Settings, list_models
 from graphrec.runs.request import Request
+from graphrec.runs.sources import Sources
 from graphrec.settings.fields import Spec, specs
 
 _HEADER = ["Setting", "Meaning", "Declared default", "On `demo`", "Allowed", "`tune` tries"]
@@ -16,10 +17,10 @@ def settings_tables() -> str:
 
 
 def _section(name: str, about: str) -> str:
-    request = Request(name, "demo", {})
+    request = Request(name, Sources("demo"), {})
     kind, chosen, space = request.kind, None, None
     try:
-        data = request.load(None, open_test=False)
+        data = request.load(open_test=False)
     except GraphrecError:
         if not kind.needs:
             raise

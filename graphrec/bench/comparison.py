@@ -9,16 +9,17 @@ from typing import Any
 
 import pandas as pd
 
+from graphrec.bench.groups import by_activity, by_popularity
 from graphrec.bench.jobs import JobFailed
 from graphrec.bench.planning import Row
 from graphrec.bench.pooling import by_fold, by_segment, pooled
 from graphrec.bench.suite import Table
-from graphrec.evaluation.significance import against_best, interval
+from graphrec.evaluation.significance import against_best, against_one, interval
 from graphrec.settings.base import EmbeddingSettings, RankingSettings
+from graphrec.settings.data import LOWER_IS_BETTER
 from graphrec.settings.fields import specs
 
 _OWN_TO_A_RUN = ("seed", "sampler")  # of a protocol's keys
-_LOWER_IS_BETTER = {"logloss"}
 
 Failures = dict[str, JobFailed]  # by the name of the job's folder
 
@@ -71,10 +72,12 @@ def _by_protocol(rows: list[Row], failures: Failures, ks: list[int] | None) -> I
         metrics = [name for name in source.metrics if name in measured]
         metrics += [name for name in wanted if name not in metrics and (ks or not metrics)]
         _test_against_best(finished, metrics)
+        _test_against_baseline(finished, metrics, source.baseline)
         _add_time_ratios(finished, source.time_against)
         _add_recipes([line.result for line in finished])
         heading = {"title": source.title, "dataset": members[0][0].dataset, "protocol": protocol}
-        yield Comparison(heading | {"metrics": metrics, "time_against": source.time_against}, lines)
+        rivals = {"time_against": source.time_against, "baseline": source.baseline}
+        yield Comparison(heading | {"metrics": metrics} | rivals, lines)
 
 
 def _usual_metrics(protocol: dict[str, Any], ks: list[int] | None) -> list[str]:
@@ -117,6 +120,10 @@ def _line(row: Row, failures: Failures) -> Line:
         "published": _published(row, metrics),
         **{key: runs[0][key] for key in ("baselines", "settings", "protocol", "training")},
     }
+    if "training_items" in cases:
+        result["activity"] = by_activity(cases, list(metrics))
+    if groups := [group for run in runs for group in run["popularity"]]:
+        result["popularity"] = by_popularity(groups, len(runs))
     if row.folds:
         result["folds"] = by_fold(cases, result["protocol"]["folds"], list(metrics))
     if row.segments is not None:
@@ -156,10 +163,25 @@ def _test_against_best(lines: list[Line], metrics: list[str]) -> None:
         values = [line.cases[name].to_numpy() for line in lines if name in line.cases]
         if not values:
             continue
-        sign = -1 if name in _LOWER_IS_BETTER else 1
+        sign = -1 if name in LOWER_IS_BETTER else 1
         best = max(range(len(values)), key=lambda n: sign * lines[n].result["metrics"][name])
         for line, p in zip(lines, against_best(values, best), strict=True):
             line.result["p_value"][name] = p
+
+
+def _test_against_baseline(lines: list[Line], metrics: list[str], label: str) -> None:
+    """A `gain` is in percent of the baseline's figure, and above 0 where a row is the better."""
+    labels = [line.result["label"] for line in lines]
+    if label not in labels:
+        return
+    chosen = labels.index(label)
+    for name in metrics:
+        theirs, sign = lines[chosen].result["metrics"][name], -1 if name in LOWER_IS_BETTER else 1
+        tests = against_one([line.cases[name].to_numpy() for line in lines], chosen)
+        for result, p in zip((line.result for line in lines), tests, strict=True):
+            gain = 100 * sign * (result["metrics"][name] - theirs) / theirs if theirs else None
+            result.setdefault("gain", {})[name] = gain
+            result.setdefault("p_against_baseline", {})[name] = p
 
 
 def _add_time_ratios(lines: list[Line], against: str) -> None:

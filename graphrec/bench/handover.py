@@ -1,6 +1,7 @@
 """What the caller holds in memory, in a form that another process can be given."""
 
 import inspect
+import json
 import logging
 import os
 import re
@@ -10,9 +11,12 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from safetensors.torch import load_file, save_file
 
+from graphrec.core.relations import Relations
 from graphrec.data.logs.kinds import kind_of, parts_of, source_name
 from graphrec.data.logs.objects import read_object
+from graphrec.data.logs.relations import without_relations
 from graphrec.data.logs.sources import as_frame
 from graphrec.errors import UsageError, option
 from graphrec.models.own_code import find_class
@@ -52,11 +56,14 @@ def as_paths(sources: dict[str, Any], settings: dict[str, Any], scratch: Path) -
     that are spent on the way are taken out of `settings`.
     """
     given = {key: value for key, value in settings.items() if key in _SPENT}
-    options, paths = DataOptions(**parse(DataOptions, given, "data")), {}
+    options, paths = DataOptions(**parse(DataOptions, given, "data")), dict[str, Any]()
     for key, source in sources.items():
         if source is None:
             continue
         files = []
+        if key == "dataset":
+            source, relations = without_relations(source)
+            paths |= {"relations": _write_relations(relations, scratch)} if relations else {}
         for number, part in enumerate(parts_of(source)):
             kind, name = kind_of(part), source_name(part)
             if kind in ("file", "folder") or (kind == "database" and key.endswith("features")):
@@ -68,9 +75,23 @@ def as_paths(sources: dict[str, Any], settings: dict[str, Any], scratch: Path) -
                 settings.pop("time_col", None)
             stem = re.sub(r"[^\w-]+", "-", Path(name).stem)
             file = scratch / f"{key}-{number}" / f"{stem}.parquet"
-            files.append(_written(_as_frame(part, options, held_out=key == "test"), file))
+            files.append(
+                _written(_as_frame(part, options, held_out=key in ("test", "valid")), file)
+            )
         paths[key] = tuple(files) if len(files) > 1 else files[0]
     return paths
+
+
+def _write_relations(relations: Relations, scratch: Path) -> str:
+    (ids, tensors), file = relations.stored(), scratch / "relations.safetensors"
+    file.with_suffix(".json").write_text(json.dumps(ids))
+    save_file(tensors, file)
+    return str(file)
+
+
+def read_relations(file: str) -> Relations:
+    ids = json.loads(Path(file).with_suffix(".json").read_bytes())
+    return Relations.restored(ids, load_file(file))
 
 
 def _as_frame(source: Any, options: DataOptions, held_out: bool) -> pd.DataFrame:

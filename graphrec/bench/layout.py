@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from graphrec.settings.data import LOWER_IS_BETTER
 from graphrec.wording import data_name, date_text, measured_on
 
 LEGEND = (
@@ -11,6 +12,22 @@ LEGEND = (
     "seed. Bias is how popular the listed items are, as a multiple of the held-out ones. Novelty "
     "is how rare they are, in bits. Diversity is how unlike one list's items are, from 0 to 1."
 )
+_PARTS = {  # what a table is divided by, its first column, and any caption
+    "folds": ("window", "window", ""),
+    "activity": (
+        "activity",
+        "training items",
+        "Users are grouped by their number of training items, so that each group has about as "
+        "many interactions.",
+    ),
+    "popularity": (
+        "popularity",
+        "training users",
+        "Items are grouped by their number of users in training, so that each group has about as "
+        "many interactions. found is the share of a group's held-out pairs that were in their "
+        "user's list. listed is the group's share of all lists.",
+    ),
+}
 
 
 class Sheet(NamedTuple):
@@ -20,39 +37,69 @@ class Sheet(NamedTuple):
     rows: list[list[str]]  # a cell may have several lines
     best: set[tuple[int, int]]  # (row, column)
     notes: list[str]
-    table: int | None = None  # its number in the report; None for a table's folds or segments
+    table: int | None = None  # its number in the report; None for a table's parts
+    second: frozenset[tuple[int, int]] = frozenset()
 
 
-def sheets(report: dict[str, Any]) -> list[Sheet]:
+def sheets(report: dict[str, Any], by_group: bool = False) -> list[Sheet]:
+    """`by_group` adds the figures by users' activity and by items' popularity."""
     found = []
     for number, heading in enumerate(report["tables"]):
         results = [result for result in report["results"] if result["table"] == number]
         sheet = (_experiment if "experiment" in heading else _table)(heading, results)
         found.append(sheet._replace(table=number))
-        for kind in ("folds", "segments"):
+        for kind in ("folds", "segments", *(("activity", "popularity") if by_group else ())):
             if split := [result for result in results if kind in result]:
-                found.append(_parts(kind, sheet.title, heading["metrics"][0], split))
+                found.append(_parts(kind, sheet.title, heading["metrics"], split))
     return found
 
 
-def _parts(kind: str, title: str, metric: str, results: list[dict[str, Any]]) -> Sheet:
-    """A row for each fold or segment, and a column for each model."""
-    by = "window" if kind == "folds" else results[0]["segment_by"]
-    rows, best = [], set()
-    for number, parts in enumerate(zip(*(result[kind] for result in results), strict=True)):
-        values = [part["metrics"][metric] for part in parts]
-        name = date_text(parts[0]["cut"]) if kind == "folds" else parts[0]["value"]
-        rows.append([name, f"{parts[0]['users']:,}", *map(figure, values)])
-        top = min(values) if metric == "logloss" else max(values)
-        best |= {(number, 2 + values.index(top))} if values.count(top) < len(values) else set()
-    header = [by, "users", *(result["label"] for result in results)]
-    return Sheet(f"{title}, by {by}", f"Each model's {metric}.", header, rows, best, [])
+def _parts(kind: str, title: str, metrics: list[str], results: list[dict[str, Any]]) -> Sheet:
+    """A row for each fold, segment or group, and a column for each model."""
+    segment = results[0].get("segment_by", "")
+    by, column, caption = _PARTS.get(kind, (segment, segment, ""))
+    unit, names = "users", metrics if kind == "activity" else metrics[:1]
+    if kind == "popularity":
+        k = metrics[0].partition("@")[2]
+        unit, names = "items", [f"found@{k}", f"listed@{k}"]
+    rows, best, second = list[list[str]](), set(), set()
+    labels = [column, unit, *["figure"] * (len(names) > 1)]
+    for name in names:
+        for parts in zip(*(result[kind] for result in results), strict=False):
+            values = [part["metrics"][name] for part in parts]
+            if not name.startswith("listed"):
+                first, following = leaders(values, name)
+                best |= {(len(rows), len(labels) + n) for n in first}
+                second |= {(len(rows), len(labels) + n) for n in following}
+            label = date_text(parts[0]["cut"]) if kind == "folds" else parts[0]["value"]
+            cells = [label, f"{parts[0][unit]:,}", name][: len(labels)]
+            rows.append([*cells, *map(figure, values)])
+    header = [*labels, *(result["label"] for result in results)]
+    caption = caption or f"Each model's {names[0]}."
+    return Sheet(f"{title}, by {by}", caption, header, rows, best, [], second=frozenset(second))
+
+
+def leaders(values: list[float], metric: str) -> tuple[list[int], list[int]]:
+    """The places of the best and of the second best figure, as shown. If all tie, none."""
+    shown = [round(value, 4) for value in values]
+    levels = sorted({*shown}, reverse=metric not in LOWER_IS_BETTER)
+    levels = levels if len(levels) > 1 else []
+    first, second = ([n for n, v in enumerate(shown) if v in levels[at : at + 1]] for at in (0, 1))
+    return first, second
 
 
 def figure(value: float, sign: str = "") -> str:
     """Four places, without the zero before the point."""
     text = f"{value:{sign}.4f}"
     return text.replace("0.", ".", 1) if text.lstrip("+-").startswith("0.") else text
+
+
+def gain_text(gain: float | None) -> str:
+    return "" if gain is None else f"{gain:+.1f}%"
+
+
+def _p_text(p: float) -> str:
+    return "< .001" if p < 0.001 else f"{p:.3f}".lstrip("0")
 
 
 def _seconds(value: float) -> str:
@@ -77,6 +124,11 @@ def _table(heading: dict[str, Any], results: list[dict[str, Any]]) -> Sheet:
         for result in results
         if (differs := result.get("differs"))
     ]
+    if any("gain" in result for result in results):
+        notes.append(
+            f"A gain is over {heading['baseline']}, in the first metric. Its p is that of a paired "
+            "t-test against that row, with Holm's correction."
+        )
     if skipped := (protocol or {}).get("skipped_folds"):
         notes.append(f"Skipped, with nothing to score: {', '.join(map(date_text, skipped))}.")
     return Sheet(title, f"{measured_on(protocol)}." if protocol else "", header, rows, best, notes)
@@ -96,7 +148,11 @@ def _cells(result: dict[str, Any], metrics: list[str], against: str) -> dict[str
             cells["95% interval"] = "–".join(map(figure, bounds))
         if first in result["p_value"]:
             p = result["p_value"][first]
-            cells["p"] = "best" if p is None else "< .001" if p < 0.001 else f"{p:.3f}".lstrip("0")
+            cells["p"] = "best" if p is None else _p_text(p)
+        if "gain" in result:
+            p = result["p_against_baseline"][first]
+            cells["gain"] = "baseline" if p is None else gain_text(result["gain"][first])
+            cells["its p"] = "" if p is None else _p_text(p)
         k = first.partition("@")[2] or result["protocol"]["k"][0]
         for name, key, form in (
             ("coverage", "coverage", ".0%"),

@@ -10,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from graphrec.bench.comparison import Comparison
+from graphrec.bench.latex import latex
 from graphrec.bench.layout import LEGEND, sheets
-from graphrec.bench.markup import latex, markdown
+from graphrec.bench.markup import markdown
 from graphrec.bench.page import page
 from graphrec.bench.pooling import FOLD
 from graphrec.files import read_current, replacing_files, sole_writer
@@ -38,6 +39,9 @@ def _flat(result: dict[str, Any]) -> dict[str, Any]:
             row |= {f"{name} low": bounds[0], f"{name} high": bounds[1]}
         if name in result["p_value"]:
             row[f"{name} p"] = result["p_value"][name]
+        if name in result.get("gain", {}):
+            row[f"{name} gain"] = result["gain"][name]
+            row[f"{name} p against baseline"] = result["p_against_baseline"][name]
     for first in result.get("published", [])[:1]:
         row["published by"] = first["source"]
         row |= {f"{name} published": value for name, value in first["metrics"].items()}
@@ -79,11 +83,11 @@ def folder_for(results: list[dict[str, Any]], folder: Path) -> Path:
 
 
 def write_outputs(report: dict[str, Any], comparisons: list[Comparison], folder: Path) -> None:
-    tables = sheets(report)
+    tables = sheets(report, by_group=True)
     texts = {
         "results.json": json.dumps(report, indent=1) + "\n",
         "results.md": "\n\n".join([*map(markdown, tables), LEGEND]) + "\n",
-        "results.tex": "\n\n".join(map(latex, tables)) + "\n",
+        "results.tex": latex(report),
         "results.html": page(report, comparisons),
     }
     with sole_writer(folder, PATIENCE), replacing_files(folder, stale=[PER_USER]) as draft:

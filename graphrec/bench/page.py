@@ -27,7 +27,7 @@ img { width: 27rem; max-width: 100%; margin: 1rem 1rem 0 0; vertical-align: top 
 def page(report: dict[str, Any], comparisons: list[Comparison]) -> str:
     title = escape(f"graphrec bench: {report['suite']}")
     parts = [f"<h1>{title}</h1>", *_paragraphs(report["about"])]
-    for sheet in sheets(report):
+    for sheet in sheets(report, by_group=True):
         parts += _section(sheet)
         parts += [] if sheet.table is None else _images(comparisons[sheet.table])
     plots = "" if find_spec("matplotlib") else "For plots, install graphrec's plot extra."

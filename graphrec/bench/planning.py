@@ -3,18 +3,19 @@
 import inspect
 import json
 import logging
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
+from graphrec.bench.entrants import Entrant, Grid, read_grid, rows_of_tables
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.folds import fold_cuts, read_segments, require_folds
 from graphrec.bench.jobs import Job
 from graphrec.bench.sources import digest, own_source
-from graphrec.bench.suite import OWN_DATA, Entrant, Experiment, Suite, Table
+from graphrec.bench.suite import OWN_DATA, Experiment, Suite, Table
 from graphrec.bench.worker import carry_out, request_for
 from graphrec.data.dataset import Dataset
 from graphrec.data.loading import entry_for
@@ -22,6 +23,7 @@ from graphrec.data.logs.kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name, unsaid
 from graphrec.evaluation.protocol import NothingToScore
 from graphrec.models.own_code import find_class, is_reference
+from graphrec.models.registry import find_model
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
 from graphrec.runs.parts import Parts
@@ -31,7 +33,7 @@ from graphrec.settings.fields import specs
 
 logger = logging.getLogger(__name__)
 
-_FILES = ("test", "user_features", "item_features")
+_FILES = ("test", "valid", "user_features", "item_features", "relations")
 
 
 @dataclass
@@ -66,6 +68,9 @@ class Planner:
     progress: OnProgress
     folds: int | None = None
     segment_by: str | None = None
+    validate: bool = False
+    preset: str = "fast"
+    grid: Grid = field(default_factory=dict)
     segments: dict[str, pd.Series] = field(default_factory=dict)
     loaded: dict[str, Dataset | GraphrecError] = field(default_factory=dict)
     source: list[str] = field(default_factory=own_source)
@@ -74,11 +79,19 @@ class Planner:
         if (suite.seeds if self.seeds is None else self.seeds) < 1:
             raise UsageError("seeds must be at least 1.")
         experiments = [row for each in suite.experiment for row in self._experiment_rows(each)]
-        wanted = [(table, dataset) for table in suite.table for dataset in table.datasets]
-        for table, dataset in wanted:  # every name, before any data
+        entrants = rows_of_tables(
+            [(t.entrants, self._given(t)[1], read_grid(t.grid) | self.grid) for t in suite.table],
+            lambda model: find_model(self.local.get(model, model))[1].Settings,
+        )
+        wanted = [
+            (t, name, of)
+            for t, of in zip(suite.table, entrants, strict=True)
+            for name in t.datasets
+        ]
+        for table, dataset, of in wanted:  # every name, before any data
             if dataset != OWN_DATA:
                 entry_for(dataset)
-            for entrant in table.entrants:
+            for entrant in of:
                 request = request_for(self._task(table, dataset, entrant))
                 if self.folds is not None:
                     require_folds(self.folds, request.options)
@@ -86,37 +99,43 @@ class Planner:
             row for each in wanted for row in self._table_rows(*each, suite.seeds)
         ] + experiments
 
-    def _table_rows(self, table: Table, dataset: str, seeds: int) -> list[Row]:
+    def _table_rows(
+        self, table: Table, dataset: str, entrants: list[Entrant], seeds: int
+    ) -> list[Row]:
         """The table's own models, and then any strong baselines that it lacks."""
         rows = [
             self._row(
                 table, each, self._task(table, dataset, each), self.seeds or each.seeds or seeds
             )
-            for each in table.entrants
+            for each in entrants
         ]
         present = {row.label for row in rows}
         for name in dict.fromkeys(n for row in rows for n in row.simple if n not in present):
-            task = self._task(table, dataset, entrant := Entrant(name, name, {}))
-            task["keywords"] = {
-                k: v for k, v in task["keywords"].items() if k in specs(DataOptions)
-            }
-            rows.append(self._row(table, entrant, task, seeds=1))
+            entrant = Entrant(name, name, preset="fast")
+            rows.append(self._row(table, entrant, self._task(table, dataset, entrant), seeds=1))
+        labels = [row.label for row in rows]
+        for key in ("time_against", "baseline"):
+            if (label := getattr(table, key)) and label not in labels and not rows[0].absent:
+                raise unknown_name(f"row for {key}", label, labels)
         return rows
 
+    def _given(self, table: Table) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What holds for a whole table: all that is about its data, and the models' settings."""
+        given = {k.replace("-", "_"): v for k, v in (table.options | self.keywords).items()}
+        for_data = {k: given.pop(k) for k in (*specs(DataOptions), *_FILES) if k in given}
+        return for_data, given
+
     def _task(self, table: Table, dataset: str, entrant: Entrant) -> dict[str, Any]:
-        keywords = table.options | self.keywords
-        if "seed" in keywords:
-            raise UsageError("A benchmark takes seeds, the number of them, and no seed.")
-        if own := {spec.name for spec in fields(DataOptions)} & entrant.settings.keys():
-            raise UsageError(f"All models get the same data, so {min(own)} is no setting of one.")
-        test, *features = (keywords.pop(name, None) for name in _FILES)
+        for_data = self._given(table)[0]
+        sources = {name: for_data.pop(name) for name in _FILES if name in for_data}
         ks = {int(metric.partition("@")[2]) for metric in table.metrics if "@" in metric}
         return {
             "model": self.local.get(entrant.model, entrant.model),
             "dataset": dataset,
-            "keywords": keywords | entrant.settings,
-            "test": test,
-            "features": dict(zip(_FILES[1:], features, strict=True)),
+            "keywords": for_data | entrant.settings,
+            "preset": entrant.preset or self.preset,
+            "sources": sources,
+            "validate": self.validate,
             "k": sorted(ks.union(self.ks or ())),
             "device": self.device,
         }
@@ -131,7 +150,10 @@ class Planner:
         if isinstance(data := self._load(request, task), GraphrecError):
             return replace(row, absent=str(data))
         row.dataset, row.segments = reports.describe_dataset(data), self._segments(task, data)
-        row.published = reports.published_beside(data, request.model, request.settings_for(data))
+        if not self.validate:
+            row.published = reports.published_beside(
+                data, request.model, request.settings_for(data)
+            )
         if data.train.label is None:
             row.simple = ["trending"] * (data.train.time is not None)
             row.simple += ["again"] * request.options.repeats
@@ -162,7 +184,7 @@ class Planner:
             "model": entrant.model if here else _describe_model(entrant.model),
             "data": data.identity(),
             "options": [options.split_seed, options.validation_split, options.categorical_cols],
-            "repeats": options.repeats,
+            "question": [options.repeats, options.monitored, options.fractions, self.validate],
             "k": task["k"] or data.usual_cutoffs,
             "device": self.device,
         }
@@ -194,14 +216,14 @@ class Planner:
         self, request: Request, task: dict[str, Any], may_be_empty: bool = False
     ) -> Dataset | GraphrecError:
         """A named data set that cannot be had marks its rows. The user's own is an error."""
-        parts = [task[key] for key in ("dataset", "test", "features")]
+        parts = [task[key] for key in ("dataset", "sources")]
         key = json.dumps([parts, request.given_options, request.reads], sort_keys=True)
         if key not in self.loaded:
             try:
-                self.loaded[key] = data = request.read(task["test"], True, self.progress)
+                self.loaded[key] = data = request.read(not self.validate, self.progress)
                 if may_be_empty or not self.folds:
                     # It refuses a test part with nothing to score, which would fail every row.
-                    Parts(data, request.options, torch.device("cpu"), needs_validation=False)
+                    Parts(data, request.options, torch.device("cpu"), False, validate=self.validate)
             except GraphrecError as error:
                 if may_be_empty and isinstance(error, NothingToScore):
                     self.loaded[key] = error

@@ -21,7 +21,6 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "graphrec",  # the same results give the same page
 }
 _MARKERS = "osD^vP*"
-_GROUPS = 4  # of users, by how active they are
 
 Series = dict[int, tuple[list[Any], list[float]]]  # x and y, by the line's place in the table
 
@@ -30,6 +29,7 @@ def plots(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
     """Each plot that has anything to show, with its title."""
     lines = {n: line for n, line in enumerate(comparison.lines) if line.protocol}
     metric = comparison.heading["metrics"][0]
+    found = f"found@{metric.partition('@')[2]}"
     watched = next(filter(None, map(_watched, lines.values())), "")
     accuracy = {
         n: (
@@ -41,7 +41,13 @@ def plots(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
     for title, x, y, series in (
         ("Accuracy against time", "seconds to train and rank", metric, accuracy),
         ("Accuracy in each fold", "the window's start", metric, _by_fold(lines, metric)),
-        ("Accuracy by activity", "a user's training items", metric, _by_activity(lines, metric)),
+        (
+            "Accuracy by activity",
+            "a user's training items",
+            metric,
+            _by_group(lines, "activity", metric),
+        ),
+        ("Accuracy by popularity", "an item's users", found, _by_group(lines, "popularity", found)),
         ("Learning curves", "seconds", f"validation {watched}", _curves(lines, watched)),
         ("Training loss", "seconds", "each model's own loss", _curves(lines, "loss")),
     ):
@@ -74,17 +80,12 @@ def _by_fold(lines: dict[int, Line], metric: str) -> Series:
     }
 
 
-def _by_activity(lines: dict[int, Line], metric: str) -> Series:
-    series = {}
-    for n, line in lines.items():
-        if (activity := line.cases.get("training_items")) is not None and activity.nunique() > 1:
-            groups = line.cases.groupby(pd.qcut(activity, _GROUPS, duplicates="drop"))
-            spans = groups["training_items"].agg(["min", "max"]).itertuples(index=False)
-            series[n] = (
-                [f"{low:.0f}–{high:.0f}" for low, high in spans],
-                groups[metric].mean().tolist(),
-            )
-    return series
+def _by_group(lines: dict[int, Line], kind: str, metric: str) -> Series:
+    groups = {n: of for n, line in lines.items() if len(of := line.result.get(kind, ())) > 1}
+    return {
+        n: ([each["value"] for each in of], [each["metrics"][metric] for each in of])
+        for n, of in groups.items()
+    }
 
 
 def _draw(title: str, x: str, y: str, series: Series, lines: dict[int, Line]) -> bytes:

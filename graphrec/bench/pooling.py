@@ -34,6 +34,7 @@ def pooled(folds: list[Measured], skipped: list[str]) -> Measured:
         "metrics": mean([run["metrics"] for run in runs]),
         "baselines": {name: mean([run["baselines"][name] for run in runs]) for name in rivals},
         "protocol": protocol,
+        "popularity": [group for run in runs for group in run["popularity"]],
         "peak_gb": max(run["peak_gb"] or 0 for run in runs),
         **{key: sum(run[key] for run in runs) for key in _TIMES},
     }

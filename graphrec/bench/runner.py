@@ -4,9 +4,9 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import pandas as pd
 import graphrec
 from graphrec.bench import suite as suites
 from graphrec.bench.comparison import Failures, compare
+from graphrec.bench.entrants import read_grid
 from graphrec.bench.handover import as_paths, as_text
 from graphrec.bench.jobs import Job, JobFailed
 from graphrec.bench.outputs import PATIENCE, TABLES, as_frame, folder_for, write_outputs
@@ -57,6 +58,7 @@ class Benchmark:
         Each row has a `label` and a `status`. Where that is `ok`, it has each metric's mean over
         seeds, such as `recall@20`. Beside it stand the seeds' standard deviation (`recall@20
         spread`), the ends of the 95% interval (`low`, `high`) and the test against the best (`p`).
+        With a `baseline`, so do the `gain` over it in percent, and `p against baseline`.
 
         Example:
             >>> graphrec.benchmark(models=["pop"], run=False).results[["label", "status"]]
@@ -76,8 +78,13 @@ def benchmark(
     models: Models = (),
     add_models: Models = (),
     test: Any = None,
+    valid: Any = None,
     user_features: Any = None,
     item_features: Any = None,
+    preset: str = "fast",
+    grid: Mapping[str, Any] | Iterable[str] = (),
+    baseline: str | None = None,
+    validate: bool = False,
     seeds: int | None = None,
     folds: int | None = None,
     segment_by: str | None = None,
@@ -99,8 +106,13 @@ def benchmark(
         models: The models to compare: names, text such as `"ngcf hops=2"`, or your own classes.
         add_models: Models to compare besides those of the suite.
         test: As for `train`.
+        valid: As for `train`.
         user_features: As for `train`.
         item_features: As for `train`.
+        preset: As for `train`, for each row that names none.
+        grid: Values to try, such as `{"hops": [1, 2, 3]}`. Each row becomes one for each point.
+        baseline: The label of a row. The others get their gain over it in percent, and its p.
+        validate: Measure on validation, and never open the test part.
         seeds: Train each model with the seeds from 0 to one less than this.
         folds: Measure on this many windows of `horizon`, one after the other, and pool the users.
         segment_by: Also give figures for each value of this column of `user_features` or the log.
@@ -109,7 +121,7 @@ def benchmark(
         out: The folder of the tables, and of finished runs, which a later call does not repeat.
         run: If false, run nothing, and tabulate what has finished.
         progress: Called with each `(stage, done, total, note)`.
-        **settings: Options for your own data, and settings for every model.
+        **settings: Options for your own data, and settings for every model that has them.
 
     Returns:
         The tables. `results` has them as a DataFrame, and `report` as JSON's types.
@@ -124,19 +136,33 @@ def benchmark(
             "Each run imports the file of your class, so that file must call benchmark under "
             "if __name__ == '__main__'."
         )
-    require_bools(run=run)
+    require_bools(run=run, validate=validate)
+    points = read_grid(grid)
     ks, runs = None if k is None else cutoffs(k), Path(out) / "runs"
     if Path(out).is_file():
         raise GraphrecError(f"{out} is a file. Give a folder as {option('out')}.")
     with tempfile.TemporaryDirectory() as scratch:
-        given = {"test": test, "user_features": user_features, "item_features": item_features}
+        given = {
+            "test": test,
+            "valid": valid,
+            "user_features": user_features,
+            "item_features": item_features,
+        }
         paths = as_paths(given | {"dataset": dataset}, settings, Path(scratch))
         data = paths.pop("dataset", None)
         settings, dataset = settings | paths, data and source_name(data)
         local: dict[str, type] = {}
         chosen = _choose(suite, data, _texts(models, local), _texts(add_models, local), settings)
+        if baseline is not None:
+            chosen = replace(chosen, table=[replace(t, baseline=baseline) for t in chosen.table])
+        if not validate and (points or any(table.grid for table in chosen.table)):
+            logger.warning(
+                "This grid is measured on the test part. To choose among its rows, add %s.",
+                option("validate", True),
+            )
         name = "-".join(Path(p).name.split(".")[0] for p in (suite, dataset) if p) or "demo"
         folder = Path(out) / re.sub(r"[^\w-]+|^$|^runs$", "_", name)[:80]
+        folder = folder.with_name(f"{folder.name}.validation") if validate else folder
         if folder.is_file():
             raise GraphrecError(
                 f"{folder} is in the way of the tables. Choose another {option('out')}."
@@ -149,7 +175,19 @@ def benchmark(
         with sole_writer(runs / folder.name, name=folder) if run else nullcontext():
             target = str(pick_device(str(device)))
             planner = Planner(
-                runs, Path(scratch), local, target, seeds, ks, settings, progress, folds, segment_by
+                runs,
+                Path(scratch),
+                local,
+                target,
+                seeds,
+                ks,
+                settings,
+                progress,
+                folds,
+                segment_by,
+                validate,
+                preset,
+                points,
             )
             rows = planner.rows(chosen)
             failures = _run_missing(rows, progress) if run else {}

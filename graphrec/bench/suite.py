@@ -1,16 +1,16 @@
 """A suite: which models meet on which data. It is a TOML file, which docs/bench.md describes."""
 
-import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+from graphrec.bench.entrants import Entrant, require_distinct
 from graphrec.data.logs.database import is_url
 from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.errors import UsageError, option, unknown_name
+from graphrec.settings.data import METRIC, USUAL_METRICS
 from graphrec.settings.resolve import read_config
 
 OWN_DATA = "--dataset"  # stands in a suite for a file that only the user can supply
@@ -18,31 +18,6 @@ OWN_DATA = "--dataset"  # stands in a suite for a file that only the user can su
 _SHIPPED = Path(str(files(__package__))) / "suites"
 _USUAL_MODELS = ("pop", "als", "chebycf", "mf", "lightgcn", "ngcf")
 _CLICK_MODELS = ("lr", "fm", "wide-deep", "deepfm")
-_METRIC = re.compile(r"auc|logloss|(recall|ndcg|precision|hr|map|mrr)@[1-9]\d*")
-
-
-@dataclass(frozen=True)
-class Entrant:
-    """A row of a table: a model, and settings that override its preset."""
-
-    label: str
-    model: str
-    settings: dict[str, str]
-    seeds: int | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> "Entrant":
-        """From text such as `ngcf hops=2`."""
-        try:
-            model, *pairs = shlex.split(text)
-            settings = dict(pair.split("=", 1) for pair in pairs)
-        except ValueError:
-            raise UsageError(f"Write a model like 'ngcf' or 'ngcf hops=2', not {text!r}.") from None
-        seeds = settings.pop("seeds", None)
-        if "seed" in settings or not (seeds is None or (seeds.isdecimal() and int(seeds))):
-            raise UsageError(f"In {text!r}, give seeds=N for the seeds from 0 to N - 1.")
-        words = [model.rpartition(":")[2], *(f"{key}={value}" for key, value in settings.items())]
-        return cls(" ".join(words), model, settings, (seeds and int(seeds)) or None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +29,8 @@ class Table:
     title: str = ""
     metrics: list[str] = field(default_factory=list)
     time_against: str = ""
+    baseline: str = ""
+    grid: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -106,15 +83,10 @@ def plain_suite(dataset: str, labelled: bool, only: list[str], added: list[str])
 
 
 def _check_table(table: Table) -> None:
-    labels = [entrant.label for entrant in table.entrants]
-    if twice := [label for label in labels if labels.count(label) > 1]:
-        raise UsageError(f"A table has {twice[0]!r} twice.")
-    if table.time_against and table.time_against not in labels:
-        raise unknown_name("model for time_against", table.time_against, labels)
+    require_distinct(table.entrants)
     for metric in table.metrics:
-        if not _METRIC.fullmatch(metric):
-            known = [f"{name}@20" for name in ("recall", "ndcg", "precision", "hr", "map", "mrr")]
-            raise unknown_name("metric", metric, [*known, "auc", "logloss"])
+        if not METRIC.fullmatch(metric):
+            raise unknown_name("metric", metric, USUAL_METRICS)
 
 
 def on_dataset(suite: Suite, dataset: str) -> Suite:
@@ -135,10 +107,11 @@ def with_models(suite: Suite, only: Sequence[str], added: Sequence[str]) -> Suit
     def narrowed(table: Table) -> Table:
         kept = [t for t in table.models if not only or _named([Entrant.parse(t)], labels)]
         models = list(dict.fromkeys([*kept, *new, *added]))
-        against = (
-            table.time_against if _named(map(Entrant.parse, kept), [table.time_against]) else ""
+        gone = [Entrant.parse(text).label for text in table.models if text not in kept]
+        against, baseline = (
+            "" if each in gone else each for each in (table.time_against, table.baseline)
         )
-        return replace(table, models=models, time_against=against)
+        return replace(table, models=models, time_against=against, baseline=baseline)
 
     tables = [table for table in map(narrowed, suite.table) if table.models]
     return replace(suite, table=tables, experiment=[] if only else suite.experiment)

@@ -5,7 +5,7 @@ import logging
 import math
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphrec.bench.sources import own_model_files
+from graphrec.bench.space import Space, read_space
 from graphrec.core.scorer import Scorer
 from graphrec.data.logs.kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, option
@@ -21,8 +22,9 @@ from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, Progress, silent
 from graphrec.runs.request import Config, Request
+from graphrec.runs.sources import Sources
 from graphrec.runs.stages import Stages
-from graphrec.settings.base import EmbeddingSettings
+from graphrec.settings.base import EmbeddingSettings, Settings
 from graphrec.settings.fields import Range
 from graphrec.store.workspace import default_name
 
@@ -44,9 +46,11 @@ def tune(
     dataset: Any = "demo",
     *,
     test: Any = None,
+    valid: Any = None,
     user_features: Any = None,
     item_features: Any = None,
     config: Config = None,
+    space: Config = None,
     trials: int | None = None,
     minutes: float | None = None,
     device: str = "auto",
@@ -62,9 +66,12 @@ def tune(
         model: As for `train`.
         dataset: As for `train`.
         test: Says that all of `dataset` is for training. It is never opened.
+        valid: The interactions to validate on, instead of a cut from `dataset`.
         user_features: As for `train`.
         item_features: As for `train`.
         config: Settings that stay fixed, in a TOML file or a mapping.
+        space: What to search instead of the model's own space, in a TOML file or a mapping. Each
+            setting has a list of values, a `Range`, or a table of `low`, `high` and any `log`.
         trials: Stop once there are this many, earlier calls' included; 30 if there is no budget.
         minutes: Stop after this long, but not before the first trial has ended.
         device: As for `train`.
@@ -86,30 +93,41 @@ def tune(
     if (trials is not None and trials < 1) or not (minutes is None or minutes > 0):
         raise UsageError("trials must be at least 1, and minutes above 0.")
     code = {f"version of {file}": mark for file, mark in own_model_files(model).items()}
-    request = Request(model, dataset, settings, "fast", config, user_features, item_features)
+    sources = Sources.of(dataset, test, valid, user_features, item_features)
+    request = Request(model, sources, settings, "fast", config)
+    own = (
+        None
+        if space is None
+        else read_space(space, request.kind.Settings, request.model, request.given)
+    )
     path = Path(out or f"{default_name(request.model, source_name(dataset))}.toml")
-    require_apart([path], [dataset, test, user_features, item_features, config])
+    require_apart([path], [*sources.own, config, space])
     with sole_writer(path):
         if path.is_dir() or (path.exists() and not _trials_of(path).exists()):
             raise GraphrecError(
                 f"{path} exists and is not from tune. Choose another {option('out')}."
             )
         target = pick_device(str(device))
-        data = request.load(test, False, progress)
+        data = request.load(False, progress)
         stages = request.stages(data, target, validate=True, progress=progress)
-        space = {
-            name: span
-            for name, span in request.kind.search_space(stages.settings, data.train.shape).items()
-            if name not in request.given
-        }
-        if not space:
+        usual = request.kind.search_space(stages.settings, data.train.shape).items()
+        searched: Space = {k: v for k, v in usual if k not in request.given} if own is None else own
+        if not searched:
             raise UsageError(f"{request.model} has no settings left to tune.")
+
+        def settings_with(drawn: dict[str, Any]) -> Settings:
+            """The defaults must follow a user's own space, as they will in train."""
+            if own is None:
+                return replace(stages.settings, **drawn)
+            return request.with_settings(drawn).settings_for(data)
+
         identity = {"model": request.model, **asdict(stages.settings), **stages.parts.identity()}
+        identity["space"] = own
 
         deadline = started + 60 * (minutes or math.inf)
         wanted = trials or (math.inf if minutes else _USUAL_TRIALS)
         with _open_study(path, identity | code) as study:
-            search = _Search(study, space, stages, deadline)
+            search = _Search(study, searched, settings_with, stages, deadline)
             found = search.carry_out(wanted, request.given, path)
     return {"model": request.model, "dataset": data.name, **found, "out": str(path)}
 
@@ -158,7 +176,8 @@ def _open_study(path: Path, identity: dict[str, Any]) -> Iterator["optuna.Study"
 @dataclass
 class _Search:
     study: "optuna.Study"
-    space: dict[str, Range]
+    space: Space
+    settings_with: Callable[[dict[str, Any]], Settings]
     stages: Stages
     deadline: float
 
@@ -195,9 +214,7 @@ class _Search:
 
         first, number = not self.scored(), len(self.ended()) + 1
         if first:
-            self.study.enqueue_trial(
-                {key: getattr(self.stages.settings, key) for key in self.space}
-            )
+            self.study.enqueue_trial(self._defaults())
         # Seeded by the trial, so that a resumed search does not draw its first trials again.
         self.study.sampler = optuna.samplers.TPESampler(seed=number, n_startup_trials=6)
         trial = self.study.ask()
@@ -214,17 +231,33 @@ class _Search:
             self.study.tell(trial, value)
             logger.info("Trial %d: %.4f; the best has %.4f.", number, value, self.study.best_value)
 
+    def _defaults(self) -> dict[str, Any]:
+        """Those of the defaults that lie in the space, as Optuna knows them."""
+        found = {}
+        for name, span in self.space.items():
+            value = getattr(self.stages.settings, name)
+            if isinstance(span, Range) and span.low <= value <= span.high:
+                found[name] = value
+            elif not isinstance(span, Range) and value in span:
+                found[name] = span.index(value)
+        return found
+
     def _score(self, trial: "optuna.Trial", stage: str, first: bool) -> float:
         import optuna
 
         drawn = {name: getattr(self.stages.settings, name) for name in self.space}
-        for name, (low, high, log) in self.space.items():
-            if first and not low <= drawn[name] <= high:
+        for name, span in self.space.items():
+            if first and name not in self._defaults():
                 continue  # the defaults are tried as they are
-            suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
-            drawn[name] = suggest(name, low, high, log=log)
-        trial.set_user_attr("settings", drawn)
-        settings = replace(self.stages.settings, **drawn)
+            if isinstance(span, Range):
+                suggest = trial.suggest_int if isinstance(span.low, int) else trial.suggest_float
+                drawn[name] = suggest(name, span.low, span.high, log=span.log)
+            else:  # by its place, since Optuna stores no tuples
+                drawn[name] = span[trial.suggest_categorical(name, range(len(span)))]
+        settings = self.stages.settings if first else self.settings_with(drawn)
+        trial.set_user_attr(
+            "settings", {k: v for k, v in drawn.items() if k not in settings.unused()}
+        )
         settings.check(())
         if isinstance(settings, EmbeddingSettings) and not settings.patience:
             settings = replace(settings, check_every=math.ceil(settings.epochs / _CHECKS))

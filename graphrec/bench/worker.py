@@ -13,8 +13,9 @@ from typing import Any
 
 import psutil
 
-from graphrec.bench import sources
+from graphrec.bench import handover, sources
 from graphrec.bench.experiments import EXPERIMENTS
+from graphrec.bench.groups import count_by_popularity
 from graphrec.bench.jobs import CASES, unspelled
 from graphrec.core.query import Past
 from graphrec.errors import GraphrecError, TooLarge, spelling_options
@@ -24,33 +25,34 @@ from graphrec.ops.machine import describe_machine, explain_failure, pick_device
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
 from graphrec.runs.request import Request
+from graphrec.runs.sources import Sources
 
 IN_WORKER = "GRAPHREC_BENCH_WORKER"
 
 
 def request_for(task: dict[str, Any]) -> Request:
-    model, dataset = task["model"], task["dataset"]
-    return Request(model, dataset, task["keywords"], **task["features"], among_others=True)
+    parts = dict(task["sources"])
+    if file := parts.get("relations"):
+        parts["relations"] = handover.read_relations(file)
+    given = Sources.of(task["dataset"], **parts)
+    return Request(task["model"], given, task["keywords"], task["preset"], among_others=True)
 
 
 def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     """As `train` would, less the refit that follows the measurement."""
     known_packages, request = sources.packages(), request_for(task)
     imported = sources.imported_besides(known_packages)  # now, in case it is edited meanwhile
-    data = request.load(task["test"], True, progress)
-    stages = request.stages(data, pick_device(task["device"]), task["k"], progress=progress)
+    data = request.load(not task["validate"], progress)
+    stages = request.stages(
+        data, pick_device(task["device"]), task["k"], task["validate"], progress=progress
+    )
     parts, (model, learned, history, measurement, seconds) = stages.parts, stages.measure()
     if history.interrupted:
         raise KeyboardInterrupt
-    cases, known = measurement.cases, parts.known.graph()
-    if cases.index.name == "user":
-        cases["training_items"] = known.user_degrees().numpy()[
-            known.users.text.get_indexer(cases.index)
-        ]
     with Path(task["folder"], CASES).open("wb") as file:
-        cases.to_parquet(file)
+        measurement.cases.to_parquet(file)
     protocol = reports.describe_protocol(parts, stages.settings) | {"sampler": history.sampler}
-    lists = measurement.bias
+    lists, items = measurement.bias, measurement.per_item
     if type(parts.protocol) is FullRanking:
         past = Past(learned, parts.device, data.cut)
         lists |= variety(model.frozen(), past, parts.protocol, parts.ks)
@@ -59,6 +61,7 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
         "settings": reports.describe_settings(stages.settings),
         "protocol": protocol | parts.protocol.facts | {"k": parts.ks},
         "training": reports.describe_training(history, parts.device, learned is not parts.rows),
+        "popularity": [] if items is None else count_by_popularity(items),
         "curve": history.curve,
         "train_seconds": seconds,
         "rank_seconds": measurement.seconds,

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from graphrec.core.graph import Graph
 from graphrec.core.ids import Ids
+from graphrec.core.relations import Relations
 from graphrec.errors import UsageError
 from graphrec.settings.base import Shape
 
@@ -34,6 +35,8 @@ class Events:
         label: bool. None means that all rows are positive.
         context: The other columns of labelled rows, as text.
         categorical: The columns of the context or the features whose numbers are mere labels.
+        relations: The rest of a given `HeteroData`, for a model that declares `relations`. It is
+            in `graph().to_hetero()`.
 
     Example:
         >>> events = Events.from_ids(["ann", "bo", "ann"], ["tea", "tea", "tea"])
@@ -50,6 +53,7 @@ class Events:
     label: Tensor | None = None
     context: pa.Table | None = None
     categorical: tuple[str, ...] = ()
+    relations: Relations | None = None
 
     @classmethod
     def from_ids(cls, users: Any, items: Any, **columns: Any) -> Self:
@@ -74,7 +78,9 @@ class Events:
         """The sizes that a model's defaults follow."""
         labelled = self.label is not None
         rows = len(self) if labelled else len(self.graph())
-        return Shape(len(self.users), len(self.items), rows, labelled)
+        tables = (ids.features for ids in (self.users, self.items) if len(ids))
+        fields = len(self.context_names) + sum(1 if t is None else 1 + t.shape[1] for t in tables)
+        return Shape(len(self.users), len(self.items), rows, labelled, fields=fields)
 
     @property
     def context_names(self) -> tuple[str, ...]:
@@ -170,7 +176,7 @@ class Events:
         if rows.time is not None:
             first = keys.scatter_reduce(0, pair, rows.time, "amin", include_self=False)
         pairs = torch.stack([keys // width, keys % width])
-        return Graph(self.users, self.items, pairs, first), pair.int()
+        return Graph(self.users, self.items, pairs, first, relations=self.relations), pair.int()
 
     def frame(self) -> pd.DataFrame:
         """Spell each row's `user`, `item` and context as text. A missing id is empty."""

@@ -10,6 +10,7 @@ from torch_geometric.data import HeteroData
 
 from graphrec.core.features.terms import Vocabulary
 from graphrec.core.ids import Ids
+from graphrec.core.relations import Relations
 from graphrec.ops.pairs import PairSet
 
 INTERACTS = ("user", "interacts", "item")
@@ -26,6 +27,7 @@ class Graph:
         pairs: int64, of shape (2, n): the user's and the item's number.
         time: int64, of shape (n): each pair's first time, in nanoseconds since 1970. Or None.
         weight: float32, of shape (n). None means that each pair weighs 1.
+        relations: The rest of a given `HeteroData`, which `to_hetero` puts back.
     """
 
     users: Ids
@@ -33,6 +35,7 @@ class Graph:
     pairs: Tensor
     time: Tensor | None = None
     weight: Tensor | None = None
+    relations: Relations | None = None
 
     def __len__(self) -> int:
         return self.pairs.size(1)
@@ -58,7 +61,8 @@ class Graph:
     def to_hetero(self) -> HeteroData:
         """Build PyG's form: each pair in both directions, with any `time` and `edge_weight`.
 
-        Nodes with features have their table as `features`, and its TF-IDF as a sparse `x`.
+        Nodes with features have their table as `features`, and its TF-IDF as a sparse `x`. Any
+        `relations` follow, with users and items in this graph's numbering.
         """
         graph = HeteroData()
         for kind, ids in (("user", self.users), ("item", self.items)):
@@ -69,6 +73,8 @@ class Graph:
         for relation, pairs in ((INTERACTS, self.pairs), (REV_INTERACTS, self.pairs.flip(0))):
             edges = graph[relation]
             edges.edge_index, edges.time, edges.edge_weight = pairs, self.time, self.weight
+        if self.relations:
+            self.relations.among(self.users.text, self.items.text).add_to(graph)
         return graph
 
 

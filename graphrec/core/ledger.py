@@ -26,6 +26,12 @@ class Ledger:
     def select(self, keep: Tensor) -> "Ledger":
         return Ledger(self.rows.select(keep), self.units[keep])
 
+    def with_rows(self, rows: Events) -> "Ledger":
+        """Add purchases of one unit each."""
+        return Ledger(
+            self.rows.append(rows), torch.cat([self.units, self.units.new_ones(len(rows))])
+        )
+
     def among(self, known: Events) -> "Ledger":
         """Keep the rows whose user and item are both `known`."""
         user = known.users.translate(self.rows.user, self.rows.users)

@@ -15,7 +15,7 @@ from graphrec.settings import base
 from graphrec.settings.base import Shape
 from graphrec.settings.fields import Around, Range, parse, specs
 
-INPUTS = ("time", "weight", "label", "features", "text")
+INPUTS = ("time", "weight", "label", "features", "text", "relations")
 
 
 class Model(torch.nn.Module, ABC):
@@ -26,8 +26,8 @@ class Model(torch.nn.Module, ABC):
 
     Attributes:
         Settings: The dataclass of its settings.
-        needs: What the data must have, of `time`, `weight`, `label` and `features`.
-        accepts: Those of the four that it uses if they are there. With `text` too, its features
+        needs: What the data must have, of `time`, `weight`, `label`, `features` and `relations`.
+        accepts: Those of the five that it uses if they are there. With `text` too, its features
             keep their free text, and its items include those that are only in the item table.
         role: `baseline` for a model that is not expected to beat popularity, or `blend`.
     """

@@ -4,8 +4,10 @@ import logging
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from safetensors.torch import save
 from torch import Tensor
 
 from graphrec.core.events import Events
@@ -38,7 +40,8 @@ class Dataset:
     cut: int | None = None  # the instant of a split by time
     horizon: str = ""  # the length of its test part, if the user chose one
     test_is_later: bool = False  # a test file lies wholly after the training rows
-    validation: Tensor | None = None  # which training rows, if the data comes with such a part
+    validation: Tensor | None = None  # which training rows, if they are never to be learned
+    validation_cut: int | None = None  # the instant from which they are, if cut by time
     sampled: int = 0  # the number of negatives for sampled ranking; 0 is full ranking
     negatives: Events | None = None  # those of the test part, if they are given
     published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
@@ -52,6 +55,17 @@ class Dataset:
         return self.train if self.whole is None else self.whole
 
     @property
+    def validation_apart(self) -> bool:
+        """Whether a ranking has validation rows that are only to be masked in the test."""
+        return self.validation is not None and self.train.label is None
+
+    @cached_property
+    def learnable(self) -> Events:
+        """The training part less those, which is all that defaults and baselines may count."""
+        apart = self.validation if self.validation_apart else None
+        return self.train if apart is None else self.train.select(~apart)
+
+    @property
     def usual_cutoffs(self) -> list[int]:
         """The lengths of list that the metrics are given for, unless the user chooses."""
         return [10 if self.sampled else 20]
@@ -63,15 +77,24 @@ class Dataset:
             raise UsageError(f"{option('validation_split', 'time')} needs a log with times.")
         if self.sampled:
             return splits.LeaveOneOut(validation=True, timed=choice in ("time", "leave-one-out"))
+        share = (options.shares or [0])[0] or splits.VALIDATION_SHARE
         if choice == "time" and self.train.time is not None:
             length = Window.of(options).length
-            return splits.ByTime(splits.VALIDATION_SHARE, options.repeats, length)
-        return splits.AtRandom(validation=True, repeats=options.repeats)
+            return splits.ByTime(share, options.repeats, length)
+        return splits.AtRandom(validation=True, repeats=options.repeats, share=share)
 
     def feature_checksums(self) -> dict[str, int]:
         """Compute the CRC-32 of each side's table of features."""
         tables = {"user": self.train.users.features, "item": self.train.items.features}
         return {k: zlib.crc32(v.to_csv().encode()) for k, v in tables.items() if v is not None}
+
+    def further_checksums(self) -> dict[str, int]:
+        """Compute the CRC-32 of any validation part and any relations."""
+        found = {} if self.validation is None else {"valid": self.validation.numpy().tobytes()}
+        if self.train.relations:
+            ids, tensors = self.train.relations.stored()
+            found["relations"] = repr(ids).encode() + save(tensors)
+        return {name: zlib.crc32(content) for name, content in found.items()}
 
     def identity(self) -> dict[str, Any]:
         """Compute fingerprints of all the data that a result depends on, to compare two runs."""
@@ -81,16 +104,23 @@ class Dataset:
         } | {
             "events": self.train.checksums(),
             "features": self.feature_checksums(),
+            "further": self.further_checksums(),
             "split": [self.split, self.sampled, self.cut, self.horizon, self.test_is_later],
         }
 
 
 def load_own(
-    source: Any, options: DataOptions, test: Any, takes: Collection[str], open_test: bool
+    source: Any,
+    options: DataOptions,
+    test: Any,
+    takes: Collection[str],
+    open_test: bool,
+    has_valid: bool = False,
 ) -> Dataset:
     """Read a user's log and split it. Rows keep their labels only if the model `takes` them."""
-    require_one_question(options, test is not None)
-    timed = "time" in takes or (test is None and options.split != "random")
+    is_split = test is not None or has_valid
+    require_one_question(options, is_split)
+    timed = "time" in takes or (not is_split and options.split != "random")
     log = read_log(source, options_of(source, test, options), timed, "label" in takes)
     columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
     logger.info("%s: %s%s", log.name, log.summary, columns and f" Columns: {columns}.")
@@ -105,7 +135,7 @@ def load_own(
             "scored and recommended. To foresee the repeats too, pass %s.",
             *(100 * log.reading["merged"] / len(rows), option("repeats", True)),
         )
-    if test is None:
+    if not is_split:
         return replace(_split(log, options), sampled=sampled, facts=facts, ledger=log.ledger)
     context = None if rows.label is None else rows.context_names
     reading = options_of(test, source, options)
@@ -115,7 +145,8 @@ def load_own(
     if is_negative_file(test):
         sampled = sampled or splits.USUAL_NEGATIVES
     data = Dataset(log.name, "given test file", rows, given, sampled=sampled, negatives=negatives)
-    if rows.time is not None and rows.label is None and not (sampled or options.validation_split):
+    is_settled = sampled or has_valid or options.validation_split
+    if rows.time is not None and rows.label is None and not is_settled:
         if open_test:
             data = replace(data, test_is_later=starts_after(test, reading, int(rows.time.max())))
         else:
@@ -134,4 +165,8 @@ def _split(log: Log, options: DataOptions) -> Dataset:
         require_both_classes(train.label.numpy(), f"the training part of {log.name}")
     if cut is not None and (length := Window.of(options).length):
         held = held & (rows.columns["time"] < cut + length)
-    return Dataset(log.name, name, train, rows.select(held), rows, cut, options.horizon)
+    data = Dataset(log.name, name, train, rows.select(held), rows, cut, options.horizon)
+    if options.shares and options.shares[0]:
+        validation, earlier = data.validation_splitter(options)(train, options.split_seed)
+        data = replace(data, validation=validation, validation_cut=earlier)
+    return data

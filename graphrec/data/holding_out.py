@@ -21,7 +21,8 @@ def require_one_question(options: DataOptions, has_test: bool) -> None:
     """Refuse options that ask for different test parts."""
     Window.of(options)
     window = [name for name in ("cut", "horizon") if getattr(options, name)]
-    if has_test and (rivals := ["split"] * bool(options.split) + window):
+    splitting = [name for name in ("split", "fractions") if getattr(options, name)]
+    if has_test and (rivals := splitting + window):
         raise UsageError(
             f"{option('test')} and {option(rivals[0])} both choose the test part. Give one of them."
         )
@@ -29,6 +30,8 @@ def require_one_question(options: DataOptions, has_test: bool) -> None:
     if window and (rivals := [option("split", options.split)] * _untimed(options) + sampled):
         raise UsageError(f"{option(window[0])} cuts in time, so leave {rivals[0]} out.")
     one_item = [option("split", options.split)] * (options.split == "leave-one-out") + sampled
+    if options.shares and (rivals := [*map(option, window), *one_item]):
+        raise UsageError(f"{option('fractions')} does not go with {rivals[0]}. Give one of them.")
     if options.repeats and one_item:
         raise UsageError(f"{option('repeats')} does not go with {one_item[0]}. Give one of them.")
 
@@ -54,8 +57,9 @@ def hold_out(whole: Events, options: DataOptions) -> tuple[str, Split]:
             f"{option('sampled_negatives')} ranks one item a user. "
             f"Use {option('split', 'leave-one-out')}."
         )
+    share = options.shares[1] if options.shares else splits.TEST_SHARE
     if name != "random" and timed:
-        split = splits.ByTime(repeats=options.repeats)(whole, seed)
+        split = splits.ByTime(share, options.repeats)(whole, seed)
         users, insists = _scored_users(whole, split, options.repeats), name or options.repeats
         if whole.label is not None or users >= (1 if insists else USERS_FOR_A_TIME_CUT):
             return "time", split
@@ -71,7 +75,7 @@ def hold_out(whole: Events, options: DataOptions) -> tuple[str, Split]:
         )
     elif not name and whole.label is None:
         logger.info("Splitting each user's items at random, as there are no times to cut by.")
-    return "random", splits.AtRandom(repeats=options.repeats)(whole, seed)
+    return "random", splits.AtRandom(repeats=options.repeats, share=share)(whole, seed)
 
 
 def _untimed(options: DataOptions) -> bool:

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from graphrec.core.features.values import plain
+from graphrec.core.relations import Relations
 from graphrec.data.dataset import Dataset, load_own
+from graphrec.data.given_validation import require_room_for_valid, with_validation
 from graphrec.data.logs.database import is_url
 from graphrec.data.logs.exclusion import excluded
 from graphrec.data.logs.feature_files import (
@@ -16,7 +18,7 @@ from graphrec.data.logs.feature_files import (
     with_described_items,
     with_features,
 )
-from graphrec.data.logs.kinds import parts_of
+from graphrec.data.logs.kinds import options_of, parts_of
 from graphrec.data.named.catalogue import CATALOGUE, Entry, find_entry
 from graphrec.data.named.loading import load_named
 from graphrec.errors import UsageError, option, unknown_name
@@ -42,6 +44,8 @@ def load_dataset(
     options: DataOptions,
     test: Any = None,
     *,
+    valid: Any = None,
+    relations: Relations | None = None,
     takes: Collection[str] = (),
     features: dict[str, Any] | None = None,
     open_test: bool = True,
@@ -53,21 +57,26 @@ def load_dataset(
         source: The name of a data set, or anything that `read_log` takes.
         options: How to read and split it.
         test: The test part, given likewise, instead of a split.
+        valid: A validation part, likewise.
+        relations: The rest of the graph that `source` was taken from.
         takes: What the model needs or accepts, such as `label` and `features`.
         features: A table of features for the side `user`, the side `item` or both.
         open_test: If false, a test file is neither downloaded nor read.
         progress: Called as a download goes on.
     """
     if entry := entry_for(source):
-        if test is not None:
-            raise UsageError(
-                f"{entry.name} has one fixed split, so {option('test')} does not apply."
-            )
+        if test is not None or valid is not None:
+            part = option("valid" if test is None else "test")
+            raise UsageError(f"{entry.name} has one fixed split, so {part} does not apply.")
         if options.encoding != DataOptions.encoding and not features:
             logger.warning("%s does not apply to %s.", option("encoding"), entry.name)
         data = load_named(entry, options, takes, open_test, progress)
-    else:
+    elif valid is None:
         data = load_own(source, options, test, takes, open_test)
+    else:
+        require_room_for_valid(options, valid, needs_test=open_test and test is None)
+        data = load_own(source, options, test, takes, open_test, has_valid=True)
+        data = with_validation(data, valid, options_of(valid, source, options))
 
     in_log = data.facts.get("reading", {}).get("columns", {})
     sides = {"user": data.rows.users, "item": data.rows.items}
@@ -81,7 +90,10 @@ def load_dataset(
     if given and not len(data.train.users):
         raise UsageError(f"{data.name} has no users and items for the features to describe.")
     train, whole = (
-        part and replace(with_features(part, given), categorical=options.categorical_cols)
+        part
+        and replace(
+            with_features(part, given), categorical=options.categorical_cols, relations=relations
+        )
         for part in (data.train, data.whole)
     )
     data = replace(data, train=train or data.train, whole=whole)

@@ -36,7 +36,7 @@ class ByTime:
         times = events.time if self.repeats or events.label is not None else events.graph().time
         assert times is not None
         share = _LARGEST_SHARE if self.length else self.share
-        cut = int(times.kthvalue(int(len(times) * (1 - share)) + 1).values)
+        cut = int(times.kthvalue(min(int(len(times) * (1 - share)) + 1, len(times))).values)
         if self.length:
             cut = max(cut, Window(None, self.length).start(events.columns["time"]))
         return Split(events.columns["time"] >= cut, cut)
@@ -44,7 +44,7 @@ class ByTime:
 
 @dataclass(frozen=True)
 class AtRandom:
-    """Holds out a random fifth of each user's items, or for `validation` a tenth.
+    """Holds out a random fifth of each user's items, for `validation` a tenth, or a `share`.
 
     Of labelled rows, it holds out that share of the 1s and of the 0s. With `repeats`, it draws
     among each user's rows, so that an item can be in both parts.
@@ -52,10 +52,11 @@ class AtRandom:
 
     validation: bool = False
     repeats: bool = False
+    share: float | None = None
     name = "random"
 
     def __call__(self, events: Events, seed: int) -> Split:
-        share = VALIDATION_SHARE if self.validation else TEST_SHARE
+        share = self.share or (VALIDATION_SHARE if self.validation else TEST_SHARE)
         if events.label is not None:
             return Split(_of_each_class(events.label, share, seed + self.validation))
         random = np.random.default_rng([seed, int(self.validation)])

@@ -14,6 +14,7 @@ from graphrec.ops.team import team_for
 from graphrec.progress import OnProgress, Progress, silent
 
 ITEM_USERS = "item_users"  # how many users a listed item has in training, on average
+BY_ITEM = "by_item"  # (2, items): how many lists have each item, and in how many it is a hit
 
 
 def user_values(
@@ -39,28 +40,31 @@ def user_values(
     users = users[team.part(everyone)]
     values: dict[str, Tensor] = {}
     popularity = seen.col.bincount(minlength=seen.columns + 1).cpu().double()
-    best_place = torch.full((seen.columns + 1,), max(ks))  # the last slots take the filler, -1
+    # The last slot of each takes the filler, -1.
+    by_item = torch.zeros(len(ks), 2, seen.columns + 1, dtype=torch.float64)
     done = 0
     for block in rank(
         scorer, past, users, max(ks), seen, include_seen=include_seen, block_size=block_size
     ):
         hits = truth.contains(block.users.unsqueeze(1), block.items)
-        for k in ks:
+        for k, counts in zip(ks, by_item, strict=True):
             listed = block.items[:, :k]
+            marks = torch.stack([torch.ones_like(listed), hits[:, :k]]).flatten(1)
+            counts.index_add_(1, listed.flatten() % counts.size(1), marks.double())
             found = user_metrics(hits, truth.degree[block.users], k)
             found[f"{ITEM_USERS}@{k}"] = popularity[listed].sum(1) / (listed >= 0).sum(1).clamp(1)
             for name, part in found.items():
                 if name not in values:
                     values[name] = part.new_empty(len(users))
                 values[name][done : done + len(part)] = part
-        places = torch.arange(block.items.size(1)).repeat(len(block.users))
-        best_place.scatter_reduce_(0, block.items.flatten() % len(best_place), places, "amin")
         done += len(block.users)
         progress(Progress("Ranking", done, len(users)))
     values = {name: team.join(part, everyone) for name, part in values.items()}
-    best_place = -team.max_(-best_place)
-    return values | {f"coverage@{k}": (best_place[:-1] < k).double().mean() for k in ks}
+    for k, counts in zip(ks, team.sum_(by_item)[..., :-1], strict=True):
+        values |= {f"coverage@{k}": (counts[0] > 0).double().mean(), f"{BY_ITEM}@{k}": counts}
+    return values
 
 
 def means(values: dict[str, Tensor]) -> dict[str, float]:
-    return {name: of.mean().item() for name, of in values.items() if ITEM_USERS not in name}
+    metrics = (name for name in values if not name.startswith((ITEM_USERS, BY_ITEM)))
+    return {name: values[name].mean().item() for name in metrics}

@@ -35,6 +35,7 @@ class LabelledRows(Protocol):
             self.ranking = FullRanking(past, held) if len(past.events.graph()) else None
         self.facts = self.ranking.facts if self.ranking else {"ranking": None, "users": None}
         self.facts = self.facts | {"rows": len(held), "training_rate": rate}
+        self.offers = ("auc", "logloss", *(self.ranking.offers if self.ranking else ()))
 
     @torch.no_grad()
     def _logits(self, scorer: Scorer) -> Tensor:
@@ -45,7 +46,13 @@ class LabelledRows(Protocol):
         return {"auc": auc(logits, labels), "logloss": logloss(logits, labels)}
 
     def check(self, scorer: Scorer) -> dict[str, float]:
-        return self._figures(self._logits(scorer))
+        figures = self._figures(self._logits(scorer))
+        if self.monitor == "logloss":  # a watched figure is the better the higher it is
+            return {"-logloss": -figures["logloss"]} | figures
+        if self.ranking and "@" in self.monitor:
+            self.ranking.watch(self.monitor)
+            return self.ranking.check(scorer) | figures
+        return figures
 
     def measure(
         self,
@@ -61,9 +68,11 @@ class LabelledRows(Protocol):
 
         found: dict[str, Any] = {"metrics": {}, "baselines": {}, "new_user_metrics": None}
         bias: dict[str, float] = {}
+        per_user = None
         if self.ranking:
-            found, _, bias, ranking = self.ranking.measure(scorer, past, ks, baselines, progress)
-            seconds += ranking
+            ranked = self.ranking.measure(scorer, past, ks, baselines, progress)
+            found, bias, per_user = ranked.figures, ranked.bias, ranked.per_user
+            seconds += ranked.seconds
         constant = self._figures(torch.full_like(logits, self.rate).logit())
         figures = found | {
             "metrics": self._figures(logits) | found["metrics"],
@@ -71,4 +80,4 @@ class LabelledRows(Protocol):
             "unknown_values": scorer.unknown_values(self.counted),
         }
         rows = {name: of.numpy() for name, of in row_metrics(logits, self.labels).items()}
-        return Measurement(figures, pd.DataFrame(rows).rename_axis("row"), bias, seconds)
+        return Measurement(figures, pd.DataFrame(rows).rename_axis("row"), bias, seconds, per_user)

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from graphrec.core.events import Events
 from graphrec.core.query import Past
 from graphrec.core.scorer import Scorer
-from graphrec.errors import GraphrecError, UsageError
-from graphrec.evaluation.evaluator import ITEM_USERS, means, user_values
+from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.evaluation.evaluator import BY_ITEM, ITEM_USERS, means, user_values
 from graphrec.ops.pairs import PairSet
 from graphrec.progress import OnProgress, silent
 
@@ -42,15 +43,19 @@ class Measurement(NamedTuple):
     cases: pd.DataFrame  # a row for each user or labelled row; a column's mean is a metric
     bias: dict[str, float]  # how popular the listed items are, as a multiple of the held-out ones
     seconds: float  # that the model took to score and rank
+    per_user: pd.DataFrame | None  # the cases of any ranking
+    per_item: pd.DataFrame | None = None  # in full ranking: its users, `held_out`, and `hits@K`
 
 
 class Protocol(ABC):
     """A held-out part and the way that a model is measured on it."""
 
+    offers: tuple[str, ...]  # how the names of its metrics start
     facts: dict[str, Any]  # what a result records about it
     past: Past  # the known events, from which a check makes its queries
     counted: Events  # the held-out rows
     negatives: Events | None = None  # those of sampled ranking
+    monitor = ""  # the figure that a check gives first, if the user chose one
 
     @abstractmethod
     def check(self, scorer: Scorer) -> dict[str, float]:
@@ -70,6 +75,13 @@ class Protocol(ABC):
         `past` is what the model learned from. The last baseline also serves the new users.
         """
 
+    def watch(self, metric: str) -> None:
+        """Have each check give this figure first."""
+        if not metric.startswith(self.offers):
+            offered = ", ".join(f"{name}K" if "@" in name else name for name in self.offers)
+            raise UsageError(f"This data has no {metric}. As {option('monitor')}, give {offered}.")
+        self.monitor = metric
+
     def warn_of_overlap(self) -> None:
         if "rows" not in self.facts and (repeated := self.facts["already_seen"]):
             logger.warning(
@@ -85,6 +97,8 @@ class FullRanking(Protocol):
     A held-out pair that is also known could never be recommended, so it is left out and counted.
     With `repeats`, such a pair is a hit like any other, and all items are ranked.
     """
+
+    offers: tuple[str, ...] = ("recall@", "ndcg@", "precision@", "hr@", "map@", "mrr@")
 
     def __init__(self, past: Past, held: Events, repeats: bool = False) -> None:
         self.past, self.counted, self.device, known = past, held, past.device, past.events.graph()
@@ -141,8 +155,13 @@ class FullRanking(Protocol):
 
     def check(self, scorer: Scorer) -> dict[str, float]:
         most = CHECKED_USERS_IF_COSTLY if scorer.costly else CHECKED_USERS
-        figures = self.figures(scorer, [20], self.checked_users(most))
-        return {name: figures[name] for name in ("recall@20", "ndcg@20")}
+        return self._checked(scorer, ("recall@20", "ndcg@20"), most)
+
+    def _checked(self, scorer: Scorer, usual: tuple[str, ...], most: int) -> dict[str, float]:
+        names = [self.monitor, *usual] if self.monitor else usual
+        ks = sorted({int(name.partition("@")[2]) for name in names})
+        figures = self.figures(scorer, ks, self.checked_users(most))
+        return {name: figures[name] for name in names}
 
     def measure(
         self,
@@ -160,11 +179,29 @@ class FullRanking(Protocol):
         rivals = {name: self.figures(each, ks, self.users) for name, each in baselines.items()}
         newcomers = self.figures(fallback, ks, self.new_users) if len(self.new_users) else None
         figures = {"metrics": metrics, "baselines": rivals, "new_user_metrics": newcomers}
-        cases = pd.DataFrame(
-            {name: values[name].numpy() for name in metrics if values[name].dim()},
-            index=self.held.users.text[self.users.numpy()].rename("user"),
+        cases = self.as_frame({name: values[name] for name in metrics if values[name].dim()})
+        return Measurement(
+            figures, cases, self._bias(values), seconds, cases, self._per_item(values)
         )
-        return Measurement(figures, cases, self._bias(values), seconds)
+
+    def as_frame(self, figures: dict[str, Tensor]) -> pd.DataFrame:
+        """Give each scored user a row: their figures, and their numbers of items."""
+        counts = {"training_items": self.seen.degree.cpu(), "held_out_items": self.truth.degree}
+        columns = figures | {name: of[self.users] for name, of in counts.items()}
+        index = self.held.users.text[self.users.numpy()].rename("user")
+        return pd.DataFrame({name: of.numpy() for name, of in columns.items()}, index=index)
+
+    def _per_item(self, values: dict[str, Tensor]) -> pd.DataFrame | None:
+        size, columns = self.truth.columns, dict[str, Any]()
+        for name in (name for name in values if name.startswith(BY_ITEM)):
+            listed, hits = pad(values[name], (0, size - self.seen.columns)).numpy()
+            columns |= {
+                name.replace(BY_ITEM, "listed"): listed,
+                name.replace(BY_ITEM, "hits"): hits,
+            }
+        items = {"users": self.known.pairs[1], "held_out": self.truth.select(self.users)[1]}
+        counts = {name: of.bincount(minlength=size).numpy() for name, of in items.items()}
+        return pd.DataFrame(counts | columns) if columns else None
 
     def _bias(self, values: dict[str, Tensor]) -> dict[str, float]:
         owner, items = self.truth.select(self.users)

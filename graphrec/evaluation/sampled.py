@@ -8,7 +8,7 @@ from graphrec.core.query import Past
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.metrics import user_metrics
-from graphrec.evaluation.protocol import FullRanking
+from graphrec.evaluation.protocol import CHECKED_USERS, FullRanking
 from graphrec.evaluation.ranking import best_items, require_finite, scores_of
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.team import team_for
@@ -24,6 +24,8 @@ class SampledRanking(FullRanking):
     Repeats among the candidates count once, a tie goes to the item that is numbered lower, and an
     item that was never trained on ranks last.
     """
+
+    offers = ("hr@", "ndcg@", "mrr@")
 
     def __init__(self, past: Past, held: Events, negatives: Events | int, seed: int) -> None:
         super().__init__(past, held)
@@ -90,5 +92,5 @@ class SampledRanking(FullRanking):
         return (ahead[:, 1:] & filled).sum(1)
 
     def check(self, scorer: Scorer) -> dict[str, float]:
-        figures = self.figures(scorer, [10], self.checked_users())
-        return {f"sampled {name}": figures[name] for name in ("ndcg@10", "hr@10")}
+        figures = self._checked(scorer, ("ndcg@10", "hr@10"), CHECKED_USERS)
+        return {f"sampled {name}": value for name, value in figures.items()}

@@ -43,3 +43,10 @@ def against_best(values: list[np.ndarray], best: int) -> list[float | None]:
     corrected = holm([paired_p(values[one], values[other]) for one, other in pairs])
     by_pair = dict(zip(pairs, corrected, strict=True))
     return [by_pair.get((min(best, n), max(best, n))) for n in range(len(values))]
+
+
+def against_one(values: list[np.ndarray], chosen: int) -> list[float | None]:
+    """Each model's corrected p-value against one chosen beforehand, which itself has None."""
+    others = values[:chosen] + values[chosen + 1 :]
+    corrected: list[float | None] = [*holm([paired_p(each, values[chosen]) for each in others])]
+    return [*corrected[:chosen], None, *corrected[chosen:]]

@@ -41,7 +41,9 @@ class GrowingLog:
         self.has_quantities = contents.ledger is not None
         ledger = contents.ledger or _in_single_units(_all_rows(contents))
         rows = replace(
-            ledger.rows.numbered_like(contents.seen), categorical=contents.seen.categorical
+            ledger.rows.numbered_like(contents.seen),
+            categorical=contents.seen.categorical,
+            relations=contents.seen.relations,
         )
         self.ledger = Ledger(rows, ledger.units)
 
@@ -112,7 +114,12 @@ class GrowingLog:
             features = features[~features.index.isin(users)]
         text = ids.text.where(~gone, FORGOTTEN + pd.RangeIndex(len(ids)).astype(str))
         ledger = self.ledger.select(~_of_users(self.rows, users))
-        self.ledger = replace(ledger, rows=replace(ledger.rows, users=Ids(text, features)))
+        if relations := self.rows.relations:
+            erased = relations.users.isin(users)
+            found |= set(relations.users[erased])
+            relations = relations.among(relations.users[~erased], relations.items)
+        rows = replace(ledger.rows, users=Ids(text, features), relations=relations)
+        self.ledger = replace(ledger, rows=rows)
         return found
 
     def _add(self, new: Ledger, min_count: int = 1, may_overlap: bool = True) -> None:

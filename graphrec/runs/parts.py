@@ -11,6 +11,8 @@ from graphrec.evaluation.choice import choose_protocol
 from graphrec.evaluation.protocol import NothingToScore, Protocol
 from graphrec.settings.data import DataOptions
 
+FURTHER = "validation part or relations"  # a key of the identity
+
 
 class Parts:
     """The parts of one run. All are made before training, so that a hopeless one is refused early.
@@ -35,13 +37,15 @@ class Parts:
         validate: bool = False,
     ) -> None:
         self.data, self.seed, self.device = data, options.split_seed, device
-        self.repeats = options.repeats
+        self.repeats, self.monitor = options.repeats, options.monitored
+        self.fractions = options.fractions
         self.ks, self.validate = ks or data.usual_cutoffs, validate
         self.splitter = data.validation_splitter(options)
         self.rows, self.kept = data.train, torch.ones(len(data.train), dtype=torch.bool)
         self.validation: Protocol | None = None
         if validate or needs_validation or data.validation is not None:
-            with suppress(*(() if validate else (NothingToScore,))):  # too few rows to spare any
+            asked_for = validate or data.validation is not None
+            with suppress(*(() if asked_for else (NothingToScore,))):  # too few rows to spare any
                 self._set_validation_apart()
         if validate and self.validation:
             self.known, self.protocol = self.rows, self.validation
@@ -52,12 +56,18 @@ class Parts:
             self.protocol.warn_of_overlap()
 
     def _set_validation_apart(self) -> None:
-        train, held, cut = self.data.train, self.data.validation, None
+        train, held, cut = self.data.train, self.data.validation, self.data.validation_cut
         if held is None:
             held, cut = self.splitter(train, self.seed)
         rows, self.held = train.select(~held), train.select(held)
         self.validation = self._protocol(rows, self.held, self.data.sampled, cut)
         self.rows, self.kept = rows, ~held
+        if self.monitor:
+            self.validation.watch(self.monitor)
+
+    @property
+    def for_baselines(self) -> Events:
+        return self.rows if self.data.validation_apart else self.known
 
     def ranking_validation(self, positives: Events) -> tuple[Events, Protocol]:
         """Cut the training part's positives for a baseline, whether or not the model validates."""
@@ -85,6 +95,8 @@ class Parts:
             "validation_split": self.splitter.name,
             "categorical_cols": list(data.train.categorical),
             "question": [self.repeats, data.cut, data.horizon],
+            "monitor": self.monitor or None,
+            FURTHER: data.further_checksums() or None,
             "k": self.ks,
             "validate": self.validate,
         }

@@ -34,6 +34,11 @@ def describe_dataset(data: Dataset) -> dict[str, Any]:
 def describe_protocol(parts: Parts, settings: Settings) -> dict[str, Any]:
     """What is known of it before training, which tells the sampler."""
     data = parts.data
+    chosen = {
+        "fractions": parts.fractions,
+        "monitor": parts.monitor,
+        "validation_apart": data.validation_apart,
+    }
     return {
         "split": data.split,
         "part": "validation" if parts.validate else "test",
@@ -42,7 +47,7 @@ def describe_protocol(parts: Parts, settings: Settings) -> dict[str, Any]:
         "fingerprint": data.train.fingerprint(),
         "seed": settings.seed,
         "split_seed": parts.seed,
-    }
+    } | {key: value for key, value in chosen.items() if value}
 
 
 def published_beside(data: Dataset, model: str, settings: Settings) -> dict[str, Any]:

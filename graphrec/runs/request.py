@@ -1,5 +1,6 @@
 """What a caller asked to train, checked before any data is read."""
 
+import copy
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,11 +14,11 @@ from graphrec.core.model import fitted_defaults
 from graphrec.data.dataset import Dataset
 from graphrec.data.inspection import warn_if_thin
 from graphrec.data.loading import entry_for, load_dataset
-from graphrec.data.logs.node_features import without_node_features
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.progress import OnProgress, silent
 from graphrec.runs.parts import Parts
+from graphrec.runs.sources import Sources
 from graphrec.runs.stages import Stages
 from graphrec.settings.base import Settings, TimeSettings
 from graphrec.settings.data import DataOptions
@@ -33,6 +34,7 @@ _INPUTS = {
     "weight": ("weights", "weight_col"),
     "label": ("labels", "label_col"),
     "features": ("features", "item_features"),
+    "relations": ("further edges or node attributes, in a HeteroData", "dataset"),
 }
 
 
@@ -45,18 +47,17 @@ class Request:
     def __init__(
         self,
         model: ModelName,
-        dataset: Any,
+        sources: Sources,
         keywords: Mapping[str, Any],
         preset: str = "fast",
         config: Config = None,
-        user_features: Any = None,
-        item_features: Any = None,
         among_others: bool = False,
         trending: bool = True,
     ) -> None:
         self.model, self.kind = find_model(model)
-        self.dataset, self.takes = dataset, self.kind.needs | self.kind.accepts
-        kind, names = self.kind.Settings, specs(DataOptions)
+        self.takes, self.preset_name = self.kind.needs | self.kind.accepts, preset
+        self.sources = sources.unpacked(self.kind.needs, self.takes)
+        names = specs(DataOptions)
         for_data = {key: value for key, value in keywords.items() if key in names}
         for_model = {key: value for key, value in keywords.items() if key not in names}
         configured = (
@@ -64,25 +65,34 @@ class Request:
         )
         self.given_options = parse(DataOptions, for_data, "data")
         self.options = DataOptions(**self.given_options)
-        self.given = parse(kind, {**configured, **for_model}, self.model)
-        listed_as = self.kind.preset_name(self.model, kind(**self.given))
-        self.preset = find_preset(preset, dataset, listed_as, kind, self.given.get("loss"))
         self.inherited: dict[str, Any] = {}  # from the training that is resumed
         self.trending = trending
-        kind(**{**self.preset, **self.given}).check(self.given)
+        self._give({**configured, **for_model})
 
-        tables = {"user": user_features, "item": item_features}
-        self.features = {side: table for side, table in tables.items() if table is not None}
-        if "text" in self.takes:
-            self.dataset, on_nodes = without_node_features(dataset, skip=self.features)
-            self.features |= on_nodes
         options = self.options
+        _ = options.shares, options.monitored  # which refuse a wrong spelling
         if among_others and "features" not in self.takes:
             self.takes |= {"features", "text"}
-        if self.features or options.ignore_cols or options.categorical_cols:
+        if self.sources.features or options.ignore_cols or options.categorical_cols:
             self._require_taken("features")
         if options.weighs_rows and not among_others:
             self._require_taken("weight")
+
+    def _give(self, settings: Mapping[str, Any]) -> None:
+        kind = self.kind.Settings
+        self.given = parse(kind, settings, self.model)
+        listed_as, loss = (
+            self.kind.preset_name(self.model, kind(**self.given)),
+            self.given.get("loss"),
+        )
+        self.preset = find_preset(self.preset_name, self.sources.dataset, listed_as, kind, loss)
+        kind(**{**self.preset, **self.given}).check(self.given)
+
+    def with_settings(self, more: Mapping[str, Any]) -> "Request":
+        """The request with these settings too, less any that would then have no effect."""
+        other, idle = copy.copy(self), self.kind.Settings(**self.given | dict(more)).unused()
+        other._give(self.given | {key: value for key, value in more.items() if key not in idle})
+        return other
 
     def _require_taken(self, what: str) -> None:
         if what not in self.takes:
@@ -97,18 +107,21 @@ class Request:
         """What the reader must know of the model. Doubtful times are an error only if needed."""
         return sorted(self.takes - {"weight"} - ({"time"} - self.kind.needs))
 
-    def load(self, test: Any, open_test: bool, progress: OnProgress = silent) -> Dataset:
-        data = self.read(test, open_test, progress)
+    def load(self, open_test: bool, progress: OnProgress = silent) -> Dataset:
+        data = self.read(open_test, progress)
         self.require_fitting(data)
         return data
 
-    def read(self, test: Any, open_test: bool, progress: OnProgress = silent) -> Dataset:
+    def read(self, open_test: bool, progress: OnProgress = silent) -> Dataset:
+        sources = self.sources
         data = load_dataset(
-            self.dataset,
+            sources.dataset,
             self.options,
-            test,
+            sources.test,
+            valid=sources.valid,
+            relations=sources.relations if "relations" in self.takes else None,
             takes=self.reads,
-            features=self.features,
+            features=sources.features,
             open_test=open_test,
             progress=progress,
         )
@@ -121,6 +134,7 @@ class Request:
     def require_fitting(self, data: Dataset) -> None:
         """Refuse data that lacks what the model needs, and warn of what the model cannot use."""
         has = {*data.train.columns, *(["features"] if data.feature_checksums() else [])}
+        has |= {"relations"} if data.train.relations else set()
         for need in sorted(self.kind.needs - has):
             what, source = _INPUTS[need]
             raise GraphrecError(
@@ -134,6 +148,8 @@ class Request:
                     f"{option(name)} needs times, and {data.name} gives none. If it has them, "
                     f"name them with {option('time_col')}."
                 )
+        if self.sources.relations and "relations" not in self.takes:
+            logger.warning("%s uses the graph's interactions, and nothing else of it.", self.model)
         if "weight" in has - self.takes:
             logger.warning("%s takes no weights, so each interaction counts as 1.", self.model)
 
@@ -144,7 +160,7 @@ class Request:
             logger.warning("A cut in time draws nothing, so %s does nothing.", option("split_seed"))
         if not self.trending and data.train.time is None:
             logger.warning("The log has no times, so %s does nothing.", option("trending", False))
-        if "encoding" in given and entry_for(self.dataset) and not self.features:
+        if "encoding" in given and entry_for(self.sources.dataset) and not self.sources.features:
             logger.warning("No file of yours is read, so %s does nothing.", option("encoding"))
 
     def carry_on(self, earlier: Mapping[str, Any], data: Dataset) -> None:
@@ -163,7 +179,7 @@ class Request:
     def settings_for(self, data: Dataset) -> Settings:
         """What the user gave, over the preset or, without one, over defaults that fit the data."""
         timed = data.validation_splitter(self.options).name == "time"
-        shape = data.train.shape._replace(timed=timed)
+        shape = data.learnable.shape._replace(timed=timed)
         fitted = fitted_defaults(self.kind, shape, self.given)  # it may refuse the data
         return self.kind.Settings(**(self.preset or fitted) | self.inherited | self.given)
 

@@ -1,7 +1,6 @@
 """A trained model with all that it needs to answer in the user's own ids."""
 
 import logging
-import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -16,16 +15,19 @@ from graphrec.core.model import Model
 from graphrec.core.query import Past
 from graphrec.core.report import Report
 from graphrec.core.scorer import Scorer
-from graphrec.data.logs.clicks import without_seen
 from graphrec.data.logs.kinds import options_like
-from graphrec.data.logs.log import read_test
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
-from graphrec.evaluation.choice import choose_protocol
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import sole_writer
 from graphrec.models.registry import MODELS, ModelName
 from graphrec.ops.machine import pick_device
-from graphrec.runs.baselines import Baselines
+from graphrec.runs.measuring import (
+    SplitFrames,
+    measure_again,
+    no_longer_has,
+    split_frames,
+    warn_of_unused_ratings,
+)
 from graphrec.runs.opening import class_of, rebuilt, warn_unless_it_reopens
 from graphrec.serving.catalogue import Id, Ids
 from graphrec.serving.explanation import Explanation, explain
@@ -45,7 +47,7 @@ logger = logging.getLogger(__name__)
 _OF_TRAINING = (
     *("split", "validation_split", "split_seed", "sampled_negatives", "min_count"),
     *("ignore_cols", "categorical_cols", "time_col", "time_format", "weight_col"),
-    *("cut", "horizon", "repeats", "basket_col"),
+    *("cut", "horizon", "repeats", "basket_col", "fractions", "monitor"),
 )
 _OF_OUTCOMES = ("rating_col", "min_rating", "label_col", "positive_from")
 
@@ -373,53 +375,78 @@ class Run:
             >>> figures["recall@5"] <= figures["recall@10"]
             True
         """
-        started = time.perf_counter()
-        contents, report = self._contents, self.report
-        ks = report["protocol"]["k"] if k is None else cutoffs(k)
-        protocol, device, cut = report["protocol"], self._past.device, contents.cut
-        known, held, negatives = contents.seen, contents.held_out, contents.negatives
-        if test is None and parse(DataOptions, options, "data"):
-            raise UsageError(
-                f"{option(min(options))} says how to read {option('test')}, so give that too."
-            )
-        if test is not None:
-            context = known.context_names if "rows" in protocol else None
-            reading = self._reading(test, options, _OF_TRAINING)
-            if "rating_col" in options and reading.min_rating == -math.inf and not reading.labelled:
-                logger.warning(
-                    "Unless they are 1 and 0, the ratings are not used. To drop low ones, pass %s.",
-                    option("min_rating"),
-                )
-            (held, negatives), cut = read_test(test, reading, context), None
-            if (hashes := contents.hashes()) is not None:
-                held = without_seen(held, hashes)
-            report["published"] = {}
-            protocol = protocol | {"split": "given test file", "part": "test"}
-        elif held is None:
-            if set(ks) <= set(protocol["k"]):
-                return report
-            raise GraphrecError(
-                "This model was refitted on all rows, so none is left to measure another K on. "
-                f"Give {option('test')} with later rows, or train with that {option('k')} or with "
-                f"{option('refit', False)}."
-            )
-        elif protocol["part"] == "validation":
-            known = contents.learned
+        started, report = time.perf_counter(), self.report
+        ks, given = self._question(test, k, options)
+        if not given and self._contents.held_out is None and {*ks} <= {*report["protocol"]["k"]}:
+            return report
+        found, _ = measure_again(self._contents, self._scorer, self._past, ks, given)
+        return report | found | {"seconds": time.perf_counter() - started}
 
-        seed, rate = protocol["split_seed"], protocol.get("training_rate")
-        repeats = protocol.get("repeats", False)
-        chosen = choose_protocol(known, held, device, negatives or 0, seed, cut, rate, repeats)
-        chosen.warn_of_overlap()
-        by_time = contents.report["protocol"]["split"] == "time"
-        baselines = Baselines(by_time, repeats, contents.trending_half_life)
-        rivals = baselines.scorers(known, contents.fallback, device)
-        report |= cast(Report, chosen.measure(self._scorer, self._past, ks, rivals).figures)
-        if test is not None:
-            lasting = ("split", "part", "sampler", "fingerprint", "seed", "split_seed")
-            protocol = {key: protocol[key] for key in lasting}
-        report["protocol"] = chosen.facts | protocol
-        report["protocol"] |= {"k": ks, "before_refit": False}
-        return report | {"seconds": time.perf_counter() - started}
+    def per_user(
+        self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """Give the figures of each scored user, for tests and plots of your own.
+
+        It takes the arguments of `evaluate`, and a metric's mean over the rows is its figure there.
+
+        Returns:
+            The columns `user`, each metric such as `recall@20`, and the user's numbers of
+                `training_items` and `held_out_items`.
+
+        Raises:
+            GraphrecError: As `evaluate` does; if the data has no users; or, without `test`, if
+                the run has been updated.
+
+        Example:
+            >>> users = run.per_user()
+            >>> len(users) == run.report["protocol"]["users"]
+            True
+        """
+        contents, (ks, given) = self._contents, self._question(test, k, options)
+        measured = contents.report["protocol"]["k"]
+        found = None if given or not {*ks} <= {*measured} else contents.per_user
+        if found is None and contents.report["protocol"]["ranking"]:
+            if not given and contents.held_out is None and contents.per_user is None:
+                raise GraphrecError(f"This run {no_longer_has('the figures of its users')}")
+            _, found = measure_again(contents, self._scorer, self._past, ks, given)
+        if found is None:
+            raise GraphrecError("No user was ranked for, so there are no figures by user.")
+        unasked = tuple(f"@{each}" for each in measured if each not in ks)
+        return found[[name for name in found if not name.endswith(unasked)]].reset_index()
+
+    def split(self) -> SplitFrames:
+        """Give the rows behind the run's figures, to train another library on the same.
+
+        `graphrec.score` then measures its lists as the run was measured.
+
+        Returns:
+            Three DataFrames: `train`, which the measured model learned from; `valid`, which it
+                neither learned from nor could recommend, and which is often empty; and `test`. Each
+                has `user` and `item` as text, and any `time`, `weight`, `label` and context.
+
+        Raises:
+            GraphrecError: If the run has been updated.
+
+        Example:
+            >>> train, valid, test = run.split()
+            >>> list(train), len(valid)
+            (['user', 'item'], 0)
+        """
+        return split_frames(self._contents)
+
+    def _question(
+        self, test: Any, k: int | Iterable[int] | None, options: dict[str, Any]
+    ) -> tuple[list[int], tuple[Any, DataOptions] | None]:
+        ks = self._contents.report["protocol"]["k"] if k is None else cutoffs(k)
+        if test is None:
+            if parse(DataOptions, options, "data"):
+                raise UsageError(
+                    f"{option(min(options))} says how to read {option('test')}, so give that too."
+                )
+            return ks, None
+        reading = self._reading(test, options, _OF_TRAINING)
+        warn_of_unused_ratings(options, reading)
+        return ks, (test, reading)
 
     def predict(self, rows: Any, **options: Any) -> pd.DataFrame:
         """Score given rows: pairs of a user and an item, or a click model's rows.

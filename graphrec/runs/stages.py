@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -48,6 +49,7 @@ class Stages:
     progress: OnProgress = silent
     checkpoints: Path | None = None
     trending: bool = True
+    on_epoch: Callable[[str, dict[str, float]], None] | None = None
 
     def fit(
         self, name: str, rows: Events, validate: Validate | None = None, like: History | None = None
@@ -90,6 +92,7 @@ class Stages:
             self.checkpoints,
             name,
             parts.repeats,
+            on_epoch=self.on_epoch,
         )
         return fit_once(self.kind, self.settings, rows, context)
 
@@ -106,14 +109,14 @@ class Stages:
         model, history = self.fit("Training", learned, check if parts.validation else None)
         # Once it has made its choices, validation is learned too, so that the model is measured on
         # the same rows as its baselines. With a test part that stays apart, that is the refit. A
-        # published validation part is never learned from, so that figures stay comparable.
+        # given validation part is never learned from, so that figures stay comparable.
         may = parts.validation and not parts.validate and data.validation is None
         wanted = self.refit or data.whole is not None or not (checks or history.watched)
         if may and wanted and (again := self._again("Retraining", data.train, history)):
             model, learned = again, data.train
         scorer, seconds = model.frozen(), time.perf_counter() - started
-        fallback = self.baselines.fallback(parts.known)
-        rivals = self.baselines.scorers(parts.known, fallback, parts.device)
+        fallback = self.baselines.fallback(parts.for_baselines)
+        rivals = self.baselines.scorers(parts.for_baselines, fallback, parts.device)
         past = parts.protocol.past
         past = past if past.events is learned else Past(learned, parts.device, data.cut)
         measurement = parts.protocol.measure(scorer, past, parts.ks, rivals, self.progress)
@@ -122,13 +125,15 @@ class Stages:
     def carry_out(self, heading: dict[str, Any]) -> tuple[Model, Contents]:
         parts, data = self.parts, self.parts.data
         model, learned, history, measurement, _ = self.measure()
-        seen, known, whole = data.train, parts.known, data.whole if self.refit else None
+        first = learned
+        seen, known, whole = data.train, parts.for_baselines, data.whole if self.refit else None
         if whole and (again := self._again("Refitting", whole, history)):
             model, learned, seen, known = again, whole, whole, whole
 
         if history.interrupted:
             logger.warning("Interrupted. The model is the best one so far.")
         spent, refitted = learned is data.whole, learned is data.rows and learned is not parts.rows
+        apart = data.train.select(~parts.kept & (first is parts.rows))
         report = heading | measurement.figures
         report["protocol"] |= parts.protocol.facts | {"k": parts.ks, "before_refit": spent}
         report["protocol"]["sampler"] = history.sampler
@@ -144,6 +149,8 @@ class Stages:
             negatives=None if spent else parts.protocol.negatives,
             arguments=model.arguments(),
             ledger=data.ledger,
+            measured_on=(_bare(first), _bare(apart), _bare(parts.held)) if spent else None,
+            per_user=measurement.per_user,
         )
 
     @cached_property
@@ -163,6 +170,10 @@ class Stages:
             history.interrupted = True
             return None
         return None if history.interrupted else model
+
+
+def _bare(rows: Events) -> Events:
+    return replace(rows.compact(), relations=None)
 
 
 def fit_once(

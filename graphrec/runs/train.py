@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.data.loading import entry_for
 from graphrec.errors import GraphrecError, Stopped, UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import require_apart, sole_writer, writing
@@ -17,8 +16,10 @@ from graphrec.ops.machine import pick_device
 from graphrec.ops.team import current_team, joining_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
+from graphrec.runs.parts import FURTHER
 from graphrec.runs.request import Config, Request
 from graphrec.runs.run import Run, open_run
+from graphrec.runs.sources import Sources
 from graphrec.runs.stages import Stages
 from graphrec.store import workspace
 from graphrec.store.folder import FILES, is_finished, is_run, require_free, would_worsen
@@ -32,6 +33,7 @@ def train(
     dataset: Any = "demo",
     *,
     test: Any = None,
+    valid: Any = None,
     user_features: Any = None,
     item_features: Any = None,
     preset: str = "fast",
@@ -46,6 +48,7 @@ def train(
     resume: bool = False,
     distributed: bool = False,
     progress: OnProgress = silent,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
     **settings: Any,
 ) -> Run:
     """Train a model, measure it on held-out interactions, and return the run.
@@ -53,10 +56,12 @@ def train(
     Args:
         model: A name from `list_models`, or your own model, layer or head, as a class or as
             `file.py:Class`.
-        dataset: A data set's name; a file, a list of files or a folder of Parquet parts; a
-            database URL, with `query`; a DataFrame or any table that offers the Arrow interface;
-            a SciPy matrix; or a `HeteroData`.
+        dataset: A data set's name; a file, a list of files, a folder of Parquet parts or a RecBole
+            folder; a database URL, with `query`; a DataFrame or any table that offers the Arrow
+            interface; a SciPy matrix; or a `HeteroData`.
         test: Test interactions in any of those forms but a name, instead of a split.
+        valid: Validation interactions, likewise. They are never learned from, and in the test they
+            are masked as the training items are.
         user_features: A path or a DataFrame with a row for each user.
         item_features: The same for items.
         preset: `fast`, or `paper` for the paper's own recipe.
@@ -72,6 +77,8 @@ def train(
         resume: Carry on from the checkpoints of `out`.
         distributed: Share the work with the other processes of torchrun, which make the same call.
         progress: Called with each `(stage, done, total, note)`.
+        on_epoch: Called after each epoch with a dictionary of numbers: `fit`, which counts a run's
+            trainings from 1, `epoch`, `loss`, `seconds`, and any figures of validation.
         **settings: The model's settings, such as `hops=2`, which override `config`, and the
             options for your own data, such as `user_col="customer"`.
 
@@ -91,9 +98,10 @@ def train(
     started = time.perf_counter()
     require_bools(validate=validate, refit=refit, trending=trending)
     require_bools(overwrite=overwrite, resume=resume, distributed=distributed)
-    request = Request(
-        model, dataset, settings, preset, config, user_features, item_features, trending=trending
-    )
+    if not (on_epoch is None or callable(on_epoch)):
+        raise UsageError(f"on_epoch must be a function, not {on_epoch!r}.")
+    given = Sources.of(dataset, test, valid, user_features, item_features)
+    request = Request(model, given, settings, preset, config, trending=trending)
     ks = None if k is None else cutoffs(k)
     folder = None if out is None else Path(out)
     if folder is None and resume:
@@ -104,7 +112,7 @@ def train(
         logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
 
     with joining_team(distributed) as team, ExitStack() as held:
-        sources = [None if entry_for(dataset) else dataset, test, user_features, item_features]
+        sources = request.sources.own
         with team.together():
             if folder is not None and team.first:
                 require_apart((folder / name for name in FILES), sources)
@@ -112,15 +120,16 @@ def train(
                 require_free(folder, overwrite or resume)
                 workspace.require_room_for_checkpoints(folder)
         target = pick_device(str(device))
-        data = request.load(test, not validate, progress)
+        data = request.load(not validate, progress)
         inputs = fingerprints(*sources)
         if folder is not None and resume:
             request.carry_on(workspace.earlier_identity(folder), data)
         stages = request.stages(data, target, ks, validate, refit, progress)
-        if request.options.validation_split and not stages.parts.validation:
-            logger.warning(
-                "This training validates nothing, so %s does nothing.", option("validation_split")
-            )
+        if on_epoch and team.first:
+            stages = replace(stages, on_epoch=_counting_fits(on_epoch))
+        for name in ("validation_split", "monitor"):
+            if getattr(request.options, name) and not stages.parts.validation:
+                logger.warning("This training validates nothing, so %s does nothing.", option(name))
         heading = _heading(request, stages, preset)
         job = [heading[key] for key in ("model", "settings", "protocol")], ks, stages.refit
         team.require_same(job, "their data or settings", "Give all the same command and files.")
@@ -138,8 +147,9 @@ def train(
         heading["identity"] = identity = identity | {"refit": stages.refit}
         if resume and (begun := workspace.earlier_identity(folder)):
             # A training from before a setting or a check was added is held to the others alone.
+            newer = [FURTHER] * ("events" not in begun)
             added = (
-                {"events", "validation_split", "question", *request.inherited}
+                {"events", "validation_split", "question", *newer, *request.inherited}
                 - begun.keys()
                 - request.given.keys()
             )
@@ -154,6 +164,15 @@ def train(
                     workspace.discard_checkpoints(folder)
                 return finished
         return _into_folder(carry_out, folder, identity, overwrite, resume)
+
+
+def _counting_fits(on_epoch: Callable[..., object]) -> Callable[[str, dict[str, float]], None]:
+    fits: dict[str, int] = {}
+
+    def tell(stage: str, figures: dict[str, float]) -> None:
+        on_epoch({"fit": fits.setdefault(stage, len(fits) + 1), **figures})
+
+    return tell
 
 
 def _heading(request: Request, stages: Stages, preset: str) -> dict[str, Any]:

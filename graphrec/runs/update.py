@@ -217,6 +217,8 @@ class _Change:
             fallback=baselines.fallback(rows),
             held_out=None,
             negatives=None,
+            measured_on=None,
+            per_user=None,
             arguments=model.arguments(),
             ledger=self.log.ledger if self.log.has_quantities else None,
             absorbed=self.absorbed,

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from graphrec.errors import UsageError, option
+from graphrec.errors import UsageError, option, unknown_name
 from graphrec.settings.fields import setting
 
 FORMATS = (
@@ -20,6 +20,10 @@ FORMATS = (
     "mtx",
 )
 SPLITS = ("time", "random", "leave-one-out")
+_OF_LISTS = ("recall", "ndcg", "precision", "hr", "map", "mrr")
+METRIC = re.compile(rf"auc|logloss|({'|'.join(_OF_LISTS)})@[1-9]\d{{0,8}}")
+USUAL_METRICS = (*(f"{name}@20" for name in _OF_LISTS), "auc", "logloss")
+LOWER_IS_BETTER = {"logloss"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +50,14 @@ class DataOptions:
     keep_returned: bool = setting(False, "Keep a purchase that a return reverses.")
 
     split: str = setting("", "How to hold out the test part.", choices=SPLITS)
+    fractions: str = setting("", "Shares of training, validation and test, such as 8:1:1.")
     cut: str = setting("", "Hold out all from this instant, such as 2024-03-01.")
     horizon: str = setting("", "Hold out this long, such as 12h, 30d or 4w.")
     repeats: bool = setting(False, "Items that a user already has count, and are recommended.")
     validation_split: str = setting(
         "", "How to cut validation; by default as the test part is cut.", choices=SPLITS[:2]
     )
+    monitor: str = setting("", "The figure that validation maximises, such as ndcg@10.")
     split_seed: int = setting(0, "Seed of the split, apart from the model's.", most=2**32 - 1)
     sampled_negatives: int = setting(0, "Rank each held-out item against this many others only.")
 
@@ -92,6 +98,31 @@ class DataOptions:
                 )
             weights[name.casefold()] = float(number)
         return weights
+
+    @property
+    def shares(self) -> tuple[float, float] | None:
+        """`fractions`, as validation's share of what the test leaves, and the test's of all."""
+        if not self.fractions:
+            return None
+        parts = re.split(r"\s*[:/,]\s*|\s+", self.fractions.strip("[]() "))
+        if len(parts) in (2, 3) and all(
+            re.fullmatch(r"(\d{1,9}\.?|\.\d)\d{0,20}%?", p) for p in parts
+        ):
+            train, *valid, test = (float(part.rstrip("%")) for part in parts)
+            if train and test:
+                return sum(valid) / (train + sum(valid)), test / (train + sum(valid) + test)
+        raise UsageError(
+            f"{option('fractions')} takes the shares of training, validation and test, such as "
+            f"8:1:1, or of training and test, such as 8:2, and not {self.fractions!r}."
+        )
+
+    @property
+    def monitored(self) -> str:
+        """`monitor`, as a key of the metrics. It is empty unless the user chose one."""
+        name = re.sub(r"^hit@", "hr@", self.monitor.lower().replace(" ", ""))
+        if name and not METRIC.fullmatch(name):
+            raise unknown_name("metric", self.monitor, USUAL_METRICS)
+        return name
 
     @property
     def weighs_rows(self) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 from graphrec.errors import UsageError, option, unknown_name
 
 # What other toolkits call our settings.
-_OTHER_NAMES = {
+OTHER_NAMES = {
     "learning_rate": "lr",
     "embedding_size": "dim",
     "factors": "dim",
@@ -118,7 +118,7 @@ def parse(settings: type, values: Mapping[str, Any], owner: str) -> dict[str, An
                 f"tower is {option('hidden', '64,32,16')}."
             )
         if name not in known:
-            raise unknown_name(f"{owner} setting", key, known, _OTHER_NAMES)
+            raise unknown_name(f"{owner} setting", key, known, OTHER_NAMES)
         if get_origin(kinds[name]) is not tuple:
             parsed[name] = _checked(name, known[name], _typed(name, kinds[name], value))
             continue

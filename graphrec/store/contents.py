@@ -28,6 +28,8 @@ class Contents:
     inputs: list[Fingerprint] = field(default_factory=list)  # of the files that it was made from
     ledger: Ledger | None = None  # the whole log with its returns, if it has quantities
     absorbed: dict[str, int] = field(default_factory=dict)  # by event store, the last row learned
+    measured_on: tuple[Events, Events, Events] | None = None  # if refitted: train, valid, test
+    per_user: pd.DataFrame | None = None  # the figures of each user, who is its index
 
     @cached_property
     def learned(self) -> Events:

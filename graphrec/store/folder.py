@@ -15,6 +15,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from graphrec.core.ledger import Ledger
+from graphrec.core.relations import Relations
 from graphrec.core.state import not_finite, restored_state, stored_state
 from graphrec.errors import GraphrecError, option
 from graphrec.files import has_current, read_current, replacing_files
@@ -25,18 +26,21 @@ from graphrec.store.migrations import FORMAT_1_FILES, from_format_1
 from graphrec.store.reports import is_report
 
 FORMAT_VERSION = 2
+_MEASURED = ("measured_train", "measured_valid", "measured_test")
 _PARTS = {
     "seen": "events.parquet",
     "held_out": "held_out.parquet",
     "negatives": "negatives.parquet",
     "ledger": "ledger.parquet",
+    **{name: f"{name}.parquet" for name in _MEASURED},
 }
+_PER_USER, _RELATIONS = "per_user.parquet", ("relations.json", "relations.safetensors")
 _FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
 _OF_MODEL = ("arguments", "merged", "trending_half_life", "inputs", "absorbed")
 FILES = (
     *("run.json", "curve.json", "ids.json", "model.json"),
     *("serving.safetensors", "weights.safetensors"),
-    *(*_PARTS.values(), *_FEATURES.values(), *FORMAT_1_FILES),
+    *(*_PARTS.values(), *_FEATURES.values(), _PER_USER, *_RELATIONS, *FORMAT_1_FILES),
 )
 
 
@@ -94,7 +98,8 @@ def write_run(
         raise GraphrecError(
             f"{folder} holds a finished run, and this one was interrupted. Choose another folder."
         )
-    parts = {name: part for name in _PARTS if (part := getattr(contents, name)) is not None}
+    parts = {name: part for name in _PARTS if (part := getattr(contents, name, None)) is not None}
+    parts |= zip(_MEASURED, contents.measured_on or (), strict=False)
     parts |= {"ledger": contents.ledger.rows} if contents.ledger else {}
     stored = {_PARTS[name]: tables.events_table(part) for name, part in parts.items()}
     if contents.ledger:
@@ -105,6 +110,8 @@ def write_run(
     for side, name in _FEATURES.items():
         if (features := getattr(contents.seen, side).features) is not None:
             stored[name] = tables.features_table(features)
+    if contents.per_user is not None:
+        stored[_PER_USER] = pa.Table.from_pandas(contents.per_user.reset_index())
     records = {
         "curve.json": contents.curve,
         "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
@@ -115,6 +122,9 @@ def write_run(
     files |= {name: json.dumps(record).encode() for name, record in records.items()}
     files["serving.safetensors"] = save({k: v for k, v in tensors.items() if v is not None})
     files["weights.safetensors"] = save(stored_state(weights))
+    if contents.seen.relations:
+        ids, related = contents.seen.relations.stored()
+        files |= zip(_RELATIONS, (json.dumps(ids).encode(), save(related)), strict=True)
     checksums = {name: _checksum(content) for name, content in files.items()}
     record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
     files["run.json"] = json.dumps(record, indent=2).encode()
@@ -195,6 +205,13 @@ def _from_format_2(
                 getattr(parts["seen"], side), features=tables.restored_features(read(name))
             )
             parts["seen"] = replace(parts["seen"], **{side: described})
+    if _RELATIONS[0] in files:
+        relations = Relations.restored(*map(read, _RELATIONS))
+        parts["seen"] = replace(parts["seen"], relations=relations)
+    if _MEASURED[0] in parts:
+        parts["measured_on"] = tuple(map(parts.pop, _MEASURED))
+    if _PER_USER in files:
+        parts["per_user"] = read(_PER_USER).to_pandas().set_index("user")
     if "ledger" in parts:
         parts["ledger"] = Ledger(
             parts["ledger"], torch.tensor(stored["ledger"]["units"].to_numpy())

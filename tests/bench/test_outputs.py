@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 import graphrec
 from graphrec.bench.layout import Sheet, sheets
-from graphrec.bench.markup import latex, markdown
+from graphrec.bench.markup import markdown
 from helpers import write
 
 NAME = r"<script>x</script> *a* _b_ [c](d) `e` | $f$ & \input{g} 5% #1 ~^ &amp;"
@@ -33,9 +33,12 @@ def test_names_stay_text_in_markdown():
     assert {tag for tag, _ in page.tags} == {"h2", "table", "thead", "tbody", "tr", "th", "td", "p"}
 
 
-def test_names_stay_text_in_latex():
-    text = latex(Sheet("t", "", ["a", "b"], [["[1] a_b & \\input{g} 5%", "1 ± 2"]], {(0, 1)}, []))
-    assert r"{[}1] a\_b \& \textbackslash{}input\{g\} 5\% & \textbf{1 $\pm$ 2} \\" in text
+@pytest.mark.usefixtures("in_process")
+def test_names_stay_text_in_latex(log):
+    graphrec.benchmark(dataset=log, models=r"pop 'name=[1] a_b & \input{g} 5%'")
+    text = Path("bench/shop/results.tex").read_text()
+    assert "\n" + r"{[}1] a\_b \& \textbackslash{}input\{g\} 5\% & ." in text
+    assert r"\input" not in text
 
 
 @pytest.mark.usefixtures("in_process")

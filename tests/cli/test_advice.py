@@ -112,7 +112,7 @@ def test_advice_on_a_bad_file_names_the_commands_own_flags(line, monkeypatch):
         ("train ease --dataset log.csv", "--min-count"),
         ("train als --dataset log.csv", "Lower --dim"),
         ("tune als --dataset log.csv", "Lower --set dim"),
-        ("bench --model als --dataset log.csv", "Lower dim (after the model's name in --model)"),
+        ("bench --model als --dataset log.csv", "Lower --set dim"),
     ],
 )
 def test_a_setting_is_named_as_the_command_takes_it(shop, in_process, monkeypatch, line, advice):

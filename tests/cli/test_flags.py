@@ -51,8 +51,9 @@ def reading(start):
     return {flag: (f"{start} {rest}", value) for flag, (rest, value) in READING.items()}
 
 
-def data(ranker, validated, weighted, clicks):
+def data(ranker, validated, weighted, clicks, monitored=None):
     """The cases of a command that trains, given the words that choose each kind of model."""
+    monitored = monitored or validated
     return reading(f"{ranker} --dataset") | {
         "--dataset": (ranker, "log.csv"),
         "--test": (f"{ranker} {LOG}", "later.csv"),
@@ -63,6 +64,9 @@ def data(ranker, validated, weighted, clicks):
         "--horizon": (f"{ranker} {LOG}", "9d"),
         "--repeats": (f"{ranker} {LOG}", ""),
         "--validation-split": (f"{validated} {LOG}", "time"),
+        "--valid": (f"{validated} {LOG} --test later.csv", "latest.csv"),
+        "--fractions": (f"{ranker} {LOG}", "6:2:2"),
+        "--monitor": (f"{monitored} {LOG}", "mrr@3"),
         "--split-seed": (f"{ranker} {LOG}", "1"),
         "--sampled-negatives": (f"{ranker} {LOG} --split leave-one-out", "3"),
         "--time-format": (f"{ranker} --dataset days.csv --split time", "%d/%m/%Y"),
@@ -92,7 +96,7 @@ def rules(line):
 
 
 CASES = {
-    "train": data("pop", "pop --validate", "trending", "lr --epochs 1")
+    "train": data("pop", "pop --validate", "trending", "lr --epochs 1", "mf --epochs 1 --validate")
     | {
         "--loss": (MF, "log"),
         "--hops": (f"lightgcn {LOG} --no-refit --epochs 1", "1"),
@@ -190,6 +194,11 @@ CASES = {
         "--model": (f"{LOG} --no-run", "pop"),
         "--add-model": (f"{BENCH} --no-run", "ease"),
         "--seeds": (f"{LOG} --model 'mf epochs=1'", "2"),
+        "--preset": (f"{LOG} --model 'mf epochs=1'", "paper"),
+        "--set": (f"{LOG} --model ease", "l2=0.01"),
+        "--grid": (f"{LOG} --model ease --no-run", "l2=1,2"),
+        "--baseline": (BENCH, "pop"),
+        "--validate": (BENCH, ""),
         "--folds": (f"{BENCH} --horizon 5d", "2"),
         "--segment-by": (BENCH, "mood"),
         "--k": (BENCH, "3"),
@@ -202,6 +211,7 @@ CASES = {
         "--minutes": (f"ease {LOG} --trials 2", "1e-9"),
         "--config": (f"itemknn {LOG} --trials 1", "neighbors.toml"),
         "--set": (f"itemknn {LOG} --trials 1", "neighbors=1"),
+        "--space": (f"itemknn {LOG} --trials 1", "l2.toml", "refused"),
         "--out": (EASE, "mine.toml"),
     },
     "data inspect": reading(""),
@@ -265,6 +275,7 @@ def inputs(tmp_path_factory):
         write("titles.csv", Path("items.csv").read_text("utf-8").encode("cp1252"))
         write("some.txt", "".join(f"é{n}\n" for n in range(30)))
         write("short.toml", "epochs = 1")
+        pairs.assign(item=log["shelf"]).to_csv("latest.csv", index=False)
         write("l2.toml", "l2 = 0.01")
         write("neighbors.toml", "neighbors = 1")
         graphrec.train("als", pairs[:300], dim=2, refit=False, out="run").export("vectors")

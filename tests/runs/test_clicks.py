@@ -268,3 +268,15 @@ def test_libfm_rows_with_or_without_fields(features, fields):
     assert run.predict(write("one.libfm", lines[7]))["score"].item() == pytest.approx(
         together[7], abs=1e-5
     )
+
+
+def test_few_rows_of_many_fields_are_not_just_memorised():
+    random = np.random.default_rng(0)
+    cells = random.zipf(1.5, (3000, 30)).clip(max=200)
+    rows = pd.DataFrame(cells).map("v{}".format).add_prefix("f")
+    rows["clicked"] = random.random(3000) < 0.1 + 0.15 * (cells[:, :3] == 1).sum(1)
+    usual, loose = (
+        graphrec.train("deepfm", rows, label_col="clicked", refit=False, **given).metrics
+        for given in ({}, {"weight_decay": 1e-3, "check_every": 3})
+    )
+    assert usual["logloss"] < 0.95 * loose["logloss"]

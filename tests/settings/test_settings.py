@@ -9,6 +9,7 @@ from graphrec.core.model import fitted_defaults
 from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.models.registry import find_model
 from graphrec.runs.request import Request
+from graphrec.runs.sources import Sources
 from graphrec.settings.fields import parse
 from graphrec.settings.resolve import PRESETS
 from helpers import write
@@ -67,7 +68,7 @@ def test_arguments_override_the_config_which_overrides_the_preset(shop):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_is_valid_and_has_a_fixed_schedule(preset):
+def test_every_preset_is_valid_and_a_fast_one_has_a_fixed_schedule(preset):
     table = tomllib.loads(files("graphrec.settings").joinpath(f"{preset}.toml").read_text("utf-8"))
     assert set(table) <= {"any", *CATALOGUE}
     for models in table.values():
@@ -76,14 +77,14 @@ def test_every_preset_is_valid_and_has_a_fixed_schedule(preset):
             for values in losses.values():
                 settings = kind(**parse(kind, values, model))
                 if isinstance(settings, EmbeddingSettings):
-                    assert settings.patience == 0
+                    assert settings.patience == 0 or preset == "paper"
                     assert settings.layer_lr > 0
 
 
 def test_lightgcn_without_hops_takes_the_preset_of_mf():
-    expected = Request("mf", "gowalla", {}).preset
-    assert expected != Request("lightgcn", "gowalla", {}).preset
-    assert Request("lightgcn", "gowalla", {"hops": 0}).preset == expected
+    expected = Request("mf", Sources("gowalla"), {}).preset
+    assert expected != Request("lightgcn", Sources("gowalla"), {}).preset
+    assert Request("lightgcn", Sources("gowalla"), {"hops": 0}).preset == expected
 
 
 def test_without_a_preset_batches_grow_with_the_data_and_validation_stops_training():

@@ -11,7 +11,7 @@ import graphrec
 from graphrec.files import staged
 from graphrec.store.folder import FORMAT_VERSION
 
-FILES = ["curve.json", "events.parquet", "ids.json", "model.json", "run.json"]
+FILES = ["curve.json", "events.parquet", "ids.json", "model.json", "per_user.parquet", "run.json"]
 FILES += ["serving.safetensors", "weights.safetensors"]
 
 

@@ -125,6 +125,14 @@ def read_test(
     return log.rows, None
 
 
+def read_in_full(source: Any, options: DataOptions) -> Events | None:
+    """Read a held-out part with its times and weights. Return None, quietly, if it lacks them."""
+    with unsaid(), suppress(GraphrecError):
+        options = replace(options, min_count=1, basket_col="")
+        return read_log(source, options, needs_times=False, held_out=True).rows
+    return None
+
+
 def starts_after(source: Any, options: DataOptions, instant: int) -> bool:
     """Tell whether a test part has times, and none of them is before an instant."""
     with unsaid(), suppress(GraphrecError):

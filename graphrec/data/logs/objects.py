@@ -90,9 +90,9 @@ def _from_graph(
         raise UsageError(
             f"{option('min_rating')} does not apply to a graph. Leave those edges out of it."
         )
-    kind, mirrors = _find_interactions(graph)
+    kind, mirrors = find_interactions(graph)
     edges, dropped = graph[kind].to_dict(), Counter[str]()  # each attribute is popped when used
-    pairs = _edge_index(edges.pop("edge_index"), "edge_index")
+    pairs = edge_index(edges.pop("edge_index"), "edge_index")
     supervised = next((name for name in _SUPERVISED if name in edges), None)
     columns: dict[str, Any] = {}
     if supervised and held_out:
@@ -104,7 +104,7 @@ def _from_graph(
     ends = [kind[0], kind[2]]
     if _side(kind[0]) > _side(kind[2]):
         pairs, ends = pairs.flip(0), ends[::-1]
-    users, items = (_node_ids(graph, end, row) for end, row in zip(ends, pairs, strict=True))
+    users, items = (node_ids(graph, end, row) for end, row in zip(ends, pairs, strict=True))
     if not held_out:  # the training graph has told of these already
         _warn_unused(graph, kind, list(edges), mirrors)
     events = Events(users, items, pairs[0].int(), pairs[1].int(), **columns)
@@ -116,7 +116,7 @@ def _from_graph(
 
 def node_types(graph: HeteroData) -> list[str]:
     """Name the graph's type of users, and then its type of items."""
-    return sorted(_find_interactions(graph)[0][::2], key=_side)
+    return sorted(find_interactions(graph)[0][::2], key=_side)
 
 
 def _side(node_type: str) -> int:
@@ -125,7 +125,7 @@ def _side(node_type: str) -> int:
     return -2 if node_type == "user" else like[1] - like[0]
 
 
-def _find_interactions(graph: HeteroData) -> tuple[EdgeType, list[EdgeType]]:
+def find_interactions(graph: HeteroData) -> tuple[EdgeType, list[EdgeType]]:
     """Find the one edge type between users and items, and those that only mirror another."""
     kinds = [kind for kind in graph.edge_types if "edge_index" in graph[kind]]
     kinds.sort(key=lambda kind: (kind[1].startswith("rev_"), kind != INTERACTS, _side(kind[0])))
@@ -157,12 +157,12 @@ def _mirrors(graph: HeteroData, kind: EdgeType, other: EdgeType) -> bool:
         return False
     if kind[1].startswith("rev_"):
         return True
-    one, two = (_edge_index(graph[each].edge_index, "edge_index") for each in (kind, other))
+    one, two = (edge_index(graph[each].edge_index, "edge_index") for each in (kind, other))
     width = 1 + max((int(each.max()) for each in (one, two) if each.numel()), default=0)
     return torch.equal((one[1] * width + one[0]).unique(), (two[0] * width + two[1]).unique())
 
 
-def _edge_index(value: Any, name: str) -> Tensor:
+def edge_index(value: Any, name: str) -> Tensor:
     pairs = value.as_tensor() if isinstance(value, EdgeIndex) else torch.as_tensor(value)
     if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
         raise GraphrecError(f"The {name} should hold whole numbers, in the shape (2, edges).")
@@ -171,7 +171,7 @@ def _edge_index(value: Any, name: str) -> Tensor:
 
 def _positives(edges: dict[str, Any], name: str) -> tuple[Tensor, int]:
     """Take the edges to predict whose label is above 0, and count the others."""
-    pairs = _edge_index(edges.pop(name), name)
+    pairs = edge_index(edges.pop(name), name)
     labels = torch.as_tensor(edges.pop(_SUPERVISED[name], torch.ones(pairs.size(1)))).cpu()
     if labels.numel() != pairs.size(1):
         raise GraphrecError(f"The {_SUPERVISED[name]} should hold one value for each of {name}.")
@@ -234,7 +234,7 @@ def _edge_columns(edges: dict[str, Any], count: int, options: DataOptions) -> di
     return columns
 
 
-def _node_ids(graph: HeteroData, kind: str, used: Tensor) -> Ids:
+def node_ids(graph: HeteroData, kind: str, used: Tensor) -> Ids:
     """Take the nodes' `ids`, or else their numbers."""
     nodes = graph[kind] if kind in graph.node_types else {}
     if "ids" in nodes:

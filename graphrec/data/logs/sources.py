@@ -18,6 +18,7 @@ from graphrec.data.logs import arrow
 from graphrec.data.logs.database import read_query
 from graphrec.data.logs.joining import joined
 from graphrec.data.logs.kinds import kind_of, options_of, parts_of, require_usable, source_name
+from graphrec.data.logs.recbole import with_recbole_logs
 from graphrec.data.logs.roles import columns_to_read
 from graphrec.data.logs.unnamed import with_plain_layout
 from graphrec.errors import UsageError, option
@@ -31,7 +32,7 @@ def open_source(
 
     `held_out` says that it is a test part, where one row for each user is no sign of row numbers.
     """
-    parts = parts_of(source)
+    parts = with_recbole_logs(parts_of(source))
     require_usable(parts, options)
     paths = [Path(p).expanduser().resolve() for p in parts if kind_of(p) in ("file", "folder")]
     if twice := [path for path, count in Counter(paths).items() if count > 1]:

@@ -38,8 +38,8 @@ def load_named(
     clicks = "label" in takes
     fixed = DataOptions(split=entry.split if options.split else "")
     changed = {key for key, value in asdict(options).items() if value != getattr(fixed, key)}
-    allowed = {"positive_from", "min_rating"} if "ratings" in entry.files else set()
-    if refused := changed - allowed - {"encoding", "categorical_cols"}:
+    allowed = {"positive_from", "min_rating", "fractions"} if "ratings" in entry.files else set()
+    if refused := changed - allowed - {"encoding", "categorical_cols", "monitor"}:
         raise UsageError(
             f"{entry.name} has one fixed split, so {option(min(refused))} does not "
             "apply. Pass a file's path to use it."

@@ -1,0 +1,173 @@
+"""`graphrec.score`: the figures of lists that another library made."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from graphrec.core.events import Events
+from graphrec.core.features import values
+from graphrec.data.files.columns import Wanted
+from graphrec.data.logs.kinds import options_of
+from graphrec.data.logs.log import read_log, read_test
+from graphrec.data.logs.sources import as_frame
+from graphrec.errors import GraphrecError, UsageError, option, require_bools
+from graphrec.evaluation.choice import choose_protocol
+from graphrec.evaluation.metrics import user_metrics
+from graphrec.evaluation.protocol import FullRanking, cutoffs
+from graphrec.runs.update import READING
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import parse
+
+logger = logging.getLogger(__name__)
+
+_OPTIONS = (*READING, "repeats", "min_rating", "positive_from", "event_weight", "keep_returned")
+_ORDERS = {"rank": 1, "position": 1, "score": -1, "prediction": -1}  # the sign of "best first"
+
+
+def score(
+    recommendations: Any,
+    *,
+    train: Any,
+    test: Any,
+    valid: Any = None,
+    k: int | Iterable[int] = 20,
+    per_user: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Measure any library's lists, by the rules of full ranking that graphrec's own models meet.
+
+    An item that a user already has is taken out of their list, as is one that is listed twice, and
+    the others move up. A user with no list scores 0. Each of these gets a warning.
+
+    Args:
+        recommendations: A mapping from each user to their items, best first. Or a file or a table
+            with a user and an item in each row, ordered by its column `rank`, or else `score`, or
+            else by its rows.
+        train: The interactions that the lists were made from, in any form that `train` takes but a
+            name. `Run.split` gives those of a run.
+        test: The interactions to score.
+        valid: Further ones that the users already have.
+        k: The cut-offs of the metrics.
+        per_user: Add the key `per_user`, a DataFrame like that of `Run.per_user`.
+        **options: How to read the interactions, such as `user_col`; and `repeats`, with which items
+            that a user already has stay in the lists and count.
+
+    Returns:
+        The `metrics`, and the `protocol` with the users and interactions that were counted.
+
+    Raises:
+        GraphrecError: If a source cannot be read, or the lists have none of the scored users or
+            none of the data's items.
+
+    Example:
+        >>> train, _, test = run.split()
+        >>> found = graphrec.score(run.recommend(), train=train, test=test)
+        >>> round(found["metrics"]["ndcg@20"] - run.metrics["ndcg@20"], 9)
+        0.0
+    """
+    require_bools(per_user=per_user)
+    ks, given = cutoffs(k), parse(DataOptions, options, "data")
+    if idle := given.keys() - {*_OPTIONS}:
+        raise UsageError(f"The data is split already, so {option(min(idle))} does not apply.")
+    reading = DataOptions(**given)
+    known = read_log(train, options_of(train, test, reading), needs_times=False).rows
+    known = replace(known, time=None, weight=None)
+    if valid is not None and not (isinstance(valid, pd.DataFrame) and valid.empty):
+        known = known.append(_pairs(valid, train, reading))
+    held = _pairs(test, train, reading)
+    protocol = choose_protocol(known, held, torch.device("cpu"), repeats=reading.repeats)
+    assert isinstance(protocol, FullRanking)
+    protocol.warn_of_overlap()
+
+    lists = _as_places(_in_order(recommendations, reading), protocol, max(ks))
+    hits = protocol.truth.contains(protocol.users.unsqueeze(1), lists)
+    relevant, figures, metrics = (
+        protocol.truth.degree[protocol.users],
+        dict[str, Any](),
+        dict[str, float](),
+    )
+    for each in ks:
+        figures |= (found := user_metrics(hits, relevant, each))
+        listed, catalogue = lists[:, :each].unique(), len(known.items)
+        metrics |= {name: of.mean().item() for name, of in found.items()}
+        metrics[f"coverage@{each}"] = int(((listed >= 0) & (listed < catalogue)).sum()) / catalogue
+    result: dict[str, Any] = {"metrics": metrics, "protocol": protocol.facts | {"k": ks}}
+    return result | ({"per_user": protocol.as_frame(figures).reset_index()} if per_user else {})
+
+
+def _pairs(source: Any, train: Any, reading: DataOptions) -> Events:
+    return replace(read_test(source, options_of(source, train, reading))[0], weight=None)
+
+
+def _in_order(source: Any, options: DataOptions) -> pd.DataFrame:
+    """The columns `user` and `item` as text, with each user's rows best first."""
+    if isinstance(source, Mapping):
+        if any(
+            isinstance(of, str | set | Mapping) or not np.iterable(of) for of in source.values()
+        ):
+            raise UsageError("Give each user's items as a list, best first.")
+        pairs = ((user, item) for user, items in source.items() for item in items)
+        source = pd.DataFrame(
+            [tuple(map(values.id_text, p)) for p in pairs], columns=["user", "item"]
+        )
+    table = as_frame(source)
+    names, columns = [str(name) for name in table], {}
+    plain = [values.plain(name) for name in names]
+    for role in ("user", "item"):
+        named = values.plain(getattr(options, f"{role}_col"))
+        places = (
+            [plain.index(named)]
+            if named and named in plain
+            else Wanted((), (), {}).matches(role, names)
+        )
+        if len(places) != 1:
+            raise GraphrecError(f"The lists have the columns {names}. Call one of them {role!r}.")
+        columns[role] = values.ids(table.iloc[:, places[0]], names[places[0]]).astype(str)
+    frame = pd.DataFrame(columns)
+    for name in (name for name in _ORDERS if name in plain):
+        keys = values.numbers(table.iloc[:, plain.index(name)], name, strict=True)
+        if np.isnan(keys).any():
+            raise GraphrecError(f"Some rows of the lists have no {name}. Give one in each row.")
+        return frame.iloc[np.argsort(_ORDERS[name] * keys, kind="stable")]
+    if len(names) > 2:
+        logger.warning("The lists have no column rank or score, so they are taken in their order.")
+    return frame
+
+
+def _as_places(frame: pd.DataFrame, protocol: FullRanking, length: int) -> torch.Tensor:
+    """Each scored user's items as numbers. -1 is an empty place, or an item that nobody knows."""
+    users, items = protocol.held.users.text[protocol.users.numpy()], protocol.held.items.text
+    distinct = frame.drop_duplicates()
+    row, item = (
+        torch.from_numpy(ids.get_indexer(distinct[role]))
+        for role, ids in (("user", users), ("item", items))
+    )
+    for role, found, ids in (("user", row, users), ("item", item, items)):
+        if not (found >= 0).any():
+            raise GraphrecError(
+                f"The lists have none of the {role}s to score. Theirs look like "
+                f"{distinct[role].unique()[:3].tolist()}, and the data's like {ids[:3].tolist()}."
+            )
+    row, item = row[row >= 0], item[row >= 0]
+    inside = item.where(item < protocol.seen.columns, -1)
+    had = protocol.seen.contains(protocol.users[row], inside) & (not protocol.repeats)
+    row, item = row[~had], item[~had]
+    place = torch.tensor(pd.Series(row.numpy()).groupby(row.numpy()).cumcount().to_numpy())
+    sizes = row.bincount(minlength=len(users))
+    for count, what in (
+        (len(frame) - len(distinct), "rows repeat an item of their list, and are left out"),
+        (had.sum(), "listed items are ones that the user already has, and are left out"),
+        ((item < 0).sum(), "listed items are in none of the data, and count as misses"),
+        ((sizes == 0).sum(), "users have no list, and score 0"),
+        (((sizes > 0) & (sizes < length)).sum(), f"lists have fewer than {length} items"),
+    ):
+        if count:
+            logger.warning("%d %s.", count, what)
+    lists = torch.full((len(users), max(1, min(length, int(sizes.max())))), -1)
+    lists[row[place < length], place[place < length]] = item[place < length]
+    return lists

@@ -1,0 +1,80 @@
+"""Where the parts of a training's data come from."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphrec.core.relations import Relations
+from graphrec.data.loading import entry_for
+from graphrec.data.logs.node_features import without_node_features
+from graphrec.data.logs.recbole import recbole_files
+from graphrec.data.logs.relations import without_relations
+from graphrec.errors import UsageError, option
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """`features` has a table for the side `user`, the side `item` or both."""
+
+    dataset: Any
+    test: Any = None
+    valid: Any = None
+    features: dict[str, Any] = field(default_factory=dict)
+    relations: Relations | None = None
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Any,
+        test: Any = None,
+        valid: Any = None,
+        user_features: Any = None,
+        item_features: Any = None,
+        relations: Relations | None = None,
+    ) -> "Sources":
+        tables = {"user": user_features, "item": item_features}
+        features = {side: table for side, table in tables.items() if table is not None}
+        return cls(dataset, test, valid, features, relations)
+
+    @property
+    def own(self) -> list[Any]:
+        """Those that are the user's, which nothing may overwrite."""
+        dataset = None if entry_for(self.dataset) else self.dataset
+        return [dataset, self.test, self.valid, *self.features.values()]
+
+    def unpacked(self, needs: Collection[str], takes: Collection[str]) -> "Sources":
+        """Take out of a graph, or of a RecBole folder, the parts that a model can use."""
+        if (files := recbole_files(self.dataset)) and not entry_for(self.dataset):
+            # Features would change a ranking model's figures from those that are published.
+            unasked = "features" in needs or ("features" in takes and "text" not in takes)
+            return self._from_folder(files, unasked)
+        graph, relations, tables = self.dataset, None, dict[str, Any]()
+        if "relations" in takes:
+            graph, relations = without_relations(graph)
+        if "features" in takes and "label" not in takes:
+            graph, tables = without_node_features(graph, skip=self.features)
+        relations = relations or self.relations
+        return replace(self, dataset=graph, features=self.features | tables, relations=relations)
+
+    def _from_folder(self, files: dict[str, Any], with_features: bool) -> "Sources":
+        for part in ("test", "valid"):
+            if part in files and getattr(self, part) is not None:
+                raise UsageError(f"The folder has {files[part].name}, so leave {option(part)} out.")
+        features = dict(self.features)
+        for side in ("user", "item"):
+            if (file := files.pop(f".{side}", None)) and side not in features:
+                if with_features:
+                    features[side] = file
+                else:
+                    logger.info(
+                        "%s is read only if you give it as %s.",
+                        file.name,
+                        option(f"{side}_features"),
+                    )
+        parts = files.pop("train"), files.pop("test", self.test), files.pop("valid", self.valid)
+        if files:
+            logger.warning("Not used: %s.", ", ".join(file.name for file in files.values()))
+        return Sources(*parts, features)

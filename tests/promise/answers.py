@@ -47,6 +47,8 @@ def questions(call):
         "metrics": ["metrics", {}],
         "curve": ["curve", {}],
         "report": ["report", {}],
+        "per user": ["per_user", {"k": 3}],
+        "split": ["split", {}],
     }
 
 
@@ -93,7 +95,7 @@ def _evaluate(run, test=None, **keywords):
 
 def _graph(run):
     graph = run.graph
-    ids = {kind: list(graph[kind].ids) for kind in graph.node_types}
+    ids = {kind: list(graph[kind].ids) for kind in graph.node_types if "ids" in graph[kind]}
     edges = {
         " ".join(kind): " ".join(f"{a}>{b}" for a, b in sorted(index.T.tolist()))
         for kind, index in graph.collect("edge_index", allow_empty=True).items()
@@ -124,6 +126,8 @@ _VERBS = {
     "metrics": lambda run: run.metrics,
     "curve": _curve,
     "report": _report,
+    "per_user": lambda run, k: run.per_user(k=k).to_dict("list"),
+    "split": lambda run: [" ".join(part["user"] + ">" + part["item"]) for part in run.split()],
 }
 
 

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import scipy.sparse
+import torch
 
 import graphrec
 from promise.own import CLASSES
@@ -25,6 +26,9 @@ SHAPES = {
     "simgcl": MATRIX | HELD_OUT,
     "xsimgcl": TIMED | {"validate": True},
     "directau": RANDOM | HELD_OUT | {"hops": 1, "group_size": 16},
+    "ultragcn": RANDOM | {"fractions": "6:2:2", "monitor": "ndcg@3"},
+    "ncl": GIVEN_TEST | {"clusters": 3},
+    "lightgcl": RANDOM | HELD_OUT,
     "gfcf": RANDOM | HELD_OUT,
     "chebycf": GIVEN_TEST,
     "hybrid": GIVEN_TEST | HELD_OUT | {"encoder_share": [0.3, 0.6]},
@@ -57,6 +61,16 @@ TINY = {
 OWN = {
     "own-layer": {"model": "GatedConv", **RANDOM, **HELD_OUT, "dim": 8, "hops": 2},
     "own-head": {"model": "Distance", **TIMED, "dim": 8},
+    "own-relations": {"model": "Tagged", **RANDOM, "with_tags": True, "dim": 4},
+    "ccl": {"model": "mf", **RANDOM, **HELD_OUT, "loss": "ccl", "dim": 8},
+    "slk": {
+        "model": "lightgcn",
+        **RANDOM,
+        "fractions": "6:2:2",
+        **HELD_OUT,
+        "loss": "slk",
+        "dim": 8,
+    },
     "appnp": {"model": "APPNP", **RANDOM, **HELD_OUT, "dim": 4, "hops": 1, "K": 2, "alpha": 0.1},
 }
 UPDATED = {
@@ -95,6 +109,8 @@ def train(call, **more):
     model, dataset = keywords.pop("model"), keywords.pop("dataset")
     if keywords.pop("as_matrix", False):
         dataset = as_matrix(dataset)
+    if keywords.pop("with_tags", False):
+        dataset = with_tags(dataset)
     later = keywords.pop("update", None)
     run = graphrec.train(CLASSES.get(model, model), dataset, **keywords)
     return graphrec.update(run, **later) if later else run
@@ -109,3 +125,11 @@ def as_matrix(path):
     pairs = pd.read_csv(path, dtype=str).drop_duplicates()
     rows, columns = (pd.factorize(pairs[side], sort=True)[0] + 1 for side in ("user", "item"))
     return scipy.sparse.csr_matrix(([1.0] * len(pairs), (rows, columns)))
+
+
+def with_tags(path):
+    graph = graphrec.train("pop", path).graph
+    items = torch.arange(graph["item"].num_nodes)
+    graph["item", "has", "tag"].edge_index = torch.stack([items, items % 4])
+    graph["tag"].x = torch.eye(4) / 4
+    return graph

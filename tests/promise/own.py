@@ -1,7 +1,10 @@
-"""A user's own layer and head. Stored runs hold their weights, so they must stay as they are."""
+"""A user's own classes. Stored runs hold their weights, so they must stay as they are."""
 
 import torch
 from torch_geometric.nn import APPNP, MessagePassing
+
+import graphrec
+from graphrec.training import Encoded
 
 
 class GatedConv(MessagePassing):
@@ -22,4 +25,17 @@ class Distance(torch.nn.Module):
         return -self.scale * (self.project(users) - items).square().sum(1)
 
 
-CLASSES = {kind.__name__: kind for kind in (GatedConv, Distance, APPNP)}
+class Tagged(graphrec.EmbeddingModel):
+    needs = frozenset({"relations"})
+
+    def __init__(self, settings, events):
+        super().__init__(settings, events)
+        given = events.graph().to_hetero()
+        self.has, self.x = given["item", "has", "tag"].edge_index, given["tag"].x
+
+    def encode(self, table):
+        item, tag = self.has
+        return Encoded(table.index_add(0, item + self.num_users, self.x[tag]), self.num_users)
+
+
+CLASSES = {kind.__name__: kind for kind in (GatedConv, Distance, APPNP, Tagged)}

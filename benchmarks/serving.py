@@ -1,6 +1,6 @@
 """Measure what happens around training, into results/serving.json.
 
-python benchmarks/serving.py history FILE   what --history loses against training
+python benchmarks/serving.py history FILE   what --history loses against training, and its rivals
 python benchmarks/serving.py latency RUN    one user's top 20, against the bare product
 python benchmarks/serving.py reading        a CSV of 10 million rows, against pandas
 """
@@ -49,9 +49,46 @@ def history(file: str) -> None:
             "trained": recall(knowing.recommend),
             "history": recall(lambda user, run=unknowing: run.recommend(history=histories[user])),
             "fallback": recall(unknowing.recommend),
+            **other_ways(unknowing, histories, truths),
         }
         record("serving", f"history, {Path(file).name}, {model}", result)
         print(model, result)
+
+
+@torch.no_grad()
+def other_ways(run: graphrec.Run, histories: pd.Series, truths: pd.Series) -> dict[str, float]:
+    """Recall@20 of other ways to give someone new a vector, with the same trained model."""
+    scorer, ids = run.model.scorer(), pd.Index(run.graph["item"].ids)
+    items = scorer.items
+    gram = items.T @ items
+    ridge = gram + 0.1 * gram.diagonal().mean() * torch.eye(len(gram))
+
+    def similar_users(had: torch.Tensor) -> torch.Tensor:
+        users, shares = scorer._lookalikes(had)
+        return (shares @ scorer.users[users])[0]
+
+    def links_alone(had: torch.Tensor) -> torch.Tensor:
+        neighbors, weights = scorer._links(had, torch.ones(len(had)))
+        start = torch.zeros_like(scorer.layers[0][:1])
+        return run.model.encoder.attach(start, neighbors, weights, len(had))[0]
+
+    ways = {
+        "mean of items": lambda had: items[had].mean(0),
+        "least squares": lambda had: torch.linalg.solve(ridge, items[had].sum(0)),
+        "similar users": similar_users,
+    } | ({"links alone": links_alone} if run.model.encoder.hops else {})
+
+    def recall(way, user: str) -> float:
+        had = torch.tensor(ids.get_indexer(sorted(histories[user])))
+        if not len(had := had[had >= 0]):
+            return 0.0
+        best = (items @ way(had)).index_fill_(0, had, -torch.inf).topk(20).indices
+        return len(truths[user] & set(ids[best.numpy()])) / len(truths[user])
+
+    return {
+        name: statistics.mean(recall(way, user) for user in truths.index)
+        for name, way in ways.items()
+    }
 
 
 def latency(folder: str) -> None:

@@ -113,10 +113,12 @@ def folds() -> str:
 
 
 def history() -> str:
-    ways = ("trained", "history", "fallback")
+    rivals = ("similar users", "links alone", "mean of items", "least squares")
+    ways = ("trained", "history", *rivals, "fallback")
     rows = [
         [key.removeprefix("history, "), str(row["users"]), *(figures(row, [way]) for way in ways)]
         for key, row in recorded("serving").items()
         if key.startswith("history")
     ]
-    return markdown(["File, model", "Users", "Trained on", "`--history`", "Popular items"], rows)
+    header = ["Trained on", "`--history`", *map(str.capitalize, rivals), "Popular items"]
+    return markdown(["File, model", "Users", *header], rows)

@@ -54,7 +54,9 @@ def test_a_layer_head_or_loss_shows_an_example(name):
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_examples_run(page):
+def test_examples_run(page, request):
+    if page.name == "bench.md":  # it has many runs, and tests/bench tries their processes
+        request.getfixturevalue("in_process")
     names = {"__name__": __name__}
     for language, file, code in BLOCK.findall(page.read_text("utf-8")):
         if file:  # later examples use it

@@ -41,7 +41,7 @@ class Entrant:
         except ValueError:
             raise UsageError(f"Write a model like 'ngcf' or 'ngcf hops=2', not {text!r}.") from None
         if len(given) < len(pairs):
-            raise UsageError(f"{text!r} gives a setting twice.")
+            logger.warning("%r gives a setting twice, so its last value is used.", text)
         seeds, name = given.pop("seeds", None), given.pop("name", "").strip()
         if "seed" in given or not (seeds is None or (seeds.isdecimal() and int(seeds))):
             raise UsageError(f"In {text!r}, give seeds=N for the seeds from 0 to N - 1.")
@@ -91,7 +91,7 @@ def rows_of_tables(
             known |= specs(kind := settings_of(entrant.model)).keys()
             rows += _expanded(entrant, kind, shared, grid)
         for row, taken in rows:
-            used |= taken
+            used |= taken | (shared.keys() & row.settings.keys())  # a row may override them
             for name in (shared | grid).keys() - taken:
                 skipped.setdefault(name, []).append(row.label)
         found.append([row for row, _ in rows])

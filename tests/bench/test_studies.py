@@ -50,6 +50,12 @@ def test_a_setting_for_the_table_skips_the_models_that_lack_it(log):
     assert [row["settings"].get("epochs") for row in call_json(line)["results"]] == [None, 2, 1]
 
 
+def test_a_value_that_a_later_one_overrides_stops_no_table(caplog):
+    assert labels(models="mf epochs=1", epochs=2) == ["mf epochs=1"]
+    assert labels(models="mf epochs=1 epochs=3") == ["mf epochs=3"]
+    assert "gives a setting twice" in caplog.text
+
+
 def test_a_row_takes_a_name_a_preset_and_a_tuned_file(log):
     tuned = graphrec.tune("ease", log, trials=3, out="best one.toml")["settings"]
     models = ["ease 'name=Ours, tuned' 'config=best one.toml'", "lightgcn preset=paper epochs=1"]

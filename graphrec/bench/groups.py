@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from graphrec.bench.pooling import mean_figures
+
 GROUPS = 4
 
 
@@ -13,8 +15,7 @@ def by_activity(cases: pd.DataFrame, metrics: list[str]) -> list[dict[str, Any]]
     return [
         {
             "value": _span(of["training_items"].min(), of["training_items"].max()),
-            "users": len(of),
-            "metrics": {name: of[name].mean().item() for name in metrics if name in of},
+            **mean_figures(of, metrics),
         }
         for _, of in cases.groupby(_group_of(cases["training_items"]))
     ]

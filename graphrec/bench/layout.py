@@ -64,8 +64,9 @@ def _parts(kind: str, title: str, metrics: list[str], results: list[dict[str, An
         unit, names = "items", [f"found@{k}", f"listed@{k}"]
     rows, best, second = list[list[str]](), set(), set()
     labels = [column, unit, *["figure"] * (len(names) > 1)]
+    alike = kind != "popularity"  # a model that reads an item table has more items to group
     for name in names:
-        for parts in zip(*(result[kind] for result in results), strict=False):
+        for parts in zip(*(result[kind] for result in results), strict=alike):
             values = [part["metrics"][name] for part in parts]
             if not name.startswith("listed"):
                 first, following = leaders(values, name)

@@ -43,7 +43,7 @@ def pooled(folds: list[Measured], skipped: list[str]) -> Measured:
 
 def by_fold(cases: pd.DataFrame, cuts: list[str], metrics: list[str]) -> list[dict[str, Any]]:
     groups = (group for _, group in cases.groupby(FOLD))
-    return [{"cut": cut, **_figures(of, metrics)} for cut, of in zip(cuts, groups, strict=True)]
+    return [{"cut": cut, **mean_figures(of, metrics)} for cut, of in zip(cuts, groups, strict=True)]
 
 
 def by_segment(cases: pd.DataFrame, values: pd.Series, metrics: list[str]) -> list[dict[str, Any]]:
@@ -53,10 +53,12 @@ def by_segment(cases: pd.DataFrame, values: pd.Series, metrics: list[str]) -> li
     groups = {value: of_cases == value for value in largest[:_MOST_SEGMENTS]}
     if len(others := largest[_MOST_SEGMENTS:]):
         groups[f"({len(others):,} others)"] = of_cases.isin(others)
-    return [{"value": v, **_figures(cases[rows.to_numpy()], metrics)} for v, rows in groups.items()]
+    return [
+        {"value": v, **mean_figures(cases[rows.to_numpy()], metrics)} for v, rows in groups.items()
+    ]
 
 
-def _figures(cases: pd.DataFrame, metrics: list[str]) -> dict[str, Any]:
+def mean_figures(cases: pd.DataFrame, metrics: list[str]) -> dict[str, Any]:
     return {
         "users": len(cases),
         "metrics": {m: cases[m].mean().item() for m in metrics if m in cases},

@@ -19,6 +19,7 @@ from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.evaluation.evaluator import BY_ITEM, ITEM_USERS, means, user_values
 from graphrec.ops.pairs import PairSet
 from graphrec.progress import OnProgress, silent
+from graphrec.settings.data import LIST_METRICS
 
 logger = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ class FullRanking(Protocol):
     With `repeats`, such a pair is a hit like any other, and all items are ranked.
     """
 
-    offers: tuple[str, ...] = ("recall@", "ndcg@", "precision@", "hr@", "map@", "mrr@")
+    offers: tuple[str, ...] = tuple(f"{name}@" for name in LIST_METRICS)
 
     def __init__(self, past: Past, held: Events, repeats: bool = False) -> None:
         self.past, self.counted, self.device, known = past, held, past.device, past.events.graph()

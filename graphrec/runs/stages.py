@@ -149,7 +149,7 @@ class Stages:
             negatives=None if spent else parts.protocol.negatives,
             arguments=model.arguments(),
             ledger=data.ledger,
-            measured_on=(_bare(first), _bare(apart), _bare(parts.held)) if spent else None,
+            measured_on=(first.compact(), apart.compact(), parts.held.compact()) if spent else None,
             per_user=measurement.per_user,
         )
 
@@ -170,10 +170,6 @@ class Stages:
             history.interrupted = True
             return None
         return None if history.interrupted else model
-
-
-def _bare(rows: Events) -> Events:
-    return replace(rows.compact(), relations=None)
 
 
 def fit_once(

@@ -20,9 +20,9 @@ FORMATS = (
     "mtx",
 )
 SPLITS = ("time", "random", "leave-one-out")
-_OF_LISTS = ("recall", "ndcg", "precision", "hr", "map", "mrr")
-METRIC = re.compile(rf"auc|logloss|({'|'.join(_OF_LISTS)})@[1-9]\d{{0,8}}")
-USUAL_METRICS = (*(f"{name}@20" for name in _OF_LISTS), "auc", "logloss")
+LIST_METRICS = ("recall", "ndcg", "precision", "hr", "map", "mrr")
+METRIC = re.compile(rf"auc|logloss|({'|'.join(LIST_METRICS)})@[1-9]\d{{0,8}}")
+USUAL_METRICS = (*(f"{name}@20" for name in LIST_METRICS), "auc", "logloss")
 LOWER_IS_BETTER = {"logloss"}
 
 

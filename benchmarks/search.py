@@ -58,6 +58,7 @@ def try_settings(name: str, dataset: str, trial: str, users: int | None) -> Iter
             "trial": f"{first} {variant}".strip(),
             **{key: round(value, 5) for key, value in list(figures.items())[:2]},
             "users": users or "all",
+            "validation_split": parts.splitter.name,
             "kept_epoch": history.kept_epoch,
             **({} if variant else history.chosen),
             "seconds": seconds,

@@ -75,9 +75,11 @@ class Dataset:
         choice = options.validation_split or ("time" if self.test_is_later else self.split)
         if options.validation_split == "time" and self.train.time is None:
             raise UsageError(f"{option('validation_split', 'time')} needs a log with times.")
+        share = (options.shares or [0])[0] or splits.VALIDATION_SHARE
+        if choice == "order":
+            return splits.InOrder(None if self.sampled else share, options.repeats)
         if self.sampled:
             return splits.LeaveOneOut(validation=True, timed=choice in ("time", "leave-one-out"))
-        share = (options.shares or [0])[0] or splits.VALIDATION_SHARE
         if choice == "time" and self.train.time is not None:
             length = Window.of(options).length
             return splits.ByTime(share, options.repeats, length)

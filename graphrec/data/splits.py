@@ -60,15 +60,36 @@ class AtRandom:
         if events.label is not None:
             return Split(_of_each_class(events.label, share, seed + self.validation))
         random = np.random.default_rng([seed, int(self.validation)])
-        if self.repeats:  # as if each row were an item of its own
-            rows = Ids(pd.RangeIndex(len(events)))
-            events = replace(events, items=rows, item=torch.arange(len(events), dtype=torch.int32))
+        events = _row_by_row(events) if self.repeats else events
         counts = events.graph().user_degrees() * share
-        if self.validation:  # rounded at random, so that light users lose no more than a tenth
-            counts = (counts + torch.from_numpy(random.random(len(counts)))).floor()
+        if self.validation:
+            counts = _rounded_at_random(counts, random)
         else:
             counts = counts.round().clamp_min(1)
         return _last_of_each_user(events, counts, random, timed=False)
+
+
+@dataclass(frozen=True)
+class InOrder:
+    """Holds out the `share` of each user's items that the log lists last, or else their last item.
+
+    It is the nearest thing to a cut in time for a log that has no times, but is in their order.
+    Labelled rows lose the log's last rows.
+    """
+
+    share: float | None = VALIDATION_SHARE
+    repeats: bool = False
+    name = "order"
+
+    def __call__(self, events: Events, seed: int) -> Split:
+        places = torch.arange(len(events))
+        if events.label is not None:
+            return Split(places >= len(events) * (1 - (self.share or VALIDATION_SHARE)))
+        events = replace(_row_by_row(events) if self.repeats else events, time=places)
+        random, counts = np.random.default_rng([seed, 1]), torch.ones(len(events.users))
+        if self.share:
+            counts = _rounded_at_random(events.graph().user_degrees() * self.share, random)
+        return _last_of_each_user(events, counts, random, timed=True)
 
 
 @dataclass(frozen=True)
@@ -86,6 +107,17 @@ class LeaveOneOut:
     def __call__(self, events: Events, seed: int) -> Split:
         random = np.random.default_rng([seed + self.validation, 0])
         return _last_of_each_user(events, torch.ones(len(events.users)), random, self.timed)
+
+
+def _row_by_row(events: Events) -> Events:
+    """The log as if each row had an item of its own."""
+    rows = Ids(pd.RangeIndex(len(events)))
+    return replace(events, items=rows, item=torch.arange(len(events), dtype=torch.int32))
+
+
+def _rounded_at_random(counts: Tensor, random: np.random.Generator) -> Tensor:
+    """Round so that light users, on average, lose no more than their share."""
+    return (counts + torch.from_numpy(random.random(len(counts)))).floor()
 
 
 def _of_each_class(labels: Tensor, share: float, seed: int) -> Tensor:

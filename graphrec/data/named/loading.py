@@ -25,6 +25,7 @@ from graphrec.settings.data import DataOptions
 logger = logging.getLogger(__name__)
 
 _DEMO_PURCHASES = 36_000
+_LEAVE_THE_TEST_ALONE = {"encoding", "categorical_cols", "monitor", "validation_split"}
 
 
 def load_named(
@@ -39,7 +40,7 @@ def load_named(
     fixed = DataOptions(split=entry.split if options.split else "")
     changed = {key for key, value in asdict(options).items() if value != getattr(fixed, key)}
     allowed = {"positive_from", "min_rating", "fractions"} if "ratings" in entry.files else set()
-    if refused := changed - allowed - {"encoding", "categorical_cols", "monitor"}:
+    if refused := changed - allowed - _LEAVE_THE_TEST_ALONE:
         raise UsageError(
             f"{entry.name} has one fixed split, so {option(min(refused))} does not "
             "apply. Pass a file's path to use it."

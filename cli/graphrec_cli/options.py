@@ -103,7 +103,9 @@ Test = Annotated[  # text, since a Path would spoil a URL
 Valid = Annotated[
     str | None, typer.Option(metavar="FILE", help="Validation interactions, never learned from.")
 ]
-Preset = Annotated[str, option("fast, or paper for its own recipe.", MODEL, "P")]
+Preset = Annotated[
+    str, option("fast; best, which is slow; or paper, its authors' recipe.", MODEL, "P")
+]
 Validate = Annotated[
     bool, option("Report on validation, and never open the test.", RUN, None, "--validate")
 ]

@@ -1,17 +1,18 @@
 """The commands that use a saved run: `recommend`, `similar`, `explain`, `predict` and `export`."""
 
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import graphrec
 from graphrec.settings.data import DataOptions
 from graphrec_cli import options as o
-from graphrec_cli.terminal import note, print_json, print_table, say, warn
+from graphrec_cli.terminal import keeping_quiet, note, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,23 +79,43 @@ def recommend(
     """Recommend items for some users, for all, or for someone new."""
     if all_users == bool(user or history):
         raise graphrec.UsageError("Give --user, --history or both, or else --all-users.")
+    others = history, allow, block, items, where, max_per, include_seen, reasons, titles, out, model
+    usual = (device, encoding, max_seen) == ("cpu", DataOptions.encoding, None) and not any(others)
+    if usual and user and len(user) == 1:
+        from graphrec.serving.quick import quick_list
+
+        if (found := quick_list(run, user[0], k)) is not None:
+            _deliver([found], as_json, many=k > _ROWS_IN_A_TABLE)
+            return
+    options: dict[str, Any] = {
+        "history": history or None,
+        "allow": allow,
+        "block": block,
+        "items": items,
+    }
+    options |= {"where": where or None, "max_per": max_per or None, "include_seen": include_seen}
+    options |= {"max_seen": max_seen, "reasons": reasons, "titles": titles, "encoding": encoding}
+    if all_users and out and os.environ.get("WORLD_SIZE", "1") != "1":
+        from graphrec.ops.team import joining_team
+        from graphrec.runs.parts_of_lists import write_parts
+
+        with joining_team() as team, nullcontext() if team.first else keeping_quiet():
+            rows = write_parts(
+                graphrec.load(run, device=device, model=model), out, team, k, **options
+            )
+        if team.first:
+            _tell_of_file(out, rows, as_json)
+        return
     with _guarding(out, run, [allow, block, items, titles], ["rank", "score", "fallback"]):
-        blocks = graphrec.load(run, device=device, model=model).iter_recommendations(
-            user or None,
-            k,
-            history=history or None,
-            allow=allow,
-            block=block,
-            items=items,
-            where=where or None,
-            max_per=max_per or None,
-            include_seen=include_seen,
-            max_seen=max_seen,
-            reasons=reasons,
-            titles=titles,
-            encoding=encoding,
-        )
+        opened = graphrec.load(run, device=device, model=model)
+        blocks = opened.iter_recommendations(user or None, k, **options)
         _deliver(blocks, as_json, out, many=all_users or len(user or "1") * k > _ROWS_IN_A_TABLE)
+
+
+def _tell_of_file(out: Path, rows: int, as_json: bool) -> None:
+    note(f"Wrote {rows:,} rows to {out}.")
+    if as_json:
+        print_json({"out": str(out), "rows": rows})
 
 
 def _guarding(
@@ -112,10 +133,7 @@ def _deliver(
     from graphrec.serving.output import write_csv, write_json, write_rows
 
     if out is not None:
-        rows = write_rows(blocks, out)
-        note(f"Wrote {rows:,} rows to {out}.")
-        if as_json:
-            print_json({"out": str(out), "rows": rows})
+        _tell_of_file(out, write_rows(blocks, out), as_json)
     elif as_json:
         write_json(blocks, sys.stdout)
     elif many and not sys.stdout.isatty():

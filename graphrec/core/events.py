@@ -16,6 +16,7 @@ from graphrec.core.graph import Graph
 from graphrec.core.ids import Ids
 from graphrec.core.relations import Relations
 from graphrec.errors import UsageError
+from graphrec.ops.sorting import distinct, firsts, stable_sort
 from graphrec.settings.base import Shape
 
 COLUMNS = ("user", "item", "time", "weight", "label")
@@ -156,27 +157,48 @@ class Events:
             weight: A weight for each row, such as `events.weight`. A pair then weighs the sum over
                 its rows. Without it, each pair weighs 1.
         """
-        graph, pair = self._merged
         if weight is None:
-            return graph
-        sums = torch.zeros(len(graph)).index_add_(0, pair, weight[self.positive].float())
-        return replace(graph, weight=sums)
+            return self._graph
+        sums = torch.zeros(len(self._graph))
+        sums.index_add_(0, self._pair_of_row, weight[self.positive].float())
+        return replace(self._graph, weight=sums)
 
     def rows_of(self, pairs: Tensor) -> Tensor:
         """Turn a mask over the graph's pairs into a mask over the rows."""
         positive = self.positive
-        return torch.zeros_like(positive).masked_scatter_(positive, pairs[self._merged[1]])
+        return torch.zeros_like(positive).masked_scatter_(positive, pairs[self._pair_of_row])
 
     @cached_property
-    def _merged(self) -> tuple[Graph, Tensor]:
-        """The graph, and the pair of each positive row."""
-        rows, width = self.select(self.positive), max(len(self.items), 1)
-        keys, pair = (rows.user.long() * width + rows.item).unique(return_inverse=True)
-        first = None
-        if rows.time is not None:
-            first = keys.scatter_reduce(0, pair, rows.time, "amin", include_self=False)
-        pairs = torch.stack([keys // width, keys % width])
-        return Graph(self.users, self.items, pairs, first, relations=self.relations), pair.int()
+    def _graph(self) -> Graph:
+        first, width = None, max(len(self.items), 1)
+        if self.time is None:
+            keys = distinct(self._pair_keys())
+        else:
+            keys, order = stable_sort(self._pair_keys(), len(self.users) * width)
+            starts = np.flatnonzero(firsts(keys.numpy()))
+            times = self._positives.columns["time"].numpy()[order.numpy()]
+            keys = torch.from_numpy(keys.numpy()[starts])
+            first = torch.from_numpy(np.minimum.reduceat(times, starts))
+        pairs = keys.new_empty(2, len(keys))
+        np.floor_divide(keys.numpy(), width, out=pairs[0].numpy())  # far faster than torch's
+        torch.sub(keys, pairs[0], alpha=width, out=pairs[1])
+        return Graph(self.users, self.items, pairs, first, relations=self.relations)
+
+    @cached_property
+    def _pair_of_row(self) -> Tensor:
+        """For each positive row, the place of its pair in the graph."""
+        keys, order = stable_sort(self._pair_keys(), len(self.users) * len(self.items))
+        places = torch.from_numpy(firsts(keys.numpy())).cumsum(0, dtype=torch.int32).sub_(1)
+        return torch.empty_like(places).scatter_(0, order, places)
+
+    @property
+    def _positives(self) -> Self:
+        return self.select(self.positive)
+
+    def _pair_keys(self) -> Tensor:
+        rows = self._positives
+        keys = np.multiply(rows.user.numpy(), len(self.items), dtype=np.int64)
+        return torch.from_numpy(np.add(keys, rows.item.numpy(), out=keys))
 
     def frame(self) -> pd.DataFrame:
         """Spell each row's `user`, `item` and context as text. A missing id is empty."""
@@ -204,4 +226,6 @@ class Events:
 
     def checksums(self) -> dict[str, int]:
         """Compute the CRC-32 of each column, which tells apart logs with the same graph."""
-        return {name: zlib.crc32(rows.numpy().tobytes()) for name, rows in self.columns.items()}
+        return {
+            name: zlib.crc32(rows.contiguous().numpy().data) for name, rows in self.columns.items()
+        }

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -50,12 +51,12 @@ class Graph:
 
     def by_user(self, device: torch.device | None = None) -> PairSet:
         """Arrange the pairs for look-ups, such as `.contains(users, items)`."""
-        return PairSet(self.pairs.to(device), len(self.users), len(self.items))
+        return PairSet(self.pairs.to(device), len(self.users), len(self.items), ordered=True)
 
     def fingerprint(self) -> str:
         """Compute the SHA-256 of the ids and the pairs."""
         digest = hashlib.sha256(repr([self.users.tolist(), self.items.tolist()]).encode())
-        digest.update(self.pairs.numpy().astype("<i8").tobytes())
+        digest.update(np.ascontiguousarray(self.pairs.numpy(), "<i8").data)
         return digest.hexdigest()
 
     def to_hetero(self) -> HeteroData:

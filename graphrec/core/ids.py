@@ -33,14 +33,14 @@ class Ids:
     @classmethod
     def number(cls, column: pd.Series) -> tuple[Self, Tensor]:
         """Number a column's ids in sorted order: digits by size, then text. A blank gets -1."""
-        codes, distinct = pd.factorize(column)
+        codes, distinct, used = _factorized(column)
         text = pd.Index(np.asarray(distinct), dtype=object).astype(str)
         digits = np.where(text.str.isdigit(), text.str.len(), np.inf)
-        keys = pd.DataFrame({"digits": digits, "text": text})[text != ""]
+        keys = pd.DataFrame({"digits": digits, "text": text})[used & (text != "")]
         order = keys.sort_values(["digits", "text"]).index.to_numpy()
         places = np.full(len(text) + 1, -1, np.int32)  # the last is for a missing value
         places[order] = np.arange(len(order))
-        return cls(text[order]), torch.from_numpy(places[codes])
+        return cls(text[order]), torch.from_numpy(places.take(codes))
 
     def __len__(self) -> int:
         return len(self.text)
@@ -81,6 +81,17 @@ class Ids:
         """Turn numbers of `source` into ours. -1, or an id that we lack, gives -1."""
         places = np.append(self.text.get_indexer(source.text), -1).astype(np.int32)
         return torch.from_numpy(places)[numbers]
+
+
+def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index, np.ndarray | bool]:
+    """Codes, their values, and which of those occur. A categorical column needs no hashing."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        codes, distinct = pd.factorize(column)
+        return codes, distinct, True
+    codes, categories = column.array.codes, column.array.categories
+    used = np.zeros(len(categories) + 1, bool)  # the last is for a missing value
+    used[codes] = True
+    return codes, categories, used[:-1]
 
 
 def with_aliases(numbers: dict[str, int]) -> dict[str, int]:

@@ -136,7 +136,8 @@ class Past:
     @cached_property
     def pairs(self) -> PairSet:
         graph = self.events.graph()  # -1 finds the extra row, which is empty
-        return PairSet(graph.pairs.to(self.device), len(graph.users) + 1, len(graph.items))
+        pairs = graph.pairs.to(self.device)
+        return PairSet(pairs, len(graph.users) + 1, len(graph.items), ordered=True)
 
     @cached_property
     def timeline(self) -> tuple[Tensor, Tensor]:

@@ -104,10 +104,10 @@ class FullRanking(Protocol):
     def __init__(self, past: Past, held: Events, repeats: bool = False) -> None:
         self.past, self.counted, self.device, known = past, held, past.device, past.events.graph()
         self.known, self.held = known, held.numbered_like(known).graph()
-        seen = PairSet(known.pairs, len(self.held.users), len(self.held.items))
+        seen = PairSet(known.pairs, len(self.held.users), len(self.held.items), ordered=True)
         self.repeats, repeated = repeats, seen.contains(*self.held.pairs) & (not repeats)
-        self.seen = PairSet(known.pairs.to(self.device), seen.rows, len(known.items))
-        self.truth = PairSet(self.held.pairs[:, ~repeated], seen.rows, seen.columns)
+        self.seen = PairSet(known.pairs.to(self.device), seen.rows, len(known.items), ordered=True)
+        self.truth = PairSet(self.held.pairs[:, ~repeated], seen.rows, seen.columns, ordered=True)
         scored, familiar = self.truth.degree > 0, seen.degree > 0
         self.users = (scored & familiar).nonzero().flatten()
         self.new_users = (scored & ~familiar).nonzero().flatten()

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from graphrec.core.query import Past, Query
-from graphrec.core.scorer import Scorer
+from graphrec.core.scorer import Scorer, SharedScorer
 from graphrec.errors import GraphrecError, option
 from graphrec.ops.machine import reusing_memory
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.topk import top_k
 
 _SCORES_IN_A_BLOCK = 16_000_000  # the product is slower for fewer users, and no faster for more
-
+_USERS_IN_A_BLOCK = 2048
 
 Scores = TypeVar("Scores", Tensor, np.ndarray)
 
@@ -89,6 +89,9 @@ def rank(
 ) -> Iterator[Ranked]:
     """Each user's best `k` items, less those in `seen` and the items listed in `ruled_out`."""
     step = block_size or max(1, _SCORES_IN_A_BLOCK // seen.columns)
+    if type(scorer) is SharedScorer and len(users) > step and not include_seen:
+        yield from _rank_shared(scorer, past, users, k, seen, ruled_out)
+        return
     with reusing_memory() if len(users) > step else nullcontext():
         for start in range(0, len(users), step):
             block = users[start : start + step]
@@ -97,3 +100,22 @@ def rank(
             scores = scores_of(scorer, query, seen.columns)
             scores, items = best_items(scores, k, masked, ruled_out, past.tie_order)
             yield Ranked(block, items, scores)
+
+
+def _rank_shared(
+    scorer: Scorer, past: Past, users: Tensor, k: int, seen: PairSet, ruled_out: Tensor | None
+) -> Iterator[Ranked]:
+    """With one list for all, a user's best lie among its first k + (their number of items)."""
+    row, most = scores_of(scorer, past.query(users[:1]), seen.columns), k + int(seen.degree.max())
+    (values,), (items,) = best_items(row, most, None, ruled_out, past.tie_order)
+    places = torch.full((seen.columns + 1,), most)  # the last takes the filler
+    places[items] = torch.arange(len(items))
+    for block in users.split(max(1, min(_USERS_IN_A_BLOCK, _SCORES_IN_A_BLOCK // most))):
+        owner, had = (each.cpu() for each in seen.select(block.to(past.device)))
+        early = places[had] < most
+        owner, had = owner[early], places[had[early]]
+        width = k + int(owner.bincount(minlength=1).max())
+        scores = values[:width].repeat(len(block), 1)
+        scores[owner[had < width], had[had < width]] = -torch.inf
+        scores, best = top_k(scores, k)
+        yield Ranked(block, items[best].where(best >= 0, -1), scores)

@@ -1,8 +1,13 @@
 """A set of (row, column) pairs, with the look-ups that sampling and ranking need."""
 
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 
+from graphrec.ops.sorting import distinct
 from graphrec.ops.sparse import pointers
 
 
@@ -16,12 +21,20 @@ def expand_ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 class PairSet:
     """Distinct pairs in CSR order. Memory grows with the pairs, never with rows × columns."""
 
-    def __init__(self, pairs: Tensor, rows: int, columns: int) -> None:
+    def __init__(self, pairs: Tensor, rows: int, columns: int, *, ordered: bool = False) -> None:
+        """Pairs that are `ordered`, and distinct, are neither sorted nor copied."""
         self.rows, self.columns = rows, columns
-        self.keys = (pairs[0] * columns + pairs[1]).unique()
-        self.col = self.keys % columns
-        self.rowptr = pointers(self.keys // columns, rows)
+        owner, self.col = pairs
+        if not ordered:
+            self.keys = distinct(owner * columns + self.col)
+            owner, self.col = self.keys // columns, self.keys % columns
+        self.rowptr = pointers(owner, rows)
         self.degree = self.rowptr.diff()
+
+    @cached_property
+    def keys(self) -> Tensor:
+        """One rising number for each pair."""
+        return torch.repeat_interleave(self.degree).mul_(self.columns).add_(self.col)
 
     def row(self, row: int) -> Tensor:
         """The columns of one row."""
@@ -40,3 +53,15 @@ class PairSet:
             return torch.zeros_like(keys, dtype=torch.bool)
         found = self.keys[torch.searchsorted(self.keys, keys).clamp_max_(len(self.keys) - 1)]
         return (found == keys) & (columns >= 0)
+
+
+def by_column(rowptr: Tensor, col: Tensor, columns: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Transpose a CSR pattern. Return the new pointers, rows and places, all as int32.
+
+    SciPy counts where torch would sort, and needs no more memory than the result.
+    """
+    arrays = np.arange(len(col), dtype=np.int32), *(x.int().cpu().numpy() for x in (col, rowptr))
+    turned = scipy.sparse.csr_array(arrays, (len(rowptr) - 1, columns)).tocsc()
+    parts = turned.indptr, turned.indices, turned.data
+    colptr, rows, places = (torch.from_numpy(part).to(col.device, torch.int32) for part in parts)
+    return colptr, rows, places

@@ -5,17 +5,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
+
+from graphrec.ops.sorting import stable_sort
 
 
 def occurrences(index: Tensor, size: int) -> Tensor:
     """`bincount`, without its wait for the device to find the largest value."""
-    return index.new_zeros(size).index_add_(0, index, torch.ones_like(index))
+    return index.new_zeros(size).index_add_(0, index, index.new_ones(1).expand_as(index))
 
 
 def pointers(index: Tensor, size: int) -> Tensor:
     """Where each of `size` values starts in `index` once it is sorted, and the last one ends."""
-    return occurrences(index + 1, size + 1).cumsum_(0)
+    return pad(occurrences(index, size), (1, 0)).cumsum_(0)
 
 
 def spmm(rowptr: Tensor, col: Tensor, value: Tensor | None, x: Tensor) -> Tensor:
@@ -172,7 +174,7 @@ class _KnownProducts(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
         table, left, right = ctx.saved_tensors
-        rows, order = torch.stack([left, right]).flatten().sort(stable=True)
+        rows, order = stable_sort(torch.stack([left, right]).flatten(), len(table))
         partners = torch.stack([right, left]).flatten().index_select(0, order)
         slopes = grads[0].flatten().repeat(2).index_select(0, order)
         return spmm(pointers(rows, len(table)), partners, slopes, table), None, None, None
@@ -186,5 +188,5 @@ class _GatherRows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        order = ctx.index.argsort(stable=True)
+        order = stable_sort(ctx.index, ctx.rows)[1]
         return spmm(pointers(ctx.index, ctx.rows), order, None, grads[0]), None

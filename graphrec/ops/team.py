@@ -39,11 +39,11 @@ class Team:
         return slice(count * rank // self.size, count * (rank + 1) // self.size)
 
     def sum_(self, x: Tensor) -> Tensor:
-        self._send(dist.all_reduce, x)
+        self.send(dist.all_reduce, x)
         return x
 
     def max_(self, x: Tensor) -> Tensor:
-        self._send(dist.all_reduce, x, dist.ReduceOp.MAX)
+        self.send(dist.all_reduce, x, dist.ReduceOp.MAX)
         return x
 
     def join(self, x: Tensor, count: int) -> Tensor:
@@ -54,7 +54,7 @@ class Team:
         widths = [part.stop - part.start for part in parts]
         own = pad(x, (0, max(widths) - x.size(-1))).contiguous()  # gloo needs equal sizes
         everyone = [torch.empty_like(own) for _ in widths]
-        self._send(dist.all_gather, everyone, own)
+        self.send(dist.all_gather, everyone, own)
         return torch.cat([y[..., :width] for y, width in zip(everyone, widths, strict=True)], -1)
 
     def first_says(self, text: str) -> str:
@@ -105,7 +105,8 @@ class Team:
         if self.sum_(torch.tensor(int(differs))):
             raise Stopped(f"The processes differ in {what}. {cure}")
 
-    def _send(self, collective: Callable[..., Any], *arguments: Any) -> None:
+    def send(self, collective: Callable[..., Any], *arguments: Any) -> None:
+        """Make a call that needs all processes. Alone, it is skipped."""
         try:
             if self.size > 1:
                 collective(*arguments)

@@ -2,12 +2,14 @@
 
 import inspect
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from graphrec.core.events import Events
 from graphrec.core.model import Model
 from graphrec.core.query import Past
 from graphrec.core.state import load_state
@@ -21,6 +23,7 @@ from graphrec.store.contents import Contents
 logger = logging.getLogger(__name__)
 
 _CPU = torch.device("cpu")
+_MOST_STORED_VALUES = 100_000_000  # (users + items) × dim
 
 
 def class_of(report: dict[str, Any], model: ModelName | None, where: object) -> type[Model]:
@@ -63,6 +66,17 @@ def rebuilt(kind: type[Model], contents: Contents, weights: dict[str, Tensor]) -
             "copy the run again."
         ) from None
     return model
+
+
+def vectors_to_store(model: Model, events: Events) -> dict[str, Tensor] | None:
+    """The final vectors, from which `recommend` can answer without building the model again."""
+    width, rows = getattr(model.settings, "dim", 0), len(events.users) + len(events.items)
+    if not 0 < rows * width <= _MOST_STORED_VALUES or events.label is not None:
+        return None
+    with suppress(GraphrecError), torch.no_grad():
+        users, items = model.frozen().vectors()
+        return {"users": users.detach().float().cpu(), "items": items.detach().float().cpu()}
+    return None
 
 
 def warn_unless_it_reopens(model: Model, contents: Contents, past: Past) -> None:

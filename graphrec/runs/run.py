@@ -28,7 +28,7 @@ from graphrec.runs.measuring import (
     split_frames,
     warn_of_unused_ratings,
 )
-from graphrec.runs.opening import class_of, rebuilt, warn_unless_it_reopens
+from graphrec.runs.opening import class_of, rebuilt, vectors_to_store, warn_unless_it_reopens
 from graphrec.serving.catalogue import Id, Ids
 from graphrec.serving.explanation import Explanation, explain
 from graphrec.serving.export import EXPORTED, export_vectors
@@ -40,7 +40,8 @@ from graphrec.serving.rules import Caps, Conditions
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 from graphrec.store.contents import Contents
-from graphrec.store.folder import FILES, read_run, write_run
+from graphrec.store.folder import read_run, write_run
+from graphrec.store.record import FILES
 
 logger = logging.getLogger(__name__)
 
@@ -510,9 +511,11 @@ class Run:
         require_not_trained_on(paths, contents.inputs, contents.report["dataset"], marks)
 
     def _write(self, folder: Path, overwrite: bool) -> None:
-        write_run(folder, self._contents, self._model.state_dict(), overwrite)
+        built_in = self._contents.report["model"] in MODELS
+        vectors = vectors_to_store(self._model, self._contents.seen) if built_in else None
+        write_run(folder, self._contents, self._model.state_dict(), overwrite, vectors)
         self._folder = folder
-        if self._contents.report["model"] not in MODELS:
+        if not built_in:
             warn_unless_it_reopens(self._model, self._contents, self._past)
 
 

@@ -22,8 +22,9 @@ from graphrec.runs.run import Run, open_run
 from graphrec.runs.sources import Sources
 from graphrec.runs.stages import Stages
 from graphrec.store import workspace
-from graphrec.store.folder import FILES, is_finished, is_run, require_free, would_worsen
+from graphrec.store.folder import is_finished, is_run, require_free, would_worsen
 from graphrec.store.inputs import fingerprints
+from graphrec.store.record import FILES
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,8 @@ def train(
             are masked as the training items are.
         user_features: A path or a DataFrame with a row for each user.
         item_features: The same for items.
-        preset: `fast`, or `paper` for the paper's own recipe.
+        preset: `fast`; `best` for the most accurate recipe that we found for a named data set; or
+            `paper` for the paper's own.
         config: Settings in a TOML file or a mapping. They override the preset.
         k: The cut-offs of the metrics: by default 20, or 10 with sampled negatives.
         validate: Report on a validation part of the training data, and never open the test part.

@@ -31,8 +31,9 @@ from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 from graphrec.store import posted, workspace
 from graphrec.store.contents import Contents
-from graphrec.store.folder import FILES, require_free
+from graphrec.store.folder import require_free
 from graphrec.store.inputs import fingerprints
+from graphrec.store.record import FILES
 
 if TYPE_CHECKING:
     from graphrec.store.event_store import EventStore

@@ -24,8 +24,9 @@ from graphrec.serving.item_table import read_item_table
 from graphrec.serving.recommender import Event
 from graphrec.serving.scoring import Asker
 from graphrec.store.event_store import State, StoreDown
-from graphrec.store.folder import FILES, stamp
+from graphrec.store.folder import stamp
 from graphrec.store.posted import PostedEvent, open_store, weights_of
+from graphrec.store.record import FILES
 
 logger = logging.getLogger(__name__)
 

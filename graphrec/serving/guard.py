@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from graphrec.errors import UsageError, option
 from graphrec.files import require_apart, sole_writer
 from graphrec.serving.output import writer_for
-from graphrec.store.folder import FILES, read_inputs, read_record
+from graphrec.store.folder import read_inputs
 from graphrec.store.inputs import Fingerprint, is_among
+from graphrec.store.record import FILES, read_record
 
 _HEAD = 1 << 16
 

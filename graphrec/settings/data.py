@@ -55,7 +55,9 @@ class DataOptions:
     horizon: str = setting("", "Hold out this long, such as 12h, 30d or 4w.")
     repeats: bool = setting(False, "Items that a user already has count, and are recommended.")
     validation_split: str = setting(
-        "", "How to cut validation; by default as the test part is cut.", choices=(*SPLITS[:2], "order")
+        "",
+        "How to cut validation; by default as the test part is cut.",
+        choices=(*SPLITS[:2], "order"),
     )
     monitor: str = setting("", "The figure that validation maximises, such as ndcg@10.")
     split_seed: int = setting(0, "Seed of the split, apart from the model's.", most=2**32 - 1)

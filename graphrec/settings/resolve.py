@@ -10,7 +10,7 @@ from typing import Any
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.settings.fields import parse, specs
 
-PRESETS = ("fast", "paper")
+PRESETS = ("fast", "paper", "best")
 
 
 def read_config(path: str | Path) -> dict[str, Any]:
@@ -47,6 +47,16 @@ def find_preset(
         )
         raise UsageError(
             f"There is no paper preset but for {', '.join(offered)}. Leave {option('preset')} out."
+        )
+    if preset == "best":
+        offered = (
+            f"{name} with {' or '.join(losses)} on {data}"
+            for data, models in table.items()
+            for name, losses in models.items()
+        )
+        raise UsageError(
+            f"There is no best preset but for {', '.join(offered)}. Leave {option('preset')} out, "
+            "or search for settings with tune."
         )
     return {}
 

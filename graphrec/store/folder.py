@@ -1,7 +1,6 @@
 """The run folder: JSON, Parquet and safetensors that stand alone. docs/runs.md has the format."""
 
 import json
-import zlib
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -22,26 +21,22 @@ from graphrec.files import has_current, read_current, replacing_files
 from graphrec.store import tables
 from graphrec.store.contents import Contents
 from graphrec.store.inputs import Fingerprint
-from graphrec.store.migrations import FORMAT_1_FILES, from_format_1
-from graphrec.store.reports import is_report
-
-FORMAT_VERSION = 2
-_MEASURED = ("measured_train", "measured_valid", "measured_test")
-_PARTS = {
-    "seen": "events.parquet",
-    "held_out": "held_out.parquet",
-    "negatives": "negatives.parquet",
-    "ledger": "ledger.parquet",
-    **{name: f"{name}.parquet" for name in _MEASURED},
-}
-_PER_USER, _RELATIONS = "per_user.parquet", ("relations.json", "relations.safetensors")
-_FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
-_OF_MODEL = ("arguments", "merged", "trending_half_life", "inputs", "absorbed")
-FILES = (
-    *("run.json", "curve.json", "ids.json", "model.json"),
-    *("serving.safetensors", "weights.safetensors"),
-    *(*_PARTS.values(), *_FEATURES.values(), _PER_USER, *_RELATIONS, *FORMAT_1_FILES),
+from graphrec.store.migrations import from_format_1
+from graphrec.store.record import (
+    FEATURES,
+    FILES,
+    FORMAT_VERSION,
+    MEASURED,
+    PARTS,
+    PER_USER,
+    RELATIONS,
+    VECTORS,
+    checksum,
+    read_checked,
+    read_record,
 )
+
+_OF_MODEL = ("arguments", "merged", "trending_half_life", "inputs", "absorbed")
 
 
 def is_run(folder: Path) -> bool:
@@ -57,7 +52,7 @@ def is_finished(folder: Path) -> bool:
 
 def stamp(folder: Path) -> str:
     """Return a text that changes whenever the folder gets another run. It is empty for none."""
-    return _checksum(read_current(folder, "run.json")) if is_run(folder) else ""
+    return checksum(read_current(folder, "run.json")) if is_run(folder) else ""
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
@@ -89,7 +84,11 @@ def require_finite_weights(weights: dict[str, Tensor]) -> None:
 
 
 def write_run(
-    folder: Path, contents: Contents, weights: dict[str, Tensor], overwrite: bool
+    folder: Path,
+    contents: Contents,
+    weights: dict[str, Tensor],
+    overwrite: bool,
+    vectors: dict[str, Tensor] | None = None,
 ) -> None:
     """Save a run, as the folder's `sole_writer`. Finished work never gives way to worse."""
     require_free(folder, overwrite)
@@ -98,20 +97,20 @@ def write_run(
         raise GraphrecError(
             f"{folder} holds a finished run, and this one was interrupted. Choose another folder."
         )
-    parts = {name: part for name in _PARTS if (part := getattr(contents, name, None)) is not None}
-    parts |= zip(_MEASURED, contents.measured_on or (), strict=False)
+    parts = {name: part for name in PARTS if (part := getattr(contents, name, None)) is not None}
+    parts |= zip(MEASURED, contents.measured_on or (), strict=False)
     parts |= {"ledger": contents.ledger.rows} if contents.ledger else {}
-    stored = {_PARTS[name]: tables.events_table(part) for name, part in parts.items()}
+    stored = {PARTS[name]: tables.events_table(part) for name, part in parts.items()}
     if contents.ledger:
         units = pa.array(contents.ledger.units.numpy())
-        stored[_PARTS["ledger"]] = stored[_PARTS["ledger"]].append_column("units", units)
+        stored[PARTS["ledger"]] = stored[PARTS["ledger"]].append_column("units", units)
     trained = pa.array(contents.trained.numpy())
-    stored[_PARTS["seen"]] = stored[_PARTS["seen"]].append_column("trained", trained)
-    for side, name in _FEATURES.items():
+    stored[PARTS["seen"]] = stored[PARTS["seen"]].append_column("trained", trained)
+    for side, name in FEATURES.items():
         if (features := getattr(contents.seen, side).features) is not None:
             stored[name] = tables.features_table(features)
     if contents.per_user is not None:
-        stored[_PER_USER] = pa.Table.from_pandas(contents.per_user.reset_index())
+        stored[PER_USER] = pa.Table.from_pandas(contents.per_user.reset_index())
     records = {
         "curve.json": contents.curve,
         "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
@@ -122,10 +121,12 @@ def write_run(
     files |= {name: json.dumps(record).encode() for name, record in records.items()}
     files["serving.safetensors"] = save({k: v for k, v in tensors.items() if v is not None})
     files["weights.safetensors"] = save(stored_state(weights))
+    if vectors:
+        files[VECTORS] = save(stored_state(vectors))
     if contents.seen.relations:
         ids, related = contents.seen.relations.stored()
-        files |= zip(_RELATIONS, (json.dumps(ids).encode(), save(related)), strict=True)
-    checksums = {name: _checksum(content) for name, content in files.items()}
+        files |= zip(RELATIONS, (json.dumps(ids).encode(), save(related)), strict=True)
+    checksums = {name: checksum(content) for name, content in files.items()}
     record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
     files["run.json"] = json.dumps(record, indent=2).encode()
     with replacing_files(folder, stale=FILES) as draft:
@@ -133,32 +134,11 @@ def write_run(
             (draft / name).write_bytes(content)
 
 
-def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
-    """A run's report, its format, and the checksums of its other files."""
-    if not has_current(folder, "run.json"):
-        raise GraphrecError(f"There is no run in {folder}. Give the folder that train wrote.")
-    try:
-        report = json.loads(read_current(folder, "run.json"))
-        version, checksums = report.pop("format"), report.pop("checksums", {})
-        newer = version > FORMAT_VERSION
-        known = version in range(1, FORMAT_VERSION + 1) and isinstance(checksums, dict)
-        if not (newer or (known and is_report(report))):
-            raise ValueError
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise _damaged(folder / "run.json") from None
-    if newer:
-        raise GraphrecError(
-            f"{folder} has format {version}, and this graphrec reads up to {FORMAT_VERSION}. "
-            "Upgrade graphrec to open the newer format."
-        )
-    return report, version, checksums
-
-
 def read_inputs(folder: Path) -> list[Fingerprint]:
     """The fingerprints of the files that trained a run, without reading the rest. Or none."""
     with suppress(OSError, ValueError, KeyError, TypeError):  # opening the run tells of damage
         content = read_current(folder, "model.json")
-        if _checksum(content) == read_record(folder)[2]["model.json"]:
+        if checksum(content) == read_record(folder)[2]["model.json"]:
             return json.loads(content)["inputs"]
     return []
 
@@ -178,17 +158,13 @@ def _read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
     report, version, checksums = read_record(folder)
 
     def read(name: str) -> Any:
-        path = folder / name
-        try:
-            content = read_current(folder, name)
-        except (FileNotFoundError, IsADirectoryError):
-            raise _damaged(path) from None
-        if _checksum(content) != checksums.get(name):
-            raise _damaged(path)
-        if path.suffix == ".parquet":
+        content = read_checked(folder, name, checksums)
+        if name.endswith(".parquet"):
             return pq.read_table(pa.BufferReader(content))
-        return json.loads(content) if path.suffix == ".json" else load(content)
+        return json.loads(content) if name.endswith(".json") else load(content)
 
+    if VECTORS in checksums:  # the model gives them again, but a run opens only if it is whole
+        read_checked(folder, VECTORS, checksums)
     contents = (from_format_1 if version == 1 else _from_format_2)(report, read, checksums)
     return contents, restored_state(read("weights.safetensors"))
 
@@ -197,32 +173,24 @@ def _from_format_2(
     report: dict[str, Any], read: Callable[[str], Any], files: Collection[str]
 ) -> Contents:
     ids, tensors, model = map(read, ("ids.json", "serving.safetensors", "model.json"))
-    stored = {name: read(_PARTS[name]) for name in ids}
+    stored = {name: read(PARTS[name]) for name in ids}
     parts: dict[str, Any] = {name: tables.restored_events(stored[name], ids[name]) for name in ids}
-    for side, name in _FEATURES.items():
+    for side, name in FEATURES.items():
         if name in files:
             described = replace(
                 getattr(parts["seen"], side), features=tables.restored_features(read(name))
             )
             parts["seen"] = replace(parts["seen"], **{side: described})
-    if _RELATIONS[0] in files:
-        relations = Relations.restored(*map(read, _RELATIONS))
+    if RELATIONS[0] in files:
+        relations = Relations.restored(*map(read, RELATIONS))
         parts["seen"] = replace(parts["seen"], relations=relations)
-    if _MEASURED[0] in parts:
-        parts["measured_on"] = tuple(map(parts.pop, _MEASURED))
-    if _PER_USER in files:
-        parts["per_user"] = read(_PER_USER).to_pandas().set_index("user")
+    if MEASURED[0] in parts:
+        parts["measured_on"] = tuple(map(parts.pop, MEASURED))
+    if PER_USER in files:
+        parts["per_user"] = read(PER_USER).to_pandas().set_index("user")
     if "ledger" in parts:
         parts["ledger"] = Ledger(
             parts["ledger"], torch.tensor(stored["ledger"]["units"].to_numpy())
         )
     trained = torch.tensor(stored["seen"]["trained"].to_numpy())
     return Contents(report, read("curve.json"), trained=trained, **parts, **tensors, **model)
-
-
-def _checksum(content: bytes) -> str:
-    return f"{zlib.crc32(content):08x}"
-
-
-def _damaged(path: Path) -> GraphrecError:
-    return GraphrecError(f"{path} is missing or damaged. Copy the run again, or train it again.")

@@ -12,8 +12,6 @@ from graphrec.core.events import Events
 from graphrec.store.contents import Contents
 from graphrec.store.tables import restored_ids
 
-FORMAT_1_FILES = ("fields.json", "rows.json", "interactions.safetensors")
-
 
 def from_format_1(
     report: dict[str, Any], read: Callable[[str], Any], files: Collection[str]

@@ -14,7 +14,8 @@ from typing import Any
 from graphrec.errors import GraphrecError, option, starting_afresh
 from graphrec.files import staged, writing
 from graphrec.ops.team import current_team
-from graphrec.store.folder import is_run, read_record, stamp
+from graphrec.store.folder import is_run, stamp
+from graphrec.store.record import read_record
 
 logger = logging.getLogger(__name__)
 

@@ -13,12 +13,15 @@ from graphrec.ops.team import Team, current_team
 from graphrec.training.batch import Batch, Encoded
 from graphrec.training.objective import Trainable, uses_in
 
+_PAIRS_AT_ONCE = 32_768  # whose whole rows a process holds
+
 
 class Division:
     """One process does it all."""
 
     def __init__(self, model: Trainable, team: Team) -> None:
         self.model, self.team = model, team
+        self.sharers = Team()  # those among whom the table's columns are divided evenly, if any
 
     def backward(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Leave the whole batch's gradient on this process's weights. Gives its loss and uses."""
@@ -71,6 +74,8 @@ class ByColumns(Division):
         super().__init__(model, team)
         self.dim = self.model.embedding.size(1)
         self.model.embedding.data = self.own(self.model.embedding.data)
+        if self.dim % team.size == 0:
+            self.sharers = team
 
     def own(self, state: Tensor) -> Tensor:
         return state[:, self.team.part(self.dim)].contiguous() if state.dim() == 2 else state
@@ -79,24 +84,35 @@ class ByColumns(Division):
         return self.team.join(state, self.dim) if state.dim() == 2 else state
 
     def backward(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        encoded = self.model.encoded(dtype)
-        nodes = encoded.nodes(batch)
-        index = torch.cat([part.flatten() for part in nodes])
-        # An encoder that joins its layers has this process's columns once in each of them.
-        own = gather_rows(encoded.table, index).unflatten(1, (-1, self.model.embedding.size(1)))
-        rows = self.team.join(own.detach(), self.dim).requires_grad_()
+        encoded, step = self.model.encoded(dtype), max(1, _PAIRS_AT_ONCE // batch.users.size(1))
+        parts = [batch[start : start + step] for start in range(0, len(batch), step)]
+        indices = [torch.cat([n.flatten() for n in encoded.nodes(part)]) for part in parts]
+        index = torch.cat(indices)
+        own = gather_rows(encoded.table, index)
+        del encoded
+        slopes, losses, uses = own.detach(), [], []  # no backward pass reads `own`
+        for part, rows in zip(parts, slopes.split([*map(len, indices)]), strict=True):
+            loss, used = self._turn_into_slopes(rows, part, len(part) / len(batch))
+            losses.append(loss)
+            uses.append(used)
+        own.backward(slopes)
+        total = uses[0].new_zeros(len(self.model.embedding)).index_add_(0, index, torch.cat(uses))
+        return torch.stack(losses).sum(), total
 
-        numbers = torch.arange(len(index), device=index.device).split([n.numel() for n in nodes])
+    def _turn_into_slopes(self, own: Tensor, part: Batch, share: float) -> tuple[Tensor, Tensor]:
+        """Replace the final rows of a part of a batch by their gradient. Give its loss and uses."""
+        # An encoder that joins its layers has this process's columns once in each of them.
+        own = own.unflatten(1, (-1, self.model.embedding.size(1)))
+        rows = self.team.join(own, self.dim).requires_grad_()
+        nodes = part.users, part.positives, part.candidates
+        numbers = torch.arange(len(own), device=own.device).split([n.numel() for n in nodes])
         users, positives, candidates = map(Tensor.view_as, numbers, nodes)
-        batch, encoded = (
-            Batch(users, positives, candidates, masked=batch.masked),
-            Encoded(rows.flatten(1), 0),
-        )
-        loss, uses = self.model.loss(batch, encoded), uses_in(batch, encoded, len(index))
+        batch = Batch(users, positives, candidates, masked=part.masked)
+        encoded = Encoded(rows.flatten(1), 0)
+        loss = share * self.model.loss(batch, encoded)
         # Everyone has the same loss, so the gradient needs no exchange.
-        (slopes,) = torch.autograd.grad(loss, rows)
-        own.backward(slopes[..., self.team.part(self.dim)])
-        return loss.detach(), uses.new_zeros(len(self.model.embedding)).index_add_(0, index, uses)
+        own.copy_(torch.autograd.grad(loss, rows)[0][..., self.team.part(self.dim)])
+        return loss.detach(), share * uses_in(batch, encoded, len(own))
 
 
 def divide(model: Trainable) -> Division:

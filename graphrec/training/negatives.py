@@ -8,11 +8,12 @@ from torch import Generator, Tensor
 
 from graphrec.core.graph import Graph
 from graphrec.ops.masks import Mask, Places
-from graphrec.ops.pairs import PairSet, expand_ranges
+from graphrec.ops.pairs import by_column, expand_ranges
+from graphrec.ops.sorting import stable_sort
 from graphrec.settings.base import RankingSettings
 from graphrec.training.sampler import PositiveSampler
 
-_FILTER_SIZE = 1 << 20
+_PAIRS_AT_ONCE, _FILTER_SIZE = 1 << 15, 1 << 20  # so that the filter is sparse, and in the cache
 
 
 class NegativeSampler(PositiveSampler):
@@ -97,9 +98,9 @@ class NegativeSampler(PositiveSampler):
         return self.train.keys - (place - self.train.rowptr[self.edge_users])
 
     @cached_property
-    def _by_item(self) -> PairSet:
-        pairs = torch.stack([self.train.col, self.edge_users])
-        return PairSet(pairs, self.train.columns, self.train.rows)
+    def _by_item(self) -> tuple[Tensor, Tensor]:
+        """Where each item's users start, and those users."""
+        return by_column(self.train.rowptr, self.train.col, self.train.columns)[:2]
 
     def _find_seen(self, users: Tensor, candidates: Tensor) -> Mask:
         """Where a candidate is a training item of a user in its group.
@@ -108,11 +109,24 @@ class NegativeSampler(PositiveSampler):
         """
         if self.dense_masks:
             return self.train.contains(users.unsqueeze(2), candidates.unsqueeze(1))
+        step = max(1, _PAIRS_AT_ONCE // self.group_size)
+        parts = [
+            self._seen_in_groups(
+                users[first : first + step], candidates[first : first + step], first
+            )
+            for first in range(0, self.groups, step)
+        ]
+        group, member, candidate = map(torch.cat, zip(*parts, strict=True))
+        return group, member, candidate
+
+    def _seen_in_groups(self, users: Tensor, candidates: Tensor, skipped: int) -> Places:
         width = candidates.size(1)
-        offsets = torch.arange(self.groups, device=self.device).unsqueeze(1) * self.train.rows
-        members, slots = (users + offsets).flatten().sort()
-        candidate, buyers = self._by_item.select(candidates.flatten())
-        buyers += offsets.expand_as(candidates).flatten().index_select(0, candidate)
+        offsets = torch.arange(len(users), device=self.device).unsqueeze(1) * self.train.rows
+        members, slots = stable_sort((users + offsets).flatten(), len(users) * self.train.rows)
+        (starts, of_items), items = self._by_item, candidates.flatten()
+        candidate, places = expand_ranges(starts[items], (starts[items + 1] - starts[items]).long())
+        buyers = offsets.expand_as(candidates).flatten().index_select(0, candidate)
+        buyers += of_items.index_select(0, places)
 
         # A hashed filter spares most of the binary searches.
         present = torch.zeros(_FILTER_SIZE, dtype=torch.bool, device=self.device)
@@ -123,4 +137,4 @@ class NegativeSampler(PositiveSampler):
         first = torch.searchsorted(members, buyers)
         match, place = expand_ranges(first, torch.searchsorted(members, buyers, right=True) - first)
         slot = slots[place]
-        return slot // self.group_size, slot % self.group_size, candidate[match] % width
+        return skipped + slot // self.group_size, slot % self.group_size, candidate[match] % width

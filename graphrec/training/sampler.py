@@ -64,7 +64,7 @@ class PositiveSampler(Sampler):
     def to(self, device: torch.device) -> Self:
         if device != getattr(self, "device", None):
             self.device, self.train = device, self.graph.by_user(device)
-            self.edge_users = torch.repeat_interleave(self.train.degree)
+            self.edge_users = self.graph.pairs[0].to(device)
         return self
 
     def weighted_by(self, edges: Graph) -> Self:
@@ -96,7 +96,8 @@ class PositiveSampler(Sampler):
         if self.graph.weight is not None:
             return self._draw_by_weight(self.graph.weight.to(self.device), count, generator)
         if self.draw == "edges":
-            shuffled = torch.randperm(len(self.graph), generator=generator, device=self.device)
+            size, device = len(self.graph), self.device
+            shuffled = torch.randperm(size, generator=generator, device=device, dtype=torch.int32)
             return shuffled.repeat(math.ceil(count / len(shuffled)))[:count]
         active = self.train.degree.nonzero().flatten()
         users = active[self._below(len(active), (count,), generator)]

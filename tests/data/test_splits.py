@@ -1,6 +1,7 @@
 import logging
 
 import networkx
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 import graphrec
 from graphrec.core.events import Events
 from graphrec.data.inspection import inspect
-from graphrec.data.splits import AtRandom, ByTime
+from graphrec.data.splits import AtRandom, ByTime, InOrder
 from graphrec.settings.data import DataOptions
 from small_logs import frame, load, pairs_of
 
@@ -117,3 +118,25 @@ def test_inspect_warns_of_thin_data_only(shop, caplog):
     visitors = pd.DataFrame({"user": range(2000), "item": [n % 50 for n in range(2000)]})
     assert inspect(visitors, DataOptions())["thin"]
     assert "too thin" in caplog.text
+
+
+def test_validation_in_order_takes_the_last_tenth_of_each_users_rows():
+    items = np.random.default_rng(0).permutation(30)
+    rows = Events.from_ids(np.tile(["a", "b"], 30), items.repeat(2))
+    again = rows.append(
+        Events.from_ids(["a", "a"], items[[0, -1]])
+    )  # a pair counts where it first is
+    assert InOrder()(again, 0).held.nonzero().flatten().tolist() == [*range(54, 60), 61]
+    assert InOrder(None)(rows, 0).held.nonzero().flatten().tolist() == [58, 59]
+    assert InOrder(1 / 16, repeats=True)(again, 0).held[::2].tolist()[-2:] == [False, True]
+
+
+def test_a_named_data_set_takes_validation_in_order():
+    at_random, in_order = (
+        graphrec.train("pop", "demo", validate=True, validation_split=way)
+        .split()
+        .test.drop_duplicates()
+        for way in ("random", "order")
+    )
+    assert len(in_order) == pytest.approx(len(at_random), rel=0.05)
+    assert not in_order.equals(at_random)

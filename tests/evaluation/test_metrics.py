@@ -14,7 +14,7 @@ from graphrec.evaluation.evaluator import means, user_values
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import best_items
-from graphrec.models.embedding.encoder import Encoder
+from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.solved.pop import popularity
 from graphrec.ops.pairs import PairSet
 from helpers import CPU, FixedScores, build, events, frame
@@ -116,11 +116,11 @@ def test_blocks_of_any_size_give_equal_metrics_from_one_propagation(monkeypatch)
     torch.manual_seed(0)
     rows = events(" ".join(f"u{n}:i{n % 9},i{n % 7},i{n}" for n in range(30)))
     truth = pair_set(torch.rand(30, 30) < 0.1)
-    propagations, layers = [], Encoder.layers
-    monkeypatch.setattr(Encoder, "layers", lambda *a: propagations.append(1) or layers(*a))
+    hops, spread = [], NormalizedGraph.spread
+    monkeypatch.setattr(NormalizedGraph, "spread", lambda *a: hops.append(1) or spread(*a))
 
     scorer, past, seen = build("lightgcn", rows).scorer(), Past(rows, CPU), rows.graph().by_user()
     found = [means(user_values(scorer, past, seen, truth, [5], block_size=n)) for n in (1, 7, 30)]
     assert found[0] == pytest.approx(found[1], abs=1e-12)
     assert found[0] == pytest.approx(found[2], abs=1e-12)
-    assert len(propagations) == 1
+    assert len(hops) == 3

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import graphrec
 from graphrec.files import staged
-from graphrec.store.folder import FORMAT_VERSION
+from graphrec.store.record import FORMAT_VERSION
 
 FILES = ["curve.json", "events.parquet", "ids.json", "model.json", "per_user.parquet", "run.json"]
 FILES += ["serving.safetensors", "weights.safetensors"]
@@ -26,7 +26,7 @@ def test_a_run_stands_alone_and_dropout_does_not_reach_its_scores(shop):
     assert loaded.evaluate()["metrics"] == run.metrics
     assert loaded.curve.equals(run.curve)
     assert sorted(path.name for path in Path("déjà vu").iterdir()) == sorted(
-        [*FILES, "held_out.parquet"]
+        [*FILES, "held_out.parquet", "vectors.safetensors"]
     )
 
 

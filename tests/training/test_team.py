@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,8 +10,11 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
 
 import graphrec
 from graphrec.ops.team import Team
@@ -19,6 +23,7 @@ QUICK = {"epochs": 3, "check_every": 1, "refit": False, "dim": 7, "precision": "
 UNMASKED = {"mask_seen": False, "shared_by": 16}  # so that a mean of means is the mean
 JOBS = {
     "lightgcn": ("lightgcn", QUICK | {"hardest_of": 8, "degree_power": 0.3}),
+    "in-parts": ("lightgcn", QUICK | UNMASKED | {"dim": 8, "batch_size": 400, "degree_power": 0.3}),
     "lrgccf": ("lrgccf", QUICK | {"loss": "softmax", "shared_by": 32}),
     "ngcf": ("ngcf", QUICK | UNMASKED | {"batch_size": 48, "epochs": 1, "node_dropout": 0.1}),
     "one-group": ("gmf", QUICK | {"shared_by": 4096, "batch_size": 4096}),
@@ -27,7 +32,9 @@ JOBS = {
 }
 PROGRAM = """
 import json, os, sys, torch, graphrec
+from graphrec.training import division
 from graphrec.training.optimizer import Optimizer
+from graphrec_cli.main import app
 
 torch.distributed.init_process_group("gloo")
 step, held = Optimizer.step, {}
@@ -38,11 +45,17 @@ def watched_step(self, *arguments):
 
 Optimizer.step = watched_step
 for name, (model, given) in json.loads(sys.argv[1]).items():
+    division._PAIRS_AT_ONCE = 100 if name == "in-parts" else 10**6
     graphrec.train(model, "shop.csv", out=name, distributed=True, **given)
+for out in ("lists", "lists.csv", "lightgcn"):
+    words = ["recommend", "lightgcn", "--all-users", "--k", "7", "--out", out]
+    held[out + "'s exit"] = app(words, standalone_mode=False)
 with open(f"held-{os.environ['RANK']}.json", "w") as file:
     json.dump(held, file)
 """
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 TRAIN = ["-m", "graphrec_cli", "train", "lightgcn", "--dataset", "shop.csv", "--json", "--no-refit"]
 
 
@@ -54,11 +67,10 @@ def free_port():
 def start_two(arguments, folder=".", **environment):
     """As on two machines, where no torchrun ends the one that survives."""
     team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
-    team |= LOOPBACK | {"OMP_NUM_THREADS": "1"} | environment
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    team |= LOOPBACK | ONE_THREAD | environment
     return [
         subprocess.Popen(
-            [sys.executable, *arguments], env=os.environ | team | {"RANK": n}, cwd=folder, **pipes
+            [sys.executable, *arguments], env=os.environ | team | {"RANK": n}, cwd=folder, **PIPES
         )
         for n in "01"
     ]
@@ -68,6 +80,8 @@ def start_two(arguments, folder=".", **environment):
 def shared(shop, tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
     shop.assign(rating=shop.index % 3).to_csv(folder / "shop.csv", index=False)
+    (folder / "lists").mkdir()
+    (folder / "lists" / "part-00002.parquet").write_text("of an earlier team of three")
     for process in start_two(["-c", PROGRAM, json.dumps(JOBS)], folder):
         errors = process.communicate(timeout=200)[1]
         assert process.returncode == 0, errors
@@ -91,6 +105,20 @@ def test_each_process_holds_its_own_columns_of_a_linear_model(shared):
     assert first["ngcf"] == second["ngcf"] == [7, 7]
 
 
+def test_each_process_writes_a_part_of_everyones_lists(shared):
+    parts = sorted((shared / "lists").iterdir())
+    assert [len(pd.read_parquet(part)) for part in parts] == [700, 700]
+    alone = graphrec.load(shared / "lightgcn").recommend(k=7)
+    pd.testing.assert_frame_equal(pd.read_parquet(shared / "lists"), alone)
+
+
+def test_parts_go_neither_into_a_file_nor_among_other_files(shared):
+    first, second = (json.loads((shared / f"held-{n}.json").read_text()) for n in (0, 1))
+    for out in ("lists.csv", "lightgcn"):
+        assert (first[f"{out}'s exit"], second[f"{out}'s exit"]) == (2, 1)
+    assert not [*shared.glob("lists.csv"), *shared.glob("lightgcn/part-*")]
+
+
 @pytest.mark.parametrize(("count", "size"), [(0, 2), (1, 3), (7, 2), (64, 5)])
 def test_the_parts_cover_everything_once(count, size):
     parts = [range(count)[Team(rank, size).part(count)] for rank in range(size)]
@@ -98,7 +126,7 @@ def test_the_parts_cover_everything_once(count, size):
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 
-def test_a_silent_process_ends_the_job_and_torchrun_resumes_it(shop):
+def test_a_silent_process_ends_the_job_and_two_nodes_or_one_resume_it(shop, caplog):
     shop.to_csv("shop.csv", index=False)
     train = [*TRAIN, "--epochs", "15", "--set", "patience=0", "--set", "precision=float32"]
     first, second = start_two(train, GRAPHREC_TIMEOUT="6")
@@ -115,18 +143,39 @@ def test_a_silent_process_ends_the_job_and_torchrun_resumes_it(shop):
     assert "does not answer. Repeat the command with --resume" in errors
     assert "Traceback" not in errors
 
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    (begun,) = Path("runs").glob("*.checkpoint")
+    named = safe_open(begun / "training.safetensors", "pt").metadata()["shards"]
+    shards = sorted((begun / named).iterdir())
+    assert [load_file(each)["model/embedding"].size(1) for each in shards] == [32, 32]
+    for copy in ("alone", "damaged"):
+        shutil.copytree(begun, f"{copy}.checkpoint")
+    Path("damaged.checkpoint", named, shards[1].name).unlink()
+
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "2"]
     torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
-    resumed = subprocess.run(
-        [*torchrun, *train, "--resume"], env=os.environ | LOOPBACK, capture_output=True, text=True
-    )
-    assert resumed.stderr.count("Resuming after epoch") == 1, resumed.stderr
-    run = graphrec.load(json.loads(resumed.stdout)["run"])
+    nodes = [
+        subprocess.Popen(
+            [*torchrun, "--node-rank", n, *train, "--resume"],
+            env=os.environ | LOOPBACK | ONE_THREAD,
+            **PIPES,
+        )
+        for n in "01"
+    ]
+    (output, errors), _ = (node.communicate(timeout=200) for node in nodes)
+    assert errors.count("Resuming after epoch") == 1, errors
+    run = graphrec.load(json.loads(output)["run"])
     assert [path.name for path in Path("runs").iterdir()] == ["lightgcn-shop"]
-    alone = graphrec.train(
-        "lightgcn", "shop.csv", epochs=15, patience=0, precision="float32", refit=False
-    )
-    torch.testing.assert_close(run.model.embedding, alone.model.embedding, atol=1e-3, rtol=0)
+    given = {"epochs": 15, "patience": 0, "precision": "float32", "refit": False}
+    unbroken = graphrec.train("lightgcn", "shop.csv", **given)
+    with caplog.at_level("INFO", "graphrec"):
+        alone = graphrec.train("lightgcn", "shop.csv", out="alone", resume=True, **given)
+    assert "Resuming after epoch" in caplog.text
+    for each in (run, alone):
+        torch.testing.assert_close(
+            each.model.embedding, unbroken.model.embedding, atol=1e-3, rtol=0
+        )
+    with pytest.raises(graphrec.GraphrecError, match="is damaged"):
+        graphrec.train("lightgcn", "shop.csv", out="damaged", resume=True, **given)
 
 
 def test_ctrl_c_in_one_process_stops_both_and_saves_the_run(shop):

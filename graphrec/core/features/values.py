@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphrec.errors import GraphrecError, option
 
 # Among numbers and times these mean a blank. Among ids they are ids.
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "?")
 
+_LONG, _DIGITS_IN_64_BITS = 100_000, 18
 _LABELS = {
     **dict.fromkeys(("1", "+1", "1.0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "-1", "-1.0", "false", "no"), False),
@@ -46,7 +49,7 @@ def texts(column: pd.Series) -> pd.Series:
     The work is done once for each distinct value.
     """
     try:
-        codes, distinct = pd.factorize(column)
+        codes, distinct = _factorized_digits(column) or pd.factorize(column)
     except TypeError:  # lists or objects in the cells
         codes, distinct = pd.factorize(column.map(repr))
     if not isinstance(distinct.dtype, pd.StringDtype):
@@ -54,6 +57,26 @@ def texts(column: pd.Series) -> pd.Series:
     merged, categories = pd.factorize(distinct.str.strip().append(pd.Index([""], dtype=str)))
     cells = pd.Categorical.from_codes(merged.astype(np.int32)[codes], categories, validate=False)
     return pd.Series(cells, index=column.index)
+
+
+def _factorized_digits(column: pd.Series) -> tuple[np.ndarray, pd.Index] | None:
+    """Hash a long column of digits as numbers, unless that would turn `007` into `7`."""
+    if len(column) < _LONG or getattr(column.dtype, "storage", "") != "pyarrow":
+        return None
+    cells = pa.array(column)
+    if not (pa.types.is_large_string(cells.type) or pa.types.is_string(cells.type)):
+        return None
+    for part in (cells[:100], cells):
+        if part.null_count or not pc.all(pc.ascii_is_decimal(part)).as_py():
+            return None
+    lengths = pc.binary_length(cells)
+    if pc.max(lengths).as_py() > _DIGITS_IN_64_BITS:
+        return None
+    encoded = pa.chunked_array(cells.cast(pa.int64())).dictionary_encode().combine_chunks()
+    codes, distinct = encoded.indices.to_numpy(), encoded.dictionary.cast(pa.string())
+    if pc.binary_length(distinct).to_numpy()[codes].sum() != pc.sum(lengths).as_py():
+        return None
+    return codes, pd.Index(distinct.to_pandas(), dtype=column.dtype)
 
 
 def feature_texts(column: pd.Series) -> pd.Series:

@@ -54,7 +54,9 @@ def without_repeated_headers(table: Table, source: str) -> Table:
     cases = (str, str.lower, str.upper, str.title)
     spellings = {pad + case(name) for name in table.names for case in cases for pad in ("", " ")}
     column = table.frame[next(place for place, name in enumerate(header) if name)]
-    suspects = table.frame[column.isin(spellings - {"", " "})]
+    if not (alike := column.isin(spellings - {"", " "})).any():
+        return table
+    suspects = table.frame[alike]
     repeats = []
     for index, cells in zip(suspects.index, suspects.to_numpy(), strict=True):
         if (names := [plain(cell) for cell in cells]) == header:

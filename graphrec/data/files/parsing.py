@@ -5,6 +5,7 @@ Arrow does it wherever it can, since it is several times faster than Python's pa
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import pandas as pd
@@ -91,19 +92,33 @@ def _with_arrow(
         return "skip"
 
     names = [str(number) for number in range(fields)]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer((body or "\n").encode()),
-            # Arrow's own threads may outlive the interpreter while they hold a Python callback.
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2 * MAX_LINE, use_threads=False),
+    content = pa.array([body or "\n"], pa.large_string(), memory_pool=pa.system_memory_pool())[
+        0
+    ].as_buffer()
+
+    def read(handler: Callable[[pyarrow.csv.InvalidRow], str] | None) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            content,
+            # Arrow's threads may outlive the interpreter, so they must hold nothing of Python's.
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=2 * MAX_LINE, use_threads=not handler
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 quote_char='"' if dialect.quoted else False,
                 newlines_in_values=dialect.quoted and '"' in body,
-                invalid_row_handler=skip,
+                invalid_row_handler=handler,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
+            ),
         )
+
+    table = None
+    with suppress(pa.ArrowInvalid):  # an odd row
+        table = read(None) if len(content) > 2 * MAX_LINE else None
+    try:
+        table = read(skip) if table is None else table
     except pa.ArrowInvalid:  # a row does not fit in one of Arrow's blocks
         raise TooLarge(
             f"a row is over the limit of {MAX_LINE >> 20} MiB. Look for a quote that is not closed."

@@ -57,7 +57,8 @@ def with_doubled_quotes(text: str, separator: str) -> str:
 
     Spark and MySQL write them.
     """
-    if '\\"' not in text or _all_closed(text, separator, _DOUBLED):
+    escapes = "\\" in text and '\\"' in text  # one character is found far faster
+    if not escapes or _all_closed(text, separator, _DOUBLED):
         return text
     if not _all_closed(text, separator, _BACKSLASHED):
         return text

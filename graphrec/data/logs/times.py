@@ -165,7 +165,8 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
 
 def dates_start_with(column: pd.Series) -> str | None:
     """Tell from a sample of dates such as 23/04/2011 whether the `day` or the `month` is first."""
-    cells = column.iloc[:: max(1, len(column) // 1000)].astype(str)
+    rows = range(0, len(column), max(1, len(column) // 1000))
+    cells = pd.Series([str(column.iat[row]) for row in rows], dtype=str)  # a slice copies it all
     numbers = cells.str.extract(r"^(\d\d?)[./-] ?(\d\d?)(?:[./-] ?\d{4}|/\d\d)").astype(float).max()
     return None if (numbers > 12).sum() != 1 else "day" if numbers[0] > 12 else "month"
 

@@ -1,14 +1,14 @@
 """The middle of every trained model: hops of a layer over the graph, then a readout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.nn import LightGCNConv
-from graphrec.ops.sparse import Adjacency, csr, mean_of_hops
+from graphrec.ops.sparse import Adjacency, csr
 
 
 class Encoder(torch.nn.Module, ABC):
@@ -53,6 +53,13 @@ class Encoder(torch.nn.Module, ABC):
     def forward(self, x: Tensor, graph: NormalizedGraph) -> Tensor:
         return self.readout(self.layers(x, graph))
 
+    def frozen(
+        self, x: Tensor, graph: NormalizedGraph
+    ) -> tuple[Tensor, Callable[[], list[Tensor]]]:
+        """For ranking: the final vectors, and a function that gives the layers."""
+        layers = self.layers(x, graph)
+        return self.readout(layers), lambda: layers
+
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         """In training: the vectors that rank, then any two views that are to be contrasted."""
         return [self(x, graph)]
@@ -88,8 +95,17 @@ class LightGCNEncoder(Encoder):
     def readout(self, layers: list[Tensor]) -> Tensor:
         return sum(layers[1:], layers[0]) / len(layers) if self.convs else layers[0]
 
+    def frozen(
+        self, x: Tensor, graph: NormalizedGraph
+    ) -> tuple[Tensor, Callable[[], list[Tensor]]]:
+        """It keeps no layer until one is asked for, which known users never do."""
+        total, layer = x.clone() if self.hops else x, x
+        for _ in range(self.hops):
+            total += (layer := graph.spread(layer))
+        return total.div_(self.hops + 1) if self.hops else x, lambda: self.layers(x, graph)
+
     def forward(self, x: Tensor, graph: NormalizedGraph) -> Tensor:
-        return mean_of_hops(graph.adjacency(x.dtype), x, self.hops) if self.hops else x
+        return graph.mean_of_hops(x, self.hops) if self.hops else x
 
     def attach(
         self, x: Tensor, neighbors: list[Tensor], weights: Tensor, strength: float

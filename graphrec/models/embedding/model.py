@@ -197,8 +197,7 @@ class EmbeddingModel(RankingModel, Trainable):
         kind = CosineScorer if self.eval().settings.ranking.ranks_by_cosine else VectorScorer
         if self.overrides("encode"):
             return kind(self, self().detach())
-        layers = self.encoder.layers(self.embedding.detach(), self.graph)
-        return kind(self, self.encoder.readout(layers), layers)
+        return kind(self, *self.encoder.frozen(self.embedding.detach(), self.graph))
 
     @property
     def _built_in_loss(self) -> Loss:

@@ -1,15 +1,20 @@
 """The training graph in the form that hops need."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from graphrec.core.graph import Graph
 from graphrec.errors import TooLarge, option
-from graphrec.ops.pairs import expand_ranges
-from graphrec.ops.sparse import Adjacency, csr, mean_of_hops, normalized_weights, pointers, spmm
+from graphrec.ops import nearby
+from graphrec.ops.pairs import by_column, expand_ranges
+from graphrec.ops.sorting import stable_sort
+from graphrec.ops.sparse import Adjacency, csr, mean_of_hops, pointers, spmm
 
 _MOST_ENTRIES = 2**31 - 1
+_LARGE_FROM = 16_384  # nodes
 
 
 class NormalizedGraph(torch.nn.Module):
@@ -29,7 +34,7 @@ class NormalizedGraph(torch.nn.Module):
     rowptr: Tensor
     col: Tensor
     value: Tensor
-    reverse: Tensor
+    _reverse: Tensor | None
     degree: Tensor
     strength: Tensor
     weight: Tensor | None
@@ -43,24 +48,21 @@ class NormalizedGraph(torch.nn.Module):
                 f"A graph may have {_MOST_ENTRIES // 2:,} interactions, as its indices have 32 "
                 f"bits. Leave out some rows, or raise {option('min_count')}."
             )
-        item = item + len(graph.users)
-        row, col = torch.cat([user, item]), torch.cat([item, user])
-        order = (row * nodes + col).argsort()
-        row, col = row[order], col[order]
-        rowptr = pointers(row, nodes)
-        degree = rowptr.diff().float()
-        weight = None if graph.weight is None else graph.weight.repeat(2)[order]
-        each = torch.ones(len(col)) if weight is None else weight
-        buffers = {
-            "rowptr": rowptr.int(),
-            "col": col.int(),
-            "value": normalized_weights(col, row, each, (nodes, nodes), loops),
-            "reverse": col.argsort(stable=True).int(),  # where each edge's opposite is stored
-            "degree": degree,
-            "strength": degree if weight is None else torch.zeros(nodes).index_add_(0, row, weight),
-            "weight": weight,
-        }
-        for name, tensor in buffers.items():
+        self.users, self.loops = len(graph.users), loops
+        rowptr = pointers(user, self.users).int()
+        colptr, of_items, places = by_column(rowptr, item, len(graph.items))
+        rowptr = torch.cat([rowptr[:-1], colptr + len(user)])
+        col = torch.cat([item.int() + self.users, of_items])
+        weight = None if graph.weight is None else torch.cat([graph.weight, graph.weight[places]])
+        degree = strength = rowptr.diff().float()
+        if weight is not None:
+            strength = torch.zeros(nodes).index_add_(0, col, weight)
+        scale = (strength + loops).masked_fill_(strength + loops == 0, torch.inf).rsqrt_()
+        value = scale.index_select(0, col)
+        value = value if weight is None else value.mul_(weight)
+        value *= scale.repeat_interleave(rowptr.diff())
+        buffers = {"rowptr": rowptr, "col": col, "value": value, "weight": weight, "_reverse": None}
+        for name, tensor in (buffers | {"degree": degree, "strength": strength}).items():
             self.register_buffer(name, tensor, persistent=False)
 
     def spread(self, x: Tensor) -> Tensor:
@@ -68,6 +70,36 @@ class NormalizedGraph(torch.nn.Module):
         if x.requires_grad:
             return mean_of_hops(self.adjacency(x.dtype), x, 1, first=1)
         return spmm(self.rowptr, self.col, self.value.to(x.dtype), x)
+
+    def mean_of_hops(self, x: Tensor, hops: int, first: int = 0) -> Tensor:
+        """Average the results of `first` to `hops` hops from `x`. It has a gradient."""
+        if self.outgrows_the_cache and x.dtype != torch.float64:
+            return self._walks.mean(x, hops, first)
+        return mean_of_hops(self.adjacency(x.dtype), x, hops, first)
+
+    @property
+    def outgrows_the_cache(self) -> bool:
+        """Whether it is on a CPU, and so large that the order of the work on its tables matters."""
+        return self.col.is_cpu and len(self.degree) >= _LARGE_FROM
+
+    def renumbered(self, value: Tensor | None) -> nearby.Renumbered:
+        """Return the matrix with these values, and neighbours side by side if that is a gain."""
+        if not self.outgrows_the_cache:
+            same = torch.arange(len(self.degree), device=self.col.device)
+            return nearby.Renumbered(same, same, self.rowptr, self.col, value)
+        order = nearby.nearby_order(self.rowptr, self.col, self.value, self.users)
+        return nearby.renumbered(self.rowptr, self.col, value, order)
+
+    @cached_property
+    def _walks(self) -> nearby.Walks:
+        return nearby.Walks(self.renumbered(self.weight), self.strength + self.loops)
+
+    @property
+    def reverse(self) -> Tensor:
+        """Where each edge's opposite is stored."""
+        if self._reverse is None:
+            self._reverse = stable_sort(self.col, len(self.degree))[1].int()
+        return self._reverse
 
     def reached_from(self, nodes: Tensor, size: int) -> Tensor:
         """Run one hop from ones at `nodes`, into the first `size`. It reads only their edges."""

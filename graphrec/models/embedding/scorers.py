@@ -1,6 +1,6 @@
 """Ranking with a trained model's final vectors, for known users and for new ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -26,14 +26,18 @@ class VectorScorer(Scorer):
 
     @torch.no_grad()
     def __init__(
-        self, model: "EmbeddingModel", vectors: Tensor, layers: Sequence[Tensor] = ()
+        self, model: "EmbeddingModel", vectors: Tensor, layers: Callable[[], list[Tensor]] = list
     ) -> None:
-        self.model, self.head, self.layers = model, model.head, layers
+        self.model, self.head, self._layers = model, model.head, layers
         self.users, self.items = vectors.tensor_split([model.num_users])
         self.costly = self.head.costly
         self.mapped: tuple[Tensor, Tensor] | None = None
         if isinstance(self.head, InnerProductHead):
             self.mapped = self.head.map_users(self.users), self.head.map_items(self.items)
+
+    @cached_property
+    def layers(self) -> list[Tensor]:
+        return self._layers()
 
     @torch.no_grad()
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
@@ -138,7 +142,7 @@ class CosineScorer(VectorScorer):
     """
 
     def __init__(
-        self, model: "EmbeddingModel", vectors: Tensor, layers: Sequence[Tensor] = ()
+        self, model: "EmbeddingModel", vectors: Tensor, layers: Callable[[], list[Tensor]] = list
     ) -> None:
         super().__init__(model, vectors, layers)
         settings, (users, items) = model.settings.ranking, self.vectors()

@@ -11,7 +11,6 @@ from graphrec.models.embedding.encoder import Encoder
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.graph.contrastive import ContrastiveModel
 from graphrec.nn import SimGCLConv
-from graphrec.ops.sparse import mean_of_hops
 from graphrec.settings.fields import Around, setting
 
 
@@ -33,7 +32,7 @@ class SimGCLEncoder(Encoder):
 
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         """Noise has no slope, so all three passes share the backward pass of the clean one."""
-        clean = mean_of_hops(graph.adjacency(x.dtype), x, self.hops, first=1)
+        clean = graph.mean_of_hops(x, self.hops, first=1)
         with torch.no_grad():
             shifts = [self(x, graph).sub_(clean) for _ in range(2)]
         return [clean, *(clean + shift for shift in shifts)]

@@ -22,16 +22,16 @@ from graphrec.core.events import Events
 from graphrec.core.query import Query
 from graphrec.core.scorer import Scorer, among, cosines
 from graphrec.errors import option
+from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.ranking_model import RankingModel
+from graphrec.models.solved.least_squares import Rows, improved
 from graphrec.ops.dense import inner_products
 from graphrec.ops.machine import require_memory, reusing_memory
-from graphrec.ops.pairs import PairSet
-from graphrec.ops.sparse import sampled_products, spmm
 from graphrec.progress import Progress
 from graphrec.settings.base import EmbeddingSettings, Shape, TimeSettings
 from graphrec.settings.fields import Around, Range, redefault, setting
 
-_STEPS_IN_A_SWEEP = 2  # of conjugate gradients; each sweep starts from the one before
+_STEPS = 2  # of conjugate gradients; each sweep starts from the one before
 _FINAL_STEPS = 8
 
 
@@ -49,24 +49,16 @@ class LeastSquares(RankingModel):
 
     users: Tensor
     items: Tensor
-    pairs: Tensor
     missing: Tensor  # c, for each item
     seen: Tensor  # w, for each item
 
     def __init__(self, settings: Settings, events: Events) -> None:
         super().__init__(settings, events)
         for name, ids in (("users", events.users), ("items", events.items)):
-            self.register_buffer(
-                name, torch.randn(len(ids), settings.dim) * 0.1 / settings.dim**0.5
-            )
+            self.register_buffer(name, torch.rand(len(ids), settings.dim) * 0.01)
         missing = torch.full((len(self.items),), settings.missing_weight)
-        fixed = {
-            "pairs": events.graph().pairs,
-            "missing": missing,
-            "seen": torch.ones_like(missing),
-        }
-        for name, tensor in fixed.items():
-            self.register_buffer(name, tensor, persistent=False)
+        self.register_buffer("missing", missing, persistent=False)
+        self.register_buffer("seen", torch.ones_like(missing), persistent=False)
 
     @classmethod
     def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,63 +82,37 @@ class LeastSquares(RankingModel):
         return self.settings.l2 * torch.ones(degree.shape, device=degree.device)
 
     def fit(self, events: Events, context: FitContext) -> None:
-        users, items, sweeps = self.users, self.items, self.settings.epochs
-        by_user = PairSet(self.pairs, len(users), len(items))
-        by_item = PairSet(self.pairs.flip(0), len(items), len(users))
-        weight = self.edges.weight
-        weight = self.seen.new_ones(len(by_user.col)) if weight is None else weight.to(users.device)
-        user_edges = torch.stack([weight, weight * self.seen[by_user.col]])  # e, and e · w
-        item_edges = user_edges[:, by_user.col.argsort(stable=True)]
+        count, sweeps = len(self.users), self.settings.epochs
+        graph = NormalizedGraph(self.edges).to(context.device)
+        nearby = graph.renumbered(graph.weight)
+        (by_user, by_item), item_order = nearby.sides(count), nearby.order[count:] - count
+        users, items = self.users[nearby.order[:count]], self.items[item_order]
+        missing, seen = self.missing[item_order].unsqueeze(1), self.seen[item_order]
+        of_users = Rows(
+            by_user,
+            by_user.value * seen[by_user.col],
+            torch.ones_like(users[:, :1]),
+            self.penalty(by_user.rowptr.diff(), len(items)),
+        )
+        of_items = Rows(
+            by_item,
+            by_item.value * seen.repeat_interleave(by_item.rowptr.diff()),
+            missing,
+            self.penalty(by_item.rowptr.diff(), len(users)),
+        )
         with reusing_memory():
-            for sweep in range(1, sweeps + 1):
-                steps = _FINAL_STEPS if sweep == sweeps else _STEPS_IN_A_SWEEP
-                gram = users.T @ users
-                self._improve(items, users, by_item, item_edges, gram, self.missing.unsqueeze(1))
-                self._improve(users, items, by_user, user_edges, self.item_gram(), 1.0, steps)
-                context.progress(Progress("Solving", sweep, sweeps))
-                context.tell_epoch({"epoch": sweep})
+            for sweep in range(sweeps + 1):  # the users are solved first and last
+                if sweep:
+                    items, users = improved(items, users, of_items, users.T @ users, _STEPS)
+                steps = _FINAL_STEPS if sweep == sweeps else _STEPS
+                users, items = improved(users, items, of_users, items.T @ (missing * items), steps)
+                if sweep:
+                    context.progress(Progress("Solving", sweep, sweeps))
+                    context.tell_epoch({"epoch": sweep})
+        self.users, self.items = users[nearby.place[:count]], items[nearby.place[count:] - count]
 
     def item_gram(self) -> Tensor:
         return self.items.T @ (self.missing.unsqueeze(1) * self.items)
-
-    def _improve(
-        self,
-        x: Tensor,
-        other: Tensor,
-        links: PairSet,
-        edges: Tensor,
-        gram: Tensor,
-        gram_weight: Tensor | float,
-        steps: int = _STEPS_IN_A_SWEEP,
-    ) -> None:
-        """Conjugate gradients on every row's normal equations at once, in place.
-
-        Both tables are first turned, which changes no score, so that `gram` is diagonal. Then no
-        step needs a dense product, and each system's diagonal is a good preconditioner.
-        """
-        # With fewer rows than factors most eigenvalues are 0, and float32 then fails or gives NaN.
-        spectrum, basis = (part.float() for part in torch.linalg.eigh(gram.double()))
-        for table in (x, other):
-            table.copy_(table @ basis)
-        penalty = self.penalty(links.degree, len(other)).unsqueeze(1)
-        own = (gram_weight * spectrum.clamp_min(0)) + penalty
-        pattern, (targets, edge_weights) = (links.rowptr, links.col), edges
-        inverse = spmm(*pattern, edge_weights, other.square()).add_(own).reciprocal_()
-
-        def along(v: Tensor) -> Tensor:
-            return sampled_products(*pattern, v, other).mul_(edge_weights)
-
-        residual = spmm(*pattern, targets - along(x), other).addcmul_(own, x, value=-1)
-        direction = residual * inverse
-        size = _row_products(residual, direction)
-        for left in reversed(range(steps)):
-            image = spmm(*pattern, along(direction), other).addcmul_(own, direction)
-            length = size / _row_products(direction, image).clamp_min(1e-30)
-            x.addcmul_(length, direction)
-            if left:
-                scaled = torch.mul(residual.addcmul_(length, image, value=-1), inverse, out=image)
-                size, before = _row_products(residual, scaled), size
-                direction = scaled.addcmul_(size / before.clamp_min(1e-30), direction)
 
     def scorer(self) -> Scorer:
         return _FactorScorer(self)
@@ -182,10 +148,6 @@ class EALS(LeastSquares):
         share = events.graph().item_degrees() ** settings.popularity_power
         self.missing = self.missing * share / share.mean()
         self.seen = 1 - self.missing
-
-
-def _row_products(x: Tensor, y: Tensor) -> Tensor:
-    return (x * y).sum(1, keepdim=True)
 
 
 class _FactorScorer(Scorer):

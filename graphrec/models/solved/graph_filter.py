@@ -10,6 +10,7 @@ ever applied, as two sparse products.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from graphrec.errors import option
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.recipes import power_of_two
 from graphrec.models.solved.item_weights import ItemWeightModel
+from graphrec.models.solved.polynomial import PowerSeries, in_powers
 from graphrec.ops.dense import inner_products
 from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.ops.sparse import pointers, spmm
@@ -90,15 +92,30 @@ class GFCF(ItemWeightModel):
             scaled = self.settings.alpha * self._degrees_to(-self.gamma)[items] * weights
             scores = inner_products(spmm(rowptr, items, scaled, self.basis), self.basis)
             scores *= self._degrees_to(self.gamma)
-        inward, outward = self._degrees_to(-self.beta), self._degrees_to(self.beta).unsqueeze(1)
+        weights = self._degrees_to(-self.beta)[items] * weights
+        outward = self._degrees_to(self.beta)
+        many = rows >= COLUMNS_IN_A_BLOCK and self.graph.outgrows_the_cache
+        series = (many and self._power_series) or self._chebyshev_series
         for start in range(0, rows, COLUMNS_IN_A_BLOCK):
             end = min(rows, start + COLUMNS_IN_A_BLOCK)
             part = slice(*rowptr[[start, end]].tolist())
-            x = scores.new_zeros(self.shape[1], end - start)
-            x[items[part], owners[part] - start] = inward[items[part]] * weights[part]
-            filtered = chebyshev_series(self.through_users, self.coefficients, x).mul_(outward)
+            filtered = series(
+                items[part], owners[part] - start, weights[part], end - start, outward
+            )
             scores[start:end] += filtered.T.contiguous()
         return scores
+
+    def _chebyshev_series(
+        self, items: Tensor, owners: Tensor, weights: Tensor, histories: int, scale: Tensor
+    ) -> Tensor:
+        x = weights.new_zeros(self.shape[1], histories).index_put_((items, owners), weights)
+        return chebyshev_series(self.through_users, self.coefficients, x).mul_(scale.unsqueeze(1))
+
+    @cached_property
+    def _power_series(self) -> PowerSeries | None:
+        if (powers := in_powers(self.coefficients)) is None:
+            return None
+        return PowerSeries(self.graph.renumbered(self.graph.value), self.shape[0], powers)
 
 
 class ChebyCF(GFCF):

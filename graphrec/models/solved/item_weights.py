@@ -31,11 +31,15 @@ class ItemWeightModel(RankingModel):
     ) -> Tensor:
         """The scores of `rows` histories, given as (which history, item) in that order."""
 
+    def as_matrix(self) -> scipy.sparse.csr_array:
+        """R: users by items."""
+        user, item = self.pairs.cpu().numpy().astype("int32")
+        weight = torch.ones(len(user)) if self.edges.weight is None else self.edges.weight
+        return scipy.sparse.csr_array((weight.numpy(), (user, item)), self.shape)
+
     def co_occurrence(self, progress: OnProgress) -> Iterator[tuple[slice, Tensor]]:
         """RᵀR, as dense blocks of rows."""
-        user, item = self.pairs.cpu().numpy()
-        weight = torch.ones(len(user)) if self.edges.weight is None else self.edges.weight
-        by_user = scipy.sparse.csr_array((weight.numpy(), (user, item)), self.shape)
+        by_user = self.as_matrix()
         by_item, items = by_user.T.tocsr(), self.shape[1]
         step = max(1, _VALUES_IN_A_BLOCK // items)
         for start in range(0, items, step):

@@ -10,11 +10,12 @@ from graphrec.nn.heads import DotHead, Head
 from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, squared_loss
 from graphrec.ops.dense import block_max
 from graphrec.ops.machine import computing_in
-from graphrec.ops.masks import Mask, rule_out
+from graphrec.ops.masks import Mask, of_groups, rule_out
 from graphrec.ops.sparse import known_products
 from graphrec.training.batch import Batch, Encoded, rows_of
 
 _SPARSE_FROM = 8  # candidates for each negative, from which it pays to skip the others' gradient
+_PAIRS_IN_A_BLOCK = 4096  # so that their rows and scores stay in the cache
 
 
 class ScoreLoss(Loss):
@@ -52,7 +53,11 @@ class ScoreLoss(Loss):
         self, vectors: Tensor, nodes: list[Tensor], masked: Mask
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The same for a dot product, with a backward pass over the chosen pairs alone."""
-        positive, negative, chosen = self._scores(vectors.detach(), nodes, masked)
+        (groups, size), table = nodes[0].shape, vectors.detach()
+        step = max(1, _PAIRS_IN_A_BLOCK // size) if table.is_cpu else groups
+        blocks = (slice(start, start + step) for start in range(0, groups, step))
+        found = [self._scores(table, [n[b] for n in nodes], of_groups(masked, b)) for b in blocks]
+        positive, negative, chosen = map(torch.cat, zip(*found, strict=True))
         items = torch.cat([nodes[1].unsqueeze(2), chosen], 2)
         scores = torch.cat([positive.unsqueeze(2), negative], 2)
         scores = known_products(vectors, nodes[0].unsqueeze(2), items, scores)

@@ -1,0 +1,66 @@
+"""EASE's weights without its matrix of all items, after Steck's sparse Markov random field (2019).
+
+An item's weights are a ridge regression on the other items, and those that share no users with it
+hardly matter. So a group of related items is solved exactly among the items around it, and each
+keeps its largest weights.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from graphrec.errors import GraphrecError, option
+
+GROUP, AROUND = 256, 3072  # items that are solved together, and those that they may draw on
+
+
+def cholesky(gram: Tensor, l2: float) -> Tensor:
+    """Factor `gram` + λI, writing into it."""
+    gram.diagonal().add_(l2)
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    if failed:
+        raise GraphrecError(f"EASE's matrix is singular in float32. Raise {option('l2')}.")
+    return factor
+
+
+def local_weights(
+    by_user: scipy.sparse.csr_array, l2: float, kept: int, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Yield groups of items, with the `kept` items that weigh most in each, and those weights."""
+    by_item = by_user.T.tocsr()
+    norms = np.sqrt(by_item.power(2).sum(1) + l2)
+    for group in _groups(by_item, by_user, norms):
+        shared = by_item[group] @ by_user
+        closeness = (1 / norms[group]) ** 2 @ shared.power(2) / norms**2
+        closeness[group] = np.inf
+        size = min(len(norms), max(AROUND, GROUP + kept))
+        around = np.argpartition(-closeness, size - 1)[:size]
+        around = np.append(np.setdiff1d(around, group), group)
+        columns = by_item[around]
+        gram = torch.from_numpy((columns @ columns.T).toarray()).to(device)
+        own = torch.zeros(size, len(group), device=device)
+        own[-len(group) :].fill_diagonal_(1)
+        inverse = torch.cholesky_solve(own, cholesky(gram, l2))
+        weights = (inverse / -inverse[-len(group) :].diagonal()).masked_fill_(own > 0, 0).T
+        largest = weights.abs().topk(kept, sorted=False).indices
+        sources = torch.from_numpy(around).to(device)[largest]
+        yield torch.from_numpy(group).to(device), sources, weights.gather(1, largest)
+
+
+def _groups(
+    by_item: scipy.sparse.csr_array, by_user: scipy.sparse.csr_array, norms: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Grow each group around the most popular item that is left, from those two steps away."""
+    left, activity = np.ones(len(norms), bool), np.maximum(by_user.sum(1), 1e-9)
+    while left.any():
+        reach = np.zeros(len(norms), np.float32)
+        reach[np.where(left, norms, 0).argmax()] = 1
+        for _ in range(2):
+            reach += by_item @ (by_user @ reach / activity) / norms**2
+        size = min(GROUP, int(left.sum()))
+        group = np.argpartition(np.where(left, -reach, np.inf), size - 1)[:size]
+        left[group] = False
+        yield group

@@ -1,0 +1,69 @@
+"""The names of a run's files, and `run.json`, which vouches for the others. It needs no torch."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from graphrec.errors import GraphrecError
+from graphrec.files import has_current, read_current
+from graphrec.store.reports import is_report
+
+FORMAT_VERSION = 2
+MEASURED = ("measured_train", "measured_valid", "measured_test")
+PARTS = {
+    "seen": "events.parquet",
+    "held_out": "held_out.parquet",
+    "negatives": "negatives.parquet",
+    "ledger": "ledger.parquet",
+    **{name: f"{name}.parquet" for name in MEASURED},
+}
+PER_USER, RELATIONS = "per_user.parquet", ("relations.json", "relations.safetensors")
+FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
+VECTORS = "vectors.safetensors"
+FORMAT_1_FILES = ("fields.json", "rows.json", "interactions.safetensors")
+FILES = (
+    *("run.json", "curve.json", "ids.json", "model.json"),
+    *("serving.safetensors", "weights.safetensors", VECTORS),
+    *(*PARTS.values(), *FEATURES.values(), PER_USER, *RELATIONS, *FORMAT_1_FILES),
+)
+
+
+def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
+    """A run's report, its format, and the checksums of its other files."""
+    if not has_current(folder, "run.json"):
+        raise GraphrecError(f"There is no run in {folder}. Give the folder that train wrote.")
+    try:
+        report = json.loads(read_current(folder, "run.json"))
+        version, checksums = report.pop("format"), report.pop("checksums", {})
+        newer = version > FORMAT_VERSION
+        known = version in range(1, FORMAT_VERSION + 1) and isinstance(checksums, dict)
+        if not (newer or (known and is_report(report))):
+            raise ValueError
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise _damaged(folder / "run.json") from None
+    if newer:
+        raise GraphrecError(
+            f"{folder} has format {version}, and this graphrec reads up to {FORMAT_VERSION}. "
+            "Upgrade graphrec to open the newer format."
+        )
+    return report, version, checksums
+
+
+def read_checked(folder: Path, name: str, checksums: dict[str, str]) -> bytes:
+    """Read one of a run's files, and refuse it unless it has its checksum."""
+    try:
+        content = read_current(folder, name)
+    except (FileNotFoundError, IsADirectoryError):
+        raise _damaged(folder / name) from None
+    if checksum(content) != checksums.get(name):
+        raise _damaged(folder / name)
+    return content
+
+
+def checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
+
+
+def _damaged(path: Path) -> GraphrecError:
+    return GraphrecError(f"{path} is missing or damaged. Copy the run again, or train it again.")

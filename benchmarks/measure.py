@@ -1,6 +1,6 @@
 """Time whole `graphrec train` commands beside PyG's LightGCN, and record their figures.
 
-    python benchmarks/measure.py GROUP... [--only TEXT] [--keep DIR]
+    python benchmarks/measure.py GROUP... [--only TEXT] [--keep DIR] [--beside CHECKOUT]
 
 The groups are in jobs.toml. Run it on an idle machine, with GRAPHREC_DATA set. Each result goes
 into results/GROUP.json as it finishes; tables.py then writes them into the docs.
@@ -32,10 +32,13 @@ def record(group: str, name: str, result: dict) -> None:
     path.write_text(json.dumps(results, indent=1) + "\n")
 
 
-def run_process(*arguments: str) -> tuple[str, float, float]:
+def run_process(*arguments: str, checkout: Path | None = None) -> tuple[str, float, float]:
     """A Python process's output, its seconds from start to exit, and its peak memory in GB."""
     started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as child:
+    paths = {"PYTHONPATH": f"{checkout}{os.pathsep}{checkout / 'cli'}"} if checkout else {}
+    where = {"env": os.environ | paths, "cwd": checkout}
+    command = [sys.executable, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **where) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
@@ -58,13 +61,13 @@ def write_as_csv(job: str, data: Path, folder: Path) -> None:
         (folder / f"{name}-{part}.csv").write_text("user,item\n" + "".join(rows))
 
 
-def measure(job: str, scratch: Path, runs: Path) -> dict:
+def measure(job: str, scratch: Path, runs: Path, checkout: Path | None = None) -> dict:
     data = Path(os.environ["GRAPHREC_DATA"])
     write_as_csv(job, data, scratch)
     words = [word.format(data=data, csv=scratch) for word in job.split()]
     out = runs / re.sub(r"\W+", "-", job)
     command = ["-m", "graphrec_cli", "train", *words, "--out", str(out), "--overwrite", "--json"]
-    output, seconds, memory = run_process(*command)
+    output, seconds, memory = run_process(*command, checkout=checkout)
     report = json.loads(output)
     differs = report["dataset"].get("differs_from_published", False)
     found = {"seconds": round(seconds, 1), "peak_gb": round(memory, 2), "data_differs": differs}
@@ -76,12 +79,19 @@ def main() -> None:
     parser.add_argument("groups", nargs="+", choices=list(GROUPS))
     parser.add_argument("--only", default="", help="run only the jobs that match this pattern")
     parser.add_argument("--keep", type=Path, help="keep the runs in this folder")
+    parser.add_argument("--beside", type=Path, help="also time this checkout of another commit")
     arguments = parser.parse_args()
     yardstick = measure_yardstick()
     with tempfile.TemporaryDirectory() as scratch:
         for group in arguments.groups:
             for job in (job for job in GROUPS[group]["jobs"] if re.search(arguments.only, job)):
                 result = measure(job, Path(scratch), arguments.keep or Path(scratch))
+                if arguments.beside:
+                    other = measure(job, Path(scratch), Path(scratch), arguments.beside.resolve())
+                    result["beside"] = {
+                        key: other[key] for key in ("seconds", "peak_gb", "metrics")
+                    }
+                    print("Beside it:", other["seconds"], "s")
                 record(group, job, result | {"yardstick": yardstick})
                 figures = {
                     name: round(result["metrics"][name], 4) for name in GROUPS[group]["metrics"]

@@ -64,9 +64,9 @@ class Implicit:
     def fit(self) -> None:
         self._on_its_own_threads(lambda: self.model.fit(self.seen, show_progress=False))
 
-    def rank_all(self) -> None:
+    def rank_all(self) -> np.ndarray:
         users = np.arange(self.seen.shape[0])
-        self._on_its_own_threads(lambda: self.model.recommend(users, self.seen, N=20))
+        return self._on_its_own_threads(lambda: self.model.recommend(users, self.seen, N=20))[0]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return torch.from_numpy(self.model.user_factors), torch.from_numpy(self.model.item_factors)

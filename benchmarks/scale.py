@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import pyarrow.csv
+import pyarrow.parquet
 import torch
 
 from graphrec import SharedScorer
@@ -30,7 +31,7 @@ from probes import step_seconds, timed
 SAMPLE = 1000  # users
 
 
-def write_shop(edges: int, folder: Path) -> None:
+def write_shop(edges: int, folder: Path, suffix: str = "csv") -> None:
     """A shop of about `edges` training pairs, with users and items in proportion to them."""
     users = edges // 30
     rows = synthetic_shop(users, users // 2, int(1.5 * edges))
@@ -38,7 +39,8 @@ def write_shop(edges: int, folder: Path) -> None:
     held = (user < SAMPLE) & (torch.rand(len(user), generator=torch.manual_seed(0)) < 0.2)
     for name, part in (("train", ~held), ("test", held)):
         table = pyarrow.table({"user": user[part].numpy(), "item": item[part].numpy()})
-        pyarrow.csv.write_csv(table, folder / f"{name}.csv")
+        write = pyarrow.csv.write_csv if suffix == "csv" else pyarrow.parquet.write_table
+        write(table, folder / f"{name}.{suffix}")
 
 
 def measure(folder: Path, learn: bool) -> dict:
@@ -55,7 +57,7 @@ def measure(folder: Path, learn: bool) -> dict:
     data = stage("read", *timed(lambda: request.load(open_test=True)))
     rows, settings = data.train, request.settings_for(data)
     model = stage("build", *timed(lambda: request.kind(settings, rows)))
-    stage("step", None, step_seconds(model, rows, repeats=3))
+    stage("step", None, step_seconds(model, rows, repeats=7))
     if learn:
         del model
         stages = request.stages(data, device)

@@ -3,6 +3,7 @@
 python benchmarks/serving.py history FILE   what --history loses against training, and its rivals
 python benchmarks/serving.py latency RUN    one user's top 20, against the bare product
 python benchmarks/serving.py reading        a CSV of 10 million rows, against pandas
+python benchmarks/serving.py startup RUN    a whole `recommend` command, against importing torch
 """
 
 import logging
@@ -108,6 +109,19 @@ def latency(folder: str) -> None:
     print(result)
 
 
+def startup(folder: str) -> None:
+    run = graphrec.load(folder)
+    user = run.graph["user"].ids[7]
+    commands = {
+        "recommend": ["-m", "graphrec_cli", "recommend", folder, "--user", user],
+        "torch": ["-c", "import torch"],
+    }
+    turns = [{key: run_process(*words)[1] for key, words in commands.items()} for _ in range(7)]
+    result = {key: statistics.median(turn[key] for turn in turns) for key in commands}
+    record("serving", f"startup, {run.report['dataset']['name']}, {run.report['model']}", result)
+    print(result)
+
+
 TIMED_READ = """
 import sys, time, pandas
 from graphrec.data.logs.log import read_log
@@ -142,7 +156,7 @@ def reading(rows: int = 10_000_000) -> None:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # unknown users and items are the point of `history`
-    commands = {"history": history, "latency": latency, "reading": reading}
+    commands = {"history": history, "latency": latency, "reading": reading, "startup": startup}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         raise SystemExit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

@@ -30,6 +30,8 @@ TABLES = {
     "kernels": speed.kernels,
     "gains": speed.gains,
     "race": speed.race,
+    "als": speed.als,
+    "memory": speed.memory,
     "scale": speed.scale,
     "serving": speed.serving,
 }

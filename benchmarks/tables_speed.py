@@ -82,6 +82,33 @@ def race() -> str:
     return markdown(header, rows) if rows else NOT_RUN
 
 
+def als() -> str:
+    if not (found := recorded("als")):
+        return NOT_RUN
+    theirs = found["implicit"]["seconds"]
+    rows = [
+        [name, figures(row, ["recall"]), duration(row["seconds"]), f"{row['seconds'] / theirs:.2f}"]
+        for name, row in found.items()
+    ]
+    header = ["ALS of", "Recall@20", "Reading, training and ranking", "Ratio"]
+    return f"{markdown(header, rows)}\n\n{sittings(found.values())}"
+
+
+def memory() -> str:
+    results = sorted(recorded("memory").values(), key=lambda row: (row["edges"], row["processes"]))
+    rows = [
+        [
+            *(f"{row[key]:,}" for key in ("edges", "nodes", "processes")),
+            f"{row['peak_gb']:.1f} GB",
+            f"{row['peak_gb'] * 1e9 / row['edges']:.0f}",
+            figures(row, ["recall"]),
+        ]
+        for row in results
+    ]
+    header = ["Edges", "Nodes", "Processes", "Peak of a process", "Bytes an edge", "Recall@20"]
+    return f"{markdown(header, rows)}\n\n{sittings(results)}" if rows else NOT_RUN
+
+
 def scale() -> str:
     results = sorted(recorded("scale").values(), key=lambda row: row["edges"])
 
@@ -121,6 +148,10 @@ def serving() -> str:
             )
             beside = f"{bare:.2f} ms, the bare product and `topk`"
             rows.append([job, f"{ours:.2f} ms", beside, f"{ours / bare:.1f}"])
+        elif key.startswith("startup"):
+            job, ours = key.replace("startup", "The command `recommend --user`"), row["recommend"]
+            beside = f"{row['torch']:.1f} s, `import torch`"
+            rows.append([job, f"{ours:.1f} s", beside, f"{ours / row['torch']:.1f}"])
         elif key == "reading":
             ours = f"{row['graphrec']:.1f} s, {row['graphrec_peak_gb']:.1f} GB"
             bare, ratio = (

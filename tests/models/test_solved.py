@@ -46,10 +46,10 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others():
     np.testing.assert_allclose(all_scores(solved("ease", l2=3.0)), RATINGS @ weights, atol=1e-5)
 
 
-def test_ease_refuses_a_catalogue_that_cannot_fit_before_it_starts():
+def test_the_exact_ease_refuses_a_catalogue_that_cannot_fit_before_it_starts():
     rows = pd.DataFrame({"user": np.arange(600_000) // 100, "item": np.arange(600_000)})
     with pytest.raises(graphrec.GraphrecError, match=r"GB of memory.*`min_count`"):
-        graphrec.train("ease", rows, test=pd.DataFrame({"user": [0], "item": [900]}))
+        graphrec.train("ease", rows, test=pd.DataFrame({"user": [0], "item": [900]}), neighbors=0)
 
 
 @pytest.mark.parametrize("name", ["als", "eals"])

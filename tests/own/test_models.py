@@ -54,7 +54,8 @@ def test_a_copy_of_a_built_in_file_works_as_the_original_does(log, model, flags)
     theirs = command(f"train {mine} {log} {flags} --out run")
     assert (theirs["model"], theirs["settings"]) == ("Mine", ours["settings"])
     assert theirs["metrics"] == ours["metrics"]
-    assert command(f"recommend run --user u1 --model {mine}") == command("recommend ours --user u1")
+    users = "--user u1 --user u2"
+    assert command(f"recommend run {users} --model {mine}") == command(f"recommend ours {users}")
     assert command(f"evaluate run --model {mine}")["metrics"] == ours["metrics"]
     assert command(f"train {mine} {log} {flags} --out run --resume")["seconds"] == theirs["seconds"]
     assert "--model file.py:Mine" in command("recommend run --user u1", code=1)

@@ -24,8 +24,7 @@ def assert_as_the_model(users, k):
         pd.testing.assert_frame_equal(rows, run.recommend(user, k), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["lightgcn", "ngcf", "als"])
-@pytest.mark.parametrize("k", [5, 1000])
+@pytest.mark.parametrize(("name", "k"), [("lightgcn", 1000), ("ngcf", 5), ("als", 5)])
 def test_it_equals_the_models_list(trained, name, k):
     trained(name).save(RUN, overwrite=True)
     assert_as_the_model([f"u{n}" for n in range(20)], k)

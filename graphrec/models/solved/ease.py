@@ -11,10 +11,12 @@ from torch import Tensor
 from graphrec.core.context import FitContext
 from graphrec.core.events import Events
 from graphrec.errors import option
+from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.recipes import power_of_two
 from graphrec.models.solved.item_weights import ItemWeightModel
 from graphrec.models.solved.sparse_ease import cholesky, local_weights
 from graphrec.ops.machine import require_memory, reusing_memory
+from graphrec.ops.nearby import nearby_order
 from graphrec.ops.pairs import by_column, expand_ranges
 from graphrec.ops.sparse import pointers, spmm
 from graphrec.progress import Progress
@@ -44,7 +46,7 @@ class EASE(ItemWeightModel):
     def __init__(self, settings: Settings, events: Events) -> None:
         super().__init__(settings, events)
         size = self.shape[1], min(settings.neighbors or self.shape[1], self.shape[1])
-        self.register_buffer("weights", torch.empty(size))
+        self.register_buffer("weights", (torch.zeros if settings.neighbors else torch.empty)(size))
         if settings.neighbors:
             self.register_buffer("sources", torch.zeros(size, dtype=torch.int32))
 
@@ -73,10 +75,15 @@ class EASE(ItemWeightModel):
 
     def _solve_by_groups(self, context: FitContext) -> None:
         (items, kept), done = self.weights.shape, 0
-        found = local_weights(self.as_matrix(), self.settings.l2, kept, context.device)
+        graph, users = NormalizedGraph(self.edges), self.shape[0]
+        order = nearby_order(graph.rowptr, graph.col, graph.value, users)[users:].long() - users
+        found = local_weights(
+            self.as_matrix(), order.numpy(), self.settings.l2, kept, context.device
+        )
         with reusing_memory():
             for group, sources, weights in found:
-                self.sources[group], self.weights[group] = sources.int(), weights
+                places = group, slice(weights.size(1))
+                self.sources[places], self.weights[places] = sources.int(), weights
                 context.progress(Progress("Solving", done := done + len(group), items))
 
     def weigh(

@@ -27,40 +27,27 @@ def cholesky(gram: Tensor, l2: float) -> Tensor:
 
 
 def local_weights(
-    by_user: scipy.sparse.csr_array, l2: float, kept: int, device: torch.device
+    by_user: scipy.sparse.csr_array, order: np.ndarray, l2: float, kept: int, device: torch.device
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield groups of items, with the `kept` items that weigh most in each, and those weights."""
+    """Yield groups of items, with the `kept` items that weigh most in each, and those weights.
+
+    `order` lists the items so that related ones follow each other.
+    """
     by_item = by_user.T.tocsr()
     norms = np.sqrt(by_item.power(2).sum(1) + l2)
-    for group in _groups(by_item, by_user, norms):
-        shared = by_item[group] @ by_user
-        closeness = (1 / norms[group]) ** 2 @ shared.power(2) / norms**2
-        closeness[group] = np.inf
-        size = min(len(norms), max(AROUND, GROUP + kept))
-        around = np.argpartition(-closeness, size - 1)[:size]
-        around = np.append(np.setdiff1d(around, group), group)
+    for group in np.split(order, range(GROUP, len(order), GROUP)):
+        shared = (by_item[group] @ by_user).power(2)
+        near = scipy.sparse.csr_array(norms[group][None] ** -2) @ shared
+        others = ~np.isin(near.indices, group)
+        around, closeness = near.indices[others], near.data[others]
+        closest = np.argsort(-closeness / norms[around] ** 2)[: max(AROUND - GROUP, kept)]
+        around = np.append(around[closest], group)
         columns = by_item[around]
         gram = torch.from_numpy((columns @ columns.T).toarray()).to(device)
-        own = torch.zeros(size, len(group), device=device)
+        own = torch.zeros(len(around), len(group), device=device)
         own[-len(group) :].fill_diagonal_(1)
         inverse = torch.cholesky_solve(own, cholesky(gram, l2))
         weights = (inverse / -inverse[-len(group) :].diagonal()).masked_fill_(own > 0, 0).T
-        largest = weights.abs().topk(kept, sorted=False).indices
+        largest = weights.abs().topk(min(kept, len(around)), sorted=False).indices
         sources = torch.from_numpy(around).to(device)[largest]
         yield torch.from_numpy(group).to(device), sources, weights.gather(1, largest)
-
-
-def _groups(
-    by_item: scipy.sparse.csr_array, by_user: scipy.sparse.csr_array, norms: np.ndarray
-) -> Iterator[np.ndarray]:
-    """Grow each group around the most popular item that is left, from those two steps away."""
-    left, activity = np.ones(len(norms), bool), np.maximum(by_user.sum(1), 1e-9)
-    while left.any():
-        reach = np.zeros(len(norms), np.float32)
-        reach[np.where(left, norms, 0).argmax()] = 1
-        for _ in range(2):
-            reach += by_item @ (by_user @ reach / activity) / norms**2
-        size = min(GROUP, int(left.sum()))
-        group = np.argpartition(np.where(left, -reach, np.inf), size - 1)[:size]
-        left[group] = False
-        yield group

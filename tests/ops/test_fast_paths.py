@@ -19,11 +19,9 @@ from graphrec.evaluation.ranking import rank
 from graphrec.models.embedding import normalized_graph
 from graphrec.models.embedding.losses import scores
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
-from graphrec.models.graph import ngcf_blocks
 from graphrec.models.solved import least_squares
 from graphrec.models.solved.graph_filter import plateau_coefficients
 from graphrec.models.solved.polynomial import in_powers
-from graphrec.nn import NGCFConv
 from graphrec.ops import sorting
 from graphrec.settings.data import DataOptions
 from graphrec.training import negatives
@@ -96,23 +94,6 @@ def test_solved_models_score_the_same_in_another_order(monkeypatch, rows, name, 
     monkeypatch.setattr(normalized_graph, "_LARGE_FROM", 0)
     monkeypatch.setattr(least_squares, "_VALUES_IN_A_BLOCK", 200)
     torch.testing.assert_close(scored(), plain, atol=2e-3 if "als" in name else 1e-5, rtol=1e-5)
-
-
-@pytest.mark.parametrize("dropout", [0.0, 0.3])
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.1)])
-def test_ngcf_in_blocks_equals_its_stack_of_layers(monkeypatch, dtype, error, dropout):
-    def output_and_gradients():
-        model = build("ngcf", SHOP, dim=8, message_dropout=dropout, node_dropout=dropout)
-        table = model.encoded(dtype).table
-        table.backward(torch.randn_like(table))
-        return [table.float(), *(weight.grad for weight in model.parameters())]
-
-    plain = output_and_gradients()
-    monkeypatch.setattr(normalized_graph, "_LARGE_FROM", 0)
-    monkeypatch.setattr(ngcf_blocks, "_VALUES_IN_A_BLOCK", 800)
-    monkeypatch.setattr(NGCFConv, "forward", None)
-    for ours, theirs in zip(output_and_gradients(), plain, strict=True):
-        assert (ours - theirs).norm() < error * theirs.norm()
 
 
 def test_only_a_polynomial_that_rounds_well_is_put_in_powers():

@@ -1,7 +1,7 @@
 """Neural graph collaborative filtering (Wang et al., 2019)."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +10,6 @@ from graphrec.models.embedding.encoder import Encoder
 from graphrec.models.embedding.footprint import Footprint
 from graphrec.models.embedding.model import EmbeddingModel
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
-from graphrec.models.graph.ngcf_blocks import final_vectors
 from graphrec.nn import NGCFConv
 from graphrec.ops.dense import dropout, join_normalized
 from graphrec.settings.base import RankingSettings, Shape
@@ -45,17 +44,6 @@ class NGCFEncoder(Encoder):
         for conv in self.convs:
             layers.append(dropout(conv(layers[-1], adjacency), self.settings.message_dropout))
         return layers
-
-    def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
-        if not (self.hops and graph.outgrows_the_cache):
-            return super().views(x, graph)
-        adjacency, rate = (
-            graph.adjacency(x.dtype, self.settings.node_dropout),
-            self.settings.message_dropout,
-        )
-        ones = x.new_ones(1).expand_as(x)
-        kept = [dropout(ones, rate) if rate else None for _ in self.convs]
-        return [final_vectors(x, adjacency, cast(list[NGCFConv], self.convs), kept)]
 
     def readout(self, layers: list[Tensor]) -> Tensor:
         return join_normalized(*layers)

@@ -31,7 +31,6 @@ TABLES = {
     "gains": speed.gains,
     "race": speed.race,
     "als": speed.als,
-    "memory": speed.memory,
     "scale": speed.scale,
     "serving": speed.serving,
 }

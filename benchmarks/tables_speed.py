@@ -94,21 +94,6 @@ def als() -> str:
     return f"{markdown(header, rows)}\n\n{sittings(found.values())}"
 
 
-def memory() -> str:
-    results = sorted(recorded("memory").values(), key=lambda row: (row["edges"], row["processes"]))
-    rows = [
-        [
-            *(f"{row[key]:,}" for key in ("edges", "nodes", "processes")),
-            f"{row['peak_gb']:.1f} GB",
-            f"{row['peak_gb'] * 1e9 / row['edges']:.0f}",
-            figures(row, ["recall"]),
-        ]
-        for row in results
-    ]
-    header = ["Edges", "Nodes", "Processes", "Peak of a process", "Bytes an edge", "Recall@20"]
-    return f"{markdown(header, rows)}\n\n{sittings(results)}" if rows else NOT_RUN
-
-
 def scale() -> str:
     results = sorted(recorded("scale").values(), key=lambda row: row["edges"])
 

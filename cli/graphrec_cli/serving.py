@@ -87,14 +87,10 @@ def recommend(
         if (found := quick_list(run, user[0], k)) is not None:
             _deliver([found], as_json, many=k > _ROWS_IN_A_TABLE)
             return
-    options: dict[str, Any] = {
-        "history": history or None,
-        "allow": allow,
-        "block": block,
-        "items": items,
-    }
-    options |= {"where": where or None, "max_per": max_per or None, "include_seen": include_seen}
-    options |= {"max_seen": max_seen, "reasons": reasons, "titles": titles, "encoding": encoding}
+    options: dict[str, Any] = {"history": history or None, "allow": allow, "block": block}
+    options |= {"items": items, "where": where or None, "max_per": max_per or None}
+    options |= {"include_seen": include_seen, "max_seen": max_seen, "reasons": reasons}
+    options |= {"titles": titles, "encoding": encoding}
     if all_users and out and os.environ.get("WORLD_SIZE", "1") != "1":
         from graphrec.ops.team import joining_team
         from graphrec.runs.parts_of_lists import write_parts

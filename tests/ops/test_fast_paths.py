@@ -74,6 +74,19 @@ def test_hops_in_another_order_equal_the_dense_powers(monkeypatch, rows, loops, 
     torch.testing.assert_close(x.grad, (mean @ slope.double()).float())
 
 
+@pytest.mark.parametrize("name", ["lightgcn", "simgcl"])
+def test_a_step_in_bfloat16_and_another_order_is_close_to_the_plain_one(monkeypatch, name):
+    def gradient(dtype):
+        model = build(name, SHOP, dim=16)
+        table = model.encoded(dtype).table
+        table.backward(torch.randn(table.shape, generator=torch.manual_seed(1)).to(dtype))
+        return torch.cat([table.float(), model.embedding.grad])
+
+    plain = gradient(torch.float32)
+    monkeypatch.setattr(normalized_graph, "_LARGE_FROM", 0)
+    assert (gradient(torch.bfloat16) - plain).norm() < 0.02 * plain.norm()
+
+
 @pytest.mark.parametrize(
     ("name", "settings"),
     [

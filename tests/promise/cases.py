@@ -100,6 +100,8 @@ def calls():
             del tiny["dim"]
         found[name] = {"model": name, **tiny, **SHAPES.get(name, TIMED)}
     found |= {name: call | _STEPPED for name, call in (OWN | UPDATED).items()}
+    found["sparse-ease"] = found["ease"] | {"neighbors": 12}
+    found["with-vectors"] = found["lightgcn"] | {"validation_split": "order"}
     found |= {name: call for name, (call, _) in INTERRUPTED.items()}
     return {name: call | {"k": [3, 10], "device": "cpu"} for name, call in found.items()}
 

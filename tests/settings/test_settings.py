@@ -81,6 +81,13 @@ def test_every_preset_is_valid_and_a_fast_one_has_a_fixed_schedule(preset):
                     assert settings.layer_lr > 0
 
 
+def test_the_best_preset_is_refused_where_there_is_none():
+    assert Request("hybrid", Sources("yelp2018"), {}, "best").preset["loss"] == "softmax"
+    for data, given in (("demo", {}), ("yelp2018", {"loss": "bpr"})):
+        with pytest.raises(graphrec.UsageError, match="but for hybrid with bpr on gowalla, "):
+            Request("hybrid", Sources(data), given, "best")
+
+
 def test_lightgcn_without_hops_takes_the_preset_of_mf():
     expected = Request("mf", Sources("gowalla"), {}).preset
     assert expected != Request("lightgcn", Sources("gowalla"), {}).preset

@@ -72,8 +72,8 @@ def _factorized_digits(column: pd.Series) -> tuple[np.ndarray, pd.Index] | None:
     lengths = pc.binary_length(cells)
     if pc.max(lengths).as_py() > _DIGITS_IN_64_BITS:
         return None
-    encoded = pa.chunked_array(cells.cast(pa.int64())).dictionary_encode().combine_chunks()
-    codes, distinct = encoded.indices.to_numpy(), encoded.dictionary.cast(pa.string())
+    codes, numbers = pd.factorize(np.asarray(cells.cast(pa.int64())))
+    distinct = pa.array(numbers).cast(pa.string())
     if pc.binary_length(distinct).to_numpy()[codes].sum() != pc.sum(lengths).as_py():
         return None
     return codes, pd.Index(distinct.to_pandas(), dtype=column.dtype)

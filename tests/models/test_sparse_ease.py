@@ -24,8 +24,9 @@ def exact_and_sparse(rows, neighbors):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_with_room_for_every_item_it_is_exact(weighted):
-    rows = SHOP.select(SHOP.item != 5)
+def test_with_room_for_all_items_that_share_a_user_it_is_exact(weighted):
+    rows = SHOP.append(graphrec.Events.from_ids(["has all"] * len(SHOP.items), SHOP.items.text))
+    rows = rows.select(rows.item != 5)
     weight = torch.rand(len(rows), generator=torch.manual_seed(0)) * 4 if weighted else None
     exact, sparse, _ = exact_and_sparse(replace(rows, weight=weight), 10_000)
     np.testing.assert_allclose(sparse, exact, atol=1e-5)

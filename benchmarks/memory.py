@@ -25,7 +25,7 @@ def measure(folder: Path, processes: int) -> dict:
     output, seconds, peak = run_process(*launcher * (processes > 1), *command)
     report = json.loads(output)
     return {
-        "edges": report["dataset"]["train_interactions"],
+        "edges": report["dataset"]["interactions"],
         "nodes": report["dataset"]["users"] + report["dataset"]["items"],
         "processes": processes,
         "seconds": seconds,

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from functools import cache
 from pathlib import Path
 
 from graphrec.ops.machine import describe_machine
@@ -61,17 +62,21 @@ def write_as_csv(job: str, data: Path, folder: Path) -> None:
         (folder / f"{name}-{part}.csv").write_text("user,item\n" + "".join(rows))
 
 
-def measure(job: str, scratch: Path, runs: Path, checkout: Path | None = None) -> dict:
+def measure(
+    job: str, scratch: Path, runs: Path, checkout: Path | None = None, *, timed: bool = True
+) -> dict:
     data = Path(os.environ["GRAPHREC_DATA"])
     write_as_csv(job, data, scratch)
     words = [word.format(data=data, csv=scratch) for word in job.split()]
     out = runs / re.sub(r"\W+", "-", job)
-    command = ["-m", "graphrec_cli", "train", *words, "--out", str(out), "--overwrite", "--json"]
+    unfinished = out.exists() and not (out / "run.json").exists()
+    start = "--resume" if unfinished and not timed else "--overwrite"
+    command = ["-m", "graphrec_cli", "train", *words, "--out", str(out), start, "--json"]
     output, seconds, memory = run_process(*command, checkout=checkout)
     report = json.loads(output)
     differs = report["dataset"].get("differs_from_published", False)
-    found = {"seconds": round(seconds, 1), "peak_gb": round(memory, 2), "data_differs": differs}
-    return found | {key: report[key] for key in KEPT}
+    cost = {"seconds": round(seconds, 1), "peak_gb": round(memory, 2)} if timed else {}
+    return cost | {"data_differs": differs} | {key: report[key] for key in KEPT}
 
 
 def main() -> None:
@@ -81,22 +86,24 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="keep the runs in this folder")
     parser.add_argument("--beside", type=Path, help="also time this checkout of another commit")
     arguments = parser.parse_args()
-    yardstick = measure_yardstick()
+    yardstick = cache(measure_yardstick)
     with tempfile.TemporaryDirectory() as scratch:
         for group in arguments.groups:
+            timed = GROUPS[group].get("timed", True)
+            sitting = {"yardstick": yardstick()} if timed else {}
             for job in (job for job in GROUPS[group]["jobs"] if re.search(arguments.only, job)):
-                result = measure(job, Path(scratch), arguments.keep or Path(scratch))
+                result = measure(job, Path(scratch), arguments.keep or Path(scratch), timed=timed)
                 if arguments.beside:
                     other = measure(job, Path(scratch), Path(scratch), arguments.beside.resolve())
                     result["beside"] = {
                         key: other[key] for key in ("seconds", "peak_gb", "metrics")
                     }
                     print("Beside it:", other["seconds"], "s")
-                record(group, job, result | {"yardstick": yardstick})
+                record(group, job, result | sitting)
                 figures = {
                     name: round(result["metrics"][name], 4) for name in GROUPS[group]["metrics"]
                 }
-                print(job, figures, f"{result['seconds']} s, {result['peak_gb']} GB", flush=True)
+                print(job, figures, result.get("seconds"), "s", result.get("peak_gb"), "GB", flush=True)
 
 
 if __name__ == "__main__":

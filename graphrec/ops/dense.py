@@ -39,6 +39,11 @@ def _dealt(patterns: Tensor, rows: int) -> Tensor:
     return patterns.index_select(0, torch.randint(len(patterns), (rows,), device=patterns.device))
 
 
+def with_slope_of(x: Tensor, value: Tensor) -> Tensor:
+    """`x + (value - x).detach()`, with no pass over either."""
+    return _WithSlopeOf.apply(x, value)
+
+
 def unit_rows(x: Tensor) -> Tensor:
     """`x` scaled to unit length along its last dimension."""
     rows = x.flatten(0, -2)
@@ -70,6 +75,16 @@ def block_max(scores: Tensor, size: int) -> tuple[Tensor, Tensor]:
     as_image = scores.unsqueeze(1).permute(0, 3, 1, 2)
     largest, rows = functional.max_pool2d(as_image, (1, size), return_indices=True)
     return largest.squeeze(2).mT, rows.squeeze(2).mT
+
+
+class _WithSlopeOf(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, value: Tensor) -> Tensor:
+        return value.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return grads[0], None
 
 
 # The two functions below keep their gradients contiguous, which autograd would not. Arithmetic on

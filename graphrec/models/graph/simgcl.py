@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from graphrec.errors import UsageError
@@ -11,6 +10,7 @@ from graphrec.models.embedding.encoder import Encoder
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.graph.contrastive import ContrastiveModel
 from graphrec.nn import SimGCLConv
+from graphrec.ops.dense import signed_noise, with_slope_of
 from graphrec.settings.fields import Around, setting
 
 
@@ -26,16 +26,25 @@ class SimGCLEncoder(Encoder):
                 for _ in range(settings.hops)
             ]
         )
+        self.noise = settings.noise
 
     def readout(self, layers: list[Tensor]) -> Tensor:
         return sum(layers[2:], layers[1]) / self.hops
 
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         """Noise has no slope, so all three passes share the backward pass of the clean one."""
-        clean = graph.mean_of_hops(x, self.hops, first=1)
-        with torch.no_grad():
-            shifts = [self(x, graph).sub_(clean) for _ in range(2)]
-        return [clean, *(clean + shift for shift in shifts)]
+        first = graph.spread(x)
+        clean = graph.mean_of_hops(first, self.hops - 1)
+        noisy = [self._noisy_output(first.detach(), graph) for _ in range(2)]
+        return [clean, *(with_slope_of(clean, view) for view in noisy)]
+
+    def _noisy_output(self, first: Tensor, graph: NormalizedGraph) -> Tensor:
+        """What the layers give in training, from the first hop that all passes have in common."""
+        total = layer = signed_noise(first, self.noise, shared=True).add_(first)
+        for _ in range(self.hops - 1):
+            layer = graph.spread(layer)
+            total += layer.add_(signed_noise(layer, self.noise, shared=True))
+        return total.div_(self.hops)
 
 
 class XSimGCLEncoder(SimGCLEncoder):

@@ -103,7 +103,15 @@ def main() -> None:
                 figures = {
                     name: round(result["metrics"][name], 4) for name in GROUPS[group]["metrics"]
                 }
-                print(job, figures, result.get("seconds"), "s", result.get("peak_gb"), "GB", flush=True)
+                print(
+                    job,
+                    figures,
+                    result.get("seconds"),
+                    "s",
+                    result.get("peak_gb"),
+                    "GB",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

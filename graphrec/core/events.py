@@ -16,7 +16,7 @@ from graphrec.core.graph import Graph
 from graphrec.core.ids import Ids
 from graphrec.core.relations import Relations
 from graphrec.errors import UsageError
-from graphrec.ops.sorting import distinct, firsts, stable_sort
+from graphrec.ops.distinct_pairs import distinct_pairs, places_of_pairs
 from graphrec.settings.base import Shape
 
 COLUMNS = ("user", "item", "time", "weight", "label")
@@ -170,35 +170,19 @@ class Events:
 
     @cached_property
     def _graph(self) -> Graph:
-        first, width = None, max(len(self.items), 1)
-        if self.time is None:
-            keys = distinct(self._pair_keys())
-        else:
-            keys, order = stable_sort(self._pair_keys(), len(self.users) * width)
-            starts = np.flatnonzero(firsts(keys.numpy()))
-            times = self._positives.columns["time"].numpy()[order.numpy()]
-            keys = torch.from_numpy(keys.numpy()[starts])
-            first = torch.from_numpy(np.minimum.reduceat(times, starts))
-        pairs = keys.new_empty(2, len(keys))
-        np.floor_divide(keys.numpy(), width, out=pairs[0].numpy())  # far faster than torch's
-        torch.sub(keys, pairs[0], alpha=width, out=pairs[1])
-        return Graph(self.users, self.items, pairs, first, relations=self.relations)
+        rows = self._positives
+        found = distinct_pairs(rows.user, rows.item, rows.time, len(self.users), len(self.items))
+        return Graph(self.users, self.items, *found, relations=self.relations)
 
     @cached_property
     def _pair_of_row(self) -> Tensor:
         """For each positive row, the place of its pair in the graph."""
-        keys, order = stable_sort(self._pair_keys(), len(self.users) * len(self.items))
-        places = torch.from_numpy(firsts(keys.numpy())).cumsum(0, dtype=torch.int32).sub_(1)
-        return torch.empty_like(places).scatter_(0, order, places)
+        rows = self._positives
+        return places_of_pairs(rows.user, rows.item, len(self.users), len(self.items))
 
     @property
     def _positives(self) -> Self:
         return self.select(self.positive)
-
-    def _pair_keys(self) -> Tensor:
-        rows = self._positives
-        keys = np.multiply(rows.user.numpy(), len(self.items), dtype=np.int64)
-        return torch.from_numpy(np.add(keys, rows.item.numpy(), out=keys))
 
     def frame(self) -> pd.DataFrame:
         """Spell each row's `user`, `item` and context as text. A missing id is empty."""

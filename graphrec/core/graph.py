@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ class Graph:
     Attributes:
         users: The users, including any with no pair.
         items: The items, likewise.
-        pairs: int64, of shape (2, n): the user's and the item's number.
+        rowptr: int64, of shape (users + 1): where each user's pairs start, and the last one's end.
+        item: int32, of shape (n): each pair's item.
         time: int64, of shape (n): each pair's first time, in nanoseconds since 1970. Or None.
         weight: float32, of shape (n). None means that each pair weighs 1.
         relations: The rest of a given `HeteroData`, which `to_hetero` puts back.
@@ -33,30 +35,45 @@ class Graph:
 
     users: Ids
     items: Ids
-    pairs: Tensor
+    rowptr: Tensor
+    item: Tensor
     time: Tensor | None = None
     weight: Tensor | None = None
     relations: Relations | None = None
 
     def __len__(self) -> int:
-        return self.pairs.size(1)
+        return len(self.item)
+
+    @cached_property
+    def pairs(self) -> Tensor:
+        """Each pair's user and item, as int64 of shape (2, n). It takes four times the memory."""
+        return torch.stack([self.pair_users(), self.item.long()])
+
+    def pair_users(self) -> Tensor:
+        """Compute the first row of `pairs`, without keeping it."""
+        return torch.repeat_interleave(self.user_degrees())
+
+    def first_user(self) -> Tensor:
+        """Find the first user who has a pair, as a tensor of one number, or of none."""
+        return self.user_degrees().nonzero()[:1, 0]
 
     def user_degrees(self) -> Tensor:
         """Count each user's items."""
-        return self.pairs[0].bincount(minlength=len(self.users))
+        return self.rowptr.diff()
 
     def item_degrees(self) -> Tensor:
         """Count each item's users."""
-        return self.pairs[1].bincount(minlength=len(self.items))
+        return self.item.bincount(minlength=len(self.items))
 
     def by_user(self, device: torch.device | None = None) -> PairSet:
         """Arrange the pairs for look-ups, such as `.contains(users, items)`."""
-        return PairSet(self.pairs.to(device), len(self.users), len(self.items), ordered=True)
+        return PairSet(self.rowptr.to(device), self.item.to(device), len(self.items))
 
     def fingerprint(self) -> str:
         """Compute the SHA-256 of the ids and the pairs."""
         digest = hashlib.sha256(repr([self.users.tolist(), self.items.tolist()]).encode())
-        digest.update(np.ascontiguousarray(self.pairs.numpy(), "<i8").data)
+        for side in (self.pair_users(), *self.item.split(1 << 20)):
+            digest.update(np.ascontiguousarray(side.numpy(), "<i8").data)
         return digest.hexdigest()
 
     def to_hetero(self) -> HeteroData:

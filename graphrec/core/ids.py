@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
+
+from graphrec.core.features.values import used_categories
 
 GUEST = "(guest) "  # starts the id of a basket that stands for an unknown user
 FORGOTTEN = "(forgotten) "  # starts the id that holds the number of a user who was erased
@@ -34,13 +38,17 @@ class Ids:
     def number(cls, column: pd.Series) -> tuple[Self, Tensor]:
         """Number a column's ids in sorted order: digits by size, then text. A blank gets -1."""
         codes, distinct, used = _factorized(column)
-        text = pd.Index(np.asarray(distinct), dtype=object).astype(str)
-        digits = np.where(text.str.isdigit(), text.str.len(), np.inf)
-        keys = pd.DataFrame({"digits": digits, "text": text})[used & (text != "")]
-        order = keys.sort_values(["digits", "text"]).index.to_numpy()
+        if not isinstance(distinct.dtype, pd.StringDtype):
+            distinct = pd.Index(np.asarray(distinct), dtype=object)
+        text = distinct.astype(str)
+        cells = _in_arrow(text)
+        digits = pc.if_else(pc.utf8_is_digit(cells), pc.utf8_length(cells), None)
+        by = [("digits", "ascending"), ("text", "ascending")]  # nulls come last
+        order = pc.sort_indices(pa.table({"digits": digits, "text": cells}), by).to_numpy()
+        order = order[(used & (text != ""))[order]]
         places = np.full(len(text) + 1, -1, np.int32)  # the last is for a missing value
         places[order] = np.arange(len(order))
-        return cls(text[order]), torch.from_numpy(places.take(codes))
+        return cls(text[order]), torch.from_numpy(places[codes])
 
     def __len__(self) -> int:
         return len(self.text)
@@ -68,7 +76,8 @@ class Ids:
 
     def append(self, new: "Ids") -> Self:
         """Add at the end those of `new` that are not here yet."""
-        return replace(self, text=self.text.append(new.text.difference(self.text, sort=False)))
+        added = new.text[self._places_of(new) < 0]
+        return replace(self, text=self.text.append(added) if len(added) else self.text)
 
     def spelled_like(self, other: "Ids") -> Self:
         """Add or drop a final `.0` where only that finds an id among `other`."""
@@ -79,8 +88,18 @@ class Ids:
 
     def translate(self, numbers: Tensor, source: "Ids") -> Tensor:
         """Turn numbers of `source` into ours. -1, or an id that we lack, gives -1."""
-        places = np.append(self.text.get_indexer(source.text), -1).astype(np.int32)
-        return torch.from_numpy(places)[numbers]
+        return torch.from_numpy(np.append(self._places_of(source), np.int32(-1)))[numbers]
+
+    def _places_of(self, others: "Ids") -> np.ndarray:
+        """pandas would make a Python string of every id, and keep them."""
+        if others.text is self.text:
+            return np.arange(len(self), dtype=np.int32)
+        found = pc.index_in(_in_arrow(others.text), value_set=_in_arrow(self.text))
+        return found.fill_null(-1).to_numpy()
+
+
+def _in_arrow(text: pd.Index) -> Any:
+    return pa.array(text.astype(str), pa.large_string())
 
 
 def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index, np.ndarray | bool]:
@@ -88,10 +107,7 @@ def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index, np.ndarray | b
     if not isinstance(column.dtype, pd.CategoricalDtype):
         codes, distinct = pd.factorize(column)
         return codes, distinct, True
-    codes, categories = column.array.codes, column.array.categories
-    used = np.zeros(len(categories) + 1, bool)  # the last is for a missing value
-    used[codes] = True
-    return codes, categories, used[:-1]
+    return column.array.codes, column.array.categories, used_categories(column)
 
 
 def with_aliases(numbers: dict[str, int]) -> dict[str, int]:

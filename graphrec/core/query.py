@@ -136,8 +136,7 @@ class Past:
     @cached_property
     def pairs(self) -> PairSet:
         graph = self.events.graph()  # -1 finds the extra row, which is empty
-        pairs = graph.pairs.to(self.device)
-        return PairSet(pairs, len(graph.users) + 1, len(graph.items), ordered=True)
+        return graph.by_user(self.device).resized(len(graph.users) + 1)
 
     @cached_property
     def timeline(self) -> tuple[Tensor, Tensor]:

@@ -58,13 +58,13 @@ def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) ->
 def warn_if_thin(rows: Graph) -> bool:
     """Warn if users overlap too little for any model to learn. Return whether it warned."""
     users, items = (int(degrees.median()) for degrees in (rows.user_degrees(), rows.item_degrees()))
-    shared = (rows.item_degrees()[rows.pairs[1]] > 1).double().mean()
+    alone = int((rows.item_degrees() == 1).sum())
     if len(rows) < _THIN_INTERACTIONS:
         reason = f"it has only {len(rows)} interactions"
     elif users < _THIN_DEGREE:
         cure = option("min_count", _THIN_DEGREE)
         reason = f"half of the users have at most {users} items, which {cure} would drop"
-    elif shared < 0.5:
+    elif alone > len(rows) / 2:
         reason = f"most interactions are with items that have one user (the median has {items})"
     else:
         return False

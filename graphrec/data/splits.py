@@ -11,6 +11,7 @@ from graphrec.core.events import Events
 from graphrec.core.ids import Ids
 from graphrec.core.split import Split
 from graphrec.data.windows import Window
+from graphrec.ops.sorting import stable_sort
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
@@ -134,11 +135,12 @@ def _last_of_each_user(
 ) -> Split:
     """Hold out each user's last `counts` pairs, by time or at random. One pair always stays."""
     graph = events.graph()
-    user, degrees = graph.pairs[0], graph.user_degrees()
+    user, degrees = graph.pair_users(), graph.user_degrees()
     order = torch.from_numpy(random.permutation(len(user)))
-    for key in (graph.time, user) if timed and graph.time is not None else (user,):
-        order = order[key[order].argsort(stable=True)]
+    if timed and graph.time is not None:
+        order = order[graph.time[order].argsort(stable=True)]
+    order = order[stable_sort(user[order], len(degrees))[1]]
     first_held = degrees.cumsum(0) - torch.minimum(counts.long(), degrees - 1)
     held = torch.empty(len(user), dtype=torch.bool)
-    held[order] = torch.arange(len(user)) >= first_held[user[order]]
+    held[order] = torch.arange(len(user)) >= first_held[user]
     return Split(events.rows_of(held))

@@ -104,10 +104,11 @@ class FullRanking(Protocol):
     def __init__(self, past: Past, held: Events, repeats: bool = False) -> None:
         self.past, self.counted, self.device, known = past, held, past.device, past.events.graph()
         self.known, self.held = known, held.numbered_like(known).graph()
-        seen = PairSet(known.pairs, len(self.held.users), len(self.held.items), ordered=True)
-        self.repeats, repeated = repeats, seen.contains(*self.held.pairs) & (not repeats)
-        self.seen = PairSet(known.pairs.to(self.device), seen.rows, len(known.items), ordered=True)
-        self.truth = PairSet(self.held.pairs[:, ~repeated], seen.rows, seen.columns, ordered=True)
+        seen = known.by_user().resized(len(self.held.users), len(self.held.items))
+        pairs = torch.stack([self.held.pair_users(), self.held.item])
+        self.repeats, repeated = repeats, seen.contains(*pairs) & (not repeats)
+        self.seen = known.by_user(self.device).resized(seen.rows)
+        self.truth = PairSet.of(pairs[:, ~repeated], seen.rows, seen.columns)
         scored, familiar = self.truth.degree > 0, seen.degree > 0
         self.users = (scored & familiar).nonzero().flatten()
         self.new_users = (scored & ~familiar).nonzero().flatten()
@@ -200,13 +201,13 @@ class FullRanking(Protocol):
                 name.replace(BY_ITEM, "listed"): listed,
                 name.replace(BY_ITEM, "hits"): hits,
             }
-        items = {"users": self.known.pairs[1], "held_out": self.truth.select(self.users)[1]}
+        items = {"users": self.known.item, "held_out": self.truth.select(self.users)[1]}
         counts = {name: of.bincount(minlength=size).numpy() for name, of in items.items()}
         return pd.DataFrame(counts | columns) if columns else None
 
     def _bias(self, values: dict[str, Tensor]) -> dict[str, float]:
         owner, items = self.truth.select(self.users)
-        degree = self.known.pairs[1].bincount(minlength=self.truth.columns).double()
+        degree = self.known.item.bincount(minlength=self.truth.columns).double()
         held_out = (degree[items] / self.truth.degree[self.users][owner]).sum().item()
         return {
             name.replace(ITEM_USERS, "popularity_bias"): listed.sum().item() / held_out

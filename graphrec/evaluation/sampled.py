@@ -38,7 +38,7 @@ class SampledRanking(FullRanking):
         self.negatives = self._draw(negatives, seed) if isinstance(negatives, int) else negatives
         rivals = self.negatives.numbered_like(self.held).graph()
         others = rivals.pairs[:, ~self.truth.contains(*rivals.pairs)]
-        self.rivals = PairSet(others, len(rivals.users), len(rivals.items))
+        self.rivals = PairSet.of(others, len(rivals.users), len(rivals.items))
         self.trained_on = self.known.item_degrees() > 0
         self.facts |= {
             "ranking": "sampled",
@@ -51,7 +51,7 @@ class SampledRanking(FullRanking):
         generator = torch.Generator().manual_seed(seed)
         items = len(self.known.items)
         held = self.held.pairs[:, self.held.pairs[1] < items]
-        taken = PairSet(torch.cat([self.known.pairs, held], 1), self.truth.rows, items)
+        taken = PairSet.of(torch.cat([self.known.pairs, held], 1), self.truth.rows, items)
         pairs = []
         for users in self.truth.degree.nonzero().flatten().split(1 + _DRAWS_IN_A_BLOCK // items):
             lots = torch.rand(len(users), items, generator=generator)
@@ -79,7 +79,7 @@ class SampledRanking(FullRanking):
 
     def _places(self, scorer: Scorer, past: Past, users: Tensor, width: int) -> Tensor:
         """How many candidates stand before each user's held-out item."""
-        positive = self.truth.col[self.truth.rowptr[users]].unsqueeze(1)
+        positive = self.truth.col[self.truth.rowptr[users]].long().unsqueeze(1)
         items = positive.repeat(1, width)  # it fills short lists, as it never beats itself
         filled = torch.arange(width - 1) < self.rivals.degree[users].unsqueeze(1)
         items[:, 1:][filled] = self.rivals.select(users)[1]

@@ -22,7 +22,7 @@ def variety(scorer: Scorer, past: Past, protocol: FullRanking, ks: list[int]) ->
     users = protocol.checked_users(CHECKED_USERS_IF_COSTLY if scorer.costly else _USERS)
     ranked = rank(scorer, past, users, max(ks), protocol.seen, include_seen=protocol.repeats)
     lists, known = torch.cat([block.items for block in ranked]).numpy(), protocol.known
-    user, item = known.pairs.numpy()
+    user, item = known.pair_users().numpy(), known.item.numpy()
     degree = np.append(known.item_degrees().numpy(), 0)  # the last is for the filler, -1
     buyers = scipy.sparse.csr_array(
         (degree[item] ** -0.5, (item, user)), (len(degree), user.max() + 1)

@@ -89,7 +89,7 @@ class RankingModel(Model):
         """Return the weights of a known user's edges, in the order of their items `like`."""
         if self.edges.weight is None:
             return torch.ones(len(like), device=like.device)
-        start = torch.searchsorted(self.edges.pairs[0], user)
+        start = self.edges.rowptr[user]
         return self.edges.weight[start : start + len(like)].to(like.device)
 
     def _faded(self, times: Tensor | None, weights: Tensor | None) -> Any:

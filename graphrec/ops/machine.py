@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 _reusing = threading.Lock()
+_HUGE_FROM = 1 << 20  # rows
 
 # torch raises most of these as a plain RuntimeError.
 _NO_MEMORY = re.compile(
@@ -143,20 +144,22 @@ def require_memory(needed: float, device: torch.device, cure: str) -> None:
         )
 
 
+def is_huge(table: torch.Tensor) -> bool:
+    """Tell whether a table is so large that work on it should spare memory before time."""
+    return len(table) >= _HUGE_FROM
+
+
+def release_memory() -> None:
+    """Give back to the system what the allocator has kept of freed blocks."""
+    if _may_tune_allocator():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Keep freed blocks in the process, since faulting in fresh pages takes a third of a step.
-
-    The allocator is the whole process's, so GRAPHREC_TUNE_ALLOCATOR=0 leaves it alone.
-    """
-    wanted = os.environ.get("GRAPHREC_TUNE_ALLOCATOR", "").lower() not in (
-        "0",
-        "false",
-        "no",
-        "off",
-    )
+    """Keep freed blocks in the process, since faulting in fresh pages takes a third of a step."""
     # Only the outermost of nested uses sets the allocator, and restores it.
-    if not wanted or platform.libc_ver()[0] != "glibc" or not _reusing.acquire(blocking=False):
+    if not _may_tune_allocator() or not _reusing.acquire(blocking=False):
         yield
         return
     libc = ctypes.CDLL(None)
@@ -171,3 +174,9 @@ def reusing_memory() -> Iterator[None]:
         libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
         libc.malloc_trim(0)
         _reusing.release()
+
+
+def _may_tune_allocator() -> bool:
+    """The allocator is the whole process's, so GRAPHREC_TUNE_ALLOCATOR=0 leaves it alone."""
+    choice = os.environ.get("GRAPHREC_TUNE_ALLOCATOR", "").lower()
+    return choice not in ("0", "false", "no", "off") and platform.libc_ver()[0] == "glibc"

@@ -11,6 +11,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from graphrec.ops.machine import is_huge, release_memory
 from graphrec.ops.sparse import spmm
 
 _BITS, _HOPS = 16, 6
@@ -91,6 +92,8 @@ class _Mean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, walks: Walks, hops: int, first: int) -> Tensor:
         ctx.arguments, graph, step = (walks, hops, first), walks.graph, walks.step.to(x.dtype)
+        if is_huge(x):  # a step peaks here
+            release_memory()
         total = start = scaled_rows(x, graph.order, walks.inward / (hops + 1 - first))
         for power in reversed(range(hops)):  # Horner's rule
             total = spmm(graph.rowptr, graph.col, graph.value, total)

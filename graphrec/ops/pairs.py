@@ -1,6 +1,7 @@
 """A set of (row, column) pairs, with the look-ups that sampling and ranking need."""
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy.sparse
@@ -21,15 +22,21 @@ def expand_ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 class PairSet:
     """Distinct pairs in CSR order. Memory grows with the pairs, never with rows × columns."""
 
-    def __init__(self, pairs: Tensor, rows: int, columns: int, *, ordered: bool = False) -> None:
-        """Pairs that are `ordered`, and distinct, are neither sorted nor copied."""
-        self.rows, self.columns = rows, columns
-        owner, self.col = pairs
-        if not ordered:
-            self.keys = distinct(owner * columns + self.col)
-            owner, self.col = self.keys // columns, self.keys % columns
-        self.rowptr = pointers(owner, rows)
-        self.degree = self.rowptr.diff()
+    def __init__(self, rowptr: Tensor, col: Tensor, columns: int) -> None:
+        """`rowptr` is int64. `col` is int32, and rises within each row."""
+        self.rowptr, self.col, self.degree = rowptr, col, rowptr.diff()
+        self.rows, self.columns = len(self.degree), columns
+
+    @classmethod
+    def of(cls, pairs: Tensor, rows: int, columns: int) -> Self:
+        """From pairs in any order, with any repeats."""
+        keys = distinct(pairs[0] * columns + pairs[1])
+        return cls(pointers(keys // columns, rows), (keys % columns).int(), columns)
+
+    def resized(self, rows: int, columns: int | None = None) -> Self:
+        """The same pairs, with empty rows and columns added."""
+        rowptr = torch.cat([self.rowptr, self.rowptr[-1:].expand(rows - self.rows)])
+        return type(self)(rowptr, self.col, columns or self.columns)
 
     @cached_property
     def keys(self) -> Tensor:
@@ -39,12 +46,12 @@ class PairSet:
     def row(self, row: int) -> Tensor:
         """The columns of one row."""
         start, end = self.rowptr[row : row + 2].tolist()
-        return self.col[start:end]
+        return self.col[start:end].long()
 
     def select(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """All pairs of these rows, as (position in `rows`, column)."""
         owner, positions = expand_ranges(self.rowptr[rows], self.degree[rows])
-        return owner, self.col.index_select(0, positions)
+        return owner, self.col.index_select(0, positions).long()
 
     def contains(self, rows: Tensor, columns: Tensor) -> Tensor:
         """Whether each pair is in the set. The two tensors broadcast."""

@@ -103,6 +103,11 @@ def gather_rows(x: Tensor, index: Tensor) -> Tensor:
     return _GatherRows.apply(x, index)
 
 
+def summed_rows(x: Tensor, index: Tensor, rows: int) -> Tensor:
+    """Add each row of `x` into the row `index` of a new table. It is `gather_rows`, backwards."""
+    return spmm(pointers(index, rows), stable_sort(index, rows)[1], None, x)
+
+
 class _HigherOrders(torch.autograd.Function):
     """Passes on `embedding_bag`'s product, whose own backward pass is fast but has no derivative.
 
@@ -188,5 +193,4 @@ class _GatherRows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        order = stable_sort(ctx.index, ctx.rows)[1]
-        return spmm(pointers(ctx.index, ctx.rows), order, None, grads[0]), None
+        return summed_rows(grads[0], ctx.index, ctx.rows), None

@@ -57,6 +57,22 @@ class Team:
         self.send(dist.all_gather, everyone, own)
         return torch.cat([y[..., :width] for y, width in zip(everyone, widths, strict=True)], -1)
 
+    def stacked(self, x: Tensor) -> Tensor:
+        """Everyone's flat tensors, of any lengths, one after another."""
+        return self._exchanged(x)[0]
+
+    def everyones(self, content: Any) -> list[memoryview]:
+        """Each process's bytes, which may not be empty."""
+        whole, sizes = self._exchanged(torch.frombuffer(content, dtype=torch.uint8))
+        return [part.numpy().data for part in whole.split(sizes)]
+
+    def _exchanged(self, x: Tensor) -> tuple[Tensor, list[int]]:
+        sizes = self.join(torch.tensor([len(x)]), self.size).tolist()
+        whole = x.new_empty(sum(sizes))
+        for rank, part in enumerate(whole.split(sizes)):
+            self.send(dist.broadcast, part.copy_(x) if rank == self.rank else part, rank)
+        return whole, sizes
+
     def first_says(self, text: str) -> str:
         """The first process's text."""
         if self.size == 1:
@@ -105,6 +121,9 @@ class Team:
         if self.sum_(torch.tensor(int(differs))):
             raise Stopped(f"The processes differ in {what}. {cure}")
 
+    def require_same_data(self, value: Any) -> None:
+        self.require_same(value, "their data or settings", "Give all the same command and files.")
+
     def send(self, collective: Callable[..., Any], *arguments: Any) -> None:
         """Make a call that needs all processes. Alone, it is skipped."""
         try:
@@ -116,10 +135,26 @@ class Team:
 
 _ALONE = Team()
 _current: ContextVar[Team] = ContextVar("team")
+_in_step: ContextVar[Team] = ContextVar("team in step")
 
 
 def current_team() -> Team:
     return _current.get(_ALONE)
+
+
+def team_in_step() -> Team:
+    """Those who may divide the reading of data. Outside `in_step`, each process is alone."""
+    return _in_step.get(_ALONE)
+
+
+@contextmanager
+def in_step() -> Iterator[None]:
+    """Within the block, all processes read the same data, and make the same graphs of it."""
+    token = _in_step.set(current_team())
+    try:
+        yield
+    finally:
+        _in_step.reset(token)
 
 
 def team_for(count: int) -> Team:

@@ -81,7 +81,7 @@ def vectors_to_store(model: Model, events: Events) -> dict[str, Tensor] | None:
 
 def warn_unless_it_reopens(model: Model, contents: Contents, past: Past) -> None:
     """What a user's model keeps outside its `state_dict` is lost, and would change its answers."""
-    users = past.events.graph().pairs[0, :1]
+    users = past.events.graph().first_user()
     if not len(users):
         return
     again = rebuilt(type(model), contents, model.state_dict()).to(past.device)

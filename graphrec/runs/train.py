@@ -13,7 +13,7 @@ from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import require_apart, sole_writer, writing
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
-from graphrec.ops.team import current_team, joining_team
+from graphrec.ops.team import current_team, in_step, joining_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
 from graphrec.runs.parts import FURTHER
@@ -122,11 +122,13 @@ def train(
                 require_free(folder, overwrite or resume)
                 workspace.require_room_for_checkpoints(folder)
         target = pick_device(str(device))
-        data = request.load(not validate, progress)
+        with in_step():
+            data = request.load(not validate, progress)
         inputs = fingerprints(*sources)
         if folder is not None and resume:
             request.carry_on(workspace.earlier_identity(folder), data)
-        stages = request.stages(data, target, ks, validate, refit, progress)
+        with in_step():
+            stages = request.stages(data, target, ks, validate, refit, progress)
         if on_epoch and team.first:
             stages = replace(stages, on_epoch=_counting_fits(on_epoch))
         for name in ("validation_split", "monitor"):
@@ -134,7 +136,7 @@ def train(
                 logger.warning("This training validates nothing, so %s does nothing.", option(name))
         heading = _heading(request, stages, preset)
         job = [heading[key] for key in ("model", "settings", "protocol")], ks, stages.refit
-        team.require_same(job, "their data or settings", "Give all the same command and files.")
+        team.require_same_data(job)
 
         def carry_out(checkpoints: Path | None = None) -> Run:
             fitted, contents = replace(stages, checkpoints=checkpoints).carry_out(heading)

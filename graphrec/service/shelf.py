@@ -45,7 +45,7 @@ class Shelf:
         """Do the work that the first requests would, and fail here if the run cannot answer."""
         with collecting():
             recommender = self.recommender
-            known = recommender.catalogue.users[int(self.contents.learned.graph().pairs[0, 0])]
+            known = recommender.catalogue.users[int(self.contents.learned.graph().first_user())]
             for user, events in product((known, ""), ((), [Event(0)])):
                 recommender.list_for(recommender.asker(user, events), 1, Rules())
 

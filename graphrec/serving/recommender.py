@@ -58,7 +58,7 @@ class Recommender:
         """Look a user up, and add their fresh events. With no `user`, it is someone new."""
         number = -1 if user is None else self.catalogue.user_numbers.get(user, -1)
         start, end = self._starts[number : number + 2] if number >= 0 else (0, 0)
-        seen = self._seen_items[start:end]
+        seen = self._seen_items[start:end].astype(np.int64)
         if events:
             seen = np.union1d(seen, [event.item for event in events])
         elif number < 0 and user is not None:

@@ -43,7 +43,7 @@ class Scoring:
 
     @cached_property
     def reads_history(self) -> bool:
-        query = self.past.query(self.past.events.graph().pairs[0, :1])
+        query = self.past.query(self.past.events.graph().first_user())
         self._ask(query)
         return query.history.was_read
 

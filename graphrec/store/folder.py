@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -111,27 +112,33 @@ def write_run(
             stored[name] = tables.features_table(features)
     if contents.per_user is not None:
         stored[PER_USER] = pa.Table.from_pandas(contents.per_user.reset_index())
-    records = {
+    records: dict[str, Any] = {
         "curve.json": contents.curve,
         "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
         "model.json": {key: getattr(contents, key) for key in _OF_MODEL},
     }
     tensors = {"fallback": contents.fallback, "row_hashes": contents.row_hashes}
-    files = {name: tables.as_parquet(table) for name, table in stored.items()}
-    files |= {name: json.dumps(record).encode() for name, record in records.items()}
-    files["serving.safetensors"] = save({k: v for k, v in tensors.items() if v is not None})
-    files["weights.safetensors"] = save(stored_state(weights))
-    if vectors:
-        files[VECTORS] = save(stored_state(vectors))
+    encoders: dict[str, Callable[[], bytes]] = {}  # one at a time, as each copies its content
+    encoders |= {name: partial(tables.as_parquet, table) for name, table in stored.items()}
+    states = {
+        "serving.safetensors": {k: v for k, v in tensors.items() if v is not None},
+        "weights.safetensors": stored_state(weights),
+        **({VECTORS: stored_state(vectors)} if vectors else {}),
+    }
     if contents.seen.relations:
-        ids, related = contents.seen.relations.stored()
-        files |= zip(RELATIONS, (json.dumps(ids).encode(), save(related)), strict=True)
-    checksums = {name: checksum(content) for name, content in files.items()}
-    record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
-    files["run.json"] = json.dumps(record, indent=2).encode()
+        records[RELATIONS[0]], states[RELATIONS[1]] = contents.seen.relations.stored()
+    encoders |= {name: json.dumps(record).encode for name, record in records.items()}
+    encoders |= {name: partial(save, state) for name, state in states.items()}
+    del records
     with replacing_files(folder, stale=FILES) as draft:
-        for name, content in files.items():
-            (draft / name).write_bytes(content)
+        checksums = {name: _written(draft / name, encode()) for name, encode in encoders.items()}
+        record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
+        (draft / "run.json").write_bytes(json.dumps(record, indent=2).encode())
+
+
+def _written(path: Path, content: bytes) -> str:
+    path.write_bytes(content)
+    return checksum(content)
 
 
 def read_inputs(folder: Path) -> list[Fingerprint]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
-from graphrec.ops.sparse import gather_rows
+from graphrec.ops.sparse import summed_rows
 from graphrec.ops.team import Team, current_team
 from graphrec.training.batch import Batch, Encoded
 from graphrec.training.objective import Trainable, uses_in
@@ -88,14 +89,20 @@ class ByColumns(Division):
         parts = [batch[start : start + step] for start in range(0, len(batch), step)]
         indices = [torch.cat([n.flatten() for n in encoded.nodes(part)]) for part in parts]
         index = torch.cat(indices)
-        own = gather_rows(encoded.table, index)
+        # Without its values, which no backward pass reads, the table takes no room.
+        table, slopes = (
+            get_gradient_edge(encoded.table),
+            encoded.table.detach().index_select(0, index),
+        )
+        count, losses, uses = len(encoded.table), [], []
         del encoded
-        slopes, losses, uses = own.detach(), [], []  # no backward pass reads `own`
         for part, rows in zip(parts, slopes.split([*map(len, indices)]), strict=True):
             loss, used = self._turn_into_slopes(rows, part, len(part) / len(batch))
             losses.append(loss)
             uses.append(used)
-        own.backward(slopes)
+        del rows
+        slopes = summed_rows(slopes, index, count)
+        torch.autograd.backward([table], [slopes])
         total = uses[0].new_zeros(len(self.model.embedding)).index_add_(0, index, torch.cat(uses))
         return torch.stack(losses).sum(), total
 

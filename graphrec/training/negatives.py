@@ -94,8 +94,8 @@ class NegativeSampler(PositiveSampler):
     @cached_property
     def _gaps(self) -> Tensor:
         """For each edge, a sorted key of its user and the number of unseen items below its item."""
-        place = torch.arange(len(self.edge_users), device=self.device)
-        return self.train.keys - (place - self.train.rowptr[self.edge_users])
+        place = torch.arange(len(self.graph), device=self.device)
+        return self.train.keys - (place - self.train.rowptr[self._edge_users()])
 
     @cached_property
     def _by_item(self) -> tuple[Tensor, Tensor]:

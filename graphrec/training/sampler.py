@@ -64,18 +64,18 @@ class PositiveSampler(Sampler):
     def to(self, device: torch.device) -> Self:
         if device != getattr(self, "device", None):
             self.device, self.train = device, self.graph.by_user(device)
-            self.edge_users = self.graph.pairs[0].to(device)
         return self
 
     def weighted_by(self, edges: Graph) -> Self:
-        if edges.pairs is self.graph.pairs:
+        if edges.item is self.graph.item:
             self.graph = edges
         return self
 
     def epoch(self, generator: Generator) -> Iterator[Batch]:
         shape = (self.steps, self.groups, self.group_size)
         for edges in self._draw_edges(math.prod(shape), generator).view(shape):
-            users, positives = self.edge_users[edges], self.train.col[edges]
+            users = torch.searchsorted(self.train.rowptr, edges.long(), right=True) - 1
+            positives = self.train.col[edges].long()
             candidates, masked = self.candidates(users, positives, generator)
             yield Batch(users, positives, candidates, masked=masked)
 
@@ -98,7 +98,7 @@ class PositiveSampler(Sampler):
         if self.draw == "edges":
             size, device = len(self.graph), self.device
             shuffled = torch.randperm(size, generator=generator, device=device, dtype=torch.int32)
-            return shuffled.repeat(math.ceil(count / len(shuffled)))[:count]
+            return torch.cat([*[shuffled] * (count // size), shuffled[: count % size]])
         active = self.train.degree.nonzero().flatten()
         users = active[self._below(len(active), (count,), generator)]
         return self.train.rowptr[users] + self._below(self.train.degree[users], (count,), generator)
@@ -107,13 +107,17 @@ class PositiveSampler(Sampler):
         """Evenly spaced points on the summed weights, so that each pair gets its share ± 1."""
         weight = weight.double()
         if self.draw == "users":
-            totals = weight.new_zeros(self.train.rows).index_add_(0, self.edge_users, weight)
-            weight = weight / totals[self.edge_users].clamp_min(1e-300)
+            users = self._edge_users()
+            totals = weight.new_zeros(self.train.rows).index_add_(0, users, weight)
+            weight = weight / totals[users].clamp_min(1e-300)
         bounds, device = weight.cumsum(0), self.device
         start = torch.rand(1, dtype=torch.float64, generator=generator, device=device)
         points = start + torch.randperm(count, generator=generator, device=device)
         edges = torch.searchsorted(bounds, points * (bounds[-1] / count), right=True)
         return edges.clamp_max_(len(bounds) - 1)
+
+    def _edge_users(self) -> Tensor:
+        return torch.repeat_interleave(self.train.degree, output_size=len(self.graph))
 
     def _below(self, bound: Tensor | int, shape: tuple[int, ...], generator: Generator) -> Tensor:
         return torch.randint(2**62, shape, generator=generator, device=self.device) % bound

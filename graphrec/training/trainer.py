@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 from graphrec.core.context import FitContext, History
 from graphrec.core.state import load_state
 from graphrec.errors import GraphrecError, option
-from graphrec.ops.machine import pick_dtype, reusing_memory
+from graphrec.ops.machine import is_huge, pick_dtype, reusing_memory
 from graphrec.ops.seeds import seeded
 from graphrec.progress import Progress
 from graphrec.training.division import divide
@@ -42,6 +43,8 @@ class Trainer:
             self.epochs = math.ceil(_WARM_SHARE * self.epochs)
         scheduled = self.epochs if warm else self.settings.epochs
         self.dtype = pick_dtype(self.settings.precision, self.device)
+        # Blocks that are kept for reuse leave gaps, which raise the peak by half.
+        self.allocator = nullcontext if is_huge(model.embedding) else reusing_memory
         self.division = divide(model)
         self.optimizer = Optimizer(model, scheduled * sampler.steps)
         self.history = History()
@@ -54,7 +57,7 @@ class Trainer:
         team.require_same(self.dtype, "their arithmetic", f"Add {option('precision', 'float32')}.")
         team.require_same(len(history.curve), "their checkpoints", f"All need one {option('out')}.")
         try:
-            with reusing_memory():
+            with self.allocator():
                 while not self.finished():
                     self._run_epoch()
                     if after_epoch:
@@ -67,6 +70,7 @@ class Trainer:
             history.kept_epoch = history.best_epoch
         self._require_stable(0.0)
         self.model.zero_grad()
+        self.optimizer.inner.state.clear()  # room for the whole table
         self.model.embedding.data = self.division.joined(self.model.embedding.data)
         return history
 
@@ -129,7 +133,8 @@ class Trainer:
         return ", ".join(parts)
 
     def _require_stable(self, loss: float) -> None:
-        largest = torch.stack([w.detach().abs().max() for w in self.model.parameters()]).max()
+        extremes = [end for w in self.model.parameters() for end in w.detach().aminmax()]
+        largest = torch.stack(extremes).abs().max()
         largest = self.division.team.max_(largest.nan_to_num(torch.inf, torch.inf))
         if not (loss < _DIVERGED_LOSS and largest < _DIVERGED_WEIGHT):
             raise GraphrecError(

@@ -14,14 +14,14 @@ from graphrec.evaluation.evaluator import means, user_values
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import best_items
-from graphrec.models.embedding.normalized_graph import NormalizedGraph
+from graphrec.models.embedding import normalized_graph
 from graphrec.models.solved.pop import popularity
 from graphrec.ops.pairs import PairSet
 from helpers import CPU, FixedScores, build, events, frame
 
 
 def pair_set(table):
-    return PairSet(table.nonzero().T, *table.shape)
+    return PairSet.of(table.nonzero().T, *table.shape)
 
 
 def measure(known, held, scores, k=20):
@@ -116,8 +116,8 @@ def test_blocks_of_any_size_give_equal_metrics_from_one_propagation(monkeypatch)
     torch.manual_seed(0)
     rows = events(" ".join(f"u{n}:i{n % 9},i{n % 7},i{n}" for n in range(30)))
     truth = pair_set(torch.rand(30, 30) < 0.1)
-    hops, spread = [], NormalizedGraph.spread
-    monkeypatch.setattr(NormalizedGraph, "spread", lambda *a: hops.append(1) or spread(*a))
+    hops, spmm = [], normalized_graph.spmm
+    monkeypatch.setattr(normalized_graph, "spmm", lambda *a: hops.append(1) or spmm(*a))
 
     scorer, past, seen = build("lightgcn", rows).scorer(), Past(rows, CPU), rows.graph().by_user()
     found = [means(user_values(scorer, past, seen, truth, [5], block_size=n)) for n in (1, 7, 30)]

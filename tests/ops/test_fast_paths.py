@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -22,7 +23,7 @@ from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.solved import least_squares
 from graphrec.models.solved.graph_filter import plateau_coefficients
 from graphrec.models.solved.polynomial import in_powers
-from graphrec.ops import sorting
+from graphrec.ops import machine, sorting
 from graphrec.settings.data import DataOptions
 from graphrec.training import negatives
 from helpers import CPU, build, dense_adjacency, fit_context, known
@@ -72,6 +73,24 @@ def test_hops_in_another_order_equal_the_dense_powers(monkeypatch, rows, loops, 
     assert (graph._walks.graph.order.diff() != 1).any()
     torch.testing.assert_close(found, (mean @ x.double()).float())
     torch.testing.assert_close(x.grad, (mean @ slope.double()).float())
+
+
+@pytest.mark.parametrize("rows", [SHOP, WEIGHED])
+def test_a_huge_graph_learns_and_ranks_the_same_and_keeps_no_entries(monkeypatch, rows):
+    def fitted():
+        model = build("lightgcn", rows, dim=40, epochs=2, batch_size=1000, precision="float32")
+        model.fit(rows, fit_context())
+        return model, model.frozen()
+
+    monkeypatch.setattr(normalized_graph, "_LARGE_FROM", 0)
+    plain = fitted()[1]
+    monkeypatch.setattr(normalized_graph, "_HUGE_FROM", 0)
+    monkeypatch.setattr(machine, "_HUGE_FROM", 0)
+    model, sparing = fitted()
+    assert max(map(len, model.graph.buffers())) == model.num_nodes + 1
+    torch.testing.assert_close(sparing.vectors(), plain.vectors())
+    history = rows.graph().by_user().row(0)
+    torch.testing.assert_close(*(each.contributions(0, history, 7) for each in (sparing, plain)))
 
 
 @pytest.mark.parametrize("name", ["lightgcn", "simgcl"])
@@ -152,8 +171,25 @@ def test_ids_that_are_hashed_as_numbers_keep_their_spelling(monkeypatch, odd):
     column = pd.Series([*map(str, range(150)), odd, "31", "0"], dtype="string[pyarrow]")
     plain = values.texts(column)
     monkeypatch.setattr(values, "_LONG", 0)
-    assert (values._factorized_digits(column) is not None) == (odd == "7")
+    assert (values._as_whole_numbers(pa.array(column)) is not None) == (odd == "7")
     assert values.texts(column).tolist() == plain.tolist()
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([5, -3, 2**63 - 1, 5], dtype="int64[pyarrow]"),
+        pd.Series([5, None, 0], dtype="int8[pyarrow]"),
+        pd.Series([" a", "b", None, "a"], dtype="category"),
+        pd.Series([7.0, 7.5, 7.0], dtype="category"),
+        pd.Series(pd.Categorical(["x", "z"], categories=list("xyz"))),
+    ],
+)
+def test_long_columns_of_numbers_or_categories_are_spelled_as_short_ones(monkeypatch, column):
+    plain = values.texts(column)
+    monkeypatch.setattr(values, "_LONG", 0)
+    assert (long := values.texts(column)).tolist() == plain.tolist()
+    assert set(long.cat.categories) == set(plain.cat.categories)
 
 
 @pytest.mark.parametrize("last", ["", "1,2,3\n", '"a,b",c,\n'])

@@ -74,12 +74,12 @@ def test_gather_rows_counts_past_what_bfloat16_can_add_one_by_one():
 def test_pair_set_agrees_with_a_dense_table():
     torch.manual_seed(0)
     table = torch.rand(7, 9) < 0.3
-    pairs = PairSet(table.nonzero().T.repeat(1, 2), 7, 9)
+    pairs = PairSet.of(table.nonzero().T.repeat(1, 2), 7, 9)
     assert torch.equal(pairs.contains(torch.arange(7).unsqueeze(1), torch.arange(9)), table)
     rows = torch.tensor([4, 0, 4, 6])
     assert torch.equal(torch.stack(pairs.select(rows)), table[rows].nonzero().T)
 
 
 def test_the_filler_of_a_short_list_is_not_the_last_item_of_the_row_before():
-    pairs = PairSet(torch.tensor([[0], [2]]), 2, 3)
+    pairs = PairSet.of(torch.tensor([[0], [2]]), 2, 3)
     assert not pairs.contains(torch.tensor([1]), torch.tensor([-1]))

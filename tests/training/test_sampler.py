@@ -4,13 +4,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphrec import Graph, Ids, RankingSettings
+from graphrec import Events, Ids, RankingSettings
 from graphrec.training import NegativeSampler
 from helpers import events
 
 
 def graph_of(pairs, users, items):
-    return Graph(*(Ids(pd.RangeIndex(size).astype(str)) for size in (users, items)), pairs)
+    ids = (Ids(pd.RangeIndex(size).astype(str)) for size in (users, items))
+    return Events(*ids, *pairs.int()).graph()
 
 
 def batches(train, epochs=1, **settings):

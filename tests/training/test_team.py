@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors import safe_open
@@ -32,6 +33,8 @@ JOBS = {
 }
 PROGRAM = """
 import json, os, sys, torch, graphrec
+from graphrec.data.logs import divided
+from graphrec.ops import distinct_pairs
 from graphrec.training import division
 from graphrec.training.optimizer import Optimizer
 from graphrec_cli.main import app
@@ -50,6 +53,21 @@ for name, (model, given) in json.loads(sys.argv[1]).items():
 for out in ("lists", "lists.csv", "lightgcn"):
     words = ["recommend", "lightgcn", "--all-users", "--k", "7", "--out", out]
     held[out + "'s exit"] = app(words, standalone_mode=False)
+
+def watched(module, name, rows_of):
+    call = getattr(module, name)
+    def counting(*arguments):
+        held.setdefault(name, []).append(rows_of(result := call(*arguments)))
+        return result
+    setattr(module, name, counting)
+
+watched(divided, "_read_share", lambda columns: [len(each) for each in columns.values()])
+watched(distinct_pairs, "_sorted", lambda pairs: len(pairs[1]))
+for log in ("log.parquet", "parts", "damaged.parquet", f"other-{os.environ['RANK']}.parquet"):
+    try:
+        graphrec.train("pop", log, out=f"of-{log.split('-')[0]}", distributed=True)
+    except graphrec.GraphrecError as error:
+        held[log] = str(error)
 with open(f"held-{os.environ['RANK']}.json", "w") as file:
     json.dump(held, file)
 """
@@ -76,10 +94,30 @@ def start_two(arguments, folder=".", **environment):
     ]
 
 
+def write_parquet_logs(shop, folder):
+    """Whole numbers with blanks and padded text as ids, with times and repeats, in no order."""
+    log = pd.concat([shop, shop[:200]]).sample(frac=1, random_state=0, ignore_index=True)
+    log["user"] = log["user"].str[1:].astype("Int64").mask(log.index % 97 == 0)
+    log["item"] = log["item"].mask(log.index % 5 == 0, log["item"] + " ")
+    log["time"] = pd.to_datetime(log.index % 301, unit="D", origin="2020-01-01")
+    log.to_parquet(folder / "log.parquet", row_group_size=500)
+    (folder / "parts").mkdir()
+    for n, rows in enumerate(
+        (log[:900], log[:0], log[900:1000], log[1000:].astype({"user": "string"}))
+    ):
+        rows.to_parquet(folder / "parts" / f"{n}.parquet", index=False)
+        log[n:].to_parquet(folder / f"other-{n}.parquet", index=False)
+    content = bytearray((folder / "log.parquet").read_bytes())
+    start = pq.read_metadata(folder / "log.parquet").row_group(3).column(0).data_page_offset
+    content[start : start + 40] = b"\xff" * 40
+    (folder / "damaged.parquet").write_bytes(content)
+
+
 @pytest.fixture(scope="module")
 def shared(shop, tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
     shop.assign(rating=shop.index % 3).to_csv(folder / "shop.csv", index=False)
+    write_parquet_logs(shop, folder)
     (folder / "lists").mkdir()
     (folder / "lists" / "part-00002.parquet").write_text("of an earlier team of three")
     for process in start_two(["-c", PROGRAM, json.dumps(JOBS)], folder):
@@ -103,6 +141,33 @@ def test_each_process_holds_its_own_columns_of_a_linear_model(shared):
     first, second = (json.loads((shared / f"held-{n}.json").read_text()) for n in (0, 1))
     assert (first["lightgcn"], second["lightgcn"]) == ([3, 3], [4, 4])
     assert first["ngcf"] == second["ngcf"] == [7, 7]
+
+
+@pytest.mark.parametrize("log", ["log.parquet", "parts"])
+def test_a_log_that_two_processes_read_is_that_of_one(shared, log):
+    graphrec.train("pop", shared / log, out="alone")
+    one, two = (graphrec.load(each).report for each in ("alone", shared / f"of-{log}"))
+    for key in ("protocol", "metrics", "baselines"):
+        assert two[key] == one[key]
+    assert two["dataset"]["reading"] == one["dataset"]["reading"]
+    for name in ("events.parquet", "ids.json", "weights.safetensors"):
+        assert (shared / f"of-{log}" / name).read_bytes() == Path("alone", name).read_bytes()
+
+
+def test_each_process_reads_and_sorts_its_own_share(shared):
+    both = [json.loads((shared / f"held-{n}.json").read_text()) for n in (0, 1)]
+    assert [held["_read_share"][0] for held in both] == [[1000, 1000]] * 2
+    pairs = graphrec.load(shared / "of-log.parquet").report["dataset"]["interactions"]
+    shares = [held["_sorted"][0] for held in both]
+    assert sum(shares) == pairs
+    assert min(shares) > 0.45 * pairs
+
+
+def test_a_damaged_share_and_different_files_are_named_by_both(shared):
+    for n in (0, 1):
+        held = json.loads((shared / f"held-{n}.json").read_text())
+        assert "Cannot read damaged.parquet as Parquet" in held["damaged.parquet"]
+        assert "differ in their data" in held[f"other-{n}.parquet"]
 
 
 def test_each_process_writes_a_part_of_everyones_lists(shared):

@@ -49,7 +49,7 @@ def texts(column: pd.Series) -> pd.Series:
     The work is done once for each distinct value.
     """
     try:
-        codes, distinct = _factorized_digits(column) or pd.factorize(column)
+        codes, distinct = _factorized(column)
     except TypeError:  # lists or objects in the cells
         codes, distinct = pd.factorize(column.map(repr))
     if not isinstance(distinct.dtype, pd.StringDtype):
@@ -59,24 +59,43 @@ def texts(column: pd.Series) -> pd.Series:
     return pd.Series(cells, index=column.index)
 
 
-def _factorized_digits(column: pd.Series) -> tuple[np.ndarray, pd.Index] | None:
-    """Hash a long column of digits as numbers, unless that would turn `007` into `7`."""
-    if len(column) < _LONG or getattr(column.dtype, "storage", "") != "pyarrow":
-        return None
-    cells = pa.array(column)
+def used_categories(column: pd.Series) -> np.ndarray:
+    """Mark the categories that occur in a categorical column."""
+    used = np.zeros(len(column.array.categories) + 1, bool)  # the last is for a missing value
+    used[column.array.codes] = True
+    return used[:-1]
+
+
+def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """`pd.factorize`, with short cuts for long columns of categories or of whole numbers."""
+    if len(column) < _LONG:
+        return pd.factorize(column)
+    if isinstance(column.dtype, pd.CategoricalDtype) and used_categories(column).all():
+        return column.array.codes, column.array.categories
+    in_arrow = getattr(column.dtype, "storage", "") == "pyarrow"
+    numbers = _as_whole_numbers(pa.array(column)) if in_arrow else None
+    return pd.factorize(column) if numbers is None else _factorized_numbers(numbers)
+
+
+def _as_whole_numbers(cells: Any) -> Any:
+    """Return full cells of digits as numbers, unless that would turn `007` into `7`. Or None."""
+    if cells.null_count or pa.types.is_integer(cells.type):
+        return None if cells.null_count else cells
     if not (pa.types.is_large_string(cells.type) or pa.types.is_string(cells.type)):
         return None
-    for part in (cells[:100], cells):
-        if part.null_count or not pc.all(pc.ascii_is_decimal(part)).as_py():
-            return None
+    if not all(pc.all(pc.ascii_is_decimal(part)).as_py() for part in (cells[:100], cells)):
+        return None
     lengths = pc.binary_length(cells)
-    if pc.max(lengths).as_py() > _DIGITS_IN_64_BITS:
+    padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(lengths, 1))
+    if pc.max(lengths).as_py() > _DIGITS_IN_64_BITS or pc.any(padded).as_py():
         return None
-    codes, numbers = pd.factorize(np.asarray(cells.cast(pa.int64())))
-    distinct = pa.array(numbers).cast(pa.string())
-    if pc.binary_length(distinct).to_numpy()[codes].sum() != pc.sum(lengths).as_py():
-        return None
-    return codes, pd.Index(distinct.to_pandas(), dtype=column.dtype)
+    return cells.cast(pa.int64())
+
+
+def _factorized_numbers(numbers: Any) -> tuple[np.ndarray, pd.Index]:
+    coded = pa.chunked_array(pc.dictionary_encode(numbers)).chunks
+    codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded])
+    return codes, pd.Index(coded[-1].dictionary.cast(pa.string()).to_pandas(), dtype=str)
 
 
 def feature_texts(column: pd.Series) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
@@ -20,6 +21,7 @@ from graphrec.errors import GraphrecError, TooLarge
 logger = logging.getLogger(__name__)
 
 Chooser = Callable[[Table], list[int]]  # from a table's first rows to the columns worth reading
+Columns = dict[str, pd.Series]
 
 MAX_ROWS = 500_000_000
 
@@ -83,31 +85,45 @@ def exact_text(value: Any) -> Any:
     return str(value) if isinstance(value, uuid.UUID) else value
 
 
-def read_parquet(path: Path, choose: Chooser, constants: dict[str, str] | None = None) -> Table:
-    """Read the columns of a Parquet file that `choose` picks, and add columns of `constants`."""
+def read_parquet(
+    path: Path, choose: Chooser, constants: dict[str, str], ready: Columns | None = None
+) -> Table:
+    """Read the columns of a Parquet file that `choose` picks, and add columns of `constants`.
+
+    Those that are `ready` have been read before.
+    """
+    ready = ready or {}
     try:
         with path.open("rb") as handle:
             file = pq.ParquetFile(handle)
             require_rows(file.metadata.num_rows, path)
             names = file.schema_arrow.names
             require_columns(len(names), str(path))
-            sizes = dict.fromkeys(names, 0)
-            for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
-                for chunk in map(group.column, range(group.num_columns)):
-                    name = chunk.path_in_schema
-                    name = name if name in sizes else name.split(".")[0]
-                    sizes[name] = sizes.get(name, 0) + chunk.total_uncompressed_size
-            added = {name: text for name, text in (constants or {}).items() if name not in names}
+            added = {name: text for name, text in constants.items() if name not in names}
             places = list(range(len(names)))
             if file.metadata.num_rows > _HEAD_ROWS and len(set(names)) == len(names):
                 head = from_arrow(pa.table(next(file.iter_batches(_HEAD_ROWS))), "Parquet")
                 places = [n for n in choose(_with_constants(head, added)) if n < len(names)]
-            chosen = [names[place] for place in places]
-            require_size(path, sum(sizes[name] for name in chosen))
-            table = from_arrow(file.read(None if chosen == names else chosen), "Parquet")
+            sizes = sizes_of(file.metadata)
+            require_size(path, sum(sizes[names[place]] for place in places))
+            unread = [names[place] for place in places if names[place] not in ready]
+            read = from_arrow(file.read(None if unread == names else unread), "Parquet").frame
     except (pa.ArrowException, OSError) as error:
         raise GraphrecError(f"Cannot read {path} as Parquet: {error}") from None
-    return _with_constants(Table(table.frame.set_axis(places, axis=1), names, "Parquet"), added)
+    others = (column for _, column in read.items())
+    columns = {n: ready[names[n]] if names[n] in ready else next(others) for n in places}
+    frame = pd.DataFrame(columns, read.index, copy=False)
+    return _with_constants(Table(frame, names, "Parquet"), added)
+
+
+def sizes_of(footer: pq.FileMetaData) -> Counter[str]:
+    """Count the bytes of each column, unpacked."""
+    sizes, names = Counter[str](), set(footer.schema.to_arrow_schema().names)
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            name = chunk.path_in_schema
+            sizes[name if name in names else name.split(".")[0]] += chunk.total_uncompressed_size
+    return sizes
 
 
 def _with_constants(table: Table, constants: dict[str, str]) -> Table:

@@ -194,7 +194,7 @@ def _preview(rows: pd.DataFrame) -> list[dict[str, Any]]:
 def k_core(events: Events, least: int) -> Events:
     """Drop users and items with fewer than `least` partners, again and again until none is left."""
     graph = events.graph()
-    (user, item), kept = graph.pairs, torch.arange(len(graph))
+    user, item, kept = graph.pair_users(), graph.item, torch.arange(len(graph))
     while len(kept):
         enough = torch.minimum(user.bincount()[user], item.bincount()[item]) >= least
         if enough.all():

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -76,4 +77,14 @@ def _stacked(parts: list[pd.Series | None], tables: list[Table], ids: str | None
             pd.Series("", table.frame.index, str) if part is None else spell(part).astype(str)
             for part, table in zip(parts, tables, strict=True)
         ]
+    if _are_categories_of_one_type(parts):  # which `concat` would spell out
+        return pd.Series(pd.api.types.union_categoricals(parts))
     return pd.concat(parts, ignore_index=True)
+
+
+def _are_categories_of_one_type(parts: list[Any]) -> bool:
+    if not all(
+        isinstance(part.dtype, pd.CategoricalDtype) and not part.cat.ordered for part in parts
+    ):
+        return False
+    return len({str(part.cat.categories.dtype) for part in parts}) == 1

@@ -16,6 +16,7 @@ from graphrec.data.files.table import Table
 from graphrec.data.files.wide import from_wide, require_not_wide
 from graphrec.data.logs import arrow
 from graphrec.data.logs.database import read_query
+from graphrec.data.logs.divided import read_ids_together
 from graphrec.data.logs.joining import joined
 from graphrec.data.logs.kinds import kind_of, options_of, parts_of, require_usable, source_name
 from graphrec.data.logs.recbole import with_recbole_logs
@@ -85,7 +86,8 @@ def _pieces(source: Any, wanted: Wanted, options: DataOptions) -> list[tuple[Tab
     if not path:
         return [(arrow.read_arrow(source, choose), name)]
     files = arrow.parquet_parts(path) if kind == "folder" else {path: {}}
-    return [(arrow.read_parquet(file, choose, hive), str(file)) for file, hive in files.items()]
+    ids = dict(zip(files, read_ids_together(list(files), wanted), strict=True))
+    return [(arrow.read_parquet(file, choose, files[file], ids[file]), str(file)) for file in files]
 
 
 def _numbered_on(table: Table, earlier: int) -> tuple[Table, int]:

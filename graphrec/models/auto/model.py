@@ -74,7 +74,7 @@ class Auto(Model):
             if self._warm:
                 return History()
             cuts = self._earlier_cases(events, context)
-            users = events.graph().pairs[0, :1]
+            users = events.graph().first_user()
             sample = Reading(
                 self.signals, Past(events, context.device).query(users), context.repeats
             )

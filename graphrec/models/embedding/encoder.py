@@ -99,10 +99,7 @@ class LightGCNEncoder(Encoder):
         self, x: Tensor, graph: NormalizedGraph
     ) -> tuple[Tensor, Callable[[], list[Tensor]]]:
         """It keeps no layer until one is asked for, which known users never do."""
-        total, layer = x.clone() if self.hops else x, x
-        for _ in range(self.hops):
-            total += (layer := graph.spread(layer))
-        return total.div_(self.hops + 1) if self.hops else x, lambda: self.layers(x, graph)
+        return graph.settled_mean(x, self.hops) if self.hops else x, lambda: self.layers(x, graph)
 
     def forward(self, x: Tensor, graph: NormalizedGraph) -> Tensor:
         return graph.mean_of_hops(x, self.hops) if self.hops else x

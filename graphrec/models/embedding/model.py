@@ -180,7 +180,9 @@ class EmbeddingModel(RankingModel, Trainable):
                 checkpoint.save_if_due(trainer)
             context.tell_epoch(curve[-1])
 
-        return trainer.fit(after_epoch)
+        history = trainer.fit(after_epoch)
+        self.graph.forget_training()
+        return history
 
     @torch.no_grad()
     def warm_start(self, old: Self) -> None:

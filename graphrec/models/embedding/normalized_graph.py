@@ -1,20 +1,31 @@
 """The training graph in the form that hops need."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch_geometric import EdgeIndex
 
 from graphrec.core.graph import Graph
 from graphrec.errors import TooLarge, option
 from graphrec.ops import nearby
+from graphrec.ops.machine import is_huge
 from graphrec.ops.pairs import by_column, expand_ranges
 from graphrec.ops.sorting import stable_sort
-from graphrec.ops.sparse import Adjacency, csr, mean_of_hops, pointers, spmm
+from graphrec.ops.sparse import Adjacency, csr, mean_of_hops, spmm
 
 _MOST_ENTRIES = 2**31 - 1
 _LARGE_FROM = 16_384  # nodes
+_HUGE_FROM = 1 << 24  # interactions
+_COLUMNS_AT_ONCE = 16
+
+
+class _Entries(NamedTuple):
+    col: Tensor
+    weight: Tensor | None
+    value: Tensor
 
 
 class NormalizedGraph(torch.nn.Module):
@@ -22,48 +33,78 @@ class NormalizedGraph(torch.nn.Module):
 
     An edge's weight, by default 1, is divided by √(the product of its ends' strengths). Each of
     those counts `loops` self loops, which are not among the edges. It follows its model to a
-    device, and a run does not store it.
+    device, and a run does not store it. A huge one makes its entries only when they are asked for.
 
     Attributes:
         degree: Each node's number of edges, as float32.
         strength: The sum of each node's weights.
-        weight: The weight of each edge of `edge_index`, or None if each weighs 1.
-        value: Those weights, normalised.
     """
 
     rowptr: Tensor
-    col: Tensor
-    value: Tensor
-    _reverse: Tensor | None
     degree: Tensor
     strength: Tensor
-    weight: Tensor | None
+    _col: Tensor | None
+    _weight: Tensor | None
+    _value: Tensor | None
+    _reverse: Tensor | None
 
     def __init__(self, graph: Graph, loops: int = 0) -> None:
         super().__init__()
         nodes = len(graph.users) + len(graph.items)
-        user, item = graph.pairs
-        if max(2 * len(user), nodes) > _MOST_ENTRIES:
+        if max(2 * len(graph), nodes) > _MOST_ENTRIES:
             raise TooLarge(
                 f"A graph may have {_MOST_ENTRIES // 2:,} interactions, as its indices have 32 "
                 f"bits. Leave out some rows, or raise {option('min_count')}."
             )
-        self.users, self.loops = len(graph.users), loops
-        rowptr = pointers(user, self.users).int()
-        colptr, of_items, places = by_column(rowptr, item, len(graph.items))
-        rowptr = torch.cat([rowptr[:-1], colptr + len(user)])
-        col = torch.cat([item.int() + self.users, of_items])
-        weight = None if graph.weight is None else torch.cat([graph.weight, graph.weight[places]])
-        degree = strength = rowptr.diff().float()
-        if weight is not None:
-            strength = torch.zeros(nodes).index_add_(0, col, weight)
-        scale = (strength + loops).masked_fill_(strength + loops == 0, torch.inf).rsqrt_()
+        self._graph, self.users, self.loops = graph, len(graph.users), loops
+        degree = torch.cat([graph.user_degrees(), graph.item_degrees()])
+        strength = degree.float()
+        if graph.weight is not None:
+            strength.zero_().index_add_(0, graph.pair_users(), graph.weight)
+            strength[self.users :].index_add_(0, graph.item, graph.weight)
+        rowptr = pad(degree, (1, 0)).cumsum(0, dtype=torch.int32)
+        buffers = {"rowptr": rowptr, "degree": degree.float(), "strength": strength}
+        for name in (*buffers, "_col", "_weight", "_value", "_reverse"):
+            self.register_buffer(name, buffers.get(name), persistent=False)
+        if len(graph) < _HUGE_FROM:
+            self._entries()
+
+    @property
+    def col(self) -> Tensor:
+        """The column of each entry, in CSR order."""
+        return self._entries().col
+
+    @property
+    def weight(self) -> Tensor | None:
+        """The weight of each edge of `edge_index`, or None if each weighs 1."""
+        return self._entries().weight
+
+    @property
+    def value(self) -> Tensor:
+        """Those weights, normalised."""
+        return self._entries().value
+
+    def _entries(self, keep: bool = True) -> _Entries:
+        if self._col is not None and self._value is not None:
+            return _Entries(self._col, self._weight, self._value)
+        graph, device = self._graph, self.rowptr.device
+        of_items, places = by_column(graph.rowptr, graph.item, len(graph.items))[1:]
+        col = torch.cat([graph.item + self.users, of_items]).to(device)
+        weight = graph.weight
+        weight = None if weight is None else torch.cat([weight, weight[places]]).to(device)
+        del of_items, places
+        total = self.strength + self.loops
+        scale = total.masked_fill_(total == 0, torch.inf).rsqrt_()
         value = scale.index_select(0, col)
         value = value if weight is None else value.mul_(weight)
-        value *= scale.repeat_interleave(rowptr.diff())
-        buffers = {"rowptr": rowptr, "col": col, "value": value, "weight": weight, "_reverse": None}
-        for name, tensor in (buffers | {"degree": degree, "strength": strength}).items():
-            self.register_buffer(name, tensor, persistent=False)
+        value *= scale.repeat_interleave(self.rowptr.diff())
+        if keep:
+            self._weight, self._value, self._col = weight, value, col
+        return _Entries(col, weight, value)
+
+    def forget_training(self) -> None:
+        """Free what only the steps of training use."""
+        vars(self).pop("_walks", None)
 
     def spread(self, x: Tensor) -> Tensor:
         """Run one hop: multiply the matrix by `x`, of shape (nodes, width). It has a gradient."""
@@ -77,22 +118,34 @@ class NormalizedGraph(torch.nn.Module):
             return self._walks.mean(x, hops, first)
         return mean_of_hops(self.adjacency(x.dtype), x, hops, first)
 
+    def settled_mean(self, x: Tensor, hops: int) -> Tensor:
+        """Average 0 to `hops` hops for ranking, with no gradient and in little memory."""
+        (col, _, value), total = self._entries(keep=False), x.clone()
+        width = _COLUMNS_AT_ONCE if is_huge(x) else x.size(1)
+        for part, layer in zip(total.split(width, 1), x.split(width, 1), strict=True):
+            for _ in range(hops):
+                part += (layer := spmm(self.rowptr, col, value, layer))
+        return total.div_(hops + 1)
+
     @property
     def outgrows_the_cache(self) -> bool:
         """Whether it is on a CPU, and so large that the order of the work on its tables matters."""
-        return self.col.is_cpu and len(self.degree) >= _LARGE_FROM
+        return self.rowptr.is_cpu and len(self.degree) >= _LARGE_FROM
 
-    def renumbered(self, value: Tensor | None) -> nearby.Renumbered:
-        """Return the matrix with these values, and neighbours side by side if that is a gain."""
+    def renumbered(self, normalized: bool) -> nearby.Renumbered:
+        """Return the matrix, or its plain weights, with neighbours side by side if that gains."""
+        col, weight, value = self._entries(keep=False)
         if not self.outgrows_the_cache:
-            same = torch.arange(len(self.degree), device=self.col.device)
-            return nearby.Renumbered(same, same, self.rowptr, self.col, value)
-        order = nearby.nearby_order(self.rowptr, self.col, self.value, self.users)
-        return nearby.renumbered(self.rowptr, self.col, value, order)
+            same = torch.arange(len(self.degree), device=col.device)
+            return nearby.Renumbered(same, same, self.rowptr, col, value if normalized else weight)
+        order = nearby.nearby_order(self.rowptr, col, value, self.users)
+        weight = value if normalized else weight
+        del value
+        return nearby.renumbered(self.rowptr, col, weight, order)
 
     @cached_property
     def _walks(self) -> nearby.Walks:
-        return nearby.Walks(self.renumbered(self.weight), self.strength + self.loops)
+        return nearby.Walks(self.renumbered(normalized=False), self.strength + self.loops)
 
     @property
     def reverse(self) -> Tensor:

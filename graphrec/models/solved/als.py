@@ -84,7 +84,7 @@ class LeastSquares(RankingModel):
     def fit(self, events: Events, context: FitContext) -> None:
         count, sweeps = len(self.users), self.settings.epochs
         graph = NormalizedGraph(self.edges).to(context.device)
-        nearby = graph.renumbered(graph.weight)
+        nearby = graph.renumbered(normalized=False)
         (by_user, by_item), item_order = nearby.sides(count), nearby.order[count:] - count
         users, items = self.users[nearby.order[:count]], self.items[item_order]
         missing, seen = self.missing[item_order].unsqueeze(1), self.seen[item_order]

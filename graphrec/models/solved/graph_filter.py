@@ -115,7 +115,7 @@ class GFCF(ItemWeightModel):
     def _power_series(self) -> PowerSeries | None:
         if (powers := in_powers(self.coefficients)) is None:
             return None
-        return PowerSeries(self.graph.renumbered(self.graph.value), self.shape[0], powers)
+        return PowerSeries(self.graph.renumbered(normalized=True), self.shape[0], powers)
 
 
 class ChebyCF(GFCF):

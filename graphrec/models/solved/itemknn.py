@@ -48,7 +48,7 @@ class ItemKNN(ItemWeightModel):
 
     def fit(self, events: Events, context: FitContext) -> None:
         squares = None if self.edges.weight is None else self.edges.weight.square()
-        norms = self.edges.pairs[1].bincount(squares, self.shape[1]).to(context.device).sqrt()
+        norms = self.edges.item.bincount(squares, self.shape[1]).to(context.device).sqrt()
         norms = norms.where(norms > 0, 1)
         for rows, shared in self.co_occurrence(context.progress):
             cosines = shared / (norms[rows].unsqueeze(1) * norms + self.settings.shrink)

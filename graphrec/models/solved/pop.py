@@ -41,4 +41,4 @@ def popularity(events: Events, recent: bool = False) -> Tensor:
         return counts
     start = times.kthvalue(int(len(times) * (1 - RECENT_SHARE)) + 1).values
     tie_break = counts / (counts.max() + 1)
-    return graph.pairs[1, times >= start].bincount(minlength=len(counts)) + tie_break
+    return graph.item[times >= start].bincount(minlength=len(counts)) + tie_break

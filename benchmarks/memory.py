@@ -3,7 +3,8 @@
     python benchmarks/memory.py MILLIONS [--processes N]...
 
 The data is a synthetic shop, whose test file has a sample of its users. With several processes,
-the peak is that of the largest. Each result goes into results/memory.json.
+the peak is that of the largest. No time is kept, so the machine need not be idle.
+Each result goes into results/memory.json.
 """
 
 import argparse
@@ -22,15 +23,16 @@ def measure(folder: Path, processes: int) -> dict:
     command = ["-m", "graphrec_cli", "train", "lightgcn", "--epochs", "1", "--set", "patience=0"]
     command += ["--dataset", f"{folder}/train.parquet", "--test", f"{folder}/test.parquet"]
     command += ["--out", f"{folder}/run-{processes}", "--json"]
-    output, seconds, peak = run_process(*launcher * (processes > 1), *command)
+    output, _, peak = run_process(*launcher * (processes > 1), *command)
     report = json.loads(output)
     return {
         "edges": report["dataset"]["interactions"],
         "nodes": report["dataset"]["users"] + report["dataset"]["items"],
         "processes": processes,
-        "seconds": seconds,
+        "batch_size": report["settings"]["batch_size"],
         "peak_gb": peak,
         "recall": report["metrics"]["recall@20"],
+        "popularity": report["baselines"]["popularity"]["recall@20"],
     }
 
 

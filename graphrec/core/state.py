@@ -1,8 +1,11 @@
 """A module's `state_dict` in the form that safetensors can store, and the way back."""
 
 import math
+from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
 from torch import Tensor
 
 
@@ -20,6 +23,17 @@ def stored_state(state: dict[str, Tensor]) -> dict[str, Tensor]:
             stored[f"{name}:indices"] = coo.indices().contiguous()
             stored[f"{name}:values"] = coo.values().clone()
     return stored
+
+
+def write_state(stored: dict[str, Tensor], path: Path, notes: dict[str, str] | None = None) -> None:
+    """Write tensors without a copy of them in memory. Raise `OSError` if that fails."""
+    path.touch()
+    usual = path.stat().st_mode
+    try:
+        save_file(stored, path, notes)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(usual)  # safetensors may leave it to its owner alone
 
 
 def not_finite(state: dict[str, Tensor]) -> list[str]:

@@ -59,7 +59,15 @@ class Team:
 
     def stacked(self, x: Tensor) -> Tensor:
         """Everyone's flat tensors, of any lengths, one after another."""
-        return self._exchanged(x)[0]
+        return x if self.size == 1 else self._exchanged(x)[0]
+
+    def in_turn(self, rows: Tensor) -> Iterator[Tensor]:
+        """Go through rows that all processes have made alike, while each keeps only its part."""
+        count, own = len(rows), self.part(len(rows))
+        rows = rows if self.size == 1 else rows[own].clone()
+        for number in range(count):
+            kept = own.start <= number < own.stop
+            yield self.stacked(rows[number - own.start] if kept else rows.new_empty(0))
 
     def everyones(self, content: Any) -> list[memoryview]:
         """Each process's bytes, which may not be empty."""
@@ -70,7 +78,8 @@ class Team:
         sizes = self.join(torch.tensor([len(x)]), self.size).tolist()
         whole = x.new_empty(sum(sizes))
         for rank, part in enumerate(whole.split(sizes)):
-            self.send(dist.broadcast, part.copy_(x) if rank == self.rank else part, rank)
+            if len(part):
+                self.send(dist.broadcast, part.copy_(x) if rank == self.rank else part, rank)
         return whole, sizes
 
     def first_says(self, text: str) -> str:

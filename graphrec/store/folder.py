@@ -4,19 +4,18 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor
 
 from graphrec.core.ledger import Ledger
 from graphrec.core.relations import Relations
-from graphrec.core.state import not_finite, restored_state, stored_state
+from graphrec.core.state import not_finite, restored_state, stored_state, write_state
 from graphrec.errors import GraphrecError, option
 from graphrec.files import has_current, read_current, replacing_files
 from graphrec.store import tables
@@ -33,6 +32,7 @@ from graphrec.store.record import (
     RELATIONS,
     VECTORS,
     checksum,
+    checksum_of_file,
     read_checked,
     read_record,
 )
@@ -118,8 +118,6 @@ def write_run(
         "model.json": {key: getattr(contents, key) for key in _OF_MODEL},
     }
     tensors = {"fallback": contents.fallback, "row_hashes": contents.row_hashes}
-    encoders: dict[str, Callable[[], bytes]] = {}  # one at a time, as each copies its content
-    encoders |= {name: partial(tables.as_parquet, table) for name, table in stored.items()}
     states = {
         "serving.safetensors": {k: v for k, v in tensors.items() if v is not None},
         "weights.safetensors": stored_state(weights),
@@ -127,18 +125,16 @@ def write_run(
     }
     if contents.seen.relations:
         records[RELATIONS[0]], states[RELATIONS[1]] = contents.seen.relations.stored()
-    encoders |= {name: json.dumps(record).encode for name, record in records.items()}
-    encoders |= {name: partial(save, state) for name, state in states.items()}
-    del records
     with replacing_files(folder, stale=FILES) as draft:
-        checksums = {name: _written(draft / name, encode()) for name, encode in encoders.items()}
+        for name, table in stored.items():
+            (draft / name).write_bytes(tables.as_parquet(table))
+        for name, record in records.items():
+            (draft / name).write_bytes(json.dumps(record).encode())
+        for name, state in states.items():
+            write_state(state, draft / name)
+        checksums = {name: checksum_of_file(draft / name) for name in (*stored, *records, *states)}
         record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
         (draft / "run.json").write_bytes(json.dumps(record, indent=2).encode())
-
-
-def _written(path: Path, content: bytes) -> str:
-    path.write_bytes(content)
-    return checksum(content)
 
 
 def read_inputs(folder: Path) -> list[Fingerprint]:

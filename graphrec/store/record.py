@@ -65,5 +65,13 @@ def checksum(content: bytes) -> str:
     return f"{zlib.crc32(content):08x}"
 
 
+def checksum_of_file(path: Path) -> str:
+    value = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            value = zlib.crc32(chunk, value)
+    return f"{value:08x}"
+
+
 def _damaged(path: Path) -> GraphrecError:
     return GraphrecError(f"{path} is missing or damaged. Copy the run again, or train it again.")

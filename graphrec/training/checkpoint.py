@@ -12,10 +12,9 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 
 from graphrec.core.context import History
-from graphrec.core.state import load_state, restored_state, stored_state
+from graphrec.core.state import load_state, restored_state, stored_state, write_state
 from graphrec.errors import GraphrecError, starting_afresh
 from graphrec.files import staged
 from graphrec.training.trainer import Trainer
@@ -82,10 +81,7 @@ class Checkpoint:
         if not team.first:
             return
         with staged(self.path) as draft:
-            draft.touch()
-            usual = draft.stat().st_mode
-            save_file(tensors, draft, notes)
-            draft.chmod(usual)  # safetensors may leave it to its owner alone
+            write_state(tensors, draft, notes)
         for folder in self.path.parent.glob(f"{glob.escape(self.path.stem)}.shards-*"):
             if folder.name != shards:
                 shutil.rmtree(folder, ignore_errors=True)

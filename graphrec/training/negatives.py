@@ -10,6 +10,7 @@ from graphrec.core.graph import Graph
 from graphrec.ops.masks import Mask, Places
 from graphrec.ops.pairs import by_column, expand_ranges
 from graphrec.ops.sorting import stable_sort
+from graphrec.ops.team import current_team
 from graphrec.settings.base import RankingSettings
 from graphrec.training.sampler import PositiveSampler
 
@@ -99,8 +100,11 @@ class NegativeSampler(PositiveSampler):
 
     @cached_property
     def _by_item(self) -> tuple[Tensor, Tensor]:
-        """Where each item's users start, and those users."""
-        return by_column(self.train.rowptr, self.train.col, self.train.columns)[:2]
+        """Where each item's users start, and those users. A process has its part of the items."""
+        starts, users = by_column(self.train.rowptr, self.train.col, self.train.columns)[:2]
+        own = current_team().part(self.train.columns)
+        first, last = starts[[own.start, own.stop]].tolist()
+        return starts.clamp(first, last).sub_(first), users[first:last].clone()
 
     def _find_seen(self, users: Tensor, candidates: Tensor) -> Mask:
         """Where a candidate is a training item of a user in its group.
@@ -116,7 +120,8 @@ class NegativeSampler(PositiveSampler):
             )
             for first in range(0, self.groups, step)
         ]
-        group, member, candidate = map(torch.cat, zip(*parts, strict=True))
+        found = map(torch.cat, zip(*parts, strict=True))
+        group, member, candidate = map(current_team().stacked, found)
         return group, member, candidate
 
     def _seen_in_groups(self, users: Tensor, candidates: Tensor, skipped: int) -> Places:

@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from graphrec.core.graph import Graph
 from graphrec.ops.masks import Mask
+from graphrec.ops.team import current_team
 from graphrec.training.batch import Batch
 
 
@@ -72,8 +73,10 @@ class PositiveSampler(Sampler):
         return self
 
     def epoch(self, generator: Generator) -> Iterator[Batch]:
-        shape = (self.steps, self.groups, self.group_size)
-        for edges in self._draw_edges(math.prod(shape), generator).view(shape):
+        shape = (self.groups, self.group_size)
+        count, team = self.steps * math.prod(shape), current_team()
+        for drawn in team.in_turn(self._draw_edges(count, generator).view(self.steps, -1)):
+            edges = drawn.view(shape)
             users = torch.searchsorted(self.train.rowptr, edges.long(), right=True) - 1
             positives = self.train.col[edges].long()
             candidates, masked = self.candidates(users, positives, generator)

@@ -8,7 +8,6 @@ import torch
 
 import graphrec
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.models.solved import sparse_ease
 from graphrec.models.solved.ease import EASE
 from helpers import build, fit_context, known
 
@@ -29,13 +28,11 @@ def test_with_room_for_all_items_that_share_a_user_it_is_exact(weighted):
     rows = rows.select(rows.item != 5)
     weight = torch.rand(len(rows), generator=torch.manual_seed(0)) * 4 if weighted else None
     exact, sparse, _ = exact_and_sparse(replace(rows, weight=weight), 10_000)
-    np.testing.assert_allclose(sparse, exact, atol=1e-5)
+    np.testing.assert_allclose(sparse, exact, atol=1e-3, rtol=1e-3)  # weights have 16 bits
 
 
-def test_among_a_third_of_the_items_it_lists_nearly_the_same(monkeypatch):
-    monkeypatch.setattr(sparse_ease, "GROUP", 25)
-    monkeypatch.setattr(sparse_ease, "AROUND", 200)
-    *both, seen = exact_and_sparse(SHOP, 100)
+def test_among_a_third_of_the_items_it_lists_nearly_the_same():
+    *both, seen = exact_and_sparse(SHOP, 200)
     exact, sparse = (np.argsort(np.where(seen, 9, -each))[:, :10] for each in both)
     shared = np.mean([len({*a} & {*b}) for a, b in zip(exact, sparse, strict=True)])
     assert 8 < shared < 10
@@ -50,7 +47,7 @@ def test_a_run_of_it_opens_and_explains_exactly(shop):
     run = graphrec.train("ease", shop, neighbors=20, out="run")
     opened = graphrec.load("run")
     assert opened.recommend().equals(run.recommend())
-    assert opened.model.weights.shape == (128, 20)
+    assert opened.model.blocks.weights.shape == (64, 20, 2)
     why = opened.explain("u1", opened.recommend("u1")["item"][0])
     assert why.score == pytest.approx(sum(each["value"] for each in why.contributions))
     assert why.score > 0

@@ -1,11 +1,12 @@
 """EASE's weights without its matrix of all items, after Steck's sparse Markov random field (2019).
 
 An item's weights are a ridge regression on the other items, and those that share no users with it
-hardly matter. So a group of related items is solved exactly among the items around it, and each
-keeps its largest weights.
+hardly matter. So a group of related items is solved exactly among the items around it. The whole
+block is kept: its many small weights are mostly negative, and add up over a history.
 """
 
-from collections.abc import Iterator
+import math
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse
@@ -13,8 +14,12 @@ import torch
 from torch import Tensor
 
 from graphrec.errors import GraphrecError, option
+from graphrec.ops.pairs import expand_ranges
+from graphrec.ops.sorting import stable_sort
+from graphrec.ops.sparse import pointers, spmm
+from graphrec.progress import OnProgress, Progress
 
-GROUP, AROUND = 256, 3072  # items that are solved together, and those that they may draw on
+_NEIGHBORS_FOR_EACH_MEMBER = 16
 
 
 def cholesky(gram: Tensor, l2: float) -> Tensor:
@@ -26,28 +31,70 @@ def cholesky(gram: Tensor, l2: float) -> Tensor:
     return factor
 
 
-def local_weights(
-    by_user: scipy.sparse.csr_array, order: np.ndarray, l2: float, kept: int, device: torch.device
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield groups of items, with the `kept` items that weigh most in each, and those weights.
+class WeightBlocks(torch.nn.Module):
+    """For each group of items, the weights of the items around it."""
 
-    `order` lists the items so that related ones follow each other.
-    """
-    by_item = by_user.T.tocsr()
-    norms = np.sqrt(by_item.power(2).sum(1) + l2)
-    for group in np.split(order, range(GROUP, len(order), GROUP)):
-        shared = (by_item[group] @ by_user).power(2)
-        near = scipy.sparse.csr_array(norms[group][None] ** -2) @ shared
-        others = ~np.isin(near.indices, group)
-        around, closeness = near.indices[others], near.data[others]
-        closest = np.argsort(-closeness / norms[around] ** 2)[: max(AROUND - GROUP, kept)]
-        around = np.append(around[closest], group)
-        columns = by_item[around]
-        gram = torch.from_numpy((columns @ columns.T).toarray()).to(device)
-        own = torch.zeros(len(around), len(group), device=device)
-        own[-len(group) :].fill_diagonal_(1)
-        inverse = torch.cholesky_solve(own, cholesky(gram, l2))
-        weights = (inverse / -inverse[-len(group) :].diagonal()).masked_fill_(own > 0, 0).T
-        largest = weights.abs().topk(min(kept, len(around)), sorted=False).indices
-        sources = torch.from_numpy(around).to(device)[largest]
-        yield torch.from_numpy(group).to(device), sources, weights.gather(1, largest)
+    weights: Tensor  # (groups, neighbors, members), in float16
+    sources: Tensor  # (groups, neighbors): the item of each row, or `items` in a row left empty
+    places: Tensor  # (items): each one's place among the members of all groups
+
+    def __init__(self, items: int, neighbors: int) -> None:
+        super().__init__()
+        neighbors = min(neighbors, items)
+        members = math.ceil(neighbors / _NEIGHBORS_FOR_EACH_MEMBER)
+        shape = math.ceil(items / members), neighbors, members
+        self.register_buffer("weights", torch.zeros(shape, dtype=torch.float16))
+        self.register_buffer("sources", torch.full(shape[:2], items, dtype=torch.int32))
+        self.register_buffer("places", torch.arange(items))
+
+    def solve(
+        self, by_user: scipy.sparse.csr_array, order: Tensor, l2: float, progress: OnProgress
+    ) -> None:
+        """`order` lists the items so that related ones follow each other."""
+        (groups, neighbors, members), by_item = self.weights.shape, by_user.T.tocsr()
+        norms, device = by_item.power(2).sum(1) + l2, self.weights.device
+        self.places.copy_(order.argsort())
+        for number, group in enumerate(part.numpy() for part in order.split(members)):
+            shared = (by_item[group] @ by_user).power(2)
+            cosines = scipy.sparse.csr_array(1 / norms[group][None]) @ shared
+            others = ~np.isin(cosines.indices, group)
+            around, closeness = cosines.indices[others], cosines.data[others]
+            closest = np.argsort(-closeness / norms[around])[: neighbors - len(group)]
+            around = np.append(around[closest], group)
+            columns = by_item[around]
+            gram = torch.from_numpy((columns @ columns.T).toarray()).to(device)
+            self.weights[number, : len(around), : len(group)] = _last_columns(gram, len(group), l2)
+            self.sources[number, : len(around)] = torch.from_numpy(around)
+            progress(Progress("Solving", number + 1, groups))
+
+    def weigh(self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None) -> Tensor:
+        """A history reads only the rows that its own items have in the blocks."""
+        (groups, neighbors, _), (starts, of_items, table) = self.weights.shape, self._by_source
+        pair, places = expand_ranges(starts[items], starts[items + 1] - starts[items])
+        read = of_items.index_select(0, places)
+        bags = (owners * groups).index_select(0, pair).add_(read // neighbors)
+        order = stable_sort(bags, rows * groups)[1]
+        factors = None if weights is None else weights[pair[order]]
+        scores = spmm(pointers(bags, rows * groups), read[order], factors, table)
+        return scores.view(rows, -1).gather(1, self.places.expand(rows, -1))
+
+    @cached_property
+    def _by_source(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Where each item's rows start in a list of them, that list, and all rows in float32."""
+        sources, bound = self.sources.flatten().long(), len(self.places) + 1
+        table = self.weights.flatten(0, 1).float()
+        return pointers(sources, bound), stable_sort(sources, bound)[1], table
+
+
+def _last_columns(gram: Tensor, count: int, l2: float) -> Tensor:
+    """The last columns of W = I - C / diag C, with C = (gram + λI)⁻¹."""
+    own = gram.new_zeros(len(gram), count)
+    own[-count:].fill_diagonal_(1)
+    factor = cholesky(gram, l2)
+    # The first of the two triangular systems has zeros above its last rows.
+    corner = own.clone()
+    corner[-count:] = torch.linalg.solve_triangular(
+        factor[-count:, -count:], own[-count:], upper=False
+    )
+    inverse = torch.linalg.solve_triangular(factor.T, corner, upper=True)
+    return own - inverse / inverse[-count:].diagonal()

@@ -2,7 +2,7 @@
 
 python benchmarks/serving.py history FILE   what --history loses against training, and its rivals
 python benchmarks/serving.py latency RUN    one user's top 20, against the bare product
-python benchmarks/serving.py reading        a CSV of 10 million rows, against pandas
+python benchmarks/serving.py reading [OLD]  a CSV of 10 million rows, against pandas and a checkout
 python benchmarks/serving.py startup RUN    a whole `recommend` command, against importing torch
 """
 
@@ -124,7 +124,7 @@ def startup(folder: str) -> None:
 
 TIMED_READ = """
 import sys, time, pandas
-from graphrec.data.logs.log import read_log
+from graphrec.data.inspection import read_log
 from graphrec.settings.data import DataOptions
 started = time.perf_counter()
 {}
@@ -132,14 +132,15 @@ print(time.perf_counter() - started)
 """
 
 
-def reading(rows: int = 10_000_000) -> None:
+def reading(checkout: str = "", rows: int = 10_000_000) -> None:
     random = np.random.default_rng(0)
     bounds = {"user": (0, 200_000), "item": (0, 50_000), "rating": (1, 6)}
     bounds["timestamp"] = (1_500_000_000, 1_600_000_000)
     readers = {
         "pandas": "pandas.read_csv(sys.argv[1])",
-        "graphrec": "read_log(sys.argv[1], DataOptions()).rows.graph()",
+        "graphrec": "read_log(sys.argv[1], DataOptions())",  # it builds the graph, to count repeats
     }
+    readers |= {"beside": readers["graphrec"]} if checkout else {}
     with tempfile.TemporaryDirectory() as scratch:
         path = str(Path(scratch, "log.csv"))
         columns = {name: random.integers(*bound, rows) for name, bound in bounds.items()}
@@ -147,7 +148,8 @@ def reading(rows: int = 10_000_000) -> None:
         del columns
         result = {}
         for name, call in readers.items():
-            runs = [run_process("-c", TIMED_READ.format(call), path) for _ in range(3)]
+            where = Path(checkout).resolve() if name == "beside" else None
+            runs = [run_process("-c", TIMED_READ.format(call), path, checkout=where) for _ in "123"]
             result[name] = statistics.median(float(output) for output, _, _ in runs)
             result[f"{name}_peak_gb"] = max(memory for *_, memory in runs)
     record("serving", "reading", result)

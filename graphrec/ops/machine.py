@@ -115,6 +115,11 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def widens_quickly() -> bool:
+    """Tell whether the CPU sums rows of bfloat16 faster than rows of float32, as AVX2 lets it."""
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
     """Within the block, products run in `dtype`, while the weights stay in float32."""
     return torch.autocast(device.type, dtype, enabled=dtype == torch.bfloat16)

@@ -41,7 +41,7 @@ class Parts:
         self.fractions = options.fractions
         self.ks, self.validate = ks or data.usual_cutoffs, validate
         self.splitter = data.validation_splitter(options)
-        self.rows, self.kept = data.train, torch.ones(len(data.train), dtype=torch.bool)
+        self.rows, self.kept = data.train, torch.tensor(True).expand(len(data.train))
         self.validation: Protocol | None = None
         if validate or needs_validation or data.validation is not None:
             asked_for = validate or data.validation is not None

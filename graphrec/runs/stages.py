@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import torch
 
 from graphrec.core.context import FitContext, History, Validate
@@ -181,6 +182,7 @@ def fit_once(
 ) -> tuple[Model, History]:
     """Make a model and fit it, from what it can take over from `start`."""
     current_team().heed_interrupt()
+    pa.default_memory_pool().release_unused()  # torch cannot reuse what Arrow has freed
     kind.require_room(settings, rows.shape, context.device)
     with seeded(settings.seed, context.device), torch.enable_grad():
         model = kind(settings, rows).to(context.device)

@@ -75,6 +75,17 @@ def test_hops_in_another_order_equal_the_dense_powers(monkeypatch, rows, loops, 
     torch.testing.assert_close(x.grad, (mean @ slope.double()).float())
 
 
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_only_auto_rounds_the_tables_between_hops_and_only_in_training(monkeypatch, precision):
+    monkeypatch.setattr(normalized_graph, "widens_quickly", lambda: True)
+    model = build("lightgcn", SHOP, precision=precision)
+    plain = model()
+    monkeypatch.setattr(normalized_graph, "_LARGE_FROM", 0)
+    error = (model.train()() - plain).norm() / plain.norm()
+    assert 1e-4 < error < 1e-2 if precision == "auto" else error < 1e-6
+    torch.testing.assert_close(model.eval()(), plain)
+
+
 @pytest.mark.parametrize("rows", [SHOP, WEIGHED])
 def test_a_huge_graph_learns_and_ranks_the_same_and_keeps_no_entries(monkeypatch, rows):
     def fitted():
@@ -179,6 +190,7 @@ def test_ids_that_are_hashed_as_numbers_keep_their_spelling(monkeypatch, odd):
     "column",
     [
         pd.Series([5, -3, 2**63 - 1, 5], dtype="int64[pyarrow]"),
+        pd.Series([3, 0, 3, 2], dtype="uint8[pyarrow]"),
         pd.Series([5, None, 0], dtype="int8[pyarrow]"),
         pd.Series([" a", "b", None, "a"], dtype="category"),
         pd.Series([7.0, 7.5, 7.0], dtype="category"),
@@ -199,7 +211,7 @@ def test_a_file_that_is_parsed_in_threads_gives_the_same_rows(monkeypatch, tmp_p
         "user,item\n" + "".join(f"u{n % 97},é{n}\n" for n in range(900)) + last, "utf-8"
     )
     plain = read_log(path, DataOptions())
-    monkeypatch.setattr(parsing, "MAX_LINE", 256)
+    monkeypatch.setattr(parsing, "_PIECE", 256)
     threaded = read_log(path, DataOptions())
     assert threaded.reading == plain.reading
     assert threaded.rows.frame().equals(plain.rows.frame())

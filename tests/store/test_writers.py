@@ -125,7 +125,7 @@ def test_an_unusable_folder_is_found_before_the_data_is_read(out):
 
 
 def test_a_checkpoint_that_fails_does_not_end_the_training(shop, monkeypatch, caplog):
-    monkeypatch.setattr("graphrec.core.state.save_file", disk_full)
+    monkeypatch.setattr("graphrec.training.checkpoint.write_state", disk_full)
     graphrec.train("mf", shop, out="run", **QUICK)
     assert caplog.text.count("No space left on device. Training goes on") == 1
     assert same_weights(graphrec.load("run"), graphrec.train("mf", shop, **QUICK))

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -75,6 +76,7 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 TRAIN = ["-m", "graphrec_cli", "train", "lightgcn", "--dataset", "shop.csv", "--json", "--no-refit"]
+ENDLESS = ["--epochs", "9999", "--set", "patience=0", "--out", "run"]
 
 
 def free_port():
@@ -191,14 +193,27 @@ def test_the_parts_cover_everything_once(count, size):
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 
-def test_a_silent_process_ends_the_job_and_two_nodes_or_one_resume_it(shop, caplog):
+def start_nodes(arguments):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "2"]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    environment = os.environ | LOOPBACK | ONE_THREAD
+    return [
+        subprocess.Popen([*torchrun, "--node-rank", n, *arguments], env=environment, **PIPES)
+        for n in "01"
+    ]
+
+
+def wait_for_checkpoint(process, folder=""):
+    while not list(Path().glob(f"{folder}*.checkpoint/*.safetensors")):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.005)
+
+
+def test_a_silent_process_ends_the_job(shop):
     shop.to_csv("shop.csv", index=False)
-    train = [*TRAIN, "--epochs", "15", "--set", "patience=0", "--set", "precision=float32"]
-    first, second = start_two(train, GRAPHREC_TIMEOUT="6")
+    first, second = start_two([*TRAIN, *ENDLESS], GRAPHREC_TIMEOUT="6")
     try:
-        while not list(Path().glob("runs/*.checkpoint/*.safetensors")):
-            assert first.poll() is None, first.communicate()
-            time.sleep(0.005)
+        wait_for_checkpoint(first)
         second.send_signal(signal.SIGSTOP)
         errors = first.communicate(timeout=100)[1]
     finally:
@@ -208,6 +223,22 @@ def test_a_silent_process_ends_the_job_and_two_nodes_or_one_resume_it(shop, capl
     assert "does not answer. Repeat the command with --resume" in errors
     assert "Traceback" not in errors
 
+
+def test_after_a_node_is_killed_two_nodes_or_one_process_resume(shop, caplog):
+    shop.to_csv("shop.csv", index=False)
+    train = [*TRAIN, "--epochs", "15", "--set", "patience=0", "--set", "precision=float32"]
+    first, second = start_nodes(train)
+    try:
+        wait_for_checkpoint(first, "runs/")
+    finally:
+        node = psutil.Process(second.pid)
+        for process in (*node.children(recursive=True), node):
+            process.kill()
+        second.communicate()
+    errors = first.communicate(timeout=100)[1]
+    assert first.returncode == 1
+    assert "has ended, or does not answer. Repeat the command with --resume" in errors
+
     (begun,) = Path("runs").glob("*.checkpoint")
     named = safe_open(begun / "training.safetensors", "pt").metadata()["shards"]
     shards = sorted((begun / named).iterdir())
@@ -216,16 +247,7 @@ def test_a_silent_process_ends_the_job_and_two_nodes_or_one_resume_it(shop, capl
         shutil.copytree(begun, f"{copy}.checkpoint")
     Path("damaged.checkpoint", named, shards[1].name).unlink()
 
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "2"]
-    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
-    nodes = [
-        subprocess.Popen(
-            [*torchrun, "--node-rank", n, *train, "--resume"],
-            env=os.environ | LOOPBACK | ONE_THREAD,
-            **PIPES,
-        )
-        for n in "01"
-    ]
+    nodes = start_nodes([*train, "--resume"])
     (output, errors), _ = (node.communicate(timeout=200) for node in nodes)
     assert errors.count("Resuming after epoch") == 1, errors
     run = graphrec.load(json.loads(output)["run"])
@@ -245,11 +267,9 @@ def test_a_silent_process_ends_the_job_and_two_nodes_or_one_resume_it(shop, capl
 
 def test_ctrl_c_in_one_process_stops_both_and_saves_the_run(shop):
     shop.to_csv("shop.csv", index=False)
-    first, second = start_two([*TRAIN, "--epochs", "9999", "--set", "patience=0", "--out", "run"])
+    first, second = start_two([*TRAIN, *ENDLESS])
     try:
-        while not list(Path().glob("run.checkpoint/*.safetensors")):
-            assert first.poll() is None, first.communicate()
-            time.sleep(0.005)
+        wait_for_checkpoint(first)
         second.send_signal(signal.SIGINT)
         errors = [each.communicate(timeout=100)[1] for each in (first, second)]
     finally:

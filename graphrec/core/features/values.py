@@ -93,9 +93,15 @@ def _as_whole_numbers(cells: Any) -> Any:
 
 
 def _factorized_numbers(numbers: Any) -> tuple[np.ndarray, pd.Index]:
-    coded = pa.chunked_array(pc.dictionary_encode(numbers)).chunks
-    codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded])
-    return codes, pd.Index(coded[-1].dictionary.cast(pa.string()).to_pandas(), dtype=str)
+    if pc.min(numbers).as_py() >= 0 and (largest := pc.max(numbers).as_py()) < len(numbers):
+        cells, used = np.asarray(numbers), np.zeros(largest + 1, bool)  # a table beats a hash
+        used[cells] = True
+        codes, distinct = (used.cumsum(dtype=np.int32) - 1)[cells], pa.array(used.nonzero()[0])
+    else:
+        coded = pa.chunked_array(pc.dictionary_encode(numbers)).chunks
+        codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded])
+        distinct = coded[-1].dictionary
+    return codes, pd.Index(distinct.cast(pa.string()).to_pandas(), dtype=str)
 
 
 def feature_texts(column: pd.Series) -> pd.Series:

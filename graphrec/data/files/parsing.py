@@ -4,8 +4,8 @@ Arrow does it wherever it can, since it is several times faster than Python's pa
 """
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pandas as pd
@@ -17,6 +17,8 @@ from graphrec.data.files.quotes import has_padded_quotes
 from graphrec.data.files.records import Dialect, Row, Rows, extent, stand_in, usual_width
 from graphrec.data.files.unpack import MAX_LINE
 from graphrec.errors import TooLarge
+
+_PIECE = 1 << 21  # characters that a thread parses at once
 
 
 class Parsed(NamedTuple):
@@ -85,44 +87,41 @@ def _with_arrow(
         delimiter = stand_in(body)
         body = body.replace(separator, delimiter)
 
-    odd: list[str] = []
-
-    def skip(row: pyarrow.csv.InvalidRow) -> str:
-        odd.append(row.text.replace(delimiter, separator))
-        return "skip"
-
+    spans_lines = dialect.quoted and '"' in body
     names = [str(number) for number in range(fields)]
-    content = pa.array([body or "\n"], pa.large_string(), memory_pool=pa.system_memory_pool())[
-        0
-    ].as_buffer()
 
-    def read(handler: Callable[[pyarrow.csv.InvalidRow], str] | None) -> pa.Table:
-        return pyarrow.csv.read_csv(
-            content,
-            # Arrow's threads may outlive the interpreter, so they must hold nothing of Python's.
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=2 * MAX_LINE, use_threads=not handler
-            ),
+    def read(lines: slice) -> tuple[pa.Table, list[str]]:
+        skipped: list[str] = []
+
+        def skip(row: pyarrow.csv.InvalidRow) -> str:
+            skipped.append(row.text.replace(delimiter, separator))
+            return "skip"
+
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer((body[lines] or "\n").encode()),
+            # Arrow's own threads may outlive the interpreter, so they cannot call `skip`.
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2 * MAX_LINE, use_threads=False),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 quote_char='"' if dialect.quoted else False,
-                newlines_in_values=dialect.quoted and '"' in body,
-                invalid_row_handler=handler,
+                newlines_in_values=spans_lines,
+                invalid_row_handler=skip,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
             ),
         )
+        return table, skipped
 
-    table = None
-    with suppress(pa.ArrowInvalid):  # an odd row
-        table = read(None) if len(content) > 2 * MAX_LINE else None
     try:
-        table = read(skip) if table is None else table
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            parts = list(pool.map(read, [slice(None)] if spans_lines else _whole_lines(body)))
     except pa.ArrowInvalid:  # a row does not fit in one of Arrow's blocks
         raise TooLarge(
             f"a row is over the limit of {MAX_LINE >> 20} MiB. Look for a quote that is not closed."
         ) from None
+    table = pa.concat_tables(part for part, _ in parts)
+    odd = [row for _, skipped in parts for row in skipped]
 
     odd_rows = (cells for text in odd for cells, _ in dialect.records(text))
     if any(fits(row) and extent(row) for row in odd_rows):
@@ -131,6 +130,15 @@ def _with_arrow(
         return None
     blank = [pa.repeat(pa.scalar("", pa.large_string()), len(table))] * (width - fields)
     return _as_table([*table.columns[:width], *blank]), odd
+
+
+def _whole_lines(text: str) -> Iterator[slice]:
+    """Cut a text into one or more pieces, at line ends."""
+    start = 0
+    while 0 < (end := text.find("\n", start + _PIECE) + 1) < len(text):
+        yield slice(start, end)
+        start = end
+    yield slice(start, None)
 
 
 def _with_python(

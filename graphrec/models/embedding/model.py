@@ -63,6 +63,7 @@ class EmbeddingModel(RankingModel, Trainable):
         self.encoder: Encoder = self.make_encoder()
         self.head: Head = as_head(self.make_head())
         self.graph = NormalizedGraph(self.edges, self.encoder.loops)
+        self.graph.may_round = settings.precision == "auto"
         self.embedding = torch.nn.Parameter(torch.empty(self.table_shape()))
         for block in self._blocks():
             if settings.init_std:

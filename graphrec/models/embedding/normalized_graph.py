@@ -11,7 +11,7 @@ from torch_geometric import EdgeIndex
 from graphrec.core.graph import Graph
 from graphrec.errors import TooLarge, option
 from graphrec.ops import nearby
-from graphrec.ops.machine import is_huge
+from graphrec.ops.machine import is_huge, widens_quickly
 from graphrec.ops.pairs import by_column, expand_ranges
 from graphrec.ops.sorting import stable_sort
 from graphrec.ops.sparse import Adjacency, csr, mean_of_hops, spmm
@@ -40,6 +40,7 @@ class NormalizedGraph(torch.nn.Module):
         strength: The sum of each node's weights.
     """
 
+    may_round = False  # whether, in training, the tables between hops may be kept in bfloat16
     rowptr: Tensor
     degree: Tensor
     strength: Tensor
@@ -115,7 +116,8 @@ class NormalizedGraph(torch.nn.Module):
     def mean_of_hops(self, x: Tensor, hops: int, first: int = 0) -> Tensor:
         """Average the results of `first` to `hops` hops from `x`. It has a gradient."""
         if self.outgrows_the_cache and x.dtype != torch.float64:
-            return self._walks.mean(x, hops, first)
+            rounds = self.may_round and self.training and not is_huge(x) and widens_quickly()
+            return self._walks.mean(x.bfloat16() if rounds else x, hops, first).to(x.dtype)
         return mean_of_hops(self.adjacency(x.dtype), x, hops, first)
 
     def settled_mean(self, x: Tensor, hops: int) -> Tensor:

@@ -74,7 +74,7 @@ def measure(folder: Path, learn: bool) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("millions", nargs="*", type=int, default=[1, 10, 30])
+    parser.add_argument("millions", nargs="*", type=int, default=[1, 10])
     parser.add_argument("--learn", action="store_true")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

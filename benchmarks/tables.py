@@ -18,7 +18,7 @@ import tables_speed as speed
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TABLES = {
-    "headline": accuracy.headline,
+    "headline": partial(accuracy.trainings, "gowalla", 3),
     "future": accuracy.future,
     "folds": accuracy.folds,
     "load": live.load,
@@ -32,6 +32,8 @@ TABLES = {
     "race": speed.race,
     "als": speed.als,
     "scale": speed.scale,
+    "memory": speed.memory,
+    "billion": speed.billion,
     "serving": speed.serving,
 }
 

@@ -11,7 +11,6 @@ from recorded import NOT_RUN, figures, in_yardsticks, markdown, recorded, sittin
 
 GROUPS = tomllib.loads((Path(__file__).parent / "jobs.toml").read_text())
 SUITES = ["graph", "ngcf", "ncf", "dot-vs-mlp", "movielens", "ctr", "ctr-train"]
-HEADLINE = ["ngcf", "lightgcn", "hybrid"]
 QUESTIONS = {"new": "new to the user", "all": "all, with `--repeats`", "cold": "that nobody had"}
 
 
@@ -20,12 +19,18 @@ def beside(published: dict[str, dict], names: list[str]) -> str:
     return "<br>".join(f"{text}: {source}" for source, text in shown.items() if text)
 
 
-def trainings(group: str) -> str:
+def cost(result: dict) -> list[str]:
+    return [in_yardsticks(result["seconds"], result["yardstick"]), f"{result['peak_gb']:.1f} GB"]
+
+
+def trainings(group: str, count: int | None = None) -> str:
     names, results, rows = GROUPS[group]["metrics"], recorded(group), []
-    for job in GROUPS[group]["jobs"]:
+    timed = GROUPS[group].get("timed", True)
+    header = ["`graphrec train`", " / ".join(names), "Beside", *["Time", "Peak memory"] * timed]
+    for job in GROUPS[group]["jobs"][:count]:
         command = "`" + re.sub(r"\{\w+\}/", "", job) + "`"
         if (result := results.get(job)) is None:
-            rows.append([command, "not run", "", "", ""])
+            rows.append([command, "not run", *[""] * (len(header) - 2)])
             continue
         baselines = {name.replace("_", " "): of for name, of in result["baselines"].items()}
         rows.append(
@@ -33,11 +38,9 @@ def trainings(group: str) -> str:
                 command,
                 f"**{figures(result['metrics'], names)}**",
                 beside(result["published"] or baselines, names),
-                in_yardsticks(result["seconds"], result["yardstick"]),
-                f"{result['peak_gb']:.1f} GB",
+                *(cost(result) if timed else ()),
             ]
         )
-    header = ["`graphrec train`", " / ".join(names), "Beside", "Time", "Peak memory"]
     return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
 
 
@@ -71,26 +74,6 @@ def suite(name: str) -> str:
     if absent := [each for each in dict.fromkeys(absent) if each != "your file"]:
         parts.append(f"Not run, for lack of the data: {', '.join(absent)}.")
     return "\n\n".join(parts)
-
-
-def headline() -> str:
-    if not (report := recorded("suites/graph")):
-        return NOT_RUN
-    names, rows = ["recall@20", "ndcg@20"], []
-    for result in map(with_role, report["results"]):
-        if result["dataset"] == "gowalla" and result["label"] in HEADLINE:
-            mean, spread = result["metrics"], result["spread"]
-            published = {each["source"]: each["metrics"] for each in result["published"]}
-            rows.append(
-                [
-                    f"`{result['label']}`" + " (a blend)" * (result["role"] == "blend"),
-                    *(f"**{figures(mean, [name])}** ± {figures(spread, [name])}" for name in names),
-                    beside(published, names),
-                    in_yardsticks(result["seconds"], report["yardstick"]),
-                    f"{result['peak_gb']:.1f} GB",
-                ]
-            )
-    return markdown(["Model", "Recall@20", "NDCG@20", "Published", "Time", "Memory"], rows)
 
 
 def future(models: tuple[str, ...] = ("trending", "again", "lightgcn", "auto")) -> str:

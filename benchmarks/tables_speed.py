@@ -89,6 +89,7 @@ def als() -> str:
     rows = [
         [name, figures(row, ["recall"]), duration(row["seconds"]), f"{row['seconds'] / theirs:.2f}"]
         for name, row in found.items()
+        if name != "beside"
     ]
     header = ["ALS of", "Recall@20", "Reading, training and ranking", "Ratio"]
     return f"{markdown(header, rows)}\n\n{sittings(found.values())}"
@@ -120,6 +121,38 @@ def scale() -> str:
     ]
     header = ["Edges", *(f"{row['edges']:,}" for row in results)]
     return f"{markdown(header, rows)}\n\n{sittings(results)}" if results else NOT_RUN
+
+
+def memory() -> str:
+    results = sorted(recorded("memory").values(), key=lambda row: (row["edges"], row["processes"]))
+    rows = [
+        [
+            *(f"{row[key]:,}" for key in ("edges", "nodes", "processes")),
+            f"{row['peak_gb']:.2f} GB",
+            figures(row, ["recall", "popularity"]),
+        ]
+        for row in results
+    ]
+    header = ["Edges", "Nodes", "Processes", "Peak of the largest", "Recall@20 / popularity's"]
+    return f"{markdown(header, rows)}\n\n{sittings(results)}" if results else NOT_RUN
+
+
+def billion(processes: int = 16) -> str:
+    """Two sizes give the bytes that an edge adds, and two processes the part that they divide."""
+    found = recorded("memory")
+    if not found.keys() >= {"30, 1", "30, 2", "100, 1"}:
+        return NOT_RUN
+    one, two, large = found["30, 1"], found["30, 2"], found["100, 1"]
+    whole = 1e9 * (large["peak_gb"] - one["peak_gb"]) / (large["edges"] - one["edges"])
+    divided = 2e9 * (one["peak_gb"] - two["peak_gb"]) / one["edges"]
+    rows = {
+        "One process": whole,
+        "The part of that which processes divide": divided,
+        "The part that each holds": whole - divided,
+        f"Each of {processes} processes": whole - divided + divided / processes,
+    }
+    header = ["In a step", "Bytes an edge, and so GB for a billion"]
+    return markdown(header, ([name, f"{size:.0f}"] for name, size in rows.items()))
 
 
 def serving() -> str:

@@ -122,7 +122,7 @@ class EmbeddingSettings(TimeSettings):
     )
     precision: str = setting(
         "auto",
-        "Arithmetic in training; auto takes bfloat16 where the processor has it.",
+        "Arithmetic in training; auto takes bfloat16 where it is faster.",
         choices=("auto", "float32", "bfloat16"),
     )
 

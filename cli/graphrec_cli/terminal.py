@@ -112,6 +112,7 @@ def showing_progress() -> Iterator[OnProgress]:
         console=errors,
         transient=True,
         refresh_per_second=4,
+        speed_estimate_period=600,  # seconds; it must hold two steps, however large the graph
         disable=not errors.is_terminal,
     )
     task = display.add_task("", note="", visible=False)

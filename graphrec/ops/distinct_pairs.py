@@ -20,9 +20,8 @@ def distinct_pairs(
     """
     if (team := team_in_step()).size == 1:
         return _sorted(user, item, time, users, items)
-    team.require_same_data(
-        [len(user), users, items, int(user.sum()), int(item.sum()), time is None]
-    )
+    digest = int(_keys(user, item, 32).square_().sum())  # the rows' order does not change it
+    team.require_same_data([len(user), users, items, digest, time is None])
     share = team.part(users)
     own = (user >= share.start) & (user < share.stop)
     rows = user[own] - share.start, item[own], None if time is None else time[own]

@@ -157,9 +157,12 @@ def team_in_step() -> Team:
 
 
 @contextmanager
-def in_step() -> Iterator[None]:
-    """Within the block, all processes read the same data, and make the same graphs of it."""
-    token = _in_step.set(current_team())
+def in_step(together: bool = True) -> Iterator[None]:
+    """Within the block, all processes read the same data, and make the same graphs of it.
+
+    Work that only some of them may do takes a block that is not `together`.
+    """
+    token = _in_step.set(current_team() if together else _ALONE)
     try:
         yield
     finally:

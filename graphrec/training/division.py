@@ -89,12 +89,9 @@ class ByColumns(Division):
         parts = [batch[start : start + step] for start in range(0, len(batch), step)]
         indices = [torch.cat([n.flatten() for n in encoded.nodes(part)]) for part in parts]
         index = torch.cat(indices)
-        # Without its values, which no backward pass reads, the table takes no room.
-        table, slopes = (
-            get_gradient_edge(encoded.table),
-            encoded.table.detach().index_select(0, index),
-        )
-        count, losses, uses = len(encoded.table), [], []
+        slopes = encoded.table.detach().index_select(0, index)  # each row, until it has its slope
+        # The backward pass needs only the table's place in the graph, so its values can go.
+        table, count, losses, uses = get_gradient_edge(encoded.table), len(encoded.table), [], []
         del encoded
         for part, rows in zip(parts, slopes.split([*map(len, indices)]), strict=True):
             loss, used = self._turn_into_slopes(rows, part, len(part) / len(batch))

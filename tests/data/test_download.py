@@ -18,6 +18,7 @@ import graphrec
 from graphrec.data.named import download
 from graphrec.data.named.catalogue import CATALOGUE, Entry, list_datasets
 from graphrec.data.named.download import fetch
+from graphrec.ops import team
 from small_logs import load
 
 TRAIN, TEST = "10 2 0\n2 1 0\n", "2 2\n10 1\n"
@@ -91,6 +92,12 @@ def test_a_download_shows_progress_and_is_cached(served):
     data = load("tiny")
     assert data.published == {"pop": {"A paper": {"recall@20": 0.5, "ndcg@20": 0.25}}}
     assert data.split == "published"
+
+
+def test_a_process_that_downloads_waits_for_no_other(served, monkeypatch):
+    monkeypatch.setattr(team, "current_team", lambda: team.Team(0, 2))  # the other never answers
+    with team.in_step():
+        assert download.local_file(CATALOGUE["tiny"], "train").read_text() == TRAIN
 
 
 def test_a_download_is_tried_again_after_faults_that_may_pass(served, faults):

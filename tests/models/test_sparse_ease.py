@@ -39,8 +39,9 @@ def test_among_a_third_of_the_items_it_lists_nearly_the_same():
 
 
 def test_it_is_the_default_above_20_000_items():
-    found = [EASE.defaults(graphrec.Shape(9, n, 10**6), {})["neighbors"] for n in (20_000, 20_001)]
-    assert found[0] == 0 < found[1]
+    sizes = 20_000, 20_001, 100_000, 10**6
+    found = [EASE.defaults(graphrec.Shape(9, n, 10**6), {})["neighbors"] for n in sizes]
+    assert found == [0, 5120, 2048, 1024]
 
 
 def test_a_run_of_it_opens_and_explains_exactly(shop):

@@ -95,7 +95,7 @@ def test_a_huge_graph_learns_and_ranks_the_same_and_keeps_no_entries(monkeypatch
 
     monkeypatch.setattr(normalized_graph, "_LARGE_FROM", 0)
     plain = fitted()[1]
-    monkeypatch.setattr(normalized_graph, "_HUGE_FROM", 0)
+    monkeypatch.setattr(normalized_graph, "_LAZY_FROM", 0)
     monkeypatch.setattr(machine, "_HUGE_FROM", 0)
     model, sparing = fitted()
     assert max(map(len, model.graph.buffers())) == model.num_nodes + 1

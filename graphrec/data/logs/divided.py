@@ -1,5 +1,6 @@
 """The users and items of Parquet files, of which each process of a team reads a share."""
 
+import zlib
 from pathlib import Path
 
 import pandas as pd
@@ -27,7 +28,7 @@ def read_ids_together(files: list[Path], wanted: Wanted) -> list[Columns]:
         footers = [pq.read_metadata(file) for file in files]
     except (pa.ArrowException, OSError):
         footers = []
-    team.require_same_data([(each.num_rows, sizes_of(each)) for each in footers])
+    team.require_same_data([zlib.crc32(repr(each.to_dict()).encode()) for each in footers])
     require_rows(sum(each.num_rows for each in footers), "The data")
     groups = [(n, group) for n, each in enumerate(footers) for group in range(each.num_row_groups)]
     own = groups[team.part(len(groups))]

@@ -83,8 +83,6 @@ def _stacked(parts: list[pd.Series | None], tables: list[Table], ids: str | None
 
 
 def _are_categories_of_one_type(parts: list[Any]) -> bool:
-    if not all(
-        isinstance(part.dtype, pd.CategoricalDtype) and not part.cat.ordered for part in parts
-    ):
-        return False
-    return len({str(part.cat.categories.dtype) for part in parts}) == 1
+    kinds = [part.dtype for part in parts]
+    plain = all(isinstance(kind, pd.CategoricalDtype) and not kind.ordered for kind in kinds)
+    return plain and len({str(kind.categories.dtype) for kind in kinds}) == 1

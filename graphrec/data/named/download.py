@@ -18,6 +18,7 @@ from graphrec.data.logs.log import read_log
 from graphrec.data.named.catalogue import Entry
 from graphrec.errors import GraphrecError
 from graphrec.files import staged
+from graphrec.ops.team import in_step
 from graphrec.progress import OnProgress, Progress, silent
 from graphrec.settings.data import DataOptions
 
@@ -40,7 +41,8 @@ def local_file(entry: Entry, role: str, progress: OnProgress = silent) -> Path:
     if not entry.path(role).exists():
         address = entry.address(entry.archive or entry.path(role).name)
         try:
-            _download(entry, role, address, progress)
+            with in_step(together=False):  # other processes may have the file already
+                _download(entry, role, address, progress)
         except (OSError, GraphrecError, zipfile.BadZipFile, KeyError) as error:
             cause = str(error) if isinstance(error, OSError) else "it is not the published file"
         else:

@@ -62,8 +62,8 @@ class EmbeddingModel(RankingModel, Trainable):
         self.num_users, self.num_nodes = len(events.users), len(events.users) + len(events.items)
         self.encoder: Encoder = self.make_encoder()
         self.head: Head = as_head(self.make_head())
-        self.graph = NormalizedGraph(self.edges, self.encoder.loops)
-        self.graph.may_round = settings.precision == "auto"
+        may_round = settings.precision == "auto"
+        self.graph = NormalizedGraph(self.edges, self.encoder.loops, may_round=may_round)
         self.embedding = torch.nn.Parameter(torch.empty(self.table_shape()))
         for block in self._blocks():
             if settings.init_std:

@@ -18,7 +18,7 @@ from graphrec.ops.sparse import Adjacency, csr, mean_of_hops, spmm
 
 _MOST_ENTRIES = 2**31 - 1
 _LARGE_FROM = 16_384  # nodes
-_HUGE_FROM = 1 << 24  # interactions
+_LAZY_FROM = 1 << 24  # interactions
 _COLUMNS_AT_ONCE = 16
 
 
@@ -38,9 +38,9 @@ class NormalizedGraph(torch.nn.Module):
     Attributes:
         degree: Each node's number of edges, as float32.
         strength: The sum of each node's weights.
+        may_round: Whether, in training, `mean_of_hops` may keep its tables in bfloat16.
     """
 
-    may_round = False  # whether, in training, the tables between hops may be kept in bfloat16
     rowptr: Tensor
     degree: Tensor
     strength: Tensor
@@ -49,7 +49,7 @@ class NormalizedGraph(torch.nn.Module):
     _value: Tensor | None
     _reverse: Tensor | None
 
-    def __init__(self, graph: Graph, loops: int = 0) -> None:
+    def __init__(self, graph: Graph, loops: int = 0, *, may_round: bool = False) -> None:
         super().__init__()
         nodes = len(graph.users) + len(graph.items)
         if max(2 * len(graph), nodes) > _MOST_ENTRIES:
@@ -58,6 +58,7 @@ class NormalizedGraph(torch.nn.Module):
                 f"bits. Leave out some rows, or raise {option('min_count')}."
             )
         self._graph, self.users, self.loops = graph, len(graph.users), loops
+        self.may_round = may_round
         degree = torch.cat([graph.user_degrees(), graph.item_degrees()])
         strength = degree.float()
         if graph.weight is not None:
@@ -67,7 +68,7 @@ class NormalizedGraph(torch.nn.Module):
         buffers = {"rowptr": rowptr, "degree": degree.float(), "strength": strength}
         for name in (*buffers, "_col", "_weight", "_value", "_reverse"):
             self.register_buffer(name, buffers.get(name), persistent=False)
-        if len(graph) < _HUGE_FROM:
+        if len(graph) < _LAZY_FROM:
             self._entries()
 
     @property

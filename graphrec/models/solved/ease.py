@@ -21,7 +21,7 @@ from graphrec.settings.base import Shape, TimeSettings
 from graphrec.settings.fields import Around, setting
 
 _MOST_FOR_EXACT = 20_000  # items
-_NEIGHBORS = 4096
+_USUAL_WEIGHTS = 210_000_000  # of the sparse one, which then take 1.3 GB
 
 
 class EASE(ItemWeightModel):
@@ -49,7 +49,7 @@ class EASE(ItemWeightModel):
     @classmethod
     def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
         l2 = float(power_of_two(4 * shape.rows / shape.items, 16, 4096))
-        return {"l2": l2, "neighbors": _NEIGHBORS if shape.items > _MOST_FOR_EXACT else 0}
+        return {"l2": l2, "neighbors": _neighbors(shape) if shape.items > _MOST_FOR_EXACT else 0}
 
     @classmethod
     def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
@@ -57,7 +57,8 @@ class EASE(ItemWeightModel):
             needed = 6 * shape.items * kept + 12 * kept**2
             return require_memory(needed, device, f"Lower {option('neighbors')}.")
         cause = f"The exact EASE grows with the square of the {shape.items:,} items"
-        cure = f"{cause}. Raise {option('min_count')}, or give {option('neighbors', _NEIGHBORS)}."
+        sparse = option("neighbors", _neighbors(shape))
+        cure = f"{cause}. Raise {option('min_count')}, or give {sparse}."
         return require_memory(3 * 4 * shape.items**2, device, cure)
 
     def fit(self, events: Events, context: FitContext) -> None:
@@ -78,3 +79,8 @@ class EASE(ItemWeightModel):
         if self.blocks is not None:
             return self.blocks.weigh(owners, items, rows, weights)
         return spmm(pointers(owners, rows), items, weights, self.weights)
+
+
+def _neighbors(shape: Shape) -> int:
+    """More of them are more accurate, but the time of a group grows with their cube."""
+    return min(max(_USUAL_WEIGHTS // shape.items // 1024, 1), 5) * 1024

@@ -54,9 +54,8 @@ class SoftmaxAtKLoss(CosineLoss):
         unseen = ~own.contains(asking, drawn[places])  # or they would count twice
 
         owners = torch.cat([torch.repeat_interleave(own.degree), asking[unseen]])
-        cosines = torch.cat(
-            [sampled_products(own.rowptr.int(), own.col, users, items), best[unseen]]
-        )
+        of_own = sampled_products(own.rowptr.int(), own.col, users, items)
+        cosines = torch.cat([of_own, best[unseen]])
         cosines, order = cosines.sort(descending=True)
         cosines, starts = cosines[owners[order].argsort(stable=True)], pointers(owners, len(users))
         return cosines[starts[:-1] + starts.diff().clamp_max(k) - 1]

@@ -17,7 +17,8 @@ from graphrec.ops.team import Team
 
 def save_shards(tables: dict[str, Tensor], folder: Path, team: Team) -> None:
     """Each process writes its own columns. If one cannot, all raise `OSError`."""
-    writer = dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True)
+    files = {name: number for number, name in enumerate(tables, 1)}  # each is copied as it is saved
+    writer = dcp.HuggingFaceStorageWriter(str(folder), files, save_distributed=True)
     try:
         team.send(lambda: dcp.save(_as_shards(tables), storage_writer=writer))
     except dcp.CheckpointException as error:
@@ -37,9 +38,8 @@ def load_shards(
     wanted = _as_shards(tables) if parts.size > 1 else dict(tables)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "torch.distributed is"
-            )  # "disabled": each reads alone
+            # It says that it is "disabled", since each process reads alone.
+            warnings.filterwarnings("ignore", "torch.distributed is")
             dcp.load(wanted, storage_reader=reader, no_dist=True)
     except dcp.CheckpointException as error:
         raise ValueError(folder) from error

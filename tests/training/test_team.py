@@ -241,7 +241,7 @@ def test_after_a_node_is_killed_two_nodes_or_one_process_resume(shop, caplog):
 
     (begun,) = Path("runs").glob("*.checkpoint")
     named = safe_open(begun / "training.safetensors", "pt").metadata()["shards"]
-    shards = sorted((begun / named).iterdir())
+    shards = [each for each in (begun / named).iterdir() if "model/embedding" in load_file(each)]
     assert [load_file(each)["model/embedding"].size(1) for each in shards] == [32, 32]
     for copy in ("alone", "damaged"):
         shutil.copytree(begun, f"{copy}.checkpoint")

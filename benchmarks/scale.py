@@ -1,10 +1,10 @@
 """Time and peak memory of `lightgcn`, with its defaults, on synthetic shops of growing size.
 
-    python benchmarks/scale.py [MILLIONS]... [--learn]
+    python benchmarks/scale.py [MILLIONS]...
 
 Each size is a process of its own that reads a CSV file, builds the model, takes a few steps and
-ranks for a sample of users. With --learn it trains for one epoch before it ranks. Each result goes
-into results/scale.json; tables.py then fills the docs.
+ranks for a sample of users. Each result goes into results/scale.json; tables.py
+then fills the docs.
 """
 
 import argparse
@@ -17,12 +17,10 @@ import pyarrow.csv
 import pyarrow.parquet
 import torch
 
-from graphrec import SharedScorer
 from graphrec.bench.worker import peak_gb
 from graphrec.core.query import Past
 from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.models.solved.pop import popularity
 from graphrec.runs.request import Request
 from graphrec.runs.sources import Sources
 from measure import record, run_process
@@ -43,7 +41,7 @@ def write_shop(edges: int, folder: Path, suffix: str = "csv") -> None:
         write(table, folder / f"{name}.{suffix}")
 
 
-def measure(folder: Path, learn: bool) -> dict:
+def measure(folder: Path) -> dict:
     found, device = {}, torch.device("cpu")
 
     def stage(name: str, result, seconds: float):
@@ -58,16 +56,8 @@ def measure(folder: Path, learn: bool) -> dict:
     rows, settings = data.train, request.settings_for(data)
     model = stage("build", *timed(lambda: request.kind(settings, rows)))
     stage("step", None, step_seconds(model, rows, repeats=7))
-    if learn:
-        del model
-        stages = request.stages(data, device)
-        model = stage("epoch", *timed(lambda: stages.fit("Training", rows)[0]))
-    protocol = stages.parts.protocol if learn else FullRanking(Past(rows, device), data.test)
-    scorer = model.frozen()
-    figures = stage("rank", *timed(lambda: protocol.figures(scorer, [20], protocol.users)))
-    if learn:
-        popular = protocol.figures(SharedScorer(popularity(rows)), [20], protocol.users)
-        found["recall"] = {"lightgcn": figures["recall@20"], "popularity": popular["recall@20"]}
+    protocol, scorer = FullRanking(Past(rows, device), data.test), model.frozen()
+    stage("rank", *timed(lambda: protocol.figures(scorer, [20], protocol.users)))
     sizes = {"edges": len(rows.graph()), "nodes": len(rows.users) + len(rows.items)}
     return sizes | {"batch_size": settings.batch_size, "ranked": len(protocol.users)} | found
 
@@ -75,16 +65,15 @@ def measure(folder: Path, learn: bool) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("millions", nargs="*", type=int, default=[1, 10])
-    parser.add_argument("--learn", action="store_true")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:
-        print(json.dumps(measure(arguments.child, arguments.learn)))
+        print(json.dumps(measure(arguments.child)))
         return
     for millions in arguments.millions:
         with tempfile.TemporaryDirectory() as scratch:
             write_shop(millions * 10**6, Path(scratch))
-            output = run_process(__file__, "--child", scratch, *["--learn"] * arguments.learn)[0]
+            output = run_process(__file__, "--child", scratch)[0]
         record("scale", str(millions), json.loads(output))
 
 

@@ -100,24 +100,16 @@ def scale() -> str:
 
     def stage(name: str) -> list[str]:
         return [
-            f"{duration(row[name]['seconds'])}, {row[name]['peak_gb']:.1f} GB"
-            if name in row
-            else "not run"
-            for row in results
+            f"{duration(row[name]['seconds'])}, {row[name]['peak_gb']:.1f} GB" for row in results
         ]
 
-    recalls = [
-        figures(row.get("recall", {}), ["lightgcn", "popularity"]) or "not run" for row in results
-    ]
     rows = [
         ["Nodes", *(f"{row['nodes']:,}" for row in results)],
         ["Batch", *(f"{row['batch_size']:,}" for row in results)],
         ["Reading the CSV file", *stage("read")],
         ["Building the model", *stage("build")],
         ["A step", *stage("step")],
-        ["One epoch", *stage("epoch")],
         ["Ranking for the sample", *stage("rank")],
-        ["Recall@20 after one epoch / popularity's", *recalls],
     ]
     header = ["Edges", *(f"{row['edges']:,}" for row in results)]
     return f"{markdown(header, rows)}\n\n{sittings(results)}" if results else NOT_RUN

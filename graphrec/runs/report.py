@@ -72,8 +72,10 @@ def describe_training(history: History, device: torch.device, refit: bool) -> Tr
 
 def warn_unless_learned(report: dict[str, Any], curve: list[dict[str, Any]], role: str) -> None:
     """Say so if a model is stuck, or no better than a baseline that knows nothing of the user."""
-    guessing = report["settings"]["loss"] in ("bpr", "log") and curve
-    if guessing and math.isclose(curve[-1].get("loss", 0), math.log(2), abs_tol=1e-3):
+    # The mean of one epoch may be ln 2 on its way down.
+    losses = [row.get("loss", 0) for row in curve[-2:]]
+    stuck = len(losses) == 2 and all(abs(loss - math.log(2)) <= 1e-3 for loss in losses)
+    if stuck and report["settings"]["loss"] in ("bpr", "log"):
         logger.warning(
             "The loss is stuck at ln 2 = 0.693, that of equal scores: the model has not learned. "
             "Lower %s, or raise %s.",

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import graphrec
+from graphrec.runs.report import warn_unless_learned
 from helpers import build, events, known, same_weights
 
 QUICK = {"dim": 8, "mlp_dim": 4, "epochs": 3, "refit": False}
@@ -41,6 +42,14 @@ def test_ctrl_c_in_any_stage_keeps_a_model_and_resumes_to_the_same(shop, stage):
     assert partial.report["training"]["interrupted"]
     resumed = graphrec.train("neumf", shop, out="run", resume=True, **QUICK)
     assert same_weights(resumed, graphrec.train("neumf", shop, **QUICK))
+
+
+@pytest.mark.parametrize("losses", [[0.6931], [0.72, 0.6931]])
+def test_a_loss_that_passes_ln_2_is_not_stuck(trained, caplog, losses):
+    report = trained("mf").report
+    caplog.clear()
+    warn_unless_learned(report, [{"loss": loss} for loss in losses], "")
+    assert not caplog.text
 
 
 def test_a_run_stuck_at_ln_2_says_so(shop, caplog):

@@ -69,8 +69,7 @@ def measure(
     write_as_csv(job, data, scratch)
     words = [word.format(data=data, csv=scratch) for word in job.split()]
     out = runs / re.sub(r"\W+", "-", job)
-    unfinished = out.exists() and not (out / "run.json").exists()
-    start = "--resume" if unfinished and not timed else "--overwrite"
+    start = "--overwrite" if timed else "--resume"
     command = ["-m", "graphrec_cli", "train", *words, "--out", str(out), start, "--json"]
     output, seconds, memory = run_process(*command, checkout=checkout)
     report = json.loads(output)
@@ -103,15 +102,8 @@ def main() -> None:
                 figures = {
                     name: round(result["metrics"][name], 4) for name in GROUPS[group]["metrics"]
                 }
-                print(
-                    job,
-                    figures,
-                    result.get("seconds"),
-                    "s",
-                    result.get("peak_gb"),
-                    "GB",
-                    flush=True,
-                )
+                cost = f"{result['seconds']} s, {result['peak_gb']} GB" if timed else ""
+                print(job, figures, cost, flush=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from graphrec import (
 )
 from graphrec.training import Batch, Encoded
 
-_ITEMS_IN_A_BLOCK = 512
+_ITEMS_IN_A_BLOCK, _SCORES_IN_A_BLOCK = 512, 1 << 19
 
 
 class UltraGCN(EmbeddingModel):
@@ -98,11 +98,21 @@ class UltraGCN(EmbeddingModel):
         pull = (torch.cat([own.unsqueeze(2), others], 2) * softplus(-scores)).sum(2)
 
         # Each negative's ω is a sum of two terms, so a product with two columns applies it.
-        costs = softplus(users @ encoded.items(batch.candidates).mT)
         of_item = of_items[batch.candidates]
-        plain, weighed = (costs @ torch.stack([torch.ones_like(of_item), of_item], 2)).unbind(2)
+        factors = torch.stack([torch.ones_like(of_item), of_item], 2)
+        parts = (
+            x.to(encoded.table.dtype) for x in (users, encoded.items(batch.candidates), factors)
+        )
+        plain, weighed = _summed_costs(*parts).float().unbind(2)
         push = (settings.base_weight * plain + of_user * weighed) / of_item.size(1)
         return (pull + settings.negative_weight * push).mean()
+
+
+def _summed_costs(users: Tensor, items: Tensor, factors: Tensor) -> Tensor:
+    """`softplus(users @ items.mT) @ factors`, a few groups at a time to stay in the cache."""
+    step = max(1, _SCORES_IN_A_BLOCK // (users.size(1) * items.size(1)))
+    blocks = zip(users.split(step), items.split(step), factors.split(step), strict=True)
+    return torch.cat([softplus(left @ right.mT) @ weights for left, right, weights in blocks])
 
 
 def _as_source(degrees: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ _LOSSES_THAT_USE = {
     "rank_by": _ON_COSINES,
     "temperature": ("softmax", "slk"),
     **dict.fromkeys(("second_temperature", "in_batch", "popularity_weight"), ("softmax",)),
-    "ccl_margin": ("ccl",),
+    **dict.fromkeys(("ccl_margin", "ccl_dropout"), ("ccl",)),
     **dict.fromkeys(("slk_k", "slk_temperature", "slk_every"), ("slk",)),
 }
 
@@ -198,6 +198,9 @@ class RankingSettings(EmbeddingSettings):
         most=1,
         search=Range(0, 0.95),
         before=0.9,
+    )
+    ccl_dropout: float = setting(
+        0.0, "ccl: share of a user's unit vector that training drops.", most=0.99, before=0.0
     )
     slk_k: int = setting(20, "slk: the length of list that it aims at.", least=1, before=20)
     slk_temperature: float = setting(

@@ -55,7 +55,9 @@ def info_nce(logits, nodes, own):
     return torch.nn.functional.cross_entropy(logits[nodes.flatten()], own.flatten())
 
 
-def test_ultragcn():
+@pytest.mark.parametrize("scores_in_a_block", [80, 1 << 19])
+def test_ultragcn(scores_in_a_block, monkeypatch):
+    monkeypatch.setattr("graphrec.models.graph.ultragcn._SCORES_IN_A_BLOCK", scores_in_a_block)
     given = {"negative_weight": 7.0, "base_weight": 0.01, "neighbor_weight": 0.3, "neighbors": 3}
     model, batch, table = fitted("ultragcn", **given)
 
@@ -129,6 +131,20 @@ def test_ccl():
     assert_same(model, batch, table, torch.stack(costs).mean())
     scores = model.frozen().vectors()
     torch.testing.assert_close((scores[0] @ scores[1].T).double(), cosines, atol=1e-6, rtol=0)
+
+
+def test_ccl_drops_entries_of_the_users_unit_vectors():
+    given = {"ccl_margin": 0.1, "negative_weight": 9.0, "ccl_dropout": 0.5, "mask_seen": False}
+    model, batch, table = fitted("mf", loss="ccl", dim=3, **given)
+    torch.manual_seed(0)
+    masks = torch.nn.functional.dropout(torch.ones(batch.users.numel(), table.size(1)), 0.5)
+    users, items = normalize(table).tensor_split([USERS])
+    scores = (masks * users[batch.users.flatten()]) @ items.T
+    pairs = [(row[i], row[js]) for row, (_, i, js) in zip(scores, each_pair(batch), strict=True)]
+    assert any(positive > 1 for positive, _ in pairs)
+    costs = [(1 - positive).relu() + 9 * (others - 0.1).relu().mean() for positive, others in pairs]
+    torch.manual_seed(0)
+    assert_same(model, batch, table, torch.stack(costs).mean())
 
 
 @pytest.mark.parametrize("k", [3, 100])

@@ -29,10 +29,23 @@ def signed_noise(x: Tensor, length: float, *, shared: bool = False) -> Tensor:
     """
     rows = x.numel() // x.size(-1)
     drawn = min(rows, _PATTERNS) if shared else rows
-    patterns = torch.rand(drawn, x.size(-1), device=x.device)
-    patterns = (length * functional.normalize(patterns)).to(x.dtype)
+    patterns = _uniform_vectors(drawn, length, x)
     noise = patterns if drawn == rows else _dealt(patterns, rows)
     return noise.view_as(x).mul_(x.detach().sign())
+
+
+def add_shared_noise(x: Tensor, rows: Tensor, length: float, size: int) -> None:
+    """Add to `x`, in place, the shared `signed_noise` of these `rows` of a table of `size`."""
+    patterns = _uniform_vectors(min(size, _PATTERNS), length, x)
+    if size > _PATTERNS:
+        rows = torch.randint(_PATTERNS, (size,), device=x.device).index_select(0, rows)
+    for block, dealt in zip(x.split(_PATTERNS), rows.split(_PATTERNS), strict=True):
+        block.addcmul_(patterns.index_select(0, dealt), block.sign())
+
+
+def _uniform_vectors(count: int, length: float, like: Tensor) -> Tensor:
+    vectors = torch.rand(count, like.size(-1), device=like.device)
+    return (length * functional.normalize(vectors)).to(like.dtype)
 
 
 def _dealt(patterns: Tensor, rows: int) -> Tensor:

@@ -44,6 +44,12 @@ class Batch:
         parts = {name: x[groups] for name, x in vars(self).items() if isinstance(x, Tensor)}
         return replace(replace(self, **parts), masked=of_groups(self.masked, groups))
 
+    def renumbered(self, numbers: Tensor) -> "Batch":
+        """Put these flat numbers in place of the users, then the positives, then the candidates."""
+        nodes = self.users, self.positives, self.candidates
+        parts = numbers.split([part.numel() for part in nodes])
+        return Batch(*map(Tensor.view_as, parts, nodes), masked=self.masked)
+
     def rule_out(self, scores: Tensor) -> Tensor:
         """Copy scores of shape (groups, group size, n), with -inf where a user has a candidate."""
         rule_out(scores := scores.clone(), self.masked)

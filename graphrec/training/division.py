@@ -108,10 +108,7 @@ class ByColumns(Division):
         # An encoder that joins its layers has this process's columns once in each of them.
         own = own.unflatten(1, (-1, self.model.embedding.size(1)))
         rows = self.team.join(own, self.dim).requires_grad_()
-        nodes = part.users, part.positives, part.candidates
-        numbers = torch.arange(len(own), device=own.device).split([n.numel() for n in nodes])
-        users, positives, candidates = map(Tensor.view_as, numbers, nodes)
-        batch = Batch(users, positives, candidates, masked=part.masked)
+        batch = part.renumbered(torch.arange(len(own), device=own.device))
         encoded = Encoded(rows.flatten(1), 0)
         loss = share * self.model.loss(batch, encoded)
         # Everyone has the same loss, so the gradient needs no exchange.

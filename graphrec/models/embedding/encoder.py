@@ -8,6 +8,7 @@ from torch import Tensor
 
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.nn import LightGCNConv
+from graphrec.ops.focus import Focus
 from graphrec.ops.sparse import Adjacency, csr
 
 
@@ -16,6 +17,7 @@ class Encoder(torch.nn.Module, ABC):
 
     linear = False  # whether the output is linear in the embeddings
     by_column = False  # whether training treats each column of the embeddings alone
+    focuses = False  # whether `views_at` holds for it
     loops = 0  # self loops that its layers count towards each degree
 
     def __init__(self, convs: Sequence[torch.nn.Module]) -> None:
@@ -64,6 +66,10 @@ class Encoder(torch.nn.Module, ABC):
         """In training: the vectors that rank, then any two views that are to be contrasted."""
         return [self(x, graph)]
 
+    def views_at(self, x: Tensor, focus: Focus) -> list[Tensor]:
+        """The rows of `views` at a few nodes, if each layer is a plain hop."""
+        return [self.readout(list(focus.layers(x, self.hops)[0]))]
+
     def attach(
         self, x: Tensor, neighbors: list[Tensor], weights: Tensor, strength: float
     ) -> Tensor:
@@ -91,6 +97,7 @@ class LightGCNEncoder(Encoder):
 
     def __init__(self, hops: int) -> None:
         super().__init__([LightGCNConv(normalize=False) for _ in range(hops)])
+        self.focuses = type(self) is LightGCNEncoder and hops > 0
 
     def readout(self, layers: list[Tensor]) -> Tensor:
         return sum(layers[1:], layers[0]) / len(layers) if self.convs else layers[0]

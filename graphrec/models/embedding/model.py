@@ -27,7 +27,7 @@ from graphrec.settings.base import EmbeddingSettings, RankingSettings, Shape
 from graphrec.settings.fields import Range, specs
 from graphrec.training import Batch, Encoded, NegativeSampler, Sampler
 from graphrec.training.checkpoint import Checkpoint
-from graphrec.training.objective import Trainable
+from graphrec.training.objective import Trainable, uses_in
 from graphrec.training.trainer import Trainer
 
 
@@ -161,6 +161,30 @@ class EmbeddingModel(RankingModel, Trainable):
             raise UsageError("encode must return Encoded(final vectors, self.num_users).")
         views = [view.to(dtype) for view in found.views]
         return replace(found, table=found.table.to(dtype), views=views)
+
+    def loss_and_uses(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """A small batch on a large graph encodes its own nodes alone, to the same result."""
+        if not (self._needs_only_the_batchs_rows and dtype == self.embedding.dtype):
+            return super().loss_and_uses(batch, dtype)
+        nodes = Encoded(self.embedding, self.num_users).nodes(batch)
+        focus = self.graph.focus(torch.cat([part.flatten() for part in nodes]), self.embedding)
+        if focus is None:
+            return super().loss_and_uses(batch, dtype)
+        vectors, *views = self.encoder.views_at(self.embedding, focus)
+        batch, encoded = batch.renumbered(focus.numbers), Encoded(vectors, 0, views)
+        loss, uses = self.loss(batch, encoded), uses_in(batch, encoded, len(vectors))
+        return loss, uses.new_zeros(len(self.embedding)).index_copy_(0, focus.nodes, uses)
+
+    @property
+    def _needs_only_the_batchs_rows(self) -> bool:
+        plain = self.encoder.focuses and not self.overrides("sampler", "encode", "encoded")
+        any_numbers = self._own_loss_takes_any_numbers and self._built_in_loss.by_columns
+        return self.training and plain and any_numbers
+
+    @property
+    def _own_loss_takes_any_numbers(self) -> bool:
+        """Whether `loss` uses a node's number for nothing but to look up its vector."""
+        return not self.overrides("loss")
 
     def forward(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Compute every node's final vector, with the users first."""

@@ -11,6 +11,7 @@ from torch_geometric import EdgeIndex
 from graphrec.core.graph import Graph
 from graphrec.errors import TooLarge, option
 from graphrec.ops import nearby
+from graphrec.ops.focus import Focus
 from graphrec.ops.machine import is_huge, widens_quickly
 from graphrec.ops.pairs import by_column, expand_ranges
 from graphrec.ops.sorting import stable_sort
@@ -20,6 +21,7 @@ _MOST_ENTRIES = 2**31 - 1
 _LARGE_FROM = 16_384  # nodes
 _LAZY_FROM = 1 << 24  # interactions
 _COLUMNS_AT_ONCE = 16
+_FEW = 1 / 8  # of the nodes
 
 
 class _Entries(NamedTuple):
@@ -106,7 +108,8 @@ class NormalizedGraph(torch.nn.Module):
 
     def forget_training(self) -> None:
         """Free what only the steps of training use."""
-        vars(self).pop("_walks", None)
+        for name in ("_walks", "_nearby"):
+            vars(self).pop(name, None)
 
     def spread(self, x: Tensor) -> Tensor:
         """Run one hop: multiply the matrix by `x`, of shape (nodes, width). It has a gradient."""
@@ -145,6 +148,16 @@ class NormalizedGraph(torch.nn.Module):
         weight = value if normalized else weight
         del value
         return nearby.renumbered(self.rowptr, col, weight, order)
+
+    def focus(self, nodes: Tensor, x: Tensor) -> Focus | None:
+        """Prepare exact hops from `x` to these nodes alone, if they are so few that it pays."""
+        plain = self.outgrows_the_cache and not self.may_round and not is_huge(x)
+        few = len(nodes) <= _FEW * len(self.degree)
+        return Focus(self._nearby, nodes) if plain and few else None
+
+    @cached_property
+    def _nearby(self) -> nearby.Renumbered:
+        return self.renumbered(normalized=True)
 
     @cached_property
     def _walks(self) -> nearby.Walks:

@@ -44,6 +44,10 @@ class ContrastiveModel(EmbeddingModel):
         )
         return ranking + settings.contrast_weight * (users + items)
 
+    @property
+    def _own_loss_takes_any_numbers(self) -> bool:
+        return type(self).loss is ContrastiveModel.loss
+
     @classmethod
     def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
         recipe = recipes.SHARED | {"negatives": 16, "lr": 0.03, "l2": 1e-4}

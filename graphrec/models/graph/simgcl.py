@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor
 
@@ -10,14 +11,15 @@ from graphrec.models.embedding.encoder import Encoder
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.graph.contrastive import ContrastiveModel
 from graphrec.nn import SimGCLConv
-from graphrec.ops.dense import signed_noise, with_slope_of
+from graphrec.ops.dense import add_shared_noise, signed_noise, with_slope_of
+from graphrec.ops.focus import Disturb, Focus
 from graphrec.settings.fields import Around, setting
 
 
 class SimGCLEncoder(Encoder):
     """The mean of layers 1 to L. It ranks by a pass without noise, and contrasts two with it."""
 
-    linear = True
+    linear = focuses = True
 
     def __init__(self, settings: "SimGCL.Settings") -> None:
         super().__init__(
@@ -38,6 +40,13 @@ class SimGCLEncoder(Encoder):
         noisy = [self._noisy_output(first.detach(), graph) for _ in range(2)]
         return [clean, *(with_slope_of(clean, view) for view in noisy)]
 
+    def views_at(self, x: Tensor, focus: Focus) -> list[Tensor]:
+        passes = focus.layers(x, self.hops, [None, *[self._noise_for(x)] * 2])
+        return [self.readout(list(layers)) for layers in passes]
+
+    def _noise_for(self, x: Tensor) -> Disturb:
+        return partial(add_shared_noise, length=self.noise, size=len(x))
+
     def _noisy_output(self, first: Tensor, graph: NormalizedGraph) -> Tensor:
         """What the layers give in training, from the first hop that all passes have in common."""
         total = layer = signed_noise(first, self.noise, shared=True).add_(first)
@@ -55,7 +64,12 @@ class XSimGCLEncoder(SimGCLEncoder):
         self.contrast_layer = settings.contrast_layer
 
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
-        layers = self.layers(x, graph)
+        return self._views_in(self.layers(x, graph))
+
+    def views_at(self, x: Tensor, focus: Focus) -> list[Tensor]:
+        return self._views_in(list(focus.layers(x, self.hops, [self._noise_for(x)])[0]))
+
+    def _views_in(self, layers: list[Tensor]) -> list[Tensor]:
         output = self.readout(layers)
         return [output, output, layers[self.contrast_layer]]
 

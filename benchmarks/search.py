@@ -16,8 +16,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
+from graphrec.core.events import Events
 from graphrec.core.state import load_state
+from graphrec.data.splits import VALIDATION_SHARE
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.runs.report import describe_settings
 from graphrec.runs.request import Request
@@ -29,11 +32,29 @@ def assignments(text: str) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in text.split())
 
 
-def try_settings(name: str, dataset: str, trial: str, users: int | None) -> Iterator[dict]:
+def stretches(events: Events) -> Tensor:
+    """Mark a tenth of each user's items, in one stretch of ids that starts at random.
+
+    Where ids were given in order of first appearance, neighbouring ones were once visited together.
+    A random tenth leaves an item's companions in training, and so flatters what memorises them.
+    """
+    graph, generator = events.graph(), torch.Generator().manual_seed(0)
+    user, degree = graph.pair_users(), graph.user_degrees()
+    start, rounding = torch.rand(2, len(degree), generator=generator)
+    place = torch.arange(len(user)) - graph.rowptr[user] - (start * degree).long()[user]
+    count = (degree * VALIDATION_SHARE + rounding).long().minimum(degree - 1)
+    return events.rows_of(place % degree[user] < count[user])
+
+
+def try_settings(
+    name: str, dataset: str, trial: str, users: int | None, stretch: bool = False
+) -> Iterator[dict]:
     started = time.perf_counter()
     first, *variants = trial.split(" / ")
     request = Request(name, Sources(dataset), assignments(first))
     data = request.load(open_test=False)
+    if stretch:
+        data = replace(data, validation=stretches(data.train))
     stages = request.stages(data, torch.device("cpu"), [20], validate=True)
     kind, settings, parts = stages.kind, stages.settings, stages.parts
     model, history = stages.fit("Training", parts.rows, parts.protocol.check)
@@ -58,7 +79,7 @@ def try_settings(name: str, dataset: str, trial: str, users: int | None) -> Iter
             "trial": f"{first} {variant}".strip(),
             **{key: round(value, 5) for key, value in list(figures.items())[:2]},
             "users": users or "all",
-            "validation_split": parts.splitter.name,
+            "validation_split": "stretch" if stretch else parts.splitter.name,
             "kept_epoch": history.kept_epoch,
             **({} if variant else history.chosen),
             "seconds": seconds,
@@ -75,10 +96,12 @@ def main() -> None:
     parser.add_argument("dataset")
     parser.add_argument("trials", nargs="+")
     parser.add_argument("--users", type=int, help="rank this many users, always the same ones")
+    parser.add_argument("--stretch", action="store_true", help="validate on a stretch of item ids")
     arguments = parser.parse_args()
     arguments.log.parent.mkdir(parents=True, exist_ok=True)
     for trial in arguments.trials:
-        for row in try_settings(arguments.model, arguments.dataset, trial, arguments.users):
+        cut = arguments.users, arguments.stretch
+        for row in try_settings(arguments.model, arguments.dataset, trial, *cut):
             with arguments.log.open("a") as log:
                 log.write(json.dumps(row) + "\n")
             print({key: value for key, value in row.items() if key != "settings"}, flush=True)

@@ -217,7 +217,8 @@ class Planner:
     ) -> Dataset | GraphrecError:
         """A named data set that cannot be had marks its rows. The user's own is an error."""
         parts = [task[key] for key in ("dataset", "sources")]
-        key = json.dumps([parts, request.given_options, request.reads], sort_keys=True)
+        taken = [request.reads, sorted(request.sources.features)]
+        key = json.dumps([parts, request.given_options, taken], sort_keys=True)
         if key not in self.loaded:
             try:
                 self.loaded[key] = data = request.read(not self.validate, self.progress)

@@ -149,7 +149,8 @@ class Request:
                     f"name them with {option('time_col')}."
                 )
         if self.sources.relations and "relations" not in self.takes:
-            logger.warning("%s uses the graph's interactions, and nothing else of it.", self.model)
+            used = "interactions and features" if self.sources.features else "interactions"
+            logger.warning("%s uses the graph's %s, and nothing else of it.", self.model, used)
         if "weight" in has - self.takes:
             logger.warning("%s takes no weights, so each interaction counts as 1.", self.model)
 

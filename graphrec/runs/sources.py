@@ -7,7 +7,7 @@ from typing import Any
 
 from graphrec.core.relations import Relations
 from graphrec.data.loading import entry_for
-from graphrec.data.logs.node_features import without_node_features
+from graphrec.data.logs.node_features import features_in, without_node_features
 from graphrec.data.logs.recbole import recbole_files
 from graphrec.data.logs.relations import without_relations
 from graphrec.errors import UsageError, option
@@ -56,8 +56,10 @@ class Sources:
             graph, relations = without_relations(graph)
         if "features" in takes and "label" not in takes:
             graph, tables = without_node_features(graph, skip=self.features)
+            if self.relations and "relations" not in takes:
+                tables = features_in(self.relations)
         relations = relations or self.relations
-        return replace(self, dataset=graph, features=self.features | tables, relations=relations)
+        return replace(self, dataset=graph, features=tables | self.features, relations=relations)
 
     def _from_folder(self, files: dict[str, Any], with_features: bool) -> "Sources":
         for part in ("test", "valid"):

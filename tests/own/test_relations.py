@@ -109,11 +109,18 @@ def test_a_benchmark_hands_them_on(graph, in_process, caplog):
 
     found = graphrec.benchmark(dataset=graph, models=[Checking, "pop"], epochs=2).results
     assert found["status"].tolist() == ["ok", "ok"]
-    assert "pop uses the graph's interactions, and nothing else" in caplog.text
+    assert "pop uses the graph's interactions and features, and nothing else" in caplog.text
 
 
 def test_a_model_that_declares_features_gets_the_nodes_x(graph):
     assert graphrec.train(Described, graph).recommend("u1", k=1)["score"][0] == 15
+
+
+def test_in_a_benchmark_it_gets_them_too(graph, in_process):
+    del graph["user"].ids, graph["movie"].ids  # numbers are in sorted order, so both split alike
+    found = graphrec.benchmark(dataset=graph, models=["lr", Described], epochs=1).results
+    alone = [graphrec.train("lr", graph, epochs=1), graphrec.train(Described, graph)]
+    assert found["ndcg@20"].tolist() == [run.metrics["ndcg@20"] for run in alone]
 
 
 def test_data_without_them_is_refused(shop):

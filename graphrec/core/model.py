@@ -128,7 +128,7 @@ def fitted_defaults(kind: type[Model], shape: Shape, given: Mapping[str, Any]) -
     for each in kind.__mro__[: kind.__mro__.index(Model)]:
         parent: Any = super(each, kind)
         if "Settings" in vars(each) and not issubclass(parent.Settings, vars(each)["Settings"]):
-            inherited = parent.defaults(shape, given)
+            inherited = _without_rules_of(each, kind).defaults(shape, given)
             declared = inspect.get_annotations(vars(each)["Settings"]).keys() & inherited.keys()
             declared &= specs(parent.Settings).keys()
             pinned |= {
@@ -139,3 +139,13 @@ def fitted_defaults(kind: type[Model], shape: Shape, given: Mapping[str, Any]) -
         unset = (name for name in ("half_life", "trend") if not getattr(kind.Settings, name))
         found = dict.fromkeys(unset, base.CHOOSE) | found
     return parse(kind.Settings, found, kind.__name__)
+
+
+def _without_rules_of(each: type, kind: type[Model]) -> type[Model]:
+    """`kind` with the class methods of the parents of `each`, since `defaults` calls others."""
+    parent: Any = super(each, kind)
+    own = (name for name, member in vars(each).items() if isinstance(member, classmethod))
+    names = {"defaults", *(name for name in own if hasattr(parent, name))}
+    return type(
+        kind.__name__, (kind,), {n: classmethod(getattr(parent, n).__func__) for n in names}
+    )

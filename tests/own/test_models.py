@@ -136,6 +136,21 @@ def test_a_declared_default_beats_an_inherited_recipe(shop):
     assert (settings["lr"], settings["batch_size"], settings["shared_by"]) == (0.0007, 1000, 256)
 
 
+def test_a_class_keeps_its_own_recipe_for_a_setting_that_it_declares(shop):
+    class Few(EmbeddingModel):
+        @dataclass(frozen=True, kw_only=True)
+        class Settings(graphrec.EmbeddingSettings):
+            negatives: int = 256
+            shared_by: int = 8
+
+        @classmethod
+        def recipe(cls, settings, shape):
+            return super().recipe(settings, shape) | {"negatives": shape.items // 64}
+
+    settings = graphrec.train(Few, shop, epochs=1).report["settings"]
+    assert (settings["negatives"], settings["shared_by"]) == (shop["item"].nunique() // 64, 8)
+
+
 def version(declared=None, tilt=0.0):
     """One class as its author edits it."""
 

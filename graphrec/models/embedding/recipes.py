@@ -66,5 +66,5 @@ def for_loss(settings: RankingSettings, shape: Shape) -> dict[str, Any]:
 def _ccl(shape: Shape) -> dict[str, Any]:
     """Negatives must outweigh a positive more, the further unseen items outnumber seen ones."""
     unseen_for_each = shape.users * shape.items / shape.rows
-    weight = float(f"{min(max(unseen_for_each / 18, 3), 150):.2g}")
-    return {"negative_weight": weight, "ccl_margin": 0.55}
+    weight = float(f"{min(3.5 * math.sqrt(unseen_for_each), 150):.2g}")
+    return {"negative_weight": weight, "ccl_margin": 0.85, "ccl_dropout": 0.15, "mask_seen": False}

@@ -74,10 +74,10 @@ class UltraGCN(EmbeddingModel):
             "lr": 0.1,
             "l2": 0.0,
             "negatives": 128,
-            "negative_weight": float(f"{min(max(unseen_for_each / 70, 1), 300):.1g}"),
+            "negative_weight": float(f"{min(5 * math.sqrt(unseen_for_each), 300):.1g}"),
             "neighbor_weight": 0.1,
-            "init_offset": float(f"{math.log1p(unseen_for_each / 10):.1g}"),
-            "weight_decay": float(f"{5e-8 * (8e5 / shape.rows) ** 1.5:.1g}"),
+            "init_offset": float(f"{math.log1p(unseen_for_each):.1g}"),
+            "weight_decay": float(f"{min(0.1 / shape.rows, 1e-4):.1g}"),
         }
 
     def fit(self, events: Events, context: FitContext) -> History:

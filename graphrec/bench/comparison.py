@@ -32,6 +32,7 @@ class Line:
     protocol: dict[str, Any] | None = None
     cases: pd.DataFrame = field(default_factory=pd.DataFrame)  # the mean over seeds
     curve: list[dict[str, Any]] = field(default_factory=list)  # that of the first seed
+    unused: list[str] = field(default_factory=list)  # the settings that had no effect
 
 
 @dataclass
@@ -74,7 +75,7 @@ def _by_protocol(rows: list[Row], failures: Failures, ks: list[int] | None) -> I
         _test_against_best(finished, metrics)
         _test_against_baseline(finished, metrics, source.baseline)
         _add_time_ratios(finished, source.time_against)
-        _add_recipes([line.result for line in finished])
+        _add_recipes(finished)
         heading = {"title": source.title, "dataset": members[0][0].dataset, "protocol": protocol}
         rivals = {"time_against": source.time_against, "baseline": source.baseline}
         yield Comparison(heading | {"metrics": metrics} | rivals, lines)
@@ -133,7 +134,7 @@ def _line(row: Row, failures: Failures) -> Line:
     protocol = {
         key: value for key, value in runs[0]["protocol"].items() if key not in _OWN_TO_A_RUN
     }
-    return Line(result, protocol, cases, runs[0]["curve"])
+    return Line(result, protocol, cases, runs[0]["curve"], runs[0]["unused"])
 
 
 def _doubt(result: dict[str, Any]) -> str:
@@ -190,11 +191,15 @@ def _add_time_ratios(lines: list[Line], against: str) -> None:
             line.result["time_ratio"] = line.result["train_seconds"] / unit
 
 
-def _add_recipes(results: list[dict[str, Any]]) -> None:
+def _add_recipes(lines: list[Line]) -> None:
     """Give each trained row, as `differs`, the shared settings on which those rows disagree."""
     shared = specs(EmbeddingSettings).keys()
-    trained = [result for result in results if shared <= result["settings"].keys()]
-    recipes = [r["settings"] | {"precision": r["training"]["precision"]} for r in trained]
+    trained = [line for line in lines if shared <= line.result["settings"].keys()]
+    recipes = [
+        {name: value for name, value in line.result["settings"].items() if name not in line.unused}
+        | {"precision": line.result["training"]["precision"]}
+        for line in trained
+    ]
     names = [n for n in specs(RankingSettings) if len({r[n] for r in recipes if n in r}) > 1]
-    for result, recipe in zip(trained, recipes, strict=True):
-        result["differs"] = {name: recipe[name] for name in names if recipe.get(name) is not None}
+    for line, recipe in zip(trained, recipes, strict=True):
+        line.result["differs"] = {n: recipe[n] for n in names if recipe.get(n) is not None}

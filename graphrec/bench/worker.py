@@ -59,6 +59,7 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     return measurement.figures | {
         "metrics": measurement.figures["metrics"] | lists,
         "settings": reports.describe_settings(stages.settings),
+        "unused": list(stages.settings.unused()),
         "protocol": protocol | parts.protocol.facts | {"k": parts.ks},
         "training": reports.describe_training(history, parts.device, learned is not parts.rows),
         "popularity": [] if items is None else count_by_popularity(items),

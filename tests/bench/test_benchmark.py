@@ -74,6 +74,12 @@ def test_finished_runs_are_skipped_until_what_they_depend_on_changes(
     assert runs_of() == 1
 
 
+def test_a_rows_recipe_names_no_setting_that_had_no_effect(log):
+    models = [QUICK, f"{QUICK} loss=ccl", f"{QUICK} loss=ccl ccl_margin=0.5"]
+    rows = by_label(graphrec.benchmark(dataset=log, models=models))
+    assert [rows[model]["differs"].get("ccl_margin") for model in models] == [None, 0.85, 0.5]
+
+
 def test_a_matrix_is_data_too():
     matrix = scipy.sparse.random(60, 40, 0.3, random_state=0)
     results = graphrec.benchmark(dataset=matrix, models="ease").results

@@ -57,7 +57,7 @@ def suite(name: str) -> str:
     report["results"] = list(map(with_role, report["results"]))
     machine = {"machine": " and ".join(report["machines"]), "yardstick": report["yardstick"]}
     parts, absent = [f"`{report['command']}` on {sittings([machine])}"], []
-    for sheet in layout.sheets(report, by_group=name == "ngcf"):  # its paper's study of sparsity
+    for sheet in layout.sheets(report, by_group=name == "ngcf"):  # its paper studies sparsity
         results = [result for result in report["results"] if result["table"] == sheet.table]
         if results and all(result["status"] == "no data" for result in results):
             absent.append(report["tables"][sheet.table]["dataset"]["name"])

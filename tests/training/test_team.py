@@ -71,6 +71,7 @@ for log in ("log.parquet", "parts", "damaged.parquet", f"other-{os.environ['RANK
         held[log] = str(error)
 with open(f"held-{os.environ['RANK']}.json", "w") as file:
     json.dump(held, file)
+torch.distributed.destroy_process_group()  # or its threads may abort the exit
 """
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}

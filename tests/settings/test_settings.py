@@ -84,7 +84,7 @@ def test_every_preset_is_valid_and_a_fast_one_has_a_fixed_schedule(preset):
 def test_the_best_preset_is_refused_where_there_is_none():
     assert Request("hybrid", Sources("yelp2018"), {}, "best").preset["loss"] == "softmax"
     for data, given in (("demo", {}), ("yelp2018", {"loss": "bpr"})):
-        with pytest.raises(graphrec.UsageError, match="but for hybrid with softmax on gowalla"):
+        with pytest.raises(graphrec.UsageError, match="but for hybrid with softmax on gowalla, "):
             Request("hybrid", Sources(data), given, "best")
 
 

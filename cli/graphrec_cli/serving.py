@@ -63,8 +63,12 @@ def recommend(
     where: Where = None,
     max_per: MaxPer = None,
     include_seen: Annotated[
-        bool, typer.Option("--include-seen", help="Also items that the user already has.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--include-seen/--no-include-seen",
+            help="Also items that the user already has. By default, only after --repeats.",
+        ),
+    ] = None,
     max_seen: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="At most N of those in a list.")
     ] = None,

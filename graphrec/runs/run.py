@@ -152,7 +152,7 @@ class Run:
         history: Ids | None = None,
         allow: Ids | None = None,
         block: Ids | None = None,
-        include_seen: bool = False,
+        include_seen: bool | None = None,
         max_seen: int | None = None,
         items: Any = None,
         where: Conditions = None,
@@ -172,9 +172,9 @@ class Run:
                 items are left out, with a warning.
             allow: Recommend only these items: ids, or the path of a file of them.
             block: Never recommend these items: ids, or the path of a file of them.
-            include_seen: Also recommend items that the user already has. A run that was trained
-                with `repeats` always does.
-            max_seen: Recommend at most this many of those in a list.
+            include_seen: Also recommend items that the user already has. By default only a run
+                that was trained with `repeats` does.
+            max_seen: Recommend up to this many of those in a list, whatever `include_seen` says.
             items: The table that `where` and `max_per` look at, as a path or a DataFrame. By
                 default it is the run's item features.
             where: Conditions that an item must all meet, such as `"stock>0"` or `"size=S|M"`.

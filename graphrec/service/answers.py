@@ -41,8 +41,9 @@ class Lists:
         self.shelf = shelf = self.live.shelf
         asked, catalogue = self.asked, shelf.recommender.catalogue
         ruled = asked.allow, asked.block, asked.where, asked.max_per
-        seen = asked.include_seen or shelf.recommender.repeats, asked.max_seen
-        self.rules = Rules.of(catalogue, shelf.table, *ruled, *seen)
+        repeats = shelf.recommender.repeats
+        include_seen = repeats if asked.include_seen is None else asked.include_seen
+        self.rules = Rules.of(catalogue, shelf.table, *ruled, include_seen, asked.max_seen)
         self.basket = catalogue.known_items(asked.history or (), "in the history")
 
 

@@ -92,7 +92,9 @@ class Explain(_Strict):
 class Recommend(_Ruled):
     user: Id | None = None
     history: list[Id] | None = Field(default=None, max_length=1000, description="Items just had.")
-    include_seen: bool = False
+    include_seen: bool | None = Field(
+        default=None, description="Also items that the user has. By default, if the run repeats."
+    )
     max_seen: int | None = Field(
         default=None, ge=0, description="The most items that the user has."
     )

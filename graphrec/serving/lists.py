@@ -33,7 +33,7 @@ def recommendations(
     *,
     history: Ids | None = None,
     reasons: bool = False,
-    include_seen: bool = False,
+    include_seen: bool | None = None,
     max_seen: int | None = None,
     **shared: Any,
 ) -> Iterator[pd.DataFrame]:
@@ -41,9 +41,8 @@ def recommendations(
     require_bools(reasons=reasons, include_seen=include_seen)
     catalogue, repeats = recommender.catalogue, recommender.repeats
     k, marks_seen = min(cutoffs([k])[0], len(catalogue.items)), repeats or max_seen is not None
-    rules, titles = _read(
-        recommender, include_seen=include_seen or repeats, max_seen=max_seen, **shared
-    )
+    include_seen = repeats if include_seen is None else include_seen
+    rules, titles = _read(recommender, include_seen=include_seen, max_seen=max_seen, **shared)
     ids: list[Any] = [None] if users is None else id_texts(users)
     ids = catalogue.everyone() if users is None and history is None else ids
     if history is not None and len(ids) != 1:

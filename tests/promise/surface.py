@@ -43,6 +43,12 @@ COMMANDS = {
     "bench": "bench --dataset pairs.csv --model ease --seeds 1 --device cpu",
     "tune": "tune ease --dataset pairs.csv --trials 2 --device cpu --out best.toml",
 }
+# These defaults went from False to None, so that an explicit False can be told from no value.
+# A call that leaves them out does what it did.
+_NOW_OPTIONAL = (
+    "graphrec.Run.recommend: include_seen",
+    "command graphrec recommend: --include-seen",
+)
 
 
 def observe():
@@ -75,6 +81,7 @@ def losses(promised, today):
         for fact, was in promised[name].items():
             now = facts.get(fact)
             widened = fact == "kind" and now == "POSITIONAL_OR_KEYWORD" and was.endswith("_ONLY")
+            widened |= name in _NOW_OPTIONAL and (fact, was, now) == ("default", "False", "None")
             if now != was and not widened and (fact, was) != ("required", True):
                 lost.append(f"{name} had the {fact} {was!r}, and has {now!r}")
     return lost

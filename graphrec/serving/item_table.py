@@ -3,7 +3,6 @@
 import operator
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -12,10 +11,11 @@ import pandas as pd
 
 from graphrec.core.features import values
 from graphrec.data.logs.feature_files import read_features
-from graphrec.data.logs.times import MISSING, are_dates, parse_times
+from graphrec.data.logs.times import are_dates, parse_times
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.serving.catalogue import Catalogue
-from graphrec.serving.notes import warn
+from graphrec.serving.cells import Parsed, as_numbers, as_times
+from graphrec.serving.notes import some_of, warn
 
 _CONDITION = re.compile(r"([^<>=!]+)(<=|>=|!=|==|=|<|>)(?![<>=!])(.*)", re.S)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -32,8 +32,8 @@ class Groups(NamedTuple):
 class Column:
     """One cell for each item of the catalogue. Each way of reading them is done once."""
 
-    def __init__(self, cells: pd.Series) -> None:
-        self.name, self.cells = str(cells.name), values.texts(cells)
+    def __init__(self, cells: pd.Series, items: np.ndarray) -> None:
+        self.name, self.cells, self.items = str(cells.name), values.texts(cells), items
 
     @cached_property
     def groups(self) -> Groups:
@@ -46,12 +46,12 @@ class Column:
         return Groups(of_item, {part: np.array(items) for part, items in members.items()})
 
     @cached_property
-    def numbers(self) -> np.ndarray:
-        return values.numbers(self.cells, self.name, strict=True)
+    def numbers(self) -> Parsed:
+        return as_numbers(self.cells)
 
     @cached_property
-    def times(self) -> np.ndarray:
-        return parse_times(self.cells, self.name)
+    def times(self) -> Parsed:
+        return as_times(self.cells)
 
     def equals(self, text: str) -> np.ndarray:
         """Mark the cells that hold any of the values in `a|b`. No value stands for a blank."""
@@ -59,17 +59,30 @@ class Column:
         for part in _parts(text):
             found[self.groups.members.get(part, [])] = True
             if _NUMBER.fullmatch(part):
-                with suppress(GraphrecError):  # it is no column of numbers
-                    found |= self.numbers == float(part)
+                found |= self.numbers.valid & (self.numbers.values == float(part))
         return found
 
     def compare(self, sign: str, text: str) -> np.ndarray:
+        """Mark the cells that are in that order to a number or a date. No other cell is."""
         if _NUMBER.fullmatch(text):
-            return _ORDERS[sign](self.numbers, float(text))
+            self._report_faults(self.numbers, "a plain number such as 1234.5")
+            return _ORDERS[sign](self.numbers.values, float(text)) & self.numbers.valid
         if not are_dates([text], named_so=False) or not re.match(r"\d{4}-", text):
             raise UsageError(f"{sign} needs a number or a date such as 2024-03-01, not {text!r}.")
         moment = parse_times(pd.Series([text]), self.name)[0]
-        return _ORDERS[sign](self.times, moment) & (self.times != MISSING)
+        self._report_faults(self.times, "a clear date such as 2024-03-01")
+        return _ORDERS[sign](self.times.values, moment) & self.times.valid
+
+    def _report_faults(self, parsed: Parsed, wanted: str) -> None:
+        faulty = parsed.faulty.nonzero()[0]
+        if not len(faulty):
+            return
+        fault = f"{self.cells.iloc[faulty[0]][:80]!r} in column {self.name!r} is not {wanted}"
+        # In a column of various texts alone, it is the condition that is wrong.
+        if not parsed.valid.any() and self.cells.iloc[faulty].nunique() > 1:
+            raise GraphrecError(f"{fault}, and nor is any other cell. Choose another column.")
+        items = some_of(self.items[faulty].tolist())
+        warn(f"{fault}. Items with such a cell fail the condition: {items}.")
 
 
 class ItemTable:
@@ -85,6 +98,7 @@ class ItemTable:
         kept, every = ~numbers.duplicated(keep="last"), pd.RangeIndex(len(catalogue.items))
         self.frame = frame.set_axis(numbers)[kept].reindex(every)
         self.present, self._columns = every.isin(numbers), dict[str, Column]()
+        self._items = catalogue.items
 
     @classmethod
     def read(cls, source: Any, catalogue: Catalogue, encoding: str) -> Self:
@@ -98,7 +112,7 @@ class ItemTable:
             raise unknown_name("column of the item table", name, names)
         name = name if name in names else alike[0]
         if name not in self._columns:
-            self._columns[name] = Column(self.frame[name])
+            self._columns[name] = Column(self.frame[name], self._items)
         return self._columns[name]
 
     def meeting(self, conditions: Sequence[str]) -> np.ndarray:

@@ -19,8 +19,13 @@ def warn(message: str) -> None:
 
 def warn_of_unknown(what: str, ids: Sequence[str], outcome: str) -> None:
     if len(ids):
-        more = f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""
-        warn(f"Unknown {what} {outcome}: {', '.join(map(repr, ids[:3]))}{more}.")
+        warn(f"Unknown {what} {outcome}: {some_of(ids)}.")
+
+
+def some_of(ids: Sequence[str]) -> str:
+    """Name the first three ids, and count the others."""
+    more = f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""
+    return ", ".join(map(repr, ids[:3])) + more
 
 
 @contextmanager

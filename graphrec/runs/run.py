@@ -169,7 +169,8 @@ class Run:
             k: The length of each list. It is shorter if too few items are left.
             history: Items that were just had, such as a basket. They add to those of one user.
                 Without a user they are someone new's, whose `user` is then `"(history)"`. Unknown
-                items are left out, with a warning.
+                items are left out, with a warning. If the log links a person's items to no other,
+                their list goes by the items' text, or without such text is the fallback.
             allow: Recommend only these items: ids, or the path of a file of them.
             block: Never recommend these items: ids, or the path of a file of them.
             include_seen: Also recommend items that the user already has. By default only a run
@@ -179,8 +180,9 @@ class Run:
                 default it is the run's item features.
             where: Conditions that an item must all meet, such as `"stock>0"` or `"size=S|M"`.
             max_per: The most items in a list that share a value of a column, as `{"brand": 2}`.
-            reasons: Add the columns `reason` (`because`, `again`, `trending` or `similar-text`)
-                and `reason_item`, the user's item that it rests on. With `titles`, `reason_title`.
+            reasons: Add the columns `reason` (`because`, `again`, `trending`, `similar-text`, or
+                blank if none holds) and `reason_item`, the user's item that it rests on. With
+                `titles`, `reason_title`.
             titles: A mapping, table or file of titles, which adds a `title` column.
             encoding: The encoding of the files given as `allow`, `block`, `items` and `titles`.
 
@@ -262,7 +264,9 @@ class Run:
 
         Returns:
             The columns `rank` (from 1), `item` and `score`, best first. With `all_items` they
-                follow a column `source`, the item whose list it is.
+                follow a column `source`, the item whose list it is. An item that the log links to
+                no other gets those that are described like it. If there are none, it gets no rows,
+                and a warning says so.
 
         Raises:
             UsageError: Unless exactly one of `item` and `all_items` is given.

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphrec.serving.catalogue import Id
 from graphrec.serving.recommender import Recommender
 from graphrec.serving.scoring import Asker
@@ -79,10 +81,16 @@ class Explanation:
 def explain(recommender: Recommender, asker: Asker, item: Id) -> Explanation:
     catalogue, scoring = recommender.catalogue, recommender.scoring
     user = asker.name if asker.fresh else catalogue.users[catalogue.find("user", asker.name)]
-    number, scores = catalogue.find("item", item), scoring.scores(asker)
-    values, exact, signals = scoring.reasons(asker, number)
-    score = float((recommender.popular() if scores is None else scores)[number])
-    history = scoring.query(asker).history.of(0).cpu().numpy()
+    number, row = catalogue.find("item", item), recommender.row_for(asker)
+    score, history = float(row.scores[number]), scoring.history(asker)
+    if row.source == "text":
+        cosines = recommender.text.between(scoring.scorer, np.array([number]), history)
+        values, exact, signals = cosines[0] / len(history), True, dict[str, float]()
+    elif row.source == "fallback":
+        values, exact, signals = np.zeros(len(history)), True, {}
+    else:
+        parts, exact, signals = scoring.reasons(asker, number)
+        values, history = parts.cpu().numpy(), scoring.query(asker).history.of(0).cpu().numpy()
     pairs = zip(catalogue.items[history], values.tolist(), strict=True)
     return Explanation(
         user=user,

@@ -16,7 +16,7 @@ from graphrec.serving.catalogue import Id, Ids, id_texts
 from graphrec.serving.frames import list_frame
 from graphrec.serving.item_table import ItemTable
 from graphrec.serving.notes import warn, warn_of_unknown
-from graphrec.serving.recommender import Columns, Event, Recommender
+from graphrec.serving.recommender import NEAR_ZERO, Columns, Event, Recommender
 from graphrec.serving.rules import Rules
 from graphrec.settings.data import DataOptions
 
@@ -69,17 +69,27 @@ def similar_items(
     catalogue, (k,) = recommender.catalogue, cutoffs([k])
     number = 0 if item is None else catalogue.find("item", item)
     rules, titles = _read(recommender, **shared)
-    first = recommender.list_like(number, k, rules)  # a model that cannot refuses here
     if item is not None:
-        return iter([_frame(first, titles)])
-
-    def named(source: int) -> Columns:
-        columns = recommender.list_like(source, k, rules)
-        return {"source": np.full(len(columns["rank"]), catalogue.items[source], object)} | columns
+        return iter([_frame(recommender.list_like(number, k, rules), titles)])
+    recommender.alike(number, k, rules)  # a model that relates no items refuses here
 
     every = range(len(catalogue.items))
-    blocks = (_joined([*map(named, every[part])]) for part in _blocks(len(every), k))
+    blocks = (_like_each(recommender, every[part], k, rules) for part in _blocks(len(every), k))
     return (_frame(columns, titles) for columns in blocks)
+
+
+def _like_each(recommender: Recommender, sources: range, k: int, rules: Rules) -> Columns:
+    """Join some items' lists, with one warning for all that have nothing alike."""
+    lists, lonely = [], []
+    for source in sources:
+        columns, any_alike = recommender.alike(source, k, rules)
+        ids = np.full(len(columns["rank"]), recommender.catalogue.items[source], object)
+        lists.append({"source": ids} | columns)
+        if not any_alike:
+            lonely.append(source)
+    if lonely:
+        recommender.warn_of_none_alike(lonely)
+    return _joined(lists)
 
 
 def _read(
@@ -142,13 +152,13 @@ def _all_at_once(
     marks_seen: bool,
 ) -> Columns:
     """Rank whole blocks of users, as the rules allow if they only leave items out."""
-    past, seen, fallback = recommender.past, recommender.seen, numbers < 0
+    past, seen, unknown = recommender.past, recommender.seen, numbers < 0
     items, scores = np.full((len(ids), k), -1), np.zeros((len(ids), k), np.float32)
     popular = cache(lambda segment: rules.pick(recommender.popular(segment), k, _NONE))
-    for row in fallback.nonzero()[0]:
+    for row in unknown.nonzero()[0]:
         theirs, values = popular(recommender.segment_of(ids[row]))
         items[row, : len(theirs)], scores[row, : len(theirs)] = theirs, values
-    places, out = (~fallback).nonzero()[0], rules.ruled_out
+    places, out = (~unknown).nonzero()[0], rules.ruled_out
     for ranked in rank(
         recommender.scoring.scorer,
         past,
@@ -160,15 +170,36 @@ def _all_at_once(
     ):
         rows, places = places[: len(ranked.users)], places[len(ranked.users) :]
         items[rows], scores[rows] = ranked.items.numpy(), ranked.scores.numpy()
+    fallback = np.repeat(unknown[:, None], k, 1)
+    for row in _without_evidence(recommender, numbers, scores[:, 0]):
+        own = recommender.list_for(recommender.asker(ids[row]), k, rules)
+        count = len(own["item"])
+        items[row, :count] = [recommender.catalogue.item_numbers[item] for item in own["item"]]
+        scores[row, :count], fallback[row, :count] = own["score"], own["fallback"]
     rows, place = filled = (items >= 0).nonzero()
     users, listed = np.array(ids, object)[rows], recommender.catalogue.items[items[filled]]
     columns = dict(
-        zip(_PLAIN, (users, place + 1, listed, scores[filled], fallback[rows]), strict=True)
+        zip(_PLAIN, (users, place + 1, listed, scores[filled], fallback[filled]), strict=True)
     )
     if marks_seen:
         pairs = (torch.from_numpy(each).to(past.device) for each in (numbers[rows], items[filled]))
-        columns["seen"] = seen.contains(*pairs).cpu().numpy() & ~fallback[rows]
+        columns["seen"] = seen.contains(*pairs).cpu().numpy() & ~unknown[rows]
     return columns
+
+
+def _without_evidence(
+    recommender: Recommender, numbers: np.ndarray, best_scores: np.ndarray
+) -> np.ndarray:
+    """Find the places of the known users for whom the model's ranking means nothing."""
+    known = (numbers >= 0).nonzero()[0]
+    lacking = recommender.isolated_users[numbers[known]]
+    doubtful = (~lacking & (np.abs(best_scores[known]) < NEAR_ZERO)).nonzero()[0]
+    step = max(1, _SCORES_IN_A_BLOCK // recommender.scoring.width)
+    for start in range(0, len(doubtful), step):
+        part = doubtful[start : start + step]
+        query = recommender.past.query(torch.from_numpy(numbers[known[part]]))
+        lacking[part] = recommender.scoring.is_silent(query)
+    return known[lacking]
 
 
 def _joined(lists: list[Columns]) -> Columns:

@@ -12,6 +12,8 @@ from graphrec.core.query import Fresh, Past, Query
 from graphrec.core.scorer import Reasons, Scorer
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.ranking import scores_of
+from graphrec.models.terms.term import TermScorer
+from graphrec.serving.new_items import NewItemScorer
 from graphrec.serving.notes import warn
 
 
@@ -23,12 +25,14 @@ class Asker(NamedTuple):
         number: The model's number for them, or -1.
         seen: All items that they have had.
         fresh: Their events that the run has not learned, or None.
+        recent: The items of those events, and of any on items that came after the run.
     """
 
     name: str
     number: int
     seen: np.ndarray
     fresh: Fresh | None = None
+    recent: tuple[int, ...] = ()
 
 
 class Scoring:
@@ -46,6 +50,28 @@ class Scoring:
         query = self.past.query(self.past.events.graph().first_user())
         self._ask(query)
         return query.history.was_read
+
+    @cached_property
+    def bare(self) -> Scorer:
+        """The model's own scorer, without the trend and the scores that come from text."""
+        scorer = self.scorer
+        while isinstance(scorer, TermScorer | NewItemScorer):
+            scorer = scorer.inner
+        return scorer
+
+    def history(self, asker: Asker) -> np.ndarray:
+        """List the distinct items that the asker's scores rest on, learned or not."""
+        recent = np.array(asker.recent, np.int64)
+        if asker.number < 0:
+            return np.unique(recent)
+        return np.union1d(self.past.pairs.row(asker.number).cpu().numpy(), recent)
+
+    def is_silent(self, query: Query) -> np.ndarray:
+        """Mark the rows for which the model scores every item outside the history 0."""
+        scores = scores_of(self.bare, query, len(self.past.events.items))
+        speaks, lacks = scores != 0, torch.ones_like(scores, dtype=torch.bool)
+        lacks[query.history.pairs] = False
+        return (lacks.any(1) & ~(speaks & lacks).any(1)).cpu().numpy()
 
     def query(self, asker: Asker) -> Query:
         if asker.fresh is None:
@@ -82,20 +108,20 @@ class Scoring:
         return Reasons(parts[history], False, {})
 
     @torch.no_grad()
-    def support(self, asker: Asker, items: Tensor, cold: Tensor) -> tuple[Tensor, Tensor]:
+    def support(self, asker: Asker, items: Tensor) -> tuple[Tensor, Tensor]:
         """Return the asker's items, and how much each speaks for each of `items`: (k, m).
 
-        Where a score cannot be traced, and for `cold` items, their likeness stands in.
+        Where a score cannot be traced, their likeness stands in.
         """
-        query, alike = self.query(asker), torch.ones_like(cold)
+        query = self.query(asker)
         history = query.history.of(0)
-        found = torch.zeros(len(items), len(history), device=history.device)
-        if len(history) and not cold.all() and (asker.fresh is None or self.reads_history):
+        if len(history) and (asker.fresh is None or self.reads_history):
             with suppress(GraphrecError):
-                found[~cold], alike = self.scorer.support(query, items[~cold]), cold
+                return history, self.scorer.support(query, items)
+        found = torch.zeros(len(items), len(history), device=history.device)
         with suppress(GraphrecError):
-            for row in alike.nonzero().flatten().tolist():
-                found[row] = self.scorer.similarities(int(items[row]))[history]
+            for row, item in enumerate(items.tolist()):
+                found[row] = self.scorer.similarities(item)[history]
         return history, found
 
     def _fresh_share(self, asker: Asker) -> float:

@@ -147,7 +147,7 @@ def test_the_reason_is_the_largest_contribution_that_is_not_blocked(trained, mod
 def test_every_model_gives_reasons_takes_a_basket_and_scores_pairs(trained, shop, model):
     run, own = trained(model), set(shop.query("user == 'u1'")["item"])
     before = run.recommend("u1", k=5, reasons=True)
-    assert set(before["reason"]) <= {"because", "trending"}
+    assert set(before["reason"]) <= {"because", "trending", ""}
     assert set(before["reason_item"]) <= {*own, ""}
 
     basket = [before["item"][0], "tent-1"]
@@ -178,7 +178,7 @@ def test_each_kind_of_reason(described):
     mine, cold = rows.query("user == 'u0'"), rows.query("user == 'u0' and item == 'tea-25'").iloc[0]
     assert (mine["reason"] == "again").tolist() == mine["seen"].tolist()
     assert (cold["reason"], cold["reason_title"][:8]) == ("similar-text", "Best tea")
-    assert set(rows.query("user == 'nobody'")["reason"]) == {"trending"}
+    assert set(rows.query("user == 'nobody'")["reason"]) == {"trending", ""}
     assert list(run.recommend([], reasons=True))[-1] == "reason_item"
 
 

@@ -178,7 +178,7 @@ def _all_at_once(
         scores[row, :count], fallback[row, :count] = own["score"], own["fallback"]
     rows, place = filled = (items >= 0).nonzero()
     users, listed = np.array(ids, object)[rows], recommender.catalogue.items[items[filled]]
-    columns = dict(
+    columns: Columns = dict(
         zip(_PLAIN, (users, place + 1, listed, scores[filled], fallback[filled]), strict=True)
     )
     if marks_seen:

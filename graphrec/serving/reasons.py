@@ -21,7 +21,7 @@ class ListReasons:
         self.reason, self.source = (np.full(len(items), "", object) for _ in range(2))
 
     def add_trending(self, popular: np.ndarray, links: Links) -> None:
-        """Mark the items that stand out in `popular`, the scores for an unknown user."""
+        """Mark the items that stand out in `popular`: an unknown user's scores, or a trend."""
         had = popular[links.buyers.nonzero()[0]].astype(np.float64)
         if not len(had):
             return

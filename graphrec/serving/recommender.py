@@ -225,6 +225,8 @@ class Recommender:
         segment = () if source == "model" else self.segment_of(asker.name)
         found.add_trending(self.popular(segment), self.links)
         if source == "model":
+            if self.scoring.trend is not None:
+                found.add_trending(self.scoring.trend, self.links)
             found.add_because(self.scoring, asker, self.links)
         if source == "text":
             found.add_text(self.scoring, asker, self.text, np.ones(len(items), bool))

@@ -13,6 +13,7 @@ from graphrec.core.scorer import Reasons, Scorer
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.ranking import scores_of
 from graphrec.models.terms.term import TermScorer
+from graphrec.models.terms.trend import TrendScorer
 from graphrec.serving.new_items import NewItemScorer
 from graphrec.serving.notes import warn
 
@@ -58,6 +59,15 @@ class Scoring:
         while isinstance(scorer, TermScorer | NewItemScorer):
             scorer = scorer.inner
         return scorer
+
+    @cached_property
+    def trend(self) -> np.ndarray | None:
+        """How far the model's trend term lifts each item, or None if it has no such term."""
+        scorer = self.scorer.inner if isinstance(self.scorer, NewItemScorer) else self.scorer
+        if not isinstance(scorer, TrendScorer):
+            return None
+        lift = scorer.term.clamp_min(0).cpu().numpy()
+        return np.pad(lift, (0, self.width - len(lift)))
 
     def history(self, asker: Asker) -> np.ndarray:
         """List the distinct items that the asker's scores rest on, learned or not."""

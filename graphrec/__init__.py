@@ -6,6 +6,7 @@ Names are imported on first use, so that importing the package does not import t
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graphrec import passwords as _passwords
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.progress import Progress
 from graphrec.settings.base import (
@@ -72,6 +73,8 @@ _HOMES = {
     "runs.update": ["update"],
     "service.server": ["serve"],
 }
+
+_passwords.mask_log_records()
 
 
 def __getattr__(name: str) -> Any:

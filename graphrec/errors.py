@@ -1,16 +1,25 @@
 """Errors meant for the user: each message names the cause and the cure."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
+
+from graphrec.passwords import mask_error
 
 Speller = Callable[[str, Any], str]  # from an option's name, and its value or None
 
 
 class GraphrecError(Exception):
     """The job could not be done. The message names the cause and the cure."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        # Any message may quote a database URL, and so may the error that is being handled.
+        mask_error(self)
+        mask_error(sys.exception())
 
 
 class UsageError(GraphrecError, ValueError):

@@ -12,6 +12,7 @@ from typing import Any
 import filelock
 
 from graphrec.errors import GraphrecError, UsageError, WriteFailed, option
+from graphrec.passwords import has_password
 
 _DRAFT = ".graphrec-draft"  # files that are being written, and count for nothing
 _INCOMING = ".graphrec-incoming"  # a whole draft, whose files are being moved into place
@@ -43,6 +44,8 @@ def require_apart(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
 @contextmanager
 def writing(target: Path, cure: str = "") -> Iterator[None]:
     """Turn the system's refusal to write `target` into an error with a cause and a cure."""
+    if has_password(str(target)):  # it would become the name of a folder
+        raise UsageError(f"Cannot write to {target}, which is a URL. Give a path on this machine.")
     try:
         yield
     except OSError as error:

@@ -3,18 +3,45 @@
 import io
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 import graphrec
 from graphrec.errors import spelling_options
+from graphrec.passwords import mask_error
 from graphrec_cli import catalogue, comparing, deploying, serving, training
+from graphrec_cli.misplaced import refuse_misplaced_urls
 from graphrec_cli.spelling import flags_of, speller_for
 from graphrec_cli.terminal import fail, logging_to_stderr, warn
 
+
+@contextmanager
+def _masking_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        mask_error(error)
+        raise
+
+
+class Root(TyperGroup):
+    """Typer's usage errors quote the arguments, and a crash may too. Neither shows a password."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _masking_errors():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _masking_errors():
+            return super().invoke(ctx)
+
+
 app = typer.Typer(
+    cls=Root,
     help="Recommendation on graphs. Start with: graphrec train ngcf",
     no_args_is_help=True,
     add_completion=False,
@@ -39,6 +66,7 @@ class Command(TyperCommand):
         train = ctx.find_root().command.commands["train"]
         with logging_to_stderr(), spelling_options(speller_for(flags_of(self), flags_of(train))):
             try:
+                refuse_misplaced_urls(self, ctx.params)
                 super().invoke(ctx)
             except graphrec.GraphrecError as error:
                 fail(str(error), 2 if isinstance(error, graphrec.UsageError) else 1)

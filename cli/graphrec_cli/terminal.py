@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from graphrec.passwords import masked
 from graphrec.progress import OnProgress, Progress, silent
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -33,7 +34,7 @@ def say(line: str) -> None:
 
 
 def note(line: str, style: str = "") -> None:
-    errors.print(literal(line, style), soft_wrap=True)
+    errors.print(literal(masked(line), style), soft_wrap=True)
 
 
 def warn(message: str) -> None:

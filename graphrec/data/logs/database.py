@@ -11,9 +11,9 @@ from graphrec.core.features.values import id_text
 from graphrec.data.files.table import Table
 from graphrec.data.logs.arrow import exact_text, from_arrow, require_rows
 from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.passwords import EXAMPLE_URL
 
 _ROWS_IN_A_BATCH = 100_000
-_EXAMPLE = "postgresql://USER:PASSWORD@HOST/DATABASE"
 _URL = re.compile(r"([A-Za-z][\w+]+)://(.*)", re.S)
 # A mistyped URL, or a driver's own connection string, may hold a password as well.
 _NEARLY_URL = re.compile(r"(?is)\s*[\w+:]{2,}:/.*|[^/\\]*:.*@.*|.*\b(password|pwd) *=.*")
@@ -59,7 +59,9 @@ def read_query(url: str, query: str) -> list[Table]:
     """
     parts, name = _URL.fullmatch(url), public_url(url)
     if not parts:
-        raise UsageError(f"The data is neither a file nor a database URL of the form {_EXAMPLE}.")
+        raise UsageError(
+            f"The data is neither a file nor a database URL of the form {EXAMPLE_URL}."
+        )
     if parts[1].lower() in ("http", "https", "ftp", "s3", "gs", "file"):
         raise UsageError(f"Cannot read from {name}. Give the path of a copy on this machine.")
     if not query.strip():
@@ -74,7 +76,7 @@ def read_query(url: str, query: str) -> list[Table]:
         package = "'graphrec[sql]'" if re.search("sqlalchemy|psycopg(?!2)", str(error)) else None
         problem = f"{error}. Install it" + (f": pip install {package}" if package else "")
     except ValueError:  # its text quotes the part of the URL that is no port
-        problem = f"its URL should have the form {_EXAMPLE}"
+        problem = f"its URL should have the form {EXAMPLE_URL}"
     except Exception as error:  # drivers share no base class
         reason = str(getattr(error, "orig", None) or error).strip()
         problem = f"{reason.rstrip('.')}. Check the URL and {option('query')}"

@@ -55,6 +55,13 @@ def starting_afresh() -> str:
     return f"To start afresh, give {option('overwrite', True)} instead of {option('resume', True)}."
 
 
+def installing_extra(extra: str) -> str:
+    """The cure for a missing package. The name `graphrec` on PyPI is not this project's."""
+    return (
+        f'Install the extra {extra!r}: in graphrec\'s source folder, run pip install ".[{extra}]"'
+    )
+
+
 def require_bools(**keywords: Any) -> None:
     """Refuse a switch such as `validate="valid.csv"`, whose value would only count as true."""
     for name, value in keywords.items():

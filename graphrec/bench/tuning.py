@@ -16,7 +16,7 @@ from graphrec.bench.sources import own_model_files
 from graphrec.bench.space import Space, read_space
 from graphrec.core.scorer import Scorer
 from graphrec.data.logs.kinds import source_name
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.files import require_apart, sole_writer, staged, writing
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
@@ -89,7 +89,7 @@ def tune(
     """
     started = time.monotonic()
     if not find_spec("optuna"):
-        raise GraphrecError("Tuning needs Optuna. Install graphrec's tune extra, or optuna.")
+        raise GraphrecError(f"Tuning needs Optuna. {installing_extra('tune')}.")
     if (trials is not None and trials < 1) or not (minutes is None or minutes > 0):
         raise UsageError("trials must be at least 1, and minutes above 0.")
     code = {f"version of {file}": mark for file, mark in own_model_files(model).items()}

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.models.registry import ModelName
 from graphrec.settings.data import DataOptions
 
@@ -67,7 +67,9 @@ def serve(
     """
     for package in ("fastapi", "uvicorn", "prometheus_client", "sqlalchemy"):
         if not find_spec(package):
-            raise GraphrecError(f"Serving needs the package {package}. Install the extra 'serve'.")
+            raise GraphrecError(
+                f"Serving needs the package {package}. {installing_extra('serve')}."
+            )
     import uvicorn
 
     from graphrec.service.gate import is_loopback

@@ -89,7 +89,7 @@ def test_a_missing_sqlite_file_is_not_made():
 
 def test_without_sqlalchemy_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
-    assert "graphrec[sql]" in refusal_of("sqlite:///shop.db", query="SELECT 1")
+    assert 'pip install ".[sql]"' in refusal_of("sqlite:///shop.db", query="SELECT 1")
 
 
 def test_the_types_of_postgresql(postgres):

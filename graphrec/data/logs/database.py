@@ -10,7 +10,7 @@ import pyarrow as pa
 from graphrec.core.features.values import id_text
 from graphrec.data.files.table import Table
 from graphrec.data.logs.arrow import exact_text, from_arrow, require_rows
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.passwords import EXAMPLE_URL
 
 _ROWS_IN_A_BATCH = 100_000
@@ -73,8 +73,8 @@ def read_query(url: str, query: str) -> list[Table]:
     except GraphrecError:
         raise
     except ImportError as error:
-        package = "'graphrec[sql]'" if re.search("sqlalchemy|psycopg(?!2)", str(error)) else None
-        problem = f"{error}. Install it" + (f": pip install {package}" if package else "")
+        in_extra = re.search("sqlalchemy|psycopg(?!2)", str(error))
+        problem = f"{error}. {installing_extra('sql') if in_extra else 'Install it'}"
     except ValueError:  # its text quotes the part of the URL that is no port
         problem = f"its URL should have the form {EXAMPLE_URL}"
     except Exception as error:  # drivers share no base class

@@ -49,12 +49,21 @@ def write_csv(blocks: Blocks, file: TextIO, separator: str = ",") -> None:
     """Text goes out unchanged, with a warning if a spreadsheet would take some for a formula."""
     formula = None
     for number, block in enumerate(blocks):
-        block.to_csv(file, sep=separator, header=number == 0, index=False, lineterminator="\n")
+        file.write(_csv_text(block, separator, header=number == 0))
         formula = formula or _first_formula(block)
     if formula:
         logger.warning(
             "A spreadsheet would open %r as a formula. Write .xlsx to keep it as text.", formula
         )
+
+
+def _csv_text(block: pd.DataFrame, separator: str, header: bool) -> str:
+    """Format rows that end in a line feed, with any cell that holds a line break in quotes."""
+    # Before Python 3.13, `csv` quotes a carriage return only if the lines end in one.
+    text = block.to_csv(sep=separator, header=header, index=False, lineterminator="\r\n")
+    pieces = text.split('"')  # every other piece is outside the quotes
+    pieces[::2] = [piece.replace("\r\n", "\n") for piece in pieces[::2]]
+    return '"'.join(pieces)
 
 
 def write_json(blocks: Blocks, file: TextIO) -> None:

@@ -14,6 +14,7 @@ from graphrec.service.requests import MOST_BYTES
 
 _OPEN = ("/", "/health")
 _REPEATABLE = ("history", "allow", "block", "where", "max_per")
+_PROXY_HEADERS = ("forwarded", "x-real-ip", "via")  # and any that starts with x-forwarded
 _LONGEST_QUERY = 60_000
 _TOO_LARGE = 413, f"A body may have at most {MOST_BYTES:,} bytes. Send it in parts."
 
@@ -26,7 +27,11 @@ def is_loopback(host: str) -> bool:
 
 
 class Gate:
-    """On loopback, any web page that its user opens could send requests, so those are refused."""
+    """With a key, that alone decides who may ask.
+
+    Without one, only this machine's own programs may. So it refuses what a proxy passes on, and
+    what a web page that the machine's user opens could send.
+    """
 
     def __init__(self, app: ASGIApp, key: str, on_loopback: bool) -> None:
         self.app, self.key, self.on_loopback = app, key.encode(), on_loopback
@@ -50,11 +55,10 @@ class Gate:
 
     def _refusal(self, scope: Scope) -> tuple[int, str] | None:
         headers, posts = Headers(scope=scope), scope["method"] == "POST"
-        if self.on_loopback and not _names_loopback(headers.get("host", "")):
-            return 403, "This server answers only to the Host localhost, or a loopback address."
-        if self.on_loopback and posts and _is_cross_site(headers):
-            return 403, "This server takes no posts from other sites."
-        if self.key and scope["path"] not in _OPEN and not self._has_the_key(headers):
+        guarded = scope["path"] not in _OPEN
+        if not self.key and (cause := self._stranger(headers, posts, guarded)):
+            return 403, f"{cause} To serve others, set GRAPHREC_API_KEY, and send that key."
+        if self.key and guarded and not self._has_the_key(headers):
             return 401, "Give the server's key in the header 'Authorization: Bearer KEY'."
         if len(scope["query_string"]) > _LONGEST_QUERY:
             return 414, f"A query may have at most {_LONGEST_QUERY:,} bytes. Use POST instead."
@@ -70,10 +74,24 @@ class Gate:
             return 415, "Send JSON, with the header 'Content-Type: application/json'."
         return None
 
+    def _stranger(self, headers: Headers, posts: bool, guarded: bool) -> str | None:
+        """Say why a request is not from a program on this machine, if it is not."""
+        if guarded and _is_proxied(headers):
+            return "This request came through a proxy, and the server has no key."
+        if self.on_loopback and not _names_loopback(headers.get("host", "")):
+            return "This server answers only to the Host localhost, or a loopback address."
+        if self.on_loopback and posts and _is_cross_site(headers):
+            return "This server takes no posts from other sites."
+        return None
+
     def _has_the_key(self, headers: Headers) -> bool:
         scheme, _, key = headers.get("authorization", "").partition(" ")
         matches = secrets.compare_digest(key.strip().encode("latin-1"), self.key)
         return matches and scheme.lower() == "bearer"
+
+
+def _is_proxied(headers: Headers) -> bool:
+    return any(name in _PROXY_HEADERS or name.startswith("x-forwarded") for name in headers)
 
 
 def _names_loopback(host: str) -> bool:

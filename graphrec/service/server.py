@@ -72,6 +72,7 @@ def serve(
             )
     import uvicorn
 
+    from graphrec.service.connections import TimedProtocol
     from graphrec.service.gate import is_loopback
     from graphrec.service.live import Sources
 
@@ -94,7 +95,7 @@ def serve(
         (live, app), port = _open(sources, host), listener.getsockname()[1]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         if workers == 1:
-            config = uvicorn.Config(app, **_UVICORN)
+            config = uvicorn.Config(app, http=TimedProtocol, **_UVICORN)
             listener.listen(config.backlog)
             if ready:
                 ready(url)
@@ -109,6 +110,7 @@ def serve(
         {**os.environ},
     )
     patient: dict[str, Any] = _UVICORN | {"timeout_worker_healthcheck": 120}  # for torch's import
+    patient["http"] = TimedProtocol
     with tempfile.TemporaryDirectory() as shared:
         os.environ |= {_SOURCES: told, "PROMETHEUS_MULTIPROC_DIR": shared}
         try:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -91,8 +92,9 @@ def _ask_worker(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
         assert worker.stdin
         assert worker.stdout
         try:
-            worker.stdin.write(f"{json.dumps(list(map(str, sys.path)))}\n{json.dumps(task)}\n")
-            worker.stdin.flush()
+            worker.stdin.write(json.dumps(list(map(str, sys.path))) + "\n")
+            worker.stdin.write(json.dumps([os.getpid(), task]) + "\n")
+            worker.stdin.close()
             for line in worker.stdout:
                 answer = json.loads(line)
                 if "progress" in answer:

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import sys
-import threading
 import traceback
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from graphrec.errors import GraphrecError, TooLarge, spelling_options
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.variety import variety
 from graphrec.ops.machine import describe_machine, explain_failure, pick_device
+from graphrec.processes import end_with_parent
 from graphrec.progress import OnProgress
 from graphrec.runs import report as reports
 from graphrec.runs.request import Request
@@ -101,14 +101,9 @@ def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)  # the parent holds the other end open for as long as it lives
-    os._exit(1)
-
-
 def main() -> None:
-    task = json.loads(input())
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    parent_id, task = json.loads(input())
+    end_with_parent(parent_id)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the trainer would take it for an early stop
     os.environ[IN_WORKER] = "1"
     logging.disable(logging.WARNING)  # the parent has read the same data, and said it all

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.models.registry import ModelName
+from graphrec.processes import end_with_parent
 from graphrec.settings.data import DataOptions
 
 if TYPE_CHECKING:
@@ -105,10 +106,9 @@ def serve(
     del live, app
     if ready:
         ready(url)
-    told, before = (
-        json.dumps({"host": host, "sources": asdict(sources)}, default=str),
-        {**os.environ},
-    )
+    task = {"host": host, "sources": asdict(sources), "parent": os.getpid()}
+    told = json.dumps(task, default=str)
+    before = {**os.environ}
     patient: dict[str, Any] = _UVICORN | {"timeout_worker_healthcheck": 120}  # for torch's import
     patient["http"] = TimedProtocol
     with tempfile.TemporaryDirectory() as shared:
@@ -124,9 +124,10 @@ def serve(
 
 def worker() -> Any:
     """Make the application of one of several processes."""
+    told = json.loads(os.environ[_SOURCES])
+    end_with_parent(told["parent"])  # before the slow imports, since it already holds the port
     from graphrec.service.live import Sources
 
-    told = json.loads(os.environ[_SOURCES])
     return _open(Sources(**told["sources"]), told["host"])[1]
 
 

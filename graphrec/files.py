@@ -4,7 +4,8 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from graphrec.passwords import has_password
 _DRAFT = ".graphrec-draft"  # files that are being written, and count for nothing
 _INCOMING = ".graphrec-incoming"  # a whole draft, whose files are being moved into place
 _LOCK = ".graphrec-lock"
+_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, *[0.5] * 9)  # seconds between tries; about five in all
 
 
 def files_among(sources: Iterable[Any]) -> Iterator[Path]:
@@ -117,6 +119,28 @@ def _locked(path: Path, wait: float) -> Iterator[bool]:
             lock.release()
 
 
+def retrying(change: Callable[..., object], *args: Any, **keywords: Any) -> None:
+    """Replace or delete a file, and try again for a while if that is denied.
+
+    Windows denies it for as long as a reader, such as a server or a virus scanner, has the file
+    open. So does a Windows share that another system has mounted.
+    """
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            change(*args, **keywords)
+            return
+        time.sleep(pause)
+    change(*args, **keywords)
+
+
+def _remove_tree(folder: Path) -> None:
+    """Delete as much of a folder as can be deleted."""
+    try:
+        retrying(shutil.rmtree, folder)
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
@@ -133,7 +157,7 @@ def _scratch(scratch: Path) -> Iterator[Path]:
     try:
         yield scratch
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        _remove_tree(scratch)
 
 
 @contextmanager
@@ -147,7 +171,7 @@ def staged(target: Path) -> Iterator[Path]:
             _move_in(draft, target, [path.name for path in target.iterdir()])
             return
         try:
-            draft.replace(target)
+            retrying(draft.replace, target)
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise
@@ -165,7 +189,7 @@ def replacing_files(folder: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
         place = folder.resolve()
         exists = place.is_dir()
         path = place / _DRAFT if exists else place.with_name(f".{place.name}.draft")
-        shutil.rmtree(path, ignore_errors=True)  # what a kill left
+        _remove_tree(path)  # what a kill left
         with _scratch(path) as draft:
             yield draft
             for each in draft.iterdir():  # or a power cut could leave empty files in their place
@@ -174,16 +198,16 @@ def replacing_files(folder: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
             if exists:
                 _move_in(draft, place, stale)
             else:
-                draft.replace(place)
+                retrying(draft.replace, place)
 
 
 def _move_in(draft: Path, folder: Path, stale: Iterable[str]) -> None:
     incoming, written = folder / _INCOMING, {path.name for path in draft.iterdir()}
     _finish_moving(incoming)  # what a kill left
-    draft.replace(incoming)  # from here on, `read_current` gives the new files
+    retrying(draft.replace, incoming)  # from here on, `read_current` gives the new files
     try:
         for name in set(stale) - written - {_INCOMING}:
-            (folder / name).unlink(missing_ok=True)
+            retrying((folder / name).unlink, missing_ok=True)
     finally:
         _finish_moving(incoming)
 
@@ -191,8 +215,8 @@ def _move_in(draft: Path, folder: Path, stale: Iterable[str]) -> None:
 def _finish_moving(incoming: Path) -> None:
     if incoming.is_dir():
         for path in list(incoming.iterdir()):
-            path.replace(incoming.parent / path.name)
-        incoming.rmdir()
+            retrying(path.replace, incoming.parent / path.name)
+        retrying(incoming.rmdir)
 
 
 def read_current(folder: Path, name: str) -> bytes:

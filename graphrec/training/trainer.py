@@ -53,7 +53,9 @@ class Trainer:
     def fit(self, after_epoch: Callable[["Trainer"], None] | None = None) -> History:
         """Leave the model with the weights to keep. Ctrl-C ends early, with the best so far."""
         history, team = self.history, self.division.team
-        history.sampler, history.precision = str(self.sampler), str(self.dtype).split(".")[1]
+        history.sampler = str(self.sampler)
+        if self.dtype == torch.bfloat16:  # otherwise, that of the epochs before a resume stands
+            history.precision = "bfloat16"
         team.require_same(self.dtype, "their arithmetic", f"Add {option('precision', 'float32')}.")
         team.require_same(len(history.curve), "their checkpoints", f"All need one {option('out')}.")
         try:

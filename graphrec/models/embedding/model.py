@@ -201,13 +201,20 @@ class EmbeddingModel(RankingModel, Trainable):
         def after_epoch(trainer: Trainer) -> None:
             curve = trainer.history.curve
             self._remember(self._built_in_loss.buffers_after(len(curve)))
+            self._record_rounding(trainer.history)
             if checkpoint:
                 checkpoint.save_if_due(trainer)
             context.tell_epoch(curve[-1])
 
         history = trainer.fit(after_epoch)
+        self._record_rounding(history)  # Ctrl-C may have ended the first epoch
         self.graph.forget_training()
         return history
+
+    def _record_rounding(self, history: History) -> None:
+        """Report bfloat16 also if only the tables between the hops were kept in it."""
+        if self.graph.has_rounded:
+            history.precision = "bfloat16"
 
     @torch.no_grad()
     def warm_start(self, old: Self) -> None:

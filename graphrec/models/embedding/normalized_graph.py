@@ -41,6 +41,7 @@ class NormalizedGraph(torch.nn.Module):
         degree: Each node's number of edges, as float32.
         strength: The sum of each node's weights.
         may_round: Whether, in training, `mean_of_hops` may keep its tables in bfloat16.
+        has_rounded: Whether it has done so.
     """
 
     rowptr: Tensor
@@ -61,6 +62,7 @@ class NormalizedGraph(torch.nn.Module):
             )
         self._graph, self.users, self.loops = graph, len(graph.users), loops
         self.may_round = may_round
+        self.has_rounded = False
         degree = torch.cat([graph.user_degrees(), graph.item_degrees()])
         strength = degree.float()
         if graph.weight is not None:
@@ -121,6 +123,7 @@ class NormalizedGraph(torch.nn.Module):
         """Average the results of `first` to `hops` hops from `x`. It has a gradient."""
         if self.outgrows_the_cache and x.dtype != torch.float64:
             rounds = self.may_round and self.training and not is_huge(x) and widens_quickly()
+            self.has_rounded |= rounds
             return self._walks.mean(x.bfloat16() if rounds else x, hops, first).to(x.dtype)
         return mean_of_hops(self.adjacency(x.dtype), x, hops, first)
 

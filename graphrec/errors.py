@@ -57,9 +57,8 @@ def starting_afresh() -> str:
 
 def installing_extra(extra: str) -> str:
     """The cure for a missing package. The name `graphrec` on PyPI is not this project's."""
-    return (
-        f'Install the extra {extra!r}: in graphrec\'s source folder, run pip install ".[{extra}]"'
-    )
+    command = f'pip install ".[{extra}]"'
+    return f"Install the extra {extra!r}: in graphrec's source folder, run {command}"
 
 
 def require_bools(**keywords: Any) -> None:

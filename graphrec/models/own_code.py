@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from graphrec.errors import UsageError
+from graphrec.passwords import masked
 
 
 def is_reference(text: str) -> bool:
@@ -18,6 +19,8 @@ def is_reference(text: str) -> bool:
 
 def find_class(model: Any) -> type[torch.nn.Module]:
     if isinstance(model, str):
+        if masked(model) != model:  # an import's error would quote pieces of it
+            raise UsageError(f"A model is a name or file.py:Class, not the URL {model}.")
         source, _, name = model.rpartition(":")
         module = _run_file(Path(source)) if source.endswith(".py") else _import(source)
         if (model := getattr(module, name, None)) is None:

@@ -71,6 +71,7 @@ class Planner:
     validate: bool = False
     preset: str = "fast"
     grid: Grid = field(default_factory=dict)
+    or_cpu: bool = False  # whether a model that is too large for the GPU takes the CPU
     segments: dict[str, pd.Series] = field(default_factory=dict)
     loaded: dict[str, Dataset | GraphrecError] = field(default_factory=dict)
     source: list[str] = field(default_factory=own_source)
@@ -138,6 +139,7 @@ class Planner:
             "validate": self.validate,
             "k": sorted(ks.union(self.ks or ())),
             "device": self.device,
+            "or_cpu": self.or_cpu,
         }
 
     def _row(self, table: Table, entrant: Entrant, task: dict[str, Any], seeds: int) -> Row:
@@ -186,7 +188,7 @@ class Planner:
             "options": [options.split_seed, options.validation_split, options.categorical_cols],
             "question": [options.repeats, options.monitored, options.fractions, self.validate],
             "k": task["k"] or data.usual_cutoffs,
-            "device": self.device,
+            "device": f"{self.device} or cpu" if self.or_cpu else self.device,
         }
         return [
             Job(

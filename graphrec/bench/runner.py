@@ -188,6 +188,7 @@ def benchmark(
                 validate,
                 preset,
                 points,
+                or_cpu=device == "auto" and target != "cpu",
             )
             rows = planner.rows(chosen)
             failures = _run_missing(rows, progress) if run else {}
@@ -247,5 +248,8 @@ def _attempt(job: Job, name: str, progress: OnProgress) -> JobFailed | None:
     except JobFailed as failure:
         logger.warning("%s %s: %s", name, failure.status, failure.cause)
         return failure
+    training = (job.result() or {}).get("training", {})
+    if job.task.get("or_cpu") and training.get("device") == "cpu":
+        logger.warning("%s is too large for the GPU, so its times are the CPU's.", name)
     logger.info("%s is done.", name)
     return None

@@ -109,7 +109,8 @@ def tune(
             )
         target = pick_device(str(device))
         data = request.load(False, progress)
-        stages = request.stages(data, target, validate=True, progress=progress)
+        or_cpu = device == "auto"
+        stages = request.stages(data, target, validate=True, progress=progress, or_cpu=or_cpu)
         usual = request.kind.search_space(stages.settings, data.train.shape).items()
         searched: Space = {k: v for k, v in usual if k not in request.given} if own is None else own
         if not searched:

@@ -43,8 +43,9 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     known_packages, request = sources.packages(), request_for(task)
     imported = sources.imported_besides(known_packages)  # now, in case it is edited meanwhile
     data = request.load(not task["validate"], progress)
+    device = pick_device(task["device"])
     stages = request.stages(
-        data, pick_device(task["device"]), task["k"], task["validate"], progress=progress
+        data, device, task["k"], task["validate"], progress=progress, or_cpu=task["or_cpu"]
     )
     parts, (model, learned, history, measurement, seconds) = stages.parts, stages.measure()
     if history.interrupted:

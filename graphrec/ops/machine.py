@@ -52,17 +52,28 @@ def pick_device(name: str) -> torch.device:
             needed = max(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), gpu.index + 1)
             if needed > len(gpus):
                 obstacle = f"{needed} processes need a GPU each, and this machine has {len(gpus)}."
+        elif len(gpus) > 1 and gpu.index is None:
+            # Plain `cuda` would mean another GPU as soon as a later call makes that one current.
+            current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+            gpu = torch.device("cuda", current)
         obstacle = obstacle or _failure_on(gpu)
     if name != "auto":
         if obstacle:
             raise UsageError(f"{obstacle} Use {option('device', 'cpu')}.")
-        return gpu
+        return _made_current(gpu)
     # All processes take the same kind of device, or they could not exchange anything.
     if not team.max_(torch.tensor(int(bool(obstacle) or not gpus))):
-        return gpu
+        return _made_current(gpu)
     if gpus:
         logger.warning("%s Using the CPU.", obstacle or "Another process has no GPU that works.")
     return torch.device("cpu")
+
+
+def _made_current(device: torch.device) -> torch.device:
+    """Checkpoints and NCCL wait for the current GPU's work, so it must be the one in use."""
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    return device
 
 
 def _failure_on(gpu: torch.device) -> str:

@@ -16,6 +16,7 @@ from graphrec.data.inspection import warn_if_thin
 from graphrec.data.loading import entry_for, load_dataset
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.models.registry import MODELS, ModelName, find_model
+from graphrec.models.room import device_with_room
 from graphrec.progress import OnProgress, silent
 from graphrec.runs.parts import Parts
 from graphrec.runs.sources import Sources
@@ -192,8 +193,12 @@ class Request:
         validate: bool = False,
         refit: bool = True,
         progress: OnProgress = silent,
+        or_cpu: bool = False,
     ) -> Stages:
         settings = self.settings_for(data)
+        if or_cpu:
+            largest = data.rows if refit and not validate else data.train
+            device = device_with_room(self.kind, settings, largest, device)
         parts = Parts(data, self.options, device, settings.needs_validation, ks, validate)
         refit = refit and not validate
         return Stages(self.kind, settings, parts, refit, progress, trending=self.trending)

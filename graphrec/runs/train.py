@@ -128,7 +128,8 @@ def train(
         if folder is not None and resume:
             request.carry_on(workspace.earlier_identity(folder), data)
         with in_step():
-            stages = request.stages(data, target, ks, validate, refit, progress)
+            stages = request.stages(data, target, ks, validate, refit, progress, device == "auto")
+        target = stages.parts.device
         if on_epoch and team.first:
             stages = replace(stages, on_epoch=_counting_fits(on_epoch))
         for name in ("validation_split", "monitor"):

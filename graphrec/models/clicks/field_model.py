@@ -102,6 +102,11 @@ class FieldModel(EmbeddingModel):
     def warm_start(self, old: Self) -> None:
         """New rows bring new values of the fields, which moves the table's rows, so it refits."""
 
+    @classmethod
+    def shape_with_fields(cls, events: Events) -> Shape:
+        """The shape that memory depends on: each value of each field has a row in the table."""
+        return events.shape._replace(users=Schema.of(events).size, items=0)
+
     def fit(self, events: Events, context: FitContext) -> History:
         with_features = events.shape._replace(users=self.schema.size, items=0)
         self.require_room(self.settings, with_features, context.device)

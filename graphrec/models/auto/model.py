@@ -43,6 +43,9 @@ class Auto(Model):
         table_items: int = setting(
             4000, "The commonest items that EASE and `follows` relate.", least=1, most=32_000
         )
+        similar_shrink: float = setting(
+            10.0, "In `similar`, two items with this many users in common count half.", before=0.0
+        )
 
     accepts, role = frozenset({"time", "weight", "features", "text"}), "blend"
     settings: Settings
@@ -90,7 +93,8 @@ class Auto(Model):
         return History(chosen=chosen)
 
     def scorer(self) -> Scorer:
-        return AutoScorer(self.signals, self.ranker, self.settings.candidates, bool(self.repeats))
+        count, shrink = self.settings.candidates, self.settings.similar_shrink
+        return AutoScorer(self.signals, self.ranker, count, bool(self.repeats), shrink)
 
     def _earlier_cases(self, events: Events, context: FitContext) -> list[Cases]:
         """Cut ever further back, until there are enough users. The latest cut comes first."""

@@ -69,6 +69,18 @@ class Walk(Relation):
         rows = torch.arange(len(targets), device=targets.device)  # a walk is the same both ways
         return self(rows, targets, torch.ones_like(rows).float(), len(rows))[:, sources]
 
+    def shared_users(self, item: int) -> Tensor:
+        """Count, for every item, the users who have had both it and `item`."""
+        users = self._neighbors(torch.tensor([item]), "outward")
+        return self._neighbors(users, "inward").bincount(minlength=self.sizes[1])
+
+    def _neighbors(self, nodes: Tensor, step: str) -> Tensor:
+        """List the far end of every edge of `nodes`."""
+        rowptr, col = getattr(self, f"{step}_rowptr"), getattr(self, f"{step}_col")
+        starts, ends = rowptr[nodes].long(), rowptr[nodes + 1].long()
+        edges = expand_ranges(starts, ends - starts)[1]
+        return col[edges].long()
+
     def _step(self, x: Tensor, by_target: str, by_source: str) -> Tensor:
         """Multiply by one side of the graph. If few nodes are reached, read only their edges."""
         rowptr, col, value = (getattr(self, f"{by_source}_{part}") for part in _PARTS)

@@ -10,6 +10,7 @@ from graphrec.core.query import Query
 from graphrec.core.scorer import Reasons, Scorer, among
 from graphrec.models.auto.candidates import Described, Reading
 from graphrec.models.auto.ranker import Ranker
+from graphrec.models.auto.relations import Walk
 from graphrec.models.auto.signals import Signals
 
 _SCORES_IN_A_BLOCK = 1_500_000  # for each of some twenty signals
@@ -24,8 +25,11 @@ def blocks_of(rows: Tensor, items: int) -> tuple[Tensor, ...]:
 class AutoScorer(Scorer):
     """A candidate scores its logit. All other items follow, in the order of their votes."""
 
-    def __init__(self, signals: Signals, ranker: Ranker, candidates: int, repeats: bool) -> None:
+    def __init__(
+        self, signals: Signals, ranker: Ranker, candidates: int, repeats: bool, shrink: float
+    ) -> None:
         self.signals, self.ranker, self.count, self.repeats = signals, ranker, candidates, repeats
+        self.shrink = shrink
 
     @torch.no_grad()
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
@@ -46,8 +50,18 @@ class AutoScorer(Scorer):
         return content.similarities(item, self._walk_from) if content else self._walk_from(item)
 
     def _walk_from(self, item: int) -> Tensor:
+        """The walk from one item, times n / (n + shrink) for an item that shares n users with it.
+
+        The walk divides by degrees, so one shared user could put a rare item beside a best seller.
+        """
+        walk = self.signals.relation("walk")
+        assert isinstance(walk, Walk)
         row, items = torch.tensor([[0], [item]], device=self.signals.cold.device)
-        return self.signals.relations["walk"](row, items, row + 1.0, 1)[0]
+        walked = walk(row, items, row + 1.0, 1)[0]
+        if not self.shrink:
+            return walked
+        shared = walk.shared_users(item)
+        return walked * shared / (shared + self.shrink)
 
     def reasons(self, query: Query, item: int) -> Reasons:
         """Integrated gradients from an average candidate. A relation's part goes to its items."""

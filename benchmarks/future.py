@@ -3,8 +3,9 @@
     python benchmarks/future.py [--only PATTERN] [--earlier ["FLAGS"]]
     python benchmarks/future.py --folds
 
-Each log is cut at its last tenth. `graphrec train` gets the rows before the cut and the item table,
-and the lists of `graphrec recommend` are scored here, with none of graphrec's code. Results go into
+Each log is cut at its last tenth. `graphrec train` gets the rows before the cut, and the item table
+less the items that have none of those rows. Only the task of cold items gets the whole table.
+The lists of `graphrec recommend` are scored here, with none of graphrec's code. Results go into
 results/future.json. Choose defaults only with --earlier, which drops the last tenth first, passes
 any FLAGS to `train`, and adds to search/future.jsonl instead.
 With --folds, `bench` scores each of the last 14 days of deskdrop, into results/folds.json.
@@ -71,6 +72,9 @@ def measure(model: str, log: str, task: str, earlier: str | None, scratch: Path)
     rows = rows if earlier is None else rows[~held_out(rows, task)]
     later = held_out(rows, task, earlier is not None)
     rows[~later].to_csv(scratch / "past.csv", index=False)
+    items = read(source / "items.csv")
+    listed = items if task == "cold" else items[items["item"].isin(rows["item"][~later])]
+    listed.to_csv(scratch / "items.csv", index=False)
     (scratch / "cold.txt").write_text("\n".join(rows.loc[later, "item"].unique()), "utf-8")
 
     def graphrec(*words: object) -> tuple[str, float, float]:
@@ -78,7 +82,7 @@ def measure(model: str, log: str, task: str, earlier: str | None, scratch: Path)
 
     report, seconds, memory = graphrec(
         *("train", model, "--dataset", scratch / "past.csv", "--out", scratch / "run"),
-        *("--item-features", source / "items.csv", "--overwrite", "--json"),
+        *("--item-features", scratch / "items.csv", "--overwrite", "--json"),
         *["--repeats"] * (task == "all"),
         *shlex.split(earlier or ""),
     )

@@ -1,17 +1,14 @@
-"""Measure `serve` and `update`, into results/live.json. It needs wrk, and an idle machine.
+"""Measure `serve`, into results/live.json. It needs wrk, and an idle machine.
 
 python benchmarks/live.py load RUN          requests a second, from 8 connections to one worker
 python benchmarks/live.py memory RUN        the server's memory over a million requests
 python benchmarks/live.py kills RUN [URL]   20 kills during a stream of posts, to an empty store
-python benchmarks/live.py updates [PATTERN] an update with a log's last twentieth; after future.py
 """
 
 import http.client
 import itertools
 import json
-import os
 import random
-import re
 import subprocess
 import sys
 import tempfile
@@ -22,13 +19,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlencode
 
-import pandas as pd
 import psutil
 
 import graphrec
-from future import K, held_out, read, score
 from graphrec.store.event_store import EventStore
-from measure import record, run_process
+from measure import record
 
 SECONDS = 15
 WRK_SCRIPT = """
@@ -145,44 +140,8 @@ def kills(folder: str, url: str | None = None, times: int = 20) -> None:
     print(result)
 
 
-def updates(pattern: str = "", earlier: str = "") -> None:
-    """As future.py does. With a second argument it drops the last tenth, and records nothing."""
-    for log, model in itertools.product(
-        ("retail-events", "movietweetings-100k"), ("lightgcn", "auto")
-    ):
-        if re.search(pattern, name := f"update, {model}, {log}"):
-            with tempfile.TemporaryDirectory() as scratch:
-                result = compare(model, log, bool(earlier), Path(scratch))
-            print(name, result, flush=True)
-            if not earlier:
-                record("live", name, result)
-
-
-def compare(model: str, log: str, earlier: bool, scratch: Path) -> dict:
-    source = Path(os.environ["GRAPHREC_DATA"]) / log
-    rows = read(source / "events.csv")
-    rows = rows[~held_out(rows, "new")] if earlier else rows
-    past, future = (rows[held_out(rows, "new") == later] for later in (False, True))
-    times = pd.to_datetime(past["time"], utc=True)
-    last = times >= times.quantile(0.95, interpolation="higher")
-    for name, part in {"most": past[~last], "last": past[last]}.items():
-        part.to_csv(scratch / f"{name}.csv", index=False)
-
-    def measured(*words: object) -> dict:
-        report = json.loads(run_process("-m", "graphrec_cli", *map(str, words), "--json")[0])
-        lists = graphrec.load(report["run"]).recommend(k=K)
-        figure = score(lists, past, future, "new")[f"ndcg@{K}"]
-        return {f"ndcg@{K}": float(figure), "seconds": round(report["seconds"], 1)}
-
-    train = "train", model, "--item-features", source / "items.csv", "--dataset"
-    return {
-        "stale": measured(*train, scratch / "most.csv", "--out", scratch / "run"),
-        "updated": measured("update", scratch / "run", "--dataset", scratch / "last.csv"),
-    }
-
-
 if __name__ == "__main__":
-    commands = {"load": load, "memory": memory, "kills": kills, "updates": updates}
+    commands = {"load": load, "memory": memory, "kills": kills}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         raise SystemExit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

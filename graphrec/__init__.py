@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from graphrec.models.embedding.model import EmbeddingModel
     from graphrec.models.ranking_model import RankingModel
     from graphrec.models.registry import list_models
+    from graphrec.runs.rollback import rollback
     from graphrec.runs.run import Run, load
     from graphrec.runs.scoring_lists import score
     from graphrec.runs.train import train
@@ -47,8 +48,8 @@ __all__ = [
     "GraphrecError", "Histories", "History", "Ids", "Model", "Progress", "Query", "Range",
     "RankingModel", "RankingSettings", "Reasons", "Run", "Scorer", "Settings", "Shape",
     "SharedScorer", "SolvedSettings", "Split", "Splitter", "TimeSettings", "UsageError",
-    "benchmark", "list_models", "load", "redefault", "score", "serve", "setting", "train", "tune",
-    "update",
+    "benchmark", "list_models", "load", "redefault", "rollback", "score", "serve", "setting",
+    "train", "tune", "update",
 ]
 # fmt: on
 
@@ -67,6 +68,7 @@ _HOMES = {
     "models.embedding.model": ["EmbeddingModel"],
     "models.ranking_model": ["RankingModel"],
     "models.registry": ["list_models"],
+    "runs.rollback": ["rollback"],
     "runs.run": ["Run", "load"],
     "runs.scoring_lists": ["score"],
     "runs.train": ["train"],

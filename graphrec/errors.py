@@ -34,6 +34,14 @@ class WriteFailed(GraphrecError, OSError):
     """The system refused to write a file: the disk is full, say, or the folder is read-only."""
 
 
+class StoreDown(GraphrecError):
+    """The event store cannot be used just now."""
+
+
+class DamagedCheckpoint(GraphrecError):
+    """A training cannot go on from its checkpoint."""
+
+
 class Stopped(GraphrecError):
     """A job of several processes was ended from outside. Its checkpoints are still good."""
 
@@ -52,7 +60,8 @@ def unknown_name(
 
 def starting_afresh() -> str:
     """The cure for a training that cannot be resumed, whose folder may hold a run by now."""
-    return f"To start afresh, give {option('overwrite', True)} instead of {option('resume', True)}."
+    overwrite, resume = option("overwrite", True), option("resume", True)
+    return f"To start afresh, give {overwrite} instead of any {resume}."
 
 
 def installing_extra(extra: str) -> str:

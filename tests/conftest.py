@@ -1,14 +1,18 @@
 import json
 import os
 import socket
+import uuid
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy
 from hypothesis import settings
 
 import graphrec
 from graphrec.bench import jobs, worker
+from graphrec.data.logs.database import address_of
 from graphrec.errors import spelling_options
 from graphrec.models.registry import find_model
 
@@ -101,3 +105,18 @@ def provided():
 def postgres(provided):
     """The URL of the server that `scripts/with-postgres` starts."""
     return provided("GRAPHREC_TEST_POSTGRES")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    """The URL of an empty event store."""
+    if request.param == "sqlite":
+        yield f"sqlite:///{Path('events.db').resolve()}"
+        return
+    url, name = request.getfixturevalue("postgres"), f"events_{uuid.uuid4().hex}"
+    engine = sqlalchemy.create_engine(address_of(url), isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        yield f"{url.rpartition('/')[0]}/{name}"
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+    engine.dispose()

@@ -87,3 +87,18 @@ def titles(more=0):
     """The items of `seasons`, and `more` in each aisle that nobody has had."""
     items = [(f"{a}-{n}", f"Best {a} of size {n % 3}") for a in _AISLES for n in range(25 + more)]
     return pd.DataFrame(items, columns=["item", "title"])
+
+
+def events_of(run):
+    """A run's events as sorted tuples: user, item, and any time, weight and kind."""
+    seen = run._contents.seen
+    others = [
+        cells.tolist() for name, cells in seen.columns.items() if name not in ("user", "item")
+    ]
+    others += [] if seen.kind is None else [[seen.kinds[kind] for kind in seen.kind]]
+    return sorted((*pair, *rest) for pair, *rest in zip(rows_of(seen), *others, strict=True))
+
+
+def files(folder="run"):
+    paths = filter(Path.is_file, Path(folder).rglob("*"))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

@@ -71,6 +71,7 @@ def inspect(
     weight_col: o.WeightCol = None,
     event_col: o.EventCol = None,
     event_weight: o.EventWeight = None,
+    reject: o.Reject = None,
     basket_col: o.BasketCol = None,
     exclude: o.Exclude = None,
     keep_returned: o.KeepReturned = False,

@@ -1,4 +1,4 @@
-"""`graphrec update` and `graphrec serve`."""
+"""`graphrec update`, `graphrec rollback` and `graphrec serve`."""
 
 import sys
 from contextlib import suppress
@@ -10,12 +10,12 @@ import typer
 import graphrec
 from graphrec.settings.data import DataOptions
 from graphrec_cli import options as o
-from graphrec_cli.reports import print_update
+from graphrec_cli.reports import print_rollback, print_update
 from graphrec_cli.terminal import note, print_json, showing_progress
 
 Events = Annotated[
     str | None,
-    typer.Option(metavar="URL", help="The event store; by default a SQLite file beside the run."),
+    typer.Option(metavar="URL", help="The event store; by default the one that the run knows."),
 ]
 
 
@@ -38,6 +38,12 @@ def update(
     forget_user: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Erase a user; repeat it for several.")
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Read, check and measure, and change nothing.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Accept an export that the checks refuse.")
+    ] = False,
     out: Annotated[
         Path | None, o.option("Write a new run, and leave this one as it is.", o.RUN, "RUN2")
     ] = None,
@@ -53,6 +59,9 @@ def update(
     rating_col: o.RatingCol = None,
     weight_col: o.WeightCol = None,
     event_col: o.EventCol = None,
+    event_weight: o.EventWeight = None,
+    reject: o.Reject = None,
+    listed_col: o.ListedCol = None,
     basket_col: o.BasketCol = None,
     label_col: o.LabelCol = None,
     format: o.Format = None,
@@ -72,6 +81,8 @@ def update(
             item_features=item_features,
             user_features=user_features,
             forget_user=forget_user or None,
+            dry_run=dry_run,
+            force=force,
             out=out,
             overwrite=overwrite,
             device=device,
@@ -80,6 +91,15 @@ def update(
             **o.given(context, DataOptions),
         )
     (print_json if as_json else print_update)(updated.report)
+
+
+def rollback(
+    run: o.RunFolder, device: o.Device = "auto", model: o.OwnModel = None, as_json: o.Json = False
+) -> None:
+    """Go back to the run before the last update. Posted events and erasures stay."""
+    with showing_progress() as progress:
+        earlier = graphrec.rollback(run, device=device, model=model, progress=progress)
+    (print_json if as_json else print_rollback)(earlier.report)
 
 
 def serve(

@@ -108,6 +108,7 @@ for _command in (
     serving.predict,
     serving.export,
     deploying.update,
+    deploying.rollback,
     deploying.serve,
     comparing.bench,
     comparing.tune,

@@ -48,6 +48,8 @@ RatingCol = Annotated[str | None, flag("rating_col", FILE, "C")]
 WeightCol = Annotated[str | None, flag("weight_col", FILE, "C")]
 EventCol = Annotated[str | None, flag("event_col", FILE, "C")]
 EventWeight = Annotated[list[str] | None, flag("event_weight", FILE, "NAME=X")]
+Reject = Annotated[list[str] | None, flag("reject", FILE, "KIND")]
+ListedCol = Annotated[str | None, flag("listed_col", CLICKS, "C")]
 BasketCol = Annotated[str | None, flag("basket_col", FILE, "C")]
 Exclude = Annotated[list[str] | None, flag("exclude", FILE, "PATTERN")]
 KeepReturned = Annotated[bool, flag("keep_returned", FILE, None, "--keep-returned")]
@@ -144,6 +146,7 @@ def _data_flags(
     weight_col: WeightCol = None,
     event_col: EventCol = None,
     event_weight: EventWeight = None,
+    reject: Reject = None,
     basket_col: BasketCol = None,
     exclude: Exclude = None,
     keep_returned: KeepReturned = False,
@@ -162,6 +165,7 @@ def _data_flags(
     sampled_negatives: Annotated[int | None, flag("sampled_negatives", FILE, "N")] = None,
     user_features: Annotated[Path | None, option("A row for each user.", CLICKS, "FILE")] = None,
     item_features: Annotated[Path | None, option("A row for each item.", CLICKS, "FILE")] = None,
+    listed_col: ListedCol = None,
     ignore_cols: Annotated[str | None, flag("ignore_cols", CLICKS, "C,C")] = None,
     categorical_cols: Annotated[str | None, flag("categorical_cols", CLICKS, "C,C")] = None,
     format: Format = None,

@@ -1,10 +1,13 @@
 """Results and data summaries, for people."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
-from graphrec.wording import data_name, measured_on
+from graphrec.wording import data_name, date_text, measured_on
 from graphrec_cli.terminal import print_table, say
+
+_SHOWN_CHECKS = 7
 
 
 def _sizes(dataset: dict[str, Any], rows: str = "interactions") -> str:
@@ -48,6 +51,8 @@ def print_report(report: Mapping[str, Any]) -> None:
     print_table(["sampled" if protocol["ranking"] == "sampled" else "", *columns], rows)
     print()
 
+    for name, (low, high) in islice(report.get("intervals", {}).items(), 1):
+        say(f"The 95% interval of {report['model']}'s {name} is {low:.4f} to {high:.4f}.")
     for source, figures in report["published"].items():
         say(f"Published: {', '.join(f'{k} {v:.4f}' for k, v in figures.items())} for {source}")
     if protocol.get("unknown_items"):
@@ -69,18 +74,47 @@ def print_report(report: Mapping[str, Any]) -> None:
 
 def print_update(report: Mapping[str, Any]) -> None:
     update = report["update"]
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in update["dropped"].items())
     say(
-        "Rows: {added_rows:,} added, {known_rows:,} known already, {dropped_rows:,} left out by "
-        "the run's filters. New: {new_users:,} users and {new_items:,} items.".format(**update)
+        "Of {rows:,} rows: {added_rows:,} added, {known_rows:,} known already, "
+        "{dropped_rows:,} left out".format(**update)
+        + (f" ({causes})." if causes else ".")
     )
+    say("New: {new_users:,} users and {new_items:,} items.".format(**update))
     if update["forgotten_users"]:
         say(f"Users forgotten: {update['forgotten_users']:,}.")
-    if update["changed"]:
+    if update["changed"] and update["checks"][-1]["metrics"]:
+        _print_checks(report["model"], update["checks"][-_SHOWN_CHECKS:])
+    if update.get("dry_run"):
+        say("This was a dry run, so nothing is changed.")
+    elif update["changed"]:
         say(f"{report['model']} now has {_sizes(report['dataset'])}.")
-        say("Its figures predate the update. To measure it anew, use evaluate --test or train.")
     else:
         say("Nothing is new, so the model is unchanged.")
     say(f"Took {report['seconds']:.1f} s. Run: {report['run']}")
+
+
+def _print_checks(model: str, checks: list[dict[str, Any]]) -> None:
+    latest = checks[-1]
+    name = next((name for name in latest["metrics"] if name.startswith("ndcg")), "auc")
+    say(f"{name} on each update's new rows, before they were learned:")
+    rivals = [rival for rival, figures in latest["baselines"].items() if name in figures]
+    rows = (
+        [
+            date_text(check["date"]),
+            *(f"{check[count] or 0:,}" for count in ("rows", "users")),
+            check["metrics"].get(name, ""),
+            *(check["baselines"].get(rival, {}).get(name, "") for rival in rivals),
+        ]
+        for check in checks
+    )
+    print_table(["UTC", "rows", "users", model, *(r.replace("_", " ") for r in rivals)], rows)
+
+
+def print_rollback(report: Mapping[str, Any]) -> None:
+    number = report.get("update", {}).get("number", 0)
+    state = f"as update {number} left it" if number else "as it was trained"
+    say(f"{report['run']} is back {state}: {_sizes(report['dataset'])}.")
 
 
 def print_inspection(found: dict[str, Any]) -> None:

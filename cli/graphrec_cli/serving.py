@@ -87,10 +87,8 @@ def recommend(
     usual = (device, encoding, max_seen) == ("cpu", DataOptions.encoding, None) and not any(others)
     if usual and user and len(user) == 1:
         from graphrec.serving.quick import quick_list
-        from graphrec.serving.quick_check import has_evidence
 
-        found = quick_list(run, user[0], k)
-        if found is not None and has_evidence(run, user[0]):
+        if (found := quick_list(run, user[0], k)) is not None:
             _deliver([found], as_json, many=k > _ROWS_IN_A_TABLE)
             return
     options: dict[str, Any] = {"history": history or None, "allow": allow, "block": block}

@@ -47,7 +47,7 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     stages = request.stages(
         data, device, task["k"], task["validate"], progress=progress, or_cpu=task["or_cpu"]
     )
-    parts, (model, learned, history, measurement, seconds) = stages.parts, stages.measure()
+    model, learned, history, measurement, seconds, parts = stages.measure()
     if history.interrupted:
         raise KeyboardInterrupt
     with Path(task["folder"], CASES).open("wb") as file:

@@ -7,8 +7,9 @@ from typing import Any, Self, TypeVar
 
 import torch
 
+from graphrec.core.events import Events
 from graphrec.core.scorer import Scorer
-from graphrec.core.split import Splitter
+from graphrec.core.split import Split, Splitter
 from graphrec.progress import OnProgress, Progress, silent
 
 Validate = Callable[[Scorer], dict[str, float]]  # the first figure is watched; higher is better
@@ -60,6 +61,7 @@ class FitContext:
         repeats: Whether items that a user already has count as hits, and will be recommended.
         outcome: What `choose` has picked so far. Stages share it.
         on_epoch: Takes the stage's name and an epoch's figures. `tell_epoch` calls it.
+        rewind: Gives the events as they were known at an instant. `before` calls it.
     """
 
     device: torch.device
@@ -72,6 +74,17 @@ class FitContext:
     repeats: bool = False
     outcome: History = field(default_factory=History)
     on_epoch: Callable[[str, dict[str, float]], None] | None = None
+    rewind: Callable[[int], Events] | None = None
+
+    def before(self, events: Events, split: Split) -> Events:
+        """Give what a fit may see of the events, for a `split` that `splitter` made of them.
+
+        At a cut in time, the users, the items, their tables and any further edges are those of
+        that instant, in a numbering of their own. `Events.numbered_like` carries rows over to it.
+        """
+        if split.cut is None or self.rewind is None:
+            return events.select(split.train)
+        return self.rewind(split.cut)
 
     def tell_epoch(self, figures: Mapping[str, Any]) -> None:
         """Pass a row of the curve, such as its `epoch` and `loss`, to the user's `on_epoch`."""

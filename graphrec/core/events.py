@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -38,6 +39,8 @@ class Events:
         categorical: The columns of the context or the features whose numbers are mere labels.
         relations: The rest of a given `HeteroData`, for a model that declares `relations`. It is
             in `graph().to_hetero()`.
+        kind: int32: each row's place in `kinds`. None means that no row has a kind.
+        kinds: The names of the kinds of event, in lower case. A row with none has the name "".
 
     Example:
         >>> events = Events.from_ids(["ann", "bo", "ann"], ["tea", "tea", "tea"])
@@ -55,6 +58,8 @@ class Events:
     context: pa.Table | None = None
     categorical: tuple[str, ...] = ()
     relations: Relations | None = None
+    kind: Tensor | None = None
+    kinds: tuple[str, ...] = ()
 
     @classmethod
     def from_ids(cls, users: Any, items: Any, **columns: Any) -> Self:
@@ -99,13 +104,20 @@ class Events:
         named = (self.user >= 0) & (self.item >= 0)
         return named if self.label is None else named & self.label
 
+    def of_kinds(self, names: Collection[str]) -> Tensor:
+        """Mark the rows whose kind is one of these."""
+        if self.kind is None or not names:
+            return torch.tensor("" in names).expand(len(self))
+        return torch.tensor([kind in names for kind in self.kinds], dtype=torch.bool)[self.kind]
+
     def select(self, keep: Tensor) -> Self:
         """Take the rows where the mask `keep` is true. The numbering stays."""
         if keep.all():
             return self
         columns: dict[str, Any] = {name: rows[keep] for name, rows in self.columns.items()}
         context = None if self.context is None else self.context.filter(keep.numpy())
-        return replace(self, context=context, **columns)
+        kind = None if self.kind is None else self.kind[keep]
+        return replace(self, context=context, kind=kind, **columns)
 
     def without(self, known: "Events") -> Self:
         """Drop the rows whose pair is in the graph of `known`."""
@@ -118,9 +130,10 @@ class Events:
         changes: dict[str, Any] = {}
         for side, ids, rows in (("user", self.users, self.user), ("item", self.items, self.item)):
             used = (rows + 1).bincount(minlength=len(ids) + 1)[1:] > 0
-            changes[f"{side}s"] = kept = replace(ids, text=ids.text[used.numpy()])
-            changes[side] = kept.translate(rows, ids)
-        return replace(self, **changes)
+            if not used.all():
+                changes[f"{side}s"] = kept = replace(ids, text=ids.text[used.numpy()])
+                changes[side] = kept.translate(rows, ids)
+        return replace(self, **changes) if changes else self
 
     def numbered_like(self, other: "Events | Graph") -> Self:
         """Give the same rows the numbering of `other`. Ids that it lacks come after its own."""
@@ -130,8 +143,9 @@ class Events:
 
     def spelled_like(self, other: "Events") -> Self:
         """Write ids as `other` does, where one of the two has `17850.0` for `17850`."""
-        users, items = self.users.spelled_like(other.users), self.items.spelled_like(other.items)
-        return replace(self, users=users, items=items)
+        users, user = self.users.respelled(self.user, other.users)
+        items, item = self.items.respelled(self.item, other.items)
+        return replace(self, users=users, items=items, user=user, item=item)
 
     def append(self, new: Self) -> Self:
         """Add rows at the end. Known ids keep their numbers, and new ones follow them.
@@ -148,7 +162,15 @@ class Events:
         if self.context is not None:
             parts = [self.context, new.context]
             joined["context"] = pa.concat_tables(parts, promote_options="permissive")
+        if self.kind is not None or new.kind is not None:
+            names = tuple(dict.fromkeys([*(self.kinds or [""]), *(new.kinds or [""])]))
+            kind = torch.cat([self._kinds_among(names), new._kinds_among(names)])
+            joined |= {"kind": kind, "kinds": names}
         return replace(self, users=new.users, items=new.items, **joined)
+
+    def _kinds_among(self, names: tuple[str, ...]) -> Tensor:
+        places = torch.tensor([names.index(kind) for kind in self.kinds or [""]], dtype=torch.int32)
+        return places.expand(len(self)) if self.kind is None else places[self.kind]
 
     def graph(self, weight: Tensor | None = None) -> Graph:
         """View the log as its distinct positive pairs.

@@ -1,6 +1,6 @@
 """The ids of users or of items, and the numbers that stand for them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -81,10 +81,13 @@ class Ids:
 
     def spelled_like(self, other: "Ids") -> Self:
         """Add or drop a final `.0` where only that finds an id among `other`."""
-        text, pointed = self.text, self.text.str.endswith(".0")
-        twin = (text + ".0").where(~np.asarray(pointed, bool), text.str[:-2])
-        swap = twin.isin(other.text) & ~text.isin(other.text) & ~twin.isin(text)
-        return replace(self, text=text.where(~swap, twin))
+        return self.respelled(torch.zeros(0, dtype=torch.int32), other)[0]
+
+    def respelled(self, numbers: Tensor, other: "Ids") -> tuple[Self, Tensor]:
+        """Spell the ids like `other`, and number some rows again, since two may become one."""
+        codes, distinct = pd.factorize(own_spellings(self.text, other.text))
+        places = torch.from_numpy(np.append(codes, -1).astype(np.int32))
+        return replace(self, text=distinct), places[numbers]
 
     def translate(self, numbers: Tensor, source: "Ids") -> Tensor:
         """Turn numbers of `source` into ours. -1, or an id that we lack, gives -1."""
@@ -108,6 +111,22 @@ def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index, np.ndarray | b
         codes, distinct = pd.factorize(column)
         return codes, distinct, True
     return column.array.codes, column.array.categories, used_categories(column)
+
+
+def twin_of(text: str) -> str:
+    """Spell an id with or without the `.0` that pandas and spreadsheets add to a number."""
+    return text[:-2] if text.endswith(".0") else f"{text}.0"
+
+
+def own_spelling(text: str, known: Container[str]) -> str:
+    """An id that is known is itself. Any other is its twin, if that is known."""
+    return twin_of(text) if text not in known and twin_of(text) in known else text
+
+
+def own_spellings(texts: pd.Index, known: pd.Index) -> pd.Index:
+    """Apply `own_spelling` to many ids at once."""
+    twins = (texts + ".0").where(~np.asarray(texts.str.endswith(".0"), bool), texts.str[:-2])
+    return texts.where(texts.isin(known) | ~twins.isin(known), twins)
 
 
 def with_aliases(numbers: dict[str, int]) -> dict[str, int]:

@@ -28,6 +28,7 @@ class Report(TypedDict, total=False):
     protocol: dict[str, Any]
     published: dict[str, Figures]
     metrics: Figures
+    intervals: dict[str, list[float]]
     baselines: dict[str, Figures]
     new_user_metrics: Figures | None
     unknown_values: dict[str, dict[str, int]]

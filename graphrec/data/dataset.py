@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,14 +11,15 @@ from safetensors.torch import save
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.ledger import Ledger
 from graphrec.core.split import Splitter
 from graphrec.data import splits
+from graphrec.data.erasures import Erasures
 from graphrec.data.holding_out import hold_out, require_one_question
 from graphrec.data.logs.clicks import require_both_classes, without_seen
 from graphrec.data.logs.kinds import options_of
-from graphrec.data.logs.log import Log, read_log, read_test, starts_after
+from graphrec.data.logs.log import Log, read_log, read_test, starts_after, too_thin
 from graphrec.data.logs.negative_file import is_negative_file
+from graphrec.data.timeline import Timeline
 from graphrec.data.windows import Window
 from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
@@ -47,7 +48,8 @@ class Dataset:
     published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # to read more files of a named set
     facts: dict[str, Any] = field(default_factory=dict)
-    ledger: Ledger | None = None  # the whole log with its returns, if it has quantities
+    timeline: Timeline | None = None  # of the user's own log, all of it
+    robots: Events | None = None  # the rows of users that no model learns from
 
     @property
     def rows(self) -> Events:
@@ -64,6 +66,15 @@ class Dataset:
         """The training part less those, which is all that defaults and baselines may count."""
         apart = self.validation if self.validation_apart else None
         return self.train if apart is None else self.train.select(~apart)
+
+    def rewinder(self, rows: Events, options: DataOptions) -> Callable[[int], Events]:
+        """Return the function that gives `rows`, which are a part of this data, at an instant."""
+        adds_items = bool(self.timeline and self.timeline.side.adds_items)
+        # Other splits hold rows out all along the log, and those must not come back.
+        is_unbroken = rows is self.whole or self.split in ("time", "given test file")
+        if self.timeline and is_unbroken and (self.validation_cut or self.validation is None):
+            return self.timeline.at
+        return Timeline.of(rows, options, adds_items).at
 
     @property
     def usual_cutoffs(self) -> list[int]:
@@ -118,12 +129,14 @@ def load_own(
     takes: Collection[str],
     open_test: bool,
     has_valid: bool = False,
+    erasures: Erasures | None = None,
 ) -> Dataset:
     """Read a user's log and split it. Rows keep their labels only if the model `takes` them."""
     is_split = test is not None or has_valid
     require_one_question(options, is_split)
     timed = "time" in takes or (not is_split and options.split != "random")
-    log = read_log(source, options_of(source, test, options), timed, "label" in takes)
+    erasures, labelled = erasures or Erasures(), "label" in takes
+    log = read_log(source, options_of(source, test, options), timed, labelled, erasures=erasures)
     columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
     logger.info("%s: %s%s", log.name, log.summary, columns and f" Columns: {columns}.")
     rows, sampled, facts = log.rows, options.sampled_negatives, {"reading": log.reading}
@@ -137,11 +150,13 @@ def load_own(
             "scored and recommended. To foresee the repeats too, pass %s.",
             *(100 * log.reading["merged"] / len(rows), option("repeats", True)),
         )
+    robots = log.timeline.robots(log.settled)
     if not is_split:
-        return replace(_split(log, options), sampled=sampled, facts=facts, ledger=log.ledger)
+        data = _split(log, options)
+        return replace(data, sampled=sampled, facts=facts, timeline=log.timeline, robots=robots)
     context = None if rows.label is None else rows.context_names
     reading = options_of(test, source, options)
-    given, negatives = read_test(test, reading, context) if open_test else (None, None)
+    given, negatives = read_test(test, reading, context, erasures) if open_test else (None, None)
     if given and rows.label is not None:
         given = without_seen(given, rows.hashes())
     if is_negative_file(test):
@@ -156,18 +171,22 @@ def load_own(
                 "Validation is cut at random. If the test part comes later in time, pass %s.",
                 option("validation_split", "time"),
             )
-    return replace(data, facts=facts, ledger=log.ledger)
+    return replace(data, facts=facts, timeline=log.timeline, robots=robots)
 
 
 def _split(log: Log, options: DataOptions) -> Dataset:
-    rows = log.rows
-    name, (held, cut) = hold_out(rows, options)
-    train = (rows.select(~held) if cut is None else log.before(cut)).compact()
+    # Counts over the whole log must decide neither where it is cut in time, nor who is tested.
+    every = log.timeline.unthinned().settle().events if options.min_count > 1 else log.rows
+    name, (held, cut) = hold_out(log.rows, every, options)
+    rows = log.rows if cut is None else every
+    train = rows.select(~held).compact() if cut is None else log.timeline.at(cut)
+    if not len(train) and options.min_count > 1:
+        raise too_thin(log.timeline.rewound(cut))
     if train.label is not None:
         require_both_classes(train.label.numpy(), f"the training part of {log.name}")
     if cut is not None and (length := Window.of(options).length):
         held = held & (rows.columns["time"] < cut + length)
-    data = Dataset(log.name, name, train, rows.select(held), rows, cut, options.horizon)
+    data = Dataset(log.name, name, train, rows.select(held), log.rows, cut, options.horizon)
     if options.shares and options.shares[0]:
         validation, earlier = data.validation_splitter(options)(train, options.split_seed)
         data = replace(data, validation=validation, validation_cut=earlier)

@@ -9,6 +9,7 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.core.ids import Ids
+from graphrec.core.ledger import Ledger
 from graphrec.data.dataset import Dataset
 from graphrec.data.logs.clicks import without_seen
 from graphrec.data.logs.log import read_in_full, read_test
@@ -37,7 +38,9 @@ def require_room_for_valid(options: DataOptions, valid: Any, needs_test: bool) -
 def with_validation(data: Dataset, source: Any, options: DataOptions) -> Dataset:
     """Add the rows of `source` to the training part, marked as its validation."""
     train = data.train
-    held, _ = read_test(source, options, None if train.label is None else train.context_names)
+    assert data.timeline
+    context = None if train.label is None else train.context_names
+    held, _ = read_test(source, options, context, data.timeline.policy.erasures)
     held, later = _with_columns_of(train, held, source, options)
     if train.label is not None:
         held = without_seen(held, train.hashes())
@@ -46,9 +49,11 @@ def with_validation(data: Dataset, source: Any, options: DataOptions) -> Dataset
             "%d validation rows are also in the training data, and are left out.", repeated
         )
     both = _in_sorted_order(train.append(held))
-    ledger = data.ledger and data.ledger.with_rows(held)
+    # These rows are weighed already, so in the ledger they must not get their kinds' weights.
+    ledger = data.timeline.ledger.append(Ledger.of(replace(held, kind=None, kinds=())))
     mask = torch.arange(len(both)) >= len(train)
-    return replace(data, train=both, validation=mask, test_is_later=later, ledger=ledger)
+    timeline = replace(data.timeline, ledger=ledger)
+    return replace(data, train=both, validation=mask, test_is_later=later, timeline=timeline)
 
 
 def _with_columns_of(

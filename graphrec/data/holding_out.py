@@ -14,8 +14,6 @@ from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
-USERS_FOR_A_TIME_CUT = 200
-
 
 def require_one_question(options: DataOptions, has_test: bool) -> None:
     """Refuse options that ask for different test parts."""
@@ -36,8 +34,11 @@ def require_one_question(options: DataOptions, has_test: bool) -> None:
         raise UsageError(f"{option('repeats')} does not go with {one_item[0]}. Give one of them.")
 
 
-def hold_out(whole: Events, options: DataOptions) -> tuple[str, Split]:
-    """Choose a way to split the log. Return its name, and the rows that it keeps from training."""
+def hold_out(whole: Events, unthinned: Events, options: DataOptions) -> tuple[str, Split]:
+    """Choose a way to split the log. Return its name, and the rows that it keeps from training.
+
+    A cut in time is one of the `unthinned` rows, which `min_count` has not touched.
+    """
     name, seed, timed = options.split, options.split_seed, whole.time is not None
     name = name or ("leave-one-out" if options.sampled_negatives else "")
     if name == "leave-one-out":
@@ -51,7 +52,7 @@ def hold_out(whole: Events, options: DataOptions) -> tuple[str, Split]:
             f"Name them with {option('time_col')}."
         )
     if window:
-        return "time", _from_window(whole, Window.of(options), window)
+        return "time", _from_window(unthinned, Window.of(options), window)
     if options.sampled_negatives:
         raise UsageError(
             f"{option('sampled_negatives')} ranks one item a user. "
@@ -59,19 +60,16 @@ def hold_out(whole: Events, options: DataOptions) -> tuple[str, Split]:
         )
     share = options.shares[1] if options.shares else splits.TEST_SHARE
     if name != "random" and timed:
-        split = splits.ByTime(share, options.repeats)(whole, seed)
-        users, insists = _scored_users(whole, split, options.repeats), name or options.repeats
-        if whole.label is not None or users >= (1 if insists else USERS_FOR_A_TIME_CUT):
+        split = splits.ByTime(share, options.repeats)(unthinned, seed)
+        if whole.label is not None or _scored_users(unthinned, split, options.repeats):
             return "time", split
         if name == "time":
             raise GraphrecError(
                 f"No user acts on both sides of the time cut. Use {option('split', 'random')}."
             )
-        logger.info(
-            "Splitting each user's items at random: a cut in time would leave only %d users to "
-            "score. %s insists on it.",
-            users,
-            option("split", "time"),
+        logger.warning(
+            "No user acts on both sides of a cut in time, so each user's items are split at "
+            "random. The figures are then higher than what the model will do for later events."
         )
     elif not name and whole.label is None:
         logger.info("Splitting each user's items at random, as there are no times to cut by.")

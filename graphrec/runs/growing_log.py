@@ -2,25 +2,26 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.ids import FORGOTTEN, Ids
-from graphrec.core.ledger import Ledger
-from graphrec.data.logs.exclusion import excluded
-from graphrec.data.logs.log import Log
+from graphrec.core.ids import FORGOTTEN, Ids, own_spellings
+from graphrec.core.ledger import CONFIRMED, Ledger
+from graphrec.data import overlap
+from graphrec.data.erasures import Erasures
+from graphrec.data.intake import IntakePolicy
+from graphrec.data.logs.later import Export
+from graphrec.data.timeline import Settled, Timeline
 from graphrec.errors import GraphrecError, option
-from graphrec.settings.data import DataOptions
+from graphrec.store import posted
 from graphrec.store.contents import Contents
-from graphrec.store.posted import PostedEvent, overlaid, weights_of
+from graphrec.store.posted import PostedEvent, PostedItems
 
 logger = logging.getLogger(__name__)
 
@@ -28,172 +29,159 @@ _COLUMNS = {"time": "times", "weight": "weights", "label": "labels"}
 
 
 class GrowingLog:
-    """Known ids keep their numbers throughout.
+    """All that a run's model is made from. Known users and items keep their numbers throughout.
 
     Attributes:
-        ledger: All purchases and returns. A log without quantities has one unit in each row.
-        counts: The rows that were `added`, and those left out as `known` or as `dropped`.
+        ledger: Every admitted row.
+        side: The tables and relations, as the user's files gave them.
+        posted_items: The values that were posted over the item table.
+        known: The run's events, which hold the numbering.
+        is_new: Which of the ledger's rows this update has brought.
+        counts: The rows that were `known` already, and those of them that `replaced` a post.
+        dropped: The rows that were not admitted, by cause.
     """
 
-    def __init__(self, contents: Contents, options: DataOptions) -> None:
-        self.options, self.counts = options, Counter[str]()
-        self._erasing: Collection[str] = ()
-        self.has_quantities = contents.ledger is not None
-        ledger = contents.ledger or _in_single_units(_all_rows(contents))
-        rows = replace(
-            ledger.rows.numbered_like(contents.seen),
-            categorical=contents.seen.categorical,
-            relations=contents.seen.relations,
+    def __init__(self, contents: Contents, policy: IntakePolicy, adds_items: bool) -> None:
+        self.policy, self.known = policy, contents.seen
+        self.ledger = policy.with_rejections(contents.log)
+        self.side = replace(contents.side_data, options=policy.options, adds_items=adds_items)
+        self.posted_items = dict(contents.absorbed.items)
+        self._table_time = contents.item_table_time
+        self.is_new = torch.zeros(len(self.ledger), dtype=torch.bool)
+        self.counts, self.dropped = Counter[str](), Counter[str]()
+
+    def erase(self, erasures: Erasures) -> None:
+        """Take users' rows, ids and features out. Whatever is added afterwards omits them too."""
+        new = erasures - self.policy.erasures
+        self.policy = replace(self.policy, erasures=self.policy.erasures | new)
+        if not new:
+            return
+        self._keep(~new.cover(self.ledger.rows))
+        self.ledger = replace(self.ledger, rows=self.ledger.rows.compact())
+        ids = self.known.users.text
+        gone = new.among(ids) & ~ids.isin(self.ledger.rows.users.text)
+        self.known = self.known.select(~new.cover(self.known))
+        text = ids.where(~gone, FORGOTTEN + pd.RangeIndex(len(ids)).astype(str))
+        self.known = replace(self.known, users=Ids(text), relations=None)
+        users, relations = self.side.users, self.side.relations
+        self.side = replace(
+            self.side,
+            users=None if users is None else self.policy.admit_table("user", users),
+            relations=relations and self.policy.admit_relations(relations),
         )
-        self.ledger = Ledger(rows, ledger.units)
+
+    def add_posts(self, events: Sequence[PostedEvent]) -> None:
+        if not events:
+            return
+        new = self._admitted(self._with_own_columns(posted.as_ledger(events)))
+        if self.ledger.rows.time is not None:
+            known, confirmed = overlap.posted_after_their_export(new, self.ledger)
+            self.ledger = replace(
+                self.ledger, origin=self.ledger.origin.where(~confirmed, CONFIRMED)
+            )
+            self.counts["known"] += int(known.sum())
+            new = new.select(~known)
+        self._append(new)
+
+    def add_export(self, export: Export) -> None:
+        """Add the rows that are not here yet. One that was posted takes the place of its post."""
+        needed = self.ledger.rows.columns.keys() - export.ledger.rows.columns.keys()
+        needed -= {"weight"} if self.policy.options.weighs_kinds else set()
+        if needed and len(export.ledger):
+            column = min(needed)
+            raise GraphrecError(
+                f"The run was trained with {_COLUMNS[column]}, and {export.name} gives none. If it "
+                f"has them, name them with {option(f'{column}_col')}."
+            )
+        self.dropped["unusable"] += export.unusable_rows
+        if not len(export.ledger):
+            return
+        if unknown := [kind for kind in export.ledger.rows.kinds if not self.policy.knows(kind)]:
+            logger.warning(
+                "%s: rows of the new kinds %s are left out. Declare them with %s or %s.",
+                *(export.name, unknown[:10], option("event_weight"), option("reject")),
+            )
+        new = self._admitted(export.ledger)
+        known = overlap.already_exported(new, self.ledger)
+        new = new.select(~known)
+        posts, confirmed = overlap.posted_and_exported(self.ledger, new)
+        # Such a pair is one event, which is new only if its post came with this update too.
+        is_new = torch.ones(len(new), dtype=torch.bool)
+        is_new[confirmed.nonzero()[int(self.is_new[posts].sum()) :, 0]] = False
+        self.counts["known"] += int(known.sum() + confirmed.sum())
+        self.counts["replaced"] += int(confirmed.sum())
+        self._keep(~posts)
+        self._append(replace(new, origin=new.origin.where(~confirmed, CONFIRMED)), is_new)
+
+    def add_posted_items(self, items: PostedItems) -> None:
+        ids = own_spellings(pd.Index(list(items), dtype=str), self._item_ids)
+        for item, cells, unwanted in zip(
+            ids, items.values(), self.policy.excludes(ids), strict=True
+        ):
+            if not unwanted:
+                self.posted_items[item] = posted.newer_cells(self.posted_items.get(item, {}), cells)
+
+    def add_table(self, side: str, table: pd.DataFrame, written: int) -> None:
+        """Lay rows over the table of the side `user` or `item`."""
+        known = self._item_ids if side == "item" else self.ledger.rows.users.text
+        table = self.policy.admit_table(side, table)
+        table = table.set_axis(own_spellings(table.index.astype(str), known))
+        table = table[~table.index.duplicated(keep="last")]
+        if side == "user":
+            self.side = replace(self.side, users=posted.overlaid(self.side.users, table))
+            return
+        self.side = replace(self.side, items=posted.overlaid(self.side.items, table))
+        self.posted_items = posted.overtaken(self.posted_items, table, written)
+
+    def timeline(self) -> Timeline:
+        """Posted columns that the model was not trained with are only for the server's rules."""
+        side = self.side
+        if side.items is not None:
+            values = posted.standing_values(self.posted_items, side.items, self._table_time)
+            values = values[values.columns.intersection(side.items.columns)].dropna(how="all")
+            side = replace(side, items=posted.overlaid(side.items, values)) if len(values) else side
+        return Timeline(self.ledger, self.policy, side, established=self.known)
+
+    def events(self, timeline: Timeline, settled: Settled) -> Events:
+        """Give what a model learns from the log, in the run's numbering."""
+        described = timeline.described(settled.events, None)
+        rows = described.numbered_like(self.known)
+        users = replace(rows.users, features=described.users.features)
+        items = replace(rows.items, features=described.items.features)
+        return replace(rows, users=users, items=items)
 
     @property
-    def rows(self) -> Events:
-        return self.ledger.rows
+    def _item_ids(self) -> pd.Index:
+        return self.known.items.append(self.ledger.rows.items).text
 
-    def add_log(self, log: Log) -> None:
-        """Add an export, which may overlap what is here."""
-        ledger = log.ledger or _in_single_units(log.rows)
-        for column, what in _COLUMNS.items():
-            if column in self.rows.columns and column not in ledger.rows.columns:
-                raise GraphrecError(
-                    f"The run was trained with {what}, and {log.name} gives none. If it has them, "
-                    f"name them with {option(f'{column}_col')}."
-                )
-        self.has_quantities |= log.ledger is not None
-        self._add(ledger, self.options.min_count)
+    def _with_own_columns(self, posts: Ledger) -> Ledger:
+        """Give posts the label and the context that a click model's rows have."""
+        rows, own = posts.rows, self.ledger.rows
+        if own.label is None:
+            return posts
+        posts = self.policy.with_rejections(posts)
+        blank = {name: pa.array([""] * len(rows)).dictionary_encode() for name in own.context_names}
+        rows = replace(rows, label=~posts.rejects, context=pa.table(blank) if blank else None)
+        return replace(posts, rows=rows)
 
-    def add_posted(self, events: Sequence[PostedEvent]) -> None:
-        weights = weights_of(events, self.options)
-        kept = [e._replace(weight=w) for e, w in zip(events, weights, strict=True) if w is not None]
-        self.counts["dropped"] += len(events) - len(kept)
-        if not kept:
-            return
-        users, items, times, _, weights, _ = map(list, zip(*kept, strict=True))
-        blank = {
-            name: pa.array([""] * len(kept)).dictionary_encode() for name in self.rows.context_names
-        }
-        rows = Events.from_ids(
-            users,
-            items,
-            time=torch.tensor(times),
-            weight=torch.tensor(weights),
-            label=torch.ones(len(kept), dtype=torch.bool),
-            context=pa.table(blank) if blank else None,
-        )
-        # The store's numbers tell its rows apart, so only a time can show that one is known.
-        self._add(_in_single_units(rows), may_overlap=self.rows.time is not None)
+    def _admitted(self, new: Ledger) -> Ledger:
+        """Pass rows through the intake, and give them the ledger's ids and columns."""
+        # Before the ids are respelled, or an erased `17` would pass as the user `17.0`.
+        new, dropped = self.policy.admit(new)
+        own = self.ledger.rows
+        ids = replace(own, users=self.known.users.append(own.users), items=Ids(self._item_ids))
+        new, respelled = self.policy.admit(replace(new, rows=new.rows.spelled_like(ids)))
+        self.dropped += dropped + respelled
+        unused: dict[str, Any] = dict.fromkeys(_COLUMNS.keys() - own.columns.keys())
+        if self.policy.options.weighs_kinds:
+            unused.pop("weight", None)
+        return replace(new, rows=replace(new.rows, **unused).numbered_like(own))
 
-    def describe(self, side: str, table: pd.DataFrame, adds_items: bool) -> None:
-        """Lay a table of features over the `users` or the `items`."""
-        ids: Ids = getattr(self.rows, side)
-        table = table.set_axis(Ids(table.index.astype(str)).spelled_like(ids).text)
-        of_items = side == "items"
-        out = (
-            excluded(table.index, self.options.exclude)
-            if of_items
-            else table.index.isin(self._erasing)
-        )
-        table = table[~out]
-        ids = replace(ids, features=overlaid(ids.features, table))
-        if of_items and adds_items:
-            ids = ids.append(Ids.number(pd.Series(table.index))[0])
-        rows = replace(self.rows, items=ids) if of_items else replace(self.rows, users=ids)
-        self.ledger = replace(self.ledger, rows=rows)
+    def _keep(self, rows: torch.Tensor) -> None:
+        self.ledger, self.is_new = self.ledger.select(rows), self.is_new[rows]
 
-    def forget(self, users: Collection[str]) -> set[str]:
-        """Erase the users' rows, ids and features. Return those of them who were here.
-
-        Whatever is added afterwards leaves them out too.
-        """
-        self._erasing, ids = users, self.rows.users
-        gone, features = ids.text.isin(users), ids.features
-        found = set(ids.text[gone])
-        if features is not None:
-            found |= set(features.index[features.index.isin(users)])
-            features = features[~features.index.isin(users)]
-        text = ids.text.where(~gone, FORGOTTEN + pd.RangeIndex(len(ids)).astype(str))
-        ledger = self.ledger.select(~_of_users(self.rows, users))
-        if relations := self.rows.relations:
-            erased = relations.users.isin(users)
-            found |= set(relations.users[erased])
-            relations = relations.among(relations.users[~erased], relations.items)
-        rows = replace(ledger.rows, users=Ids(text, features), relations=relations)
-        self.ledger = replace(ledger, rows=rows)
-        return found
-
-    def _add(self, new: Ledger, min_count: int = 1, may_overlap: bool = True) -> None:
-        unused: dict[str, Any] = dict.fromkeys(_COLUMNS.keys() - self.rows.columns.keys())
-        rows = replace(new.rows, **unused).spelled_like(self.rows)
-        new = Ledger(rows.numbered_like(self.rows), new.units)
-        unknown = (
-            ~_among(new, self.ledger) if may_overlap else torch.ones(len(rows), dtype=torch.bool)
-        )
-        kept = unknown & _with_enough_partners(new.rows, self.rows, min_count)
-        kept &= ~_of_users(rows, self._erasing)
-        self.counts["known"] += int((~unknown).sum())
-        self.counts["dropped"] += int((unknown & ~kept).sum())
-        self.counts["added"] += int(kept.sum())
-        _warn_of_a_gap(self.rows, rows := rows.select(kept).compact())
-        self.ledger = Ledger(
-            self.rows.append(rows), torch.cat([self.ledger.units, new.units[kept]])
-        )
-
-
-def _all_rows(contents: Contents) -> Events:
-    """A run that was not refitted holds a part of the user's own log apart."""
-    seen, held, report = contents.seen, contents.held_out, contents.report
-    own = "reading" in report["dataset"] and report["protocol"]["split"] != "given test file"
-    if held is None or not own or report["protocol"]["part"] != "test":
-        return seen
-    return seen.append(held)
-
-
-def _of_users(rows: Events, users: Collection[str]) -> Tensor:
-    return torch.from_numpy(np.append(rows.users.text.isin(users), False))[rows.user]
-
-
-def _in_single_units(rows: Events) -> Ledger:
-    return Ledger(rows, torch.ones(len(rows), dtype=torch.float64))
-
-
-def _among(new: Ledger, old: Ledger) -> Tensor:
-    """Mark the new rows that `old` has. A row that it has twice matches two of them."""
-    if old.rows.time is not None and len(new.rows):
-        old = old.select(old.rows.time >= new.rows.columns["time"].min())
-    keys, known = (_keys(each) for each in (new, old))
-    copies = keys.map(known.value_counts()).fillna(0)
-    return torch.tensor((keys.groupby(keys).cumcount() < copies).to_numpy())
-
-
-def _keys(ledger: Ledger) -> pd.Series:
-    rows = ledger.rows
-    columns = {name: cells.numpy() for name, cells in rows.columns.items()}
-    frame = pd.DataFrame(columns | {"return": (ledger.units < 0).numpy()})
-    if rows.context is not None:
-        frame = frame.join(rows.context.to_pandas().add_prefix("context:"))
-    return pd.util.hash_pandas_object(frame, index=False)
-
-
-def _with_enough_partners(new: Events, old: Events, least: int) -> Tensor:
-    """Thin only the ids that are new, since a known one must keep its number."""
-    kept = torch.ones(len(new), dtype=torch.bool)
-    while least > 1:
-        graph = new.select(kept).graph()
-        users, items = graph.user_degrees() >= least, graph.item_degrees() >= least
-        users[: len(old.users)] = items[: len(old.items)] = True
-        if (enough := users[new.user] & items[new.item])[kept].all():
-            break
-        kept &= enough
-    return kept
-
-
-def _warn_of_a_gap(old: Events, new: Events) -> None:
-    if old.time is None or new.time is None or not len(new):
-        return
-    (first, last), latest = map(int, old.time.aminmax()), int(new.time.max())
-    if int(new.time.min()) - last > last - first:
-        logger.warning(
-            "The run's log ends at %s, and the new rows at %s. The old ones will count little.",
-            *(pd.Timestamp(each).floor("s") for each in (last, latest)),
-        )
+    def _append(self, new: Ledger, is_new: torch.Tensor | None = None) -> None:
+        if len(new):
+            self.ledger = self.ledger.append(replace(new, rows=new.rows.compact()))
+            is_new = torch.ones(len(new), dtype=torch.bool) if is_new is None else is_new
+            self.is_new = torch.cat([self.is_new, is_new])

@@ -15,6 +15,7 @@ from graphrec.data.logs.log import read_test
 from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.choice import choose_protocol
 from graphrec.runs.baselines import Baselines
+from graphrec.runs.report import intervals
 from graphrec.settings.data import DataOptions
 from graphrec.store.contents import Contents
 
@@ -47,7 +48,7 @@ def measure_again(
     known, held, negatives = contents.seen, contents.held_out, contents.negatives
     if test:
         context = known.context_names if "rows" in protocol else None
-        (held, negatives), cut = read_test(*test, context), None
+        (held, negatives), cut = read_test(*test, context, contents.erasures), None
         if (hashes := contents.hashes()) is not None:
             held = without_seen(held, hashes)
         report["published"] = {}
@@ -71,7 +72,10 @@ def measure_again(
         lasting = ("sampler", "fingerprint", "seed", "split_seed")
         protocol = {"split": "given test file", "part": "test"} | {k: protocol[k] for k in lasting}
     protocol = chosen.facts | protocol | {"k": ks, "before_refit": False}
-    return cast(Report, report | found.figures | {"protocol": protocol}), found.per_user
+    return cast(
+        Report,
+        report | found.figures | {"protocol": protocol, "intervals": intervals(found.per_user)},
+    ), found.per_user
 
 
 def warn_of_unused_ratings(given: dict[str, Any], reading: DataOptions) -> None:
@@ -83,11 +87,11 @@ def warn_of_unused_ratings(given: dict[str, Any], reading: DataOptions) -> None:
 
 
 def split_frames(contents: Contents) -> SplitFrames:
-    if contents.held_out is not None:
+    if contents.measured_on:
+        parts = contents.measured_on
+    elif contents.held_out is not None:
         apart = ~contents.trained & (contents.report["protocol"]["part"] == "test")
         parts = contents.learned, contents.seen.select(apart), contents.held_out
-    elif contents.measured_on:
-        parts = contents.measured_on
     else:
         raise GraphrecError(f"This run {no_longer_has('its split')}")
     return SplitFrames(*map(_as_frame, parts))

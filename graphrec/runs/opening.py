@@ -16,6 +16,7 @@ from graphrec.core.state import load_state
 from graphrec.errors import GraphrecError, option
 from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.ops.seeds import seeded
+from graphrec.settings.base import Settings
 from graphrec.settings.fields import parse, specs
 from graphrec.settings.resolve import added_since
 from graphrec.store.contents import Contents
@@ -37,9 +38,9 @@ def class_of(report: dict[str, Any], model: ModelName | None, where: object) -> 
     raise GraphrecError(f"{where} is a run of {trained}. {cure}")
 
 
-def rebuilt(kind: type[Model], contents: Contents, weights: dict[str, Tensor]) -> Model:
-    """The model on the CPU. A setting that came after the run gets its `before`."""
-    stored, known = contents.report["settings"], specs(kind.Settings)
+def stored_settings(kind: type[Model], report: dict[str, Any], learned: Events) -> Settings:
+    """A run's settings with what validation chose. One that came after it gets its `before`."""
+    stored, known = report["settings"], specs(kind.Settings)
     # A report always has these three, whether or not the model does.
     if lost := [name for name in stored if name not in (*known, "hops", "dim", "loss")]:
         raise GraphrecError(f"This run has the setting {lost[0]!r}, which {kind.__name__} lacks.")
@@ -47,11 +48,17 @@ def rebuilt(kind: type[Model], contents: Contents, weights: dict[str, Tensor]) -
     settings = kind.Settings(
         **parse(kind.Settings, values | added_since(kind.Settings, stored), "stored")
     )
-    for changes in kind.alternatives(settings, contents.learned)[:1]:
-        chosen = contents.report["training"].get("chosen", {})
+    for changes in kind.alternatives(settings, learned)[:1]:
+        chosen = report["training"].get("chosen", {})
         if lost := [name for name in changes if name not in chosen]:
             raise GraphrecError(f"This run's report lacks its {lost[0]}. Copy the run again.")
         settings = replace(settings, **{name: chosen[name] for name in changes})
+    return settings
+
+
+def rebuilt(kind: type[Model], contents: Contents, weights: dict[str, Tensor]) -> Model:
+    """The model on the CPU."""
+    settings = stored_settings(kind, contents.report, contents.learned)
     try:
         inspect.signature(kind).bind(settings, None, **contents.arguments)
     except TypeError as error:

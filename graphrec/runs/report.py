@@ -6,12 +6,14 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+import pandas as pd
 import torch
 
 from graphrec.core.context import History
 from graphrec.core.report import Training
 from graphrec.data.dataset import Dataset
 from graphrec.errors import option
+from graphrec.evaluation.significance import interval
 from graphrec.ops.team import current_team
 from graphrec.runs.parts import Parts
 from graphrec.settings.base import Settings
@@ -68,6 +70,15 @@ def describe_training(history: History, device: torch.device, refit: bool) -> Tr
         "threads": torch.get_num_threads(),
         "precision": history.precision,
     }
+
+
+def intervals(per_user: pd.DataFrame | None) -> dict[str, list[float]]:
+    """Give each figure's 95% interval over the scored users. One user says nothing of it."""
+    if per_user is None:
+        return {}
+    names = [name for name in per_user if "@" in name]
+    found = {name: interval(per_user[name].to_numpy(float)) or (0, 1) for name in names}
+    return {name: [max(low, 0.0), min(high, 1.0)] for name, (low, high) in found.items()}
 
 
 def warn_unless_learned(report: dict[str, Any], curve: list[dict[str, Any]], role: str) -> None:

@@ -12,6 +12,7 @@ import torch
 
 from graphrec.core.model import fitted_defaults
 from graphrec.data.dataset import Dataset
+from graphrec.data.erasures import Erasures
 from graphrec.data.inspection import warn_if_thin
 from graphrec.data.loading import entry_for, load_dataset
 from graphrec.errors import GraphrecError, UsageError, option
@@ -67,11 +68,12 @@ class Request:
         self.given_options = parse(DataOptions, for_data, "data")
         self.options = DataOptions(**self.given_options)
         self.inherited: dict[str, Any] = {}  # from the training that is resumed
-        self.trending = trending
+        self.trending, self.rewinds, self.erasures = trending, True, Erasures()
         self._give({**configured, **for_model})
 
         options = self.options
         _ = options.shares, options.monitored  # which refuse a wrong spelling
+        options.require_one_meaning()
         if among_others and "features" not in self.takes:
             self.takes |= {"features", "text"}
         if self.sources.features or options.ignore_cols or options.categorical_cols:
@@ -124,6 +126,7 @@ class Request:
             takes=self.reads,
             features=sources.features,
             open_test=open_test,
+            erasures=self.erasures,
             progress=progress,
         )
         pa.default_memory_pool().release_unused()  # torch cannot reuse what reading has freed
@@ -165,16 +168,20 @@ class Request:
         if "encoding" in given and entry_for(self.sources.dataset) and not self.sources.features:
             logger.warning("No file of yours is read, so %s does nothing.", option("encoding"))
 
-    def carry_on(self, earlier: Mapping[str, Any], data: Dataset) -> None:
+    def carry_on(self, earlier: Mapping[str, Any]) -> None:
         """To resume a training, keep what was usual when it began, and not what is today."""
         if earlier.get("model") != self.model:
             return
         kind = self.kind.Settings
         self.inherited = added_since(kind, earlier)
+        split = earlier.get("split", [""])[0]
+        self.rewinds = earlier.get("rewinds", False)
+        if "rewinds" not in earlier and split == "random":  # as a log with few users then was
+            self.options = replace(self.options, split=self.options.split or "random")
         if "events" not in earlier:  # format 1, which had other defaults and validated at random
             self.inherited |= {name: earlier[name] for name in specs(kind) if name in earlier}
             self.trending = False
-            if data.split == "time" and not self.options.validation_split:
+            if split == "time" and not self.options.validation_split:
                 self.options = replace(self.options, validation_split="random")
         self.inherited = parse(kind, self.inherited, "stored")
 
@@ -199,6 +206,7 @@ class Request:
         if or_cpu:
             largest = data.rows if refit and not validate else data.train
             device = device_with_room(self.kind, settings, largest, device)
-        parts = Parts(data, self.options, device, settings.needs_validation, ks, validate)
+        validates = settings.needs_validation
+        parts = Parts(data, self.options, device, validates, ks, validate, self.rewinds)
         refit = refit and not validate
         return Stages(self.kind, settings, parts, refit, progress, trending=self.trending)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -15,6 +16,7 @@ from graphrec.core.model import Model
 from graphrec.core.query import Past
 from graphrec.core.report import Report
 from graphrec.core.scorer import Scorer
+from graphrec.data.erasures import Erasures
 from graphrec.data.logs.kinds import options_like
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
@@ -29,6 +31,7 @@ from graphrec.runs.measuring import (
     warn_of_unused_ratings,
 )
 from graphrec.runs.opening import class_of, rebuilt, vectors_to_store, warn_unless_it_reopens
+from graphrec.runs.posts import erasures_at
 from graphrec.serving.catalogue import Id, Ids
 from graphrec.serving.explanation import Explanation, explain
 from graphrec.serving.export import EXPORTED, export_vectors
@@ -40,7 +43,8 @@ from graphrec.serving.rules import Caps, Conditions
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 from graphrec.store.contents import Contents
-from graphrec.store.folder import read_run, write_run
+from graphrec.store.folder import StoredRun, read_run, require_free, write_run
+from graphrec.store.links import copy_links, links_with_default
 from graphrec.store.record import FILES
 
 logger = logging.getLogger(__name__)
@@ -48,7 +52,7 @@ logger = logging.getLogger(__name__)
 _OF_TRAINING = (
     *("split", "validation_split", "split_seed", "sampled_negatives", "min_count"),
     *("ignore_cols", "categorical_cols", "time_col", "time_format", "weight_col"),
-    *("cut", "horizon", "repeats", "basket_col", "fractions", "monitor"),
+    *("cut", "horizon", "repeats", "basket_col", "fractions", "monitor", "listed_col"),
 )
 _OF_OUTCOMES = ("rating_col", "min_rating", "label_col", "positive_from")
 
@@ -68,10 +72,16 @@ class Run:
     """
 
     def __init__(
-        self, model: Model, contents: Contents, device: torch.device, folder: Path | None = None
+        self,
+        model: Model,
+        contents: Contents,
+        device: torch.device,
+        folder: Path | None = None,
+        home: Path | None = None,
     ) -> None:
         self._past = Past(contents.learned, device, contents.cut, contents.tie_order)
         self._model, self._contents, self._folder = model, contents, folder
+        self._home = home or folder  # the folder that says where its event stores are
 
     def __repr__(self) -> str:
         report, (name, value) = self._contents.report, next(iter(self.metrics.items()))
@@ -142,7 +152,15 @@ class Run:
     def _recommender(self) -> Recommender:
         if not len(self._contents.seen.items):
             raise GraphrecError("This run's data has no users and items. Use predict instead.")
-        return Recommender(self._scorer, self._contents, self._past)
+        recommender, given = (
+            Recommender(self._scorer, self._contents, self._past),
+            self._contents.given,
+        )
+        if given and given.items is not None and "text" in self._model.needs | self._model.accepts:
+            # A model that was fitted at a cut lacks the items that were listed after it.
+            later = given.items[~given.items.index.isin(self._contents.seen.items.text)]
+            recommender = recommender.with_items(later) if len(later) else recommender
+        return recommender
 
     def recommend(
         self,
@@ -349,8 +367,8 @@ class Run:
         """
         require_bools(overwrite=overwrite, index=index)
         self._require_no_input_among(Path(folder), EXPORTED, "metric")
-        scorer = self._recommender.scoring.scorer
-        return export_vectors(scorer, self._past, Path(folder), overwrite, index)
+        _ = self._recommender  # which refuses a run without users and items
+        return export_vectors(self._scorer, self._past, Path(folder), overwrite, index)
 
     def evaluate(
         self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
@@ -507,19 +525,43 @@ class Run:
         """
         require_bools(overwrite=overwrite)
         self._require_no_input_among(Path(folder), FILES)
-        with sole_writer(Path(folder)):
-            self._write(Path(folder), overwrite)
+        with sole_writer(target := Path(folder)):
+            require_free(target, overwrite)
+            self._keep_erasures(erasures_at(target), target)
+            stores = links_with_default(self._home) if self._home and self._home.is_dir() else []
+            self._write(target, overwrite)
+            copy_links(stores, target)
+
+    def _keep_erasures(self, erasures: Erasures, folder: Path) -> None:
+        """Whoever was forgotten in a folder stays so, whichever run is saved there."""
+        contents, new = self._contents, erasures - self._contents.erasures
+        parts = (contents.log.rows, contents.held_out)
+        if any(part is not None and new.cover(part).any() for part in parts):
+            raise GraphrecError(
+                f"This run holds a user who was forgotten in {folder}. Train it with that folder "
+                f"as {option('out')}, which leaves the user out."
+            )
+        self._contents = replace(contents, erasures=contents.erasures | new) if new else contents
 
     def _require_no_input_among(self, folder: Path, names: Iterable[str], *marks: str) -> None:
         contents, paths = self._contents, (folder / name for name in names)
         require_not_trained_on(paths, contents.inputs, contents.report["dataset"], marks)
 
-    def _write(self, folder: Path, overwrite: bool) -> None:
+    def _stored(self) -> StoredRun:
         built_in = self._contents.report["model"] in MODELS
         vectors = vectors_to_store(self._model, self._contents.seen) if built_in else None
-        write_run(folder, self._contents, self._model.state_dict(), overwrite, vectors)
-        self._folder = folder
-        if not built_in:
+        return StoredRun(self._contents, self._model.state_dict(), vectors)
+
+    def _write(
+        self,
+        folder: Path,
+        overwrite: bool,
+        previous: StoredRun | None = None,
+        keep_previous: bool = False,
+    ) -> None:
+        write_run(folder, self._stored(), overwrite, previous, keep_previous)
+        self._folder = self._home = folder
+        if self._contents.report["model"] not in MODELS:
             warn_unless_it_reopens(self._model, self._contents, self._past)
 
 
@@ -561,6 +603,6 @@ def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = N
 
 
 def open_run(folder: Path, device: torch.device, model: ModelName | None) -> Run:
-    contents, weights = read_run(folder)
+    contents, weights, _ = read_run(folder)
     built = rebuilt(class_of(contents.report, model, folder), contents, weights)
     return Run(built.to(device).eval(), contents, device, folder)

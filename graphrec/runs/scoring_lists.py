@@ -25,7 +25,8 @@ from graphrec.settings.fields import parse
 
 logger = logging.getLogger(__name__)
 
-_OPTIONS = (*READING, "repeats", "min_rating", "positive_from", "event_weight", "keep_returned")
+_OPTIONS: tuple[str, ...] = (*READING, "repeats", "min_rating", "positive_from", "keep_returned")
+_OPTIONS += ("event_weight", "reject")
 _ORDERS = {"rank": 1, "position": 1, "score": -1, "prediction": -1}  # the sign of "best first"
 
 

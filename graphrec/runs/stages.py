@@ -23,7 +23,7 @@ from graphrec.ops.team import current_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs.baselines import Baselines
 from graphrec.runs.parts import Parts
-from graphrec.runs.report import describe_training
+from graphrec.runs.report import describe_training, intervals
 from graphrec.settings.base import Settings
 from graphrec.store.contents import Contents
 from graphrec.store.folder import require_finite_weights
@@ -37,6 +37,7 @@ class Measured(NamedTuple):
     history: History
     measurement: Measurement
     train_seconds: float
+    parts: Parts  # those that it was measured with
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class Stages:
             name,
             parts.repeats,
             on_epoch=self.on_epoch,
+            rewind=parts.data.rewinder(rows, parts.options),
         )
         return fit_once(self.kind, self.settings, rows, context)
 
@@ -115,44 +117,57 @@ class Stages:
         wanted = self.refit or data.whole is not None or not (checks or history.watched)
         if may and wanted and (again := self._again("Retraining", data.train, history)):
             model, learned = again, data.train
+        else:
+            parts = parts.for_the_first_fit()
         scorer, seconds = model.frozen(), time.perf_counter() - started
         fallback = self.baselines.fallback(parts.for_baselines)
         rivals = self.baselines.scorers(parts.for_baselines, fallback, parts.device)
         past = parts.protocol.past
         past = past if past.events is learned else Past(learned, parts.device, data.cut)
         measurement = parts.protocol.measure(scorer, past, parts.ks, rivals, self.progress)
-        return Measured(model, learned, history, measurement, seconds)
+        return Measured(model, learned, history, measurement, seconds, parts)
 
     def carry_out(self, heading: dict[str, Any]) -> tuple[Model, Contents]:
-        parts, data = self.parts, self.parts.data
-        model, learned, history, measurement, _ = self.measure()
-        first = learned
-        seen, known, whole = data.train, parts.for_baselines, data.whole if self.refit else None
+        model, measured, history, measurement, _, parts = self.measure()
+        data, learned, known = parts.data, measured, parts.for_baselines
+        whole = data.whole if self.refit else None
         if whole and (again := self._again("Refitting", whole, history)):
-            model, learned, seen, known = again, whole, whole, whole
-
+            model, learned, known = again, whole, whole
         if history.interrupted:
             logger.warning("Interrupted. The model is the best one so far.")
-        spent, refitted = learned is data.whole, learned is data.rows and learned is not parts.rows
-        apart = data.train.select(~parts.kept & (first is parts.rows))
+
+        is_first_fit, spent = learned is parts.rows, learned is data.whole
+        seen, trained = learned, torch.ones(len(learned), dtype=torch.bool)
+        if is_first_fit:
+            seen, trained = parts.seen_by_the_first_fit()
+        apart = data.train.select(~parts.kept & (measured is parts.rows and not parts.validate))
+        measured_on = measured.compact(), apart.compact(), parts.held.compact()
         report = heading | measurement.figures
+        report["intervals"] = intervals(measurement.per_user)
         report["protocol"] |= parts.protocol.facts | {"k": parts.ks, "before_refit": spent}
         report["protocol"]["sampler"] = history.sampler
-        report["training"] = describe_training(history, parts.device, refitted)
-        return model, Contents(
+        training = describe_training(
+            history, parts.device, learned is data.rows and not is_first_fit
+        )
+        report["training"] = training | {"validation_split": parts.splitter.name}
+        contents = Contents(
             report,
             history.curve,
             seen,
-            trained=torch.ones(len(seen), dtype=torch.bool) if learned is seen else parts.kept,
+            trained,
             fallback=self.baselines.fallback(known),
             trending_half_life=self.baselines.half_life,
             held_out=None if spent else parts.held,
             negatives=None if spent else parts.protocol.negatives,
             arguments=model.arguments(),
-            ledger=data.ledger,
-            measured_on=(first.compact(), apart.compact(), parts.held.compact()) if spent else None,
+            measured_on=measured_on if spent or (is_first_fit and parts.renumbered) else None,
             per_user=measurement.per_user,
+            robots=data.robots,
+            kinds=data.timeline.policy.kinds if data.timeline else frozenset(),
         )
+        if data.timeline:
+            contents = contents.with_log(data.timeline.ledger, data.timeline.side)
+        return model, contents
 
     @cached_property
     def baselines(self) -> Baselines:

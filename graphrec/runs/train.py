@@ -1,14 +1,23 @@
 """`graphrec.train`: from a model's name and data to a measured run."""
 
+import json
 import logging
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.errors import GraphrecError, Stopped, UsageError, option, require_bools
+from graphrec.data.erasures import Erasures
+from graphrec.errors import (
+    DamagedCheckpoint,
+    GraphrecError,
+    Stopped,
+    UsageError,
+    option,
+    require_bools,
+)
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import require_apart, sole_writer, writing
 from graphrec.models.registry import ModelName
@@ -17,13 +26,14 @@ from graphrec.ops.team import current_team, in_step, joining_team
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import report as reports
 from graphrec.runs.parts import FURTHER
+from graphrec.runs.posts import erasures_at
 from graphrec.runs.request import Config, Request
 from graphrec.runs.run import Run, open_run
 from graphrec.runs.sources import Sources
 from graphrec.runs.stages import Stages
 from graphrec.store import workspace
 from graphrec.store.folder import is_finished, is_run, require_free, would_worsen
-from graphrec.store.inputs import fingerprints
+from graphrec.store.inputs import fingerprints, time_written
 from graphrec.store.record import FILES
 
 logger = logging.getLogger(__name__)
@@ -76,7 +86,7 @@ def train(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         out: A folder to save the run in. Checkpoints are kept beside it while training.
         overwrite: Replace a run in `out`. If Ctrl-C ends the training, a finished run stays.
-        resume: Carry on from the checkpoints of `out`.
+        resume: Carry on from the checkpoints of `out`. After a crash, the same call does so too.
         distributed: Share the work with the other processes of torchrun, which make the same call.
         progress: Called with each `(stage, done, total, note)`.
         on_epoch: Called after each epoch with a dictionary of numbers: `fit`, which counts a run's
@@ -122,11 +132,19 @@ def train(
                 require_free(folder, overwrite or resume)
                 workspace.require_room_for_checkpoints(folder)
         target = pick_device(str(device))
+        repeated = False
+        if folder is not None:
+            with team.together():
+                repeated = team.first and not resume and workspace.is_repeated(folder, overwrite)
+                erasures = erasures_at(folder) if team.first else Erasures()
+            told = team.first_says(json.dumps([repeated, sorted(erasures.entries)]))
+            repeated, request.erasures = json.loads(told)[0], Erasures.of(json.loads(told)[1])
+            if resume or (repeated and not overwrite):
+                request.carry_on(workspace.earlier_identity(folder))
         with in_step():
             data = request.load(not validate, progress)
         inputs = fingerprints(*sources)
-        if folder is not None and resume:
-            request.carry_on(workspace.earlier_identity(folder), data)
+        written = time_written(given.features.get("item"))
         with in_step():
             stages = request.stages(data, target, ks, validate, refit, progress, device == "auto")
         target = stages.parts.device
@@ -143,18 +161,22 @@ def train(
             fitted, contents = replace(stages, checkpoints=checkpoints).carry_out(heading)
             contents.report["seconds"] = time.perf_counter() - started
             reports.warn_unless_learned(contents.report, contents.curve, fitted.role)
-            return Run(fitted, replace(contents, inputs=inputs), target)
+            contents = replace(
+                contents, inputs=inputs, erasures=request.erasures, item_table_time=written
+            )
+            return Run(fitted, contents, target)
 
         held.enter_context(team.deferring_interrupts())
         if folder is None:
             return carry_out()
         identity = {"model": request.model, **heading["settings"], **stages.parts.identity()}
         heading["identity"] = identity = identity | {"refit": stages.refit}
+        resume = resume or (repeated and not overwrite)
         if resume and (begun := workspace.earlier_identity(folder)):
             # A training from before a setting or a check was added is held to the others alone.
             newer = [FURTHER] * ("events" not in begun)
             added = (
-                {"events", "validation_split", "question", *newer, *request.inherited}
+                {"events", "validation_split", "question", "rewinds", *newer, *request.inherited}
                 - begun.keys()
                 - request.given.keys()
             )
@@ -168,7 +190,15 @@ def train(
                 if team.first:
                     workspace.discard_checkpoints(folder)
                 return finished
+        if repeated and overwrite and _is_same(folder, identity):
+            with suppress(DamagedCheckpoint):
+                return _into_folder(carry_out, folder, identity, overwrite, resume=True)
         return _into_folder(carry_out, folder, identity, overwrite, resume)
+
+
+def _is_same(folder: Path, identity: dict[str, Any]) -> bool:
+    earlier = workspace.earlier_identity(folder)
+    return all(earlier.get(key) == value for key, value in identity.items())
 
 
 def _counting_fits(on_epoch: Callable[..., object]) -> Callable[[str, dict[str, float]], None]:
@@ -204,7 +234,9 @@ def _into_folder(
     """Train with checkpoints, and save. They stay only if there is something to resume."""
     team = current_team()
     with team.together():
-        opened = workspace.open_checkpoints(folder, identity, resume) if team.first else ""
+        opened = (
+            workspace.open_checkpoints(folder, identity, resume, overwrite) if team.first else ""
+        )
     checkpoints = Path(team.first_says(str(opened)))
     inherited = any(checkpoints.glob("*.safetensors"))
     try:

@@ -11,16 +11,19 @@ import torch
 from fastapi import Body, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 import graphrec
-from graphrec.errors import GraphrecError, spelling_options
+from graphrec.core.ids import twin_of
+from graphrec.data.intake import IntakePolicy
+from graphrec.errors import GraphrecError, StoreDown, UsageError, option, spelling_options
 from graphrec.service import answers, page, requests
 from graphrec.service.gate import Gate
 from graphrec.service.live import Live
 from graphrec.service.metrics import Measuring, Metrics
 from graphrec.serving.catalogue import UnknownId
 from graphrec.serving.notes import collecting
-from graphrec.store.event_store import StoreDown
+from graphrec.store.posted import PostedEvent, PostedItems, newer_cells
 
 _LONGEST_WARNING = 1000
 
@@ -34,6 +37,7 @@ def make_app(live: Live, key: str = "", on_loopback: bool = True) -> FastAPI:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)  # a list is too little work to share
         await live.catch_up()
+        await live.try_writing()
         keeping_up = asyncio.create_task(live.keep_up())
         yield
         keeping_up.cancel()
@@ -49,6 +53,8 @@ def make_app(live: Live, key: str = "", on_loopback: bool = True) -> FastAPI:
         lifespan=lifespan,
     )
     metrics = Metrics()
+    if live.sources.bell:
+        app.add_middleware(_Heeding, live=live)
     app.add_middleware(Gate, key=key, on_loopback=on_loopback)
     app.add_middleware(Measuring, metrics=metrics)
     app.add_exception_handler(GraphrecError, _refuse)
@@ -58,6 +64,18 @@ def make_app(live: Live, key: str = "", on_loopback: bool = True) -> FastAPI:
     _add_watching(app, live, metrics)
     app.include_router(page.routes(live))
     return app
+
+
+class _Heeding:
+    """With several workers, each answer first takes in what the others have acknowledged."""
+
+    def __init__(self, app: ASGIApp, live: Live) -> None:
+        self.app, self.live = app, live
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] not in ("/events", "/health", "/metrics"):
+            await self.live.heed_other_workers()
+        await self.app(scope, receive, send)
 
 
 def _add_reading(app: FastAPI, live: Live) -> None:
@@ -97,35 +115,58 @@ def _add_writing(app: FastAPI, live: Live, metrics: Metrics) -> None:
     @app.post("/events")
     async def post_events(events: Events) -> Response:
         """Store events, all or none. They count for their users' next answers."""
-        now = time.time_ns()
-        posted = [event.posted(now) for event in events]
-        accepted = await live.write(lambda: live.store.add_events(posted))
+        now, contents = time.time_ns(), live.shelf.contents
+        posted = [_with_meaning(event.posted(now), contents.policy) for event in events]
+        new = [
+            event
+            for event in posted
+            if event.time > contents.erasures.instant(event.user)
+            if not contents.absorbed.has(event.key_from_id())  # the store may have lost it since
+        ]
+        accepted = await live.write(lambda: live.feed.store.add_events(new))
         metrics.events.inc(accepted)
         warnings = _of_unknown(live, [event.item for event in posted])
-        if live.shelf.contents.seen.weight is None and any(e.weight is not None for e in posted):
+        if contents.seen.weight is None and any(event.weight for event in posted):
             warnings.append("This run was trained without weights, so they are only stored.")
         return _json({"accepted": accepted}, warnings)
 
     @app.post("/items")
     async def post_items(items: Items) -> Response:
-        """Store new items, or new values for known ones."""
-        posted = [item.posted() for item in items]
-        await live.write(lambda: live.store.add_items(posted))
-        return _json({"accepted": len(posted)}, _of_unknown(live, [each.item for each in posted]))
+        """Store new items, or new values for known ones. A null clears a posted value."""
+        now, posted = time.time_ns(), PostedItems()
+        for item in items:
+            posted[item.item] = newer_cells(posted.get(item.item, {}), item.cells(now))
+        await live.write(lambda: live.feed.store.add_items(posted))
+        return _json({"accepted": len(items)}, _of_unknown(live, list(posted)))
+
+
+def _with_meaning(event: PostedEvent, policy: IntakePolicy) -> PostedEvent:
+    """Refuse a kind that the run does not know, since it could mean either yes or no."""
+    kind = (event.event or "").casefold()
+    if not policy.knows(kind):
+        known = ", ".join(map(repr, sorted(policy.known_kinds)))
+        raise UsageError(
+            f"This run knows no events of the kind {event.event!r}, only {known}. Leave `event` "
+            "out for an ordinary interaction, or declare the kind in an update or a training, "
+            f"with {option('event_weight', 'KIND=1')} or {option('reject', 'KIND')}."
+        )
+    return event._replace(rejects=kind in policy.options.rejecting_kinds)
 
 
 def _add_watching(app: FastAPI, live: Live, metrics: Metrics) -> None:
     @app.get("/health")
     async def health() -> Response:
-        """Tell which run is served, and whether the event store can be reached."""
-        report = live.shelf.contents.report
+        """Tell which run is served, and what is failing. The server's log has the causes."""
+        report, faults = live.shelf.contents.report, live.faults.keys()
         return _json(
             {
-                "status": "ok",
+                "status": "degraded" if faults else "ok",
                 "run": live.shelf.stamp,
                 "model": report["model"],
                 "updates": report.get("update", {}).get("number", 0),
-                "store": "up" if live.store_is_up else "down",
+                "store": "down" if faults & {"reading", "writing"} else "up",
+                "folder": "unreadable" if "run" in faults else "ok",
+                "items": "unreadable" if "items" in faults else "ok",
             }
         )
 
@@ -137,7 +178,11 @@ def _add_watching(app: FastAPI, live: Live, metrics: Metrics) -> None:
 
 def _of_unknown(live: Live, items: list[str]) -> list[str]:
     known = live.shelf.recommender.catalogue.item_numbers
-    unknown = [repr(item) for item in dict.fromkeys(items) if item not in known]
+    unknown = [
+        repr(item)
+        for item in dict.fromkeys(items)
+        if known.keys().isdisjoint((item, twin_of(item)))
+    ]
     return [f"Stored, but not offered by this run: {', '.join(unknown[:3])}."] if unknown else []
 
 

@@ -1,4 +1,4 @@
-"""Keeping up with the run's folder and the event store.
+"""Keeping up with the run's folder, the item table and the event store.
 
 Answers are made on the event loop. Reading happens in threads, and its result is put in place on
 the loop, so no request sees half of a change.
@@ -6,40 +6,47 @@ the loop, so no request sees half of a change.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
-from graphrec.errors import GraphrecError
+from graphrec.core.ids import own_spelling
+from graphrec.errors import GraphrecError, StoreDown
 from graphrec.models.registry import ModelName
-from graphrec.runs.run import load
+from graphrec.runs.run import Run, load
+from graphrec.service.feed import Feed, News
+from graphrec.service.fresh import FreshEvents, admitted
 from graphrec.service.pool import Pool
-from graphrec.service.shelf import Shelf
+from graphrec.service.shelf import ItemFile, Shelf
 from graphrec.serving.item_table import read_item_table
 from graphrec.serving.recommender import Event
 from graphrec.serving.scoring import Asker
-from graphrec.store.event_store import State, StoreDown
 from graphrec.store.folder import stamp
-from graphrec.store.posted import PostedEvent, open_store, weights_of
-from graphrec.store.record import FILES
+from graphrec.store.inputs import time_written
+from graphrec.store.record import RUN_FILES
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_TRIALS = 1  # of the store's lock
+_SECONDS_BETWEEN_RETRIES = 5  # of a run or an item table that could not be read
 _PATIENCE = 8  # seconds
-_UNREAD = State("", 0, 0)
 
 
 @dataclass(frozen=True)
 class Sources:
-    """What a server is started with. `graphrec.serve` describes each."""
+    """What a server is started with. `graphrec.serve` describes each, but for the `bell`.
+
+    Attributes:
+        bell: A file whose content a worker changes after each post, to tell the other workers.
+    """
 
     run: str
     events: str | None
@@ -47,6 +54,7 @@ class Sources:
     encoding: str
     device: str
     model: ModelName | None
+    bell: str | None = None
 
 
 class Live:
@@ -54,154 +62,244 @@ class Live:
 
     Attributes:
         pool: Scores the users who are waiting.
-        store_is_up: Whether the last look at the store succeeded.
+        faults: The cause of each failure that lasts: `reading` or `writing` the store, or opening
+            the `run` or the `items`.
     """
 
     def __init__(self, sources: Sources) -> None:
         self.sources, self.folder = sources, Path(sources.run)
-        self._files = self._look_at_files()
-        self._bare = self.shelf = self._open_run()
-        self.store, self.store_is_up = open_store(self.folder, sources.events), True
-        self.pool = Pool()
+        self.faults: dict[str, str] = {}
+        self._files, self._retry_at = self._look_at_files(), 0.0
+        run, run_stamp = self._open_run()
+        self._item_file = self._read_items(run)
+        self.shelf = Shelf(run, run_stamp, self._item_file)
+        self.shelf.warm_up()
+        self.feed, self._fresh, self.pool = Feed(self.folder, sources.events), FreshEvents(), Pool()
         self._threads, self._turn = ThreadPoolExecutor(4, "store"), asyncio.Lock()
-        self._read, self._floor = _UNREAD, 0  # how far the store is read, and from where
-        self._fresh: dict[str, list[tuple[int, PostedEvent]]] = {}
-        self._items: dict[str, dict[str, str]] = {}
+        self._heard = b""
         try:
-            self.store.state()
+            self.feed.has_changed()
         except StoreDown:
-            if self.store.is_file:  # which will not come up by itself
+            is_file = isinstance(self.feed.store.place, Path)  # which will not come up by itself
+            if is_file and not self.feed.awaits_its_store:
                 raise
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        self.store.close()
+        self.feed.store.close()
 
     def asker(self, user: str | None, basket: Sequence[int] = ()) -> Asker:
-        return self.shelf.recommender.asker(user, [*self.events_of(user), *map(Event, basket)])
+        events, recommender = [*self.events_of(user), *map(Event, basket)], self.shelf.recommender
+        if user is not None and self.is_erased(user):
+            return recommender.asker(None, events)._replace(name=user)
+        return recommender.asker(user, events)
 
     def events_of(self, user: str | None) -> list[Event]:
         """List a user's posted events that the run lacks, on items that it can offer."""
-        if user is None or not self._fresh:
-            return []
-        recommender, bare = self.shelf.recommender, user.removesuffix(".0")
-        users, items = recommender.catalogue.user_numbers, recommender.catalogue.item_numbers
-        twins = (bare, f"{bare}.0") if users.get(bare, -1) == users.get(f"{bare}.0") else (user,)
-        posted = [event for id_ in twins for _, event in self._fresh.get(id_, ())]
-        events = [
-            Event(items[event.item], event.time, weight)
-            for event, weight in zip(posted, weights_of(posted, self.shelf.options), strict=True)
-            if weight is not None and event.item in items
-        ]
-        now = recommender.past.now
-        if user in users and now is not None and any(event.time <= now for event in posted):
-            own = recommender.past.events_of(torch.tensor([users[user]]))  # an export may have them
-            learned = set(zip(own["item"].tolist(), own["time"].tolist(), strict=True))
-            return [event for event in events if event[:2] not in learned]
-        return events
+        return [] if user is None or not self._fresh.by_user else self._fresh.of(user, self.shelf)
+
+    def is_erased(self, user: str) -> bool:
+        """Whether the store has forgotten a user whom this run, a copy from before, still holds."""
+        if not self.feed.erasures:
+            return False
+        own = own_spelling(user, self.shelf.recommender.catalogue.exact_users)
+        return self.feed.erasures.instant(own) > self.shelf.contents.erasures.instant(own)
 
     @property
     def new_users(self) -> list[str]:
         known = self.shelf.recommender.catalogue.user_numbers
-        return [user for user in self._fresh if user not in known]
+        return [user for user in self._fresh.by_user if user not in known]
 
     async def write(self, add: Callable[[], Result]) -> Result:
         """Make a change to the store durable, and then let it count for the next answer."""
-        result = await self._promptly(add)
+        try:
+            result = await self._promptly(lambda: self.feed.write(add))
+        except StoreDown as error:
+            self._note("writing", error)
+            raise
+        self._note("writing", None)
+        if self.sources.bell:
+            with Path(self.sources.bell).open("r+b") as bell:
+                bell.write(secrets.token_bytes(8))
         await self.catch_up()
         return result
 
+    async def heed_other_workers(self) -> None:
+        """Before an answer, read whatever another worker has acknowledged."""
+        assert self.sources.bell
+        rung = Path(self.sources.bell).read_bytes()
+        if rung != self._heard and "reading" not in self.faults:
+            await self.catch_up()
+            self._heard = rung
+
     async def keep_up(self) -> None:
-        await asyncio.gather(_forever(self.catch_up), _forever(self._follow_the_run))
+        await asyncio.gather(
+            _forever(self.catch_up, _SECONDS_BETWEEN_LOOKS),
+            _forever(self._follow_the_files, _SECONDS_BETWEEN_LOOKS),
+            _forever(self.try_writing, _SECONDS_BETWEEN_TRIALS),
+        )
 
     async def catch_up(self) -> None:
         async with self._turn:
             try:
-                await self._read_the_store()
+                absorbed = self.shelf.contents.absorbed
+                if await self._promptly(self.feed.has_changed):
+                    news = await self._in_a_thread(lambda: self.feed.look(absorbed))
+                    await self._take(news, self.shelf)
             except GraphrecError as error:
-                if self.store_is_up:
-                    logger.warning("%s Reads go on, and writes are refused.", error)
-                self.store_is_up = False
+                self._note("reading", error)
             else:
-                if not self.store_is_up:
-                    logger.info("The event store is back.")
-                self.store_is_up = True
+                self._note("reading", None)
 
-    async def _read_the_store(self) -> None:
-        store, absorbed, read = self.store, self._bare.contents.absorbed, self._read
-        state = await self._promptly(store.state)
-        floor = absorbed.get(state.identity, 0)
-        if state.last < floor:
-            await self._promptly(lambda: store.continue_after(absorbed))
-        same = (state.identity, state.erasures) == (read.identity, read.erasures)
-        afresh = not same or state.last < read.last or floor < self._floor
-        if state == read and not afresh:
-            return
-        start = 0 if afresh else read.last
-        events, items = await self._in_a_thread(
-            lambda: (store.events(max(start, floor), state.last), store.items(start, state.last))
+    async def try_writing(self) -> None:
+        """Find out whether a post would succeed, before one fails and after one has."""
+
+        def trial() -> None:
+            self.feed.link(used=bool(self.feed.state.added or self.feed.items))
+            self.feed.store.probe(write="writing" in self.faults)
+
+        if "reading" not in self.faults:
+            try:
+                await self._promptly(trial)
+            except GraphrecError as error:
+                self._note("writing", error)
+            else:
+                self._note("writing", None)
+
+    async def _take(self, news: News, shelf: Shelf) -> None:
+        """A shelf, and the events that its run has not learned, take their places in one step."""
+
+        def prepared() -> tuple[Shelf, list[Any]]:
+            stocked = shelf.with_items(news.items)
+            return stocked, admitted(list(news.events.values()), stocked)
+
+        self.shelf, events = await asyncio.to_thread(prepared)
+        self.feed.take(news)
+        if news.whole:
+            self._fresh = FreshEvents(events)
+        else:
+            self._fresh.add(events)
+
+    async def _follow_the_files(self) -> None:
+        files, is_due = self._look_at_files(), time.monotonic() > self._retry_at
+        run_changed, items_changed = (
+            files[name] != self._files[name] or (name in self.faults and is_due)
+            for name in ("run", "items")
         )
-        posted = ({} if afresh else self._items) | dict(items) if items or afresh else self._items
-        if posted is not self._items:
-            self.shelf, self._items = await asyncio.to_thread(self._bare.with_items, posted), posted
-        self._read, self._floor, self._fresh = state, floor, {} if afresh else self._fresh
-        for number, event in events:
-            self._fresh.setdefault(event.user, []).append((number, event))
-
-    async def _follow_the_run(self) -> None:
-        if (files := self._look_at_files()) == self._files:
+        if not (run_changed or items_changed):
             return
-        self._files = files
+        self._files, earlier = files, self.shelf
+        shelf = await asyncio.to_thread(self._new_shelf, run_changed, items_changed)
+        self._retry_at = time.monotonic() + _SECONDS_BETWEEN_RETRIES
+        if shelf is None:
+            return
+        absorbed = shelf.contents.absorbed
+        async with self._turn:
+            news = None
+            with suppress(GraphrecError):
+                await self._promptly(self.feed.has_changed)  # a frozen store fails here
+                news = await self._in_a_thread(lambda: self.feed.look(absorbed, afresh=True))
+            await self._take(news or self.feed.remembered(absorbed), shelf)
+        if shelf.stamp != earlier.stamp:
+            logger.info("Switched to the run %s.", shelf.stamp)
+
+    def _new_shelf(self, run_changed: bool, items_changed: bool) -> Shelf | None:
+        """Open what has changed. If one of the two cannot be used, the other still goes ahead."""
+        run, run_stamp, file = self.shelf.run, self.shelf.stamp, self._item_file
+        if run_changed:
+            try:
+                opened = self._open_run()
+                Shelf(*opened, None).warm_up()
+            except Exception as error:  # a run of the user's own class can fail in any way
+                self._note("run", error)
+            else:
+                run, run_stamp = opened
+                self._note("run", None)
+        if items_changed:
+            try:
+                file = self._read_items(run)
+                shelf, self._item_file = Shelf(run, run_stamp, file), file
+            except Exception as error:
+                self._note("items", error)
+            else:
+                self._note("items", None)
+                return shelf
+        if run is self.shelf.run:
+            return None
         try:
-            bare = await asyncio.to_thread(self._open_run)
-            async with self._turn:
-                shelf = await asyncio.to_thread(bare.with_items, self._items)
-                self._switch_to(bare, shelf)
-        except Exception as error:  # a run of the user's own class can fail in any way
-            logger.warning("The earlier run goes on serving. %s", error)
+            return Shelf(run, run_stamp, self._item_file)
+        except GraphrecError as error:  # the table has none of this run's items
+            self._note("items", error)
+            return Shelf(run, run_stamp, None)
 
-    def _switch_to(self, bare: Shelf, shelf: Shelf) -> None:
-        """The new run and the events that it has learned change places in one step."""
-        if bare.stamp != self._bare.stamp:
-            logger.info("Switched to the run %s.", bare.stamp)
-        floor = bare.contents.absorbed.get(self._read.identity, 0)
-        left = {user: [e for e in rows if e[0] > floor] for user, rows in self._fresh.items()}
-        self._fresh = {user: rows for user, rows in left.items() if rows}
-        self._bare, self.shelf, self._floor = bare, shelf, max(floor, self._floor)
+    def _open_run(self) -> tuple[Run, str]:
+        before = stamp(self.folder)
+        return load(self.folder, device=self.sources.device, model=self.sources.model), before
 
-    def _open_run(self) -> Shelf:
-        sources, before = self.sources, stamp(self.folder)
-        run, items = load(self.folder, device=sources.device, model=sources.model), None
-        if sources.items is not None:
-            items = read_item_table(sources.items, run._recommender.catalogue, sources.encoding)
-        shelf = Shelf(run, before, items)
-        shelf.warm_up()
-        return shelf
+    def _read_items(self, run: Run) -> ItemFile | None:
+        source, catalogue = self.sources.items, run._recommender.catalogue
+        if source is None:
+            return None
+        written = time_written(source)
+        table = read_item_table(source, catalogue, self.sources.encoding)
+        ids = [own_spelling(item, catalogue.exact_items) for item in table.index]
+        table = table.set_axis(ids)
+        return ItemFile(table[~table.index.duplicated(keep="last")], written)
 
-    def _look_at_files(self) -> list[tuple[int, int, int]]:
-        paths = [self.folder / name for name in FILES]
-        paths += [Path(self.sources.items)] if isinstance(self.sources.items, str | Path) else []
-        found = []
-        for path in paths:
-            with suppress(OSError):
-                status = path.stat()
-                found.append((status.st_ino, status.st_size, status.st_mtime_ns))
-        return found
+    def _note(self, part: str, error: Exception | None) -> None:
+        """Keep the `faults` current, and log each once."""
+        if error is None:
+            if self.faults.pop(part, None):
+                logger.info("%s", _RECOVERED[part])
+            return
+        if self.faults.get(part) != str(error):
+            logger.warning("%s %s", _MEANWHILE[part], error)
+        self.faults[part] = str(error)
+
+    def _look_at_files(self) -> dict[str, list[tuple[int, int, int]]]:
+        is_file = isinstance(self.sources.items, str | Path)
+        return {
+            "run": _statuses(self.folder / name for name in RUN_FILES),
+            "items": _statuses([Path(self.sources.items)] if is_file else []),
+        }
 
     async def _promptly(self, work: Callable[[], Result]) -> Result:
         """A database that has frozen keeps its connections open, and raises nothing."""
         try:
             return await asyncio.wait_for(self._in_a_thread(work), _PATIENCE)
         except TimeoutError:
-            raise StoreDown(f"The event store {self.store.name} does not answer.") from None
+            raise StoreDown(f"The event store {self.feed.store.name} does not answer.") from None
 
     def _in_a_thread(self, work: Callable[[], Result]) -> Awaitable[Result]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
-async def _forever(step: Callable[[], Awaitable[None]]) -> None:
+_MEANWHILE = {
+    "reading": "Lists come from memory, and posts are refused.",
+    "writing": "Posts are refused.",
+    "run": "The earlier run goes on serving.",
+    "items": "The last good item table stays.",
+}
+_RECOVERED = {
+    "reading": "The event store is back.",
+    "writing": "The event store takes posts again.",
+    "run": "The run's folder can be read again.",
+    "items": "The item table can be read again.",
+}
+
+
+def _statuses(paths: Iterable[Path]) -> list[tuple[int, int, int]]:
+    found = []
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            found.append((status.st_ino, status.st_size, status.st_mtime_ns))
+    return found
+
+
+async def _forever(step: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
-        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        await asyncio.sleep(pause)
         try:
             await step()
         except Exception:  # a server that has stopped looking would go stale in silence

@@ -47,6 +47,7 @@ def routes(live: Live) -> APIRouter:
     async def search(text: Text = "") -> Any:
         catalogue, titles = live.shelf.recommender.catalogue, live.shelf.titles
         users = _matching(text.strip(), [*catalogue.everyone(), *live.new_users], {})
+        users = [user for user in users if not live.is_erased(user)]
         items = _matching(text.strip(), catalogue.items.tolist(), titles)
         return {"users": users, "items": titled([{"item": item} for item in items])}
 
@@ -92,12 +93,11 @@ def _matching(text: str, ids: list[str], titles: dict[str, str]) -> list[str]:
 def _history(live: Live, user: str) -> answers.Rows:
     """List a user's events, the latest first."""
     recommender, seen = live.shelf.recommender, live.shelf.contents.seen
-    own = seen.select(
-        seen.positive & (seen.user == recommender.catalogue.user_numbers.get(user, -2))
-    )
+    number = -2 if live.is_erased(user) else recommender.catalogue.user_numbers.get(user, -2)
+    own = seen.select(seen.positive & (seen.user == number))
     order = torch.arange(len(own)) if own.time is None else own.time.argsort(stable=True)
     times = [None] * len(own) if own.time is None else own.time[order].tolist()
-    posted = [event[:2] for event in live.events_of(user)]
+    posted = [event[:2] for event in live.events_of(user) if not event.rejects]
     return [
         {"item": recommender.catalogue.items[item], "time": time and f"{pd.Timestamp(time):%F %R}"}
         for item, time in reversed([*zip(own.item[order].tolist(), times, strict=True), *posted])

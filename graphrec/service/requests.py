@@ -1,6 +1,7 @@
 """What the routes take, with every limit. docs/deploy.md states them."""
 
-from datetime import UTC, datetime
+import re
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Self
 
 import pandas as pd
@@ -8,14 +9,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from graphrec.core.features.values import id_text, plain
 from graphrec.core.ids import FORGOTTEN, GUEST
-from graphrec.store.posted import PostedEvent, PostedItem
+from graphrec.data.logs.times import PLACEHOLDER_DATES
+from graphrec.store.posted import Cell, PostedEvent
 
 MOST_BYTES = 1 << 20
 MOST_EVENTS = 10_000
 MOST_ITEMS = 1000
 _MOST_ROWS, _MOST_ROWS_WITH_REASONS = 100_000, 10_000
 _MOST_COLUMNS, _LONGEST_CELL = 100, 10_000
-_YEARS = range(1900, 2200)
+_FIRST_YEAR = 1900
+_CLEAR_TIME = re.compile(r"\d{4}-\d\d-\d\d.*|([1-9]\d{8,9}|1\d{12})(\.\d*)?")
 
 
 def _as_text(value: Any) -> str:
@@ -38,14 +41,17 @@ def _not_ours(text: str) -> str:
 
 
 def _plausible(moment: datetime) -> datetime:
-    if moment.year not in _YEARS:
-        raise ValueError(f"it should be from {_YEARS.start} to {_YEARS.stop - 1}")
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if moment > datetime.now(UTC) + timedelta(days=1):
+        raise ValueError("it is more than a day ahead of the server's clock")
+    if moment.year < _FIRST_YEAR or f"{moment:%Y-%m-%d}" in PLACEHOLDER_DATES:
+        raise ValueError("it is a placeholder for no time, so leave it out")
+    return moment
 
 
-def _no_date_as_a_number(value: Any) -> Any:
-    digits = str(value).partition(".")[0].lstrip("-")
-    if digits.isdigit() and len(digits) < 9:
+def _clear_time(value: Any) -> Any:
+    """Other numbers, such as 202612301200, could as well be a date without its punctuation."""
+    if not _CLEAR_TIME.fullmatch(str(value)):
         raise ValueError("it should be like 2024-03-01T12:00:00Z, or seconds since 1970")
     return value
 
@@ -58,7 +64,7 @@ def _listed(value: Any) -> Any:
 
 Id = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as_text)]
 NewId = Annotated[Id, AfterValidator(_not_ours)]
-Moment = Annotated[datetime, BeforeValidator(_no_date_as_a_number), AfterValidator(_plausible)]
+Moment = Annotated[datetime, BeforeValidator(_clear_time), AfterValidator(_plausible)]
 Length = Annotated[int, Field(ge=1, le=1000, description="The length of a list.")]
 Rule = Annotated[str, Field(max_length=1000)]
 Rules = Annotated[list[Rule], Field(max_length=20), BeforeValidator(_listed)]
@@ -157,15 +163,17 @@ class NewItem(BaseModel):
             raise ValueError(f"give from 1 to {_MOST_COLUMNS} columns beside the item")
         if not all(names) or len(set(names)) < len(names):
             raise ValueError("each column needs a name of its own")
-        self.posted()
+        self.cells(0)
         return self
 
-    def posted(self) -> PostedItem:
-        return PostedItem(self.item, {k: _cell(k, v) for k, v in (self.model_extra or {}).items()})
+    def cells(self, now: int) -> dict[str, Cell]:
+        return {name: Cell(_cell(name, of), now) for name, of in (self.model_extra or {}).items()}
 
 
-def _cell(name: str, value: Any) -> str:
-    parts = [] if value is None else value if isinstance(value, list) else [value]
+def _cell(name: str, value: Any) -> str | None:
+    if value is None:
+        return None
+    parts = value if isinstance(value, list) else [value]
     if not all(isinstance(part, str | int | float) and part == part for part in parts):
         raise ValueError(f"{name!r} should be a text, a number, or a list of those")
     if len(text := "|".join(id_text(part).strip() for part in parts)) > _LONGEST_CELL:

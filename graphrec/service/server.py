@@ -7,7 +7,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,8 +53,8 @@ def serve(
         host: The address to listen on. Any but loopback needs `GRAPHREC_API_KEY`.
         port: The port. With 0, the system picks a free one.
         workers: Processes, each with its own copy of the run.
-        events: The SQLAlchemy URL of the event store, in SQLite or PostgreSQL. By default it is a
-            SQLite file beside the run.
+        events: The SQLAlchemy URL of the event store, in SQLite or PostgreSQL. By default it is the
+            one that the run knows, or else a SQLite file beside it.
         items: The table that `where` and `max_per` look at. By default it is the run's item
             features. A file is read again when it changes.
         encoding: The encoding of that file.
@@ -106,12 +106,15 @@ def serve(
     del live, app
     if ready:
         ready(url)
-    task = {"host": host, "sources": asdict(sources), "parent": os.getpid()}
-    told = json.dumps(task, default=str)
     before = {**os.environ}
     patient: dict[str, Any] = _UVICORN | {"timeout_worker_healthcheck": 120}  # for torch's import
     patient["http"] = TimedProtocol
     with tempfile.TemporaryDirectory() as shared:
+        bell = Path(shared, "bell")
+        bell.touch()
+        sources = replace(sources, bell=str(bell))
+        task = {"host": host, "sources": asdict(sources), "parent": os.getpid()}
+        told = json.dumps(task, default=str)
         os.environ |= {_SOURCES: told, "PROMETHEUS_MULTIPROC_DIR": shared}
         try:
             uvicorn.run(

@@ -1,26 +1,30 @@
 """One opened run together with its item table and the items that were posted."""
 
 import copy
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import product
-from typing import Self
+from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
-from graphrec.data.logs.exclusion import excluded
+from graphrec.core.ids import own_spelling
 from graphrec.errors import GraphrecError
 from graphrec.runs.run import Run
 from graphrec.serving.item_table import ItemTable
-from graphrec.serving.new_items import Describer, NewItemScorer
 from graphrec.serving.notes import collecting
 from graphrec.serving.recommender import Event
 from graphrec.serving.rules import Rules
-from graphrec.serving.scoring import Scoring
 from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import parse
-from graphrec.store.posted import PostedItem, as_table, overlaid
+from graphrec.store.posted import PostedItems, newer_cells, overlaid, standing_values
+
+
+class ItemFile(NamedTuple):
+    """An item table as a file gave it, and when that was written, in nanoseconds since 1970."""
+
+    table: pd.DataFrame | None
+    written: int
 
 
 class Shelf:
@@ -28,18 +32,17 @@ class Shelf:
 
     Attributes:
         stamp: Tells this run from the others that its folder has held.
-        table: What the rules look at, or None.
+        table: What the rules look at.
+        posted: The values that were posted for items, under the run's spelling of their ids.
     """
 
-    def __init__(self, run: Run, stamp: str, items: pd.DataFrame | None) -> None:
+    def __init__(self, run: Run, stamp: str, file: ItemFile | None) -> None:
         self.run, self.stamp, self.contents = run, stamp, run._contents
-        self.options = DataOptions(**parse(DataOptions, run.report["data_options"], "data"))
-        self._given = self.contents.seen.items.features if items is None else items
-        self._describers: list[Describer] = []  # at most one, which all copies share
-        self.recommender = run._recommender
-        self.table = (
-            None if self._given is None else ItemTable(self._given, self.recommender.catalogue)
-        )
+        self.recommender, self.posted = run._recommender, PostedItems()
+        self._trained = ItemFile(self.contents.side_data.items, self.contents.item_table_time)
+        self._file, catalogue = file or self._trained, self.recommender.catalogue
+        self.table = None if self._file.table is None else ItemTable(self._file.table, catalogue)
+        self._post(self.contents.absorbed.items)
 
     def warm_up(self) -> None:
         """Do the work that the first requests would, and fail here if the run cannot answer."""
@@ -48,25 +51,15 @@ class Shelf:
             known = recommender.catalogue.users[int(self.contents.learned.graph().first_user())]
             for user, events in product((known, ""), ((), [Event(0)])):
                 recommender.list_for(recommender.asker(user, events), 1, Rules())
+            recommender.text.likeness(recommender.scoring.scorer, np.array([0]))
 
-    def with_items(self, posted: Mapping[str, dict[str, str]]) -> Self:
-        if not posted:
+    def with_items(self, changes: PostedItems) -> Self:
+        """Take on further posted values. Only the items that they name are worked on."""
+        if not changes:
             return self
-        shelf, own = copy.copy(self), self.run._recommender
+        shelf = copy.copy(self)
         vars(shelf).pop("titles", None)
-        numbers, ids = own.catalogue.item_numbers, own.catalogue.items
-        spelled = (PostedItem(ids[numbers[i]] if i in numbers else i, f) for i, f in posted.items())
-        rows = as_table(spelled, () if self._given is None else self._given)
-        new = rows[~(rows.index.isin(ids) | excluded(rows.index, self.options.exclude))]
-        if len(new) and (features := self.contents.learned.items.features) is not None:
-            shelf.recommender = copy.copy(own)
-            shelf.recommender.catalogue = own.catalogue.with_items(new.index.tolist())
-            self._describers[:] = self._describers or [Describer(own.past.events, own.past.device)]
-            described = overlaid(features.iloc[:0], new)
-            scorer = NewItemScorer(own.scoring.scorer, self._describers[0], described)
-            shelf.recommender.scoring = Scoring(scorer, own.past, len(ids) + len(new))
-        with suppress(GraphrecError):  # none of its items can be offered
-            shelf.table = ItemTable(overlaid(self._given, rows), shelf.recommender.catalogue)
+        shelf._post(changes)
         return shelf
 
     @cached_property
@@ -83,3 +76,24 @@ class Shelf:
                 found = catalogue.titles(named, DataOptions.encoding)
                 titles = found | titles if len(titles) > len(found) else titles | found
         return titles
+
+    def _post(self, changes: PostedItems) -> None:
+        changed, own = PostedItems(), self.run._recommender.catalogue
+        for item, cells in changes.items():
+            item = own_spelling(item, own.exact_items)
+            changed[item] = newer_cells(changed.get(item) or self.posted.get(item, {}), cells)
+        if not changed:
+            return
+        self.posted = self.posted | changed
+
+        if self._trained.table is not None:
+            new = standing_values(changed, *self._trained)
+            is_new = np.array([item not in own.exact_items for item in new.index], bool)
+            new = new[is_new & ~self.contents.policy.excludes(new.index)]
+            if len(new):
+                self.recommender = self.recommender.with_items(new)
+        values, table = standing_values(changed, *self._file), self._file.table
+        if table is not None:
+            table = table.loc[[item for item in changed if item in table.index]]
+        rows, catalogue = overlaid(table, values), self.recommender.catalogue
+        self.table = (self.table or ItemTable(None, catalogue)).with_rows(rows, changed, catalogue)

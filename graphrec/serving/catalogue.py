@@ -29,20 +29,27 @@ class Catalogue:
 
     Attributes:
         items: The id of each item's number, as an array of objects.
+        exact_items: The number of each item, by its id as the run spells it.
+        item_numbers: The same, in which `7` also finds `7.0`.
         tie_order: The items in the order that breaks ties, or None if that is their own.
     """
 
     def __init__(self, contents: Contents) -> None:
         self.contents, self.users = contents, contents.seen.users.text
         self.items = contents.seen.items.text.to_numpy(object)
-        self.item_numbers = with_aliases({item: n for n, item in enumerate(self.items)})
+        self.exact_items = {item: n for n, item in enumerate(self.items)}
+        self.item_numbers = with_aliases(self.exact_items)
         self.tie_order = None if contents.tie_order is None else contents.tie_order.numpy()
 
     def with_items(self, ids: list[str]) -> Self:
         """Add items after the run's own. They lose all ties."""
         longer, numbers = copy.copy(self), len(self.items) + np.arange(len(ids))
         longer.items = np.append(self.items, np.array(ids, object))
-        longer.item_numbers = self.item_numbers | dict(zip(ids, numbers.tolist(), strict=True))
+        added = dict(zip(ids, numbers.tolist(), strict=True))
+        longer.exact_items, longer.item_numbers = (
+            self.exact_items | added,
+            self.item_numbers | added,
+        )
         if self.tie_order is not None:
             longer.tie_order = np.append(self.tie_order, numbers)
         return longer
@@ -53,8 +60,20 @@ class Catalogue:
         degrees = self.contents.seen.graph().user_degrees().tolist()
         return with_aliases({user: n for n, user in enumerate(self.users.tolist()) if degrees[n]})
 
+    @cached_property
+    def exact_users(self) -> frozenset[str]:
+        """Every user of the run's log, as it spells them. The model may not know them all."""
+        return frozenset(self.contents.seen.users.append(self.contents.log.rows.users).tolist())
+
+    @cached_property
+    def excluded(self) -> np.ndarray:
+        """The items that the run excludes. Only an update in format 2 could bring one back."""
+        return self.contents.policy.excludes(self.contents.seen.items.text).nonzero()[0]
+
     def everyone(self) -> list[str]:
-        return self.users[~self.contents.seen.users.unlisted.numpy()].tolist()
+        users, robots = self.contents.seen.users, self.contents.robots
+        users = users if robots is None else users.append(robots.users)
+        return users.text[~users.unlisted.numpy()].tolist()
 
     def find(self, kind: str, given: Id) -> int:
         """Return the number of a user or an item that must be known."""

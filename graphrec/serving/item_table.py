@@ -1,8 +1,9 @@
 """A table about the items, and the conditions on it. A condition is parsed, never evaluated."""
 
+import copy
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -88,17 +89,48 @@ class Column:
 class ItemTable:
     """Text cells, indexed by id, arranged by the numbers of a catalogue's items."""
 
-    def __init__(self, frame: pd.DataFrame, catalogue: Catalogue) -> None:
-        numbers = pd.Index([catalogue.item_numbers.get(item, -1) for item in frame.index])
-        if not (numbers >= 0).any():
-            raise GraphrecError(
-                f"The item table has none of this run's items. Its ids look like "
-                f"{frame.index[:3].tolist()}, and the run's like {catalogue.items[:3].tolist()}."
-            )
-        kept, every = ~numbers.duplicated(keep="last"), pd.RangeIndex(len(catalogue.items))
-        self.frame = frame.set_axis(numbers)[kept].reindex(every)
-        self.present, self._columns = every.isin(numbers), dict[str, Column]()
-        self._items = catalogue.items
+    def __init__(self, frame: pd.DataFrame | None, catalogue: Catalogue) -> None:
+        self.present, self._items = np.zeros(len(catalogue.items), bool), catalogue.items
+        self._cells, self._columns = dict[str, np.ndarray](), dict[str, Column]()
+        if frame is not None:
+            self._put(frame, catalogue)
+            if not self.present.any():
+                raise GraphrecError(
+                    f"The item table has none of this run's items. Its ids look like "
+                    f"{frame.index[:3].tolist()}, and the run's like {self._items[:3].tolist()}."
+                )
+
+    def with_rows(self, rows: pd.DataFrame, changed: Iterable[str], catalogue: Catalogue) -> Self:
+        """Give the `changed` items these rows, or none, in a catalogue that may have grown."""
+        other, added = copy.copy(self), len(catalogue.items) - len(self._items)
+        numbers = [catalogue.item_numbers[i] for i in changed if i in catalogue.item_numbers]
+        other.present, other._items = np.pad(self.present, (0, added)), catalogue.items
+        other.present[numbers] = False
+        other._cells = {
+            name: np.append(cells, np.full(added, None)) for name, cells in self._cells.items()
+        }
+        for cells in other._cells.values():
+            cells[numbers] = None
+        other._put(rows, catalogue)
+        other._columns = {
+            name: column
+            for name, column in self._columns.items()
+            if not added and (other._cells[name][numbers] == self._cells[name][numbers]).all()
+        }
+        return other
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self._cells, pd.RangeIndex(len(self._items)))
+
+    def _put(self, rows: pd.DataFrame, catalogue: Catalogue) -> None:
+        numbers = np.array([catalogue.item_numbers.get(item, -1) for item in rows.index], int)
+        known, spelling = numbers >= 0, {values.plain(name): name for name in self._cells}
+        self.present[numbers[known]] = True
+        for name in rows:
+            own = name if name in self._cells else spelling.get(values.plain(name), name)
+            cells = self._cells.setdefault(own, np.full(len(self._items), None))
+            cells[numbers[known]] = rows[name].to_numpy(object)[known]
 
     @classmethod
     def read(cls, source: Any, catalogue: Catalogue, encoding: str) -> Self:
@@ -106,13 +138,13 @@ class ItemTable:
 
     def column(self, name: str) -> Column:
         """Find a column, whatever its letter case and punctuation."""
-        names = list(self.frame)
+        names = list(self._cells)
         alike = [each for each in names if values.plain(each) == values.plain(name)]
         if name not in names and len(alike) != 1:
             raise unknown_name("column of the item table", name, names)
         name = name if name in names else alike[0]
         if name not in self._columns:
-            self._columns[name] = Column(self.frame[name], self._items)
+            self._columns[name] = Column(pd.Series(self._cells[name], name=name), self._items)
         return self._columns[name]
 
     def meeting(self, conditions: Sequence[str]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Lists for any number of users or items, as DataFrames of a bounded size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -12,12 +12,14 @@ from graphrec.errors import UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.evaluation.ranking import rank
 from graphrec.files import files_among
+from graphrec.ops.pairs import PairSet
 from graphrec.serving.catalogue import Id, Ids, id_texts
 from graphrec.serving.frames import list_frame
 from graphrec.serving.item_table import ItemTable
 from graphrec.serving.notes import warn, warn_of_unknown
 from graphrec.serving.recommender import NEAR_ZERO, Columns, Event, Recommender
 from graphrec.serving.rules import Rules
+from graphrec.serving.scoring import Asker
 from graphrec.settings.data import DataOptions
 
 _ROWS_IN_A_BLOCK = 100_000
@@ -54,7 +56,9 @@ def recommendations(
     else:
         numbers = np.array([catalogue.user_numbers.get(user, -1) for user in ids], np.int64)
         warn_of_unknown("users", [ids[n] for n in (numbers < 0).nonzero()[0]], "get popular items")
-        make = _one_by_one if reasons or rules.counts_items else _all_at_once
+        make: Callable[..., Columns] = _one_by_one
+        if not (reasons or rules.counts_items):
+            make = partial(_all_at_once, recommender.barred(include_seen=rules.max_seen is None))
         blocks = (
             make(recommender, ids[part], numbers[part], k, rules, reasons, marks_seen)
             for part in _blocks(len(ids), k)
@@ -132,17 +136,23 @@ def _one_by_one(
     blocks = known.split(max(1, _SCORES_IN_A_BLOCK // scoring.width))
     rows = (row for block in blocks for row in scoring.of_known(block))
     nobody = recommender.asker(None)
+
+    def unknown(user: str) -> Asker:
+        has_rows = recommender.has_outside_rows(user)
+        return recommender.asker(user) if has_rows else nobody._replace(name=user)
+
     make = partial(recommender.list_for, rules=rules, reasons=reasons, marks_seen=marks_seen)
     lists = [
         make(recommender.asker(user), k, scores=next(rows))
         if number >= 0
-        else make(nobody._replace(name=user), k)
+        else make(unknown(user), k)
         for user, number in zip(ids, numbers, strict=True)
     ]
     return _joined(lists or [make(nobody, 0)])
 
 
 def _all_at_once(
+    barred: PairSet | None,
     recommender: Recommender,
     ids: list[str],
     numbers: np.ndarray,
@@ -152,7 +162,8 @@ def _all_at_once(
     marks_seen: bool,
 ) -> Columns:
     """Rank whole blocks of users, as the rules allow if they only leave items out."""
-    past, seen, unknown = recommender.past, recommender.seen, numbers < 0
+    past, unknown = recommender.past, numbers < 0
+    seen = recommender.seen.resized(recommender.seen.rows, len(recommender.catalogue.items))
     items, scores = np.full((len(ids), k), -1), np.zeros((len(ids), k), np.float32)
     popular = cache(lambda segment: rules.pick(recommender.popular(segment), k, _NONE))
     for row in unknown.nonzero()[0]:
@@ -164,16 +175,17 @@ def _all_at_once(
         past,
         torch.from_numpy(numbers[places]),
         k,
-        seen,
-        include_seen=rules.max_seen is None,
+        barred or seen,
+        include_seen=barred is None,
         ruled_out=None if out is None else torch.from_numpy(out).to(past.device),
     ):
         rows, places = places[: len(ranked.users)], places[len(ranked.users) :]
         items[rows], scores[rows] = ranked.items.numpy(), ranked.scores.numpy()
     fallback = np.repeat(unknown[:, None], k, 1)
-    for row in _without_evidence(recommender, numbers, scores[:, 0]):
+    with_rows = [row for row in unknown.nonzero()[0] if recommender.has_outside_rows(ids[row])]
+    for row in (*_without_evidence(recommender, numbers, scores[:, 0]), *with_rows):
         own = recommender.list_for(recommender.asker(ids[row]), k, rules)
-        count = len(own["item"])
+        count, items[row] = len(own["item"]), -1
         items[row, :count] = [recommender.catalogue.item_numbers[item] for item in own["item"]]
         scores[row, :count], fallback[row, :count] = own["score"], own["fallback"]
     rows, place = filled = (items >= 0).nonzero()

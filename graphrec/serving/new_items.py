@@ -1,5 +1,10 @@
 """Scores for items that came after the run, from their features."""
 
+import copy
+from functools import cached_property
+from typing import Self
+
+import numpy as np
 import pandas as pd
 import scipy.sparse
 import torch
@@ -25,18 +30,44 @@ class Describer:
 class NewItemScorer(Scorer):
     """Adds columns after the model's own: a regression of its scores on the items' terms."""
 
-    def __init__(self, inner: Scorer, describer: Describer, features: pd.DataFrame) -> None:
+    def __init__(self, inner: Scorer, describer: Describer) -> None:
         self.inner, self.content, self.costly = inner, describer.content, inner.costly
         self.size, self.warm = len(self.content.cold), ~self.content.cold
-        terms = describer.vocabulary.describe(features)
-        self.terms = scipy.sparse.vstack([describer.vocabulary.vectors, terms], format="csr")
-        inverse = self.content.inverse[: terms.shape[1]]
-        self.solved = torch.from_numpy(terms @ inverse.cpu().numpy()).to(inverse.device)
+        self._vocabulary = describer.vocabulary
+        self._new_terms = describer.vocabulary.vectors[:0]
+
+    def with_rows(self, items: np.ndarray, features: pd.DataFrame) -> Self:
+        """Describe some `items`, which are new ones so far or follow those. Others cost nothing."""
+        other, count = copy.copy(self), self._new_terms.shape[0]
+        for name in ("terms", "_used"):
+            vars(other).pop(name, None)
+        rows = np.arange(max(count, items.max() + 1 - self.size))
+        rows[items - self.size] = count + np.arange(len(items))
+        described = self._vocabulary.describe(features)
+        stacked = scipy.sparse.vstack([self._new_terms, described], format="csr")
+        other._new_terms = scipy.sparse.csr_array(stacked)[rows]
+        return other
+
+    @cached_property
+    def terms(self) -> scipy.sparse.csr_array:
+        """The terms of all items, the model's own first."""
+        parts = [self._vocabulary.vectors, self._new_terms]
+        return scipy.sparse.csr_array(scipy.sparse.vstack(parts, format="csr"))
+
+    @cached_property
+    def _used(self) -> tuple[scipy.sparse.csr_array, Tensor]:
+        """The new items' terms, and the regression's rows for them. A few items need few rows."""
+        terms, inverse = self._new_terms, self.content.inverse[: self._new_terms.shape[1]]
+        used = np.flatnonzero(np.bincount(terms.indices))
+        if 4 * len(used) > len(inverse):
+            return terms, inverse
+        return terms[:, used], inverse[torch.from_numpy(used).to(inverse.device)]
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
-        scores = self.inner.scores(query).float()
+        scores, (terms, inverse) = self.inner.scores(query).float(), self._used
         mean = scores[:, self.warm].mean(1, keepdim=True)
-        added = mean + (self.solved @ self.content.by_term((scores - mean).T)).T
+        by_term = inverse @ self.content.by_term((scores - mean).T)
+        added = mean + torch.from_numpy(terms @ by_term.cpu().numpy()).to(scores.device).T
         return among(torch.cat([scores, added], 1), items)
 
     def similarities(self, item: int) -> Tensor:
@@ -57,7 +88,8 @@ class NewItemScorer(Scorer):
             return self.inner.reasons(query, item)
         scores, history = self.inner.scores(query)[0], query.history.of(0)
         terms = torch.from_numpy(self.terms[history.cpu().numpy()].toarray()).to(scores.device)
-        solved = self.solved[item - self.size]
+        own, inverse = self._used
+        solved = torch.from_numpy(own[[item - self.size]].toarray()[0]).to(inverse.device) @ inverse
         shares = pad(terms, (0, len(solved) - terms.size(1))) @ solved * self.warm[history]
         return Reasons(shares * (scores[history] - scores[self.warm].mean()), True, {})
 

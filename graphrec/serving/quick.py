@@ -15,7 +15,16 @@ from safetensors.numpy import load
 
 from graphrec.errors import GraphrecError
 from graphrec.serving.frames import list_frame
-from graphrec.store.record import FILES, VECTORS, read_checked, read_record
+from graphrec.store.record import (
+    FEATURES,
+    FILES,
+    FORMAT_VERSION,
+    GIVEN,
+    PARTS,
+    VECTORS,
+    read_checked,
+    read_record,
+)
 
 _NEEDED = (VECTORS, "ids.json", "events.parquet")
 _ROUNDING = 2e-6  # of the best score; the model itself might order closer ones the other way
@@ -25,14 +34,18 @@ def quick_list(folder: Path, user: str, k: int) -> pd.DataFrame | None:
     """Return the rows of `Run.recommend(user, k)`, or None if they need the model."""
     if (files := _read(folder)) is None:
         return None
-    ids = json.loads(files["ids.json"])["seen"]
+    parts = json.loads(files["ids.json"])
+    if any(user in parts.get(name, {}).get("users", ()) for name in ("rejected", "robots")):
+        return None
+    ids = parts["seen"]
     events = pq.ParquetFile(pa.BufferReader(files["events.parquet"]))
     if user not in ids["users"] or "label" in events.schema_arrow.names:
         return None
     number, vectors = ids["users"].index(user), load(files[VECTORS])
-    owners, items = (column.to_numpy() for column in events.read(["user", "item"]).columns)
+    columns = events.read(["user", "item", "trained"]).columns
+    owners, items, trained = (column.to_numpy() for column in columns)
     seen, scores = items[owners == number], vectors["items"] @ vectors["users"][number]
-    if not len(seen) or not np.isfinite(scores).all():
+    if not (_has_evidence(owners[trained], items[trained], number) and np.isfinite(scores).all()):
         return None
     unseen = np.delete(np.arange(len(scores)), seen)
     best = unseen[np.argsort(-scores[unseen])[: k + 1]]
@@ -43,11 +56,20 @@ def quick_list(folder: Path, user: str, k: int) -> pd.DataFrame | None:
     return list_frame([user] * count, ranks, names, scores[best], np.zeros(count, bool))
 
 
+def _has_evidence(owners: np.ndarray, items: np.ndarray, user: int) -> bool:
+    """Whether anyone who shares an item with the user has also had one that the user lacks."""
+    shared = np.isin(items, items[owners == user])
+    return bool(np.isin(owners[~shared], owners[shared]).any())
+
+
 def _read(folder: Path) -> dict[str, bytes] | None:
     """Every file is checked, so that a damaged run never answers."""
     try:
-        report, _, checksums = read_record(folder)
+        report, version, checksums = read_record(folder)
         unusual = report["training"]["interrupted"] or report["protocol"].get("repeats")
+        # An earlier format has its returns only in the ledger, and a cut table leaves items out.
+        unusual = unusual or (version < FORMAT_VERSION and PARTS["ledger"] in checksums)
+        unusual = unusual or GIVEN + FEATURES["items"] in checksums
         if unusual or not checksums.keys() >= set(_NEEDED):
             return None
         files = (

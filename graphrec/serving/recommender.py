@@ -1,29 +1,39 @@
 """One list at a time: for a user, for someone new, or of the items that are like one."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 
+from graphrec.core.ids import own_spelling
+from graphrec.core.ledger import UNDATED
 from graphrec.core.query import Fresh, Past
 from graphrec.core.scorer import Scorer, SharedScorer
 from graphrec.evaluation.ranking import require_finite
 from graphrec.models.solved.again import AgainScorer
+from graphrec.ops.pairs import PairSet
 from graphrec.serving.catalogue import Catalogue
 from graphrec.serving.item_table import ItemTable
 from graphrec.serving.links import Links
+from graphrec.serving.new_items import Describer, NewItemScorer
 from graphrec.serving.notes import some_of, warn, warn_of_unknown
+from graphrec.serving.outside_rows import OutsideRows
 from graphrec.serving.reasons import ListReasons
 from graphrec.serving.rules import Rules
 from graphrec.serving.scoring import Asker, Scoring
 from graphrec.serving.segments import Segments
 from graphrec.serving.text import ItemText
 from graphrec.store.contents import Contents
+from graphrec.store.posted import overlaid, standing_values
 
 NEWCOMER = "(history)"  # the `user` of a list made from a history alone
 NEAR_ZERO = 1e-4  # the trend lifts no item further where the model itself gives only zeros
+_MOST_FRESH = 1000  # of one user's events, that a list is scored from
 _TIE_BREAK = 1e-4  # the most that popularity adds to a score from text
 
 Columns = dict[str, np.ndarray]
@@ -35,6 +45,7 @@ class Event(NamedTuple):
     item: int
     time: int | None = None
     weight: float = 1.0
+    rejects: bool = False
 
 
 class Row(NamedTuple):
@@ -55,21 +66,44 @@ class Recommender:
         # The baselines use no links between items. Further relations add links that the log lacks.
         self._is_baseline = isinstance(self.scoring.bare, SharedScorer | AgainScorer)
         self._needs_links = not self._is_baseline and past.events.relations is None
+        self._rejected = None if contents.rejected is None else OutsideRows(contents.rejected)
+        self._robots = None if contents.robots is None else OutsideRows(contents.robots)
+        self._describers: list[Describer] = []  # at most one, which all copies share
+
+    def with_items(self, features: pd.DataFrame) -> Self:
+        """Also offer items that the model lacks, by their features, or describe such ones anew."""
+        other, known = copy.copy(self), self.catalogue.exact_items
+        vars(other).pop("table", None)
+        other.catalogue = self.catalogue.with_items([i for i in features.index if i not in known])
+        scorer, table = self.scoring.scorer, self.past.events.items.features
+        assert table is not None
+        if not isinstance(scorer, NewItemScorer):
+            self._describers[:] = self._describers or [
+                Describer(self.past.events, self.past.device)
+            ]
+            scorer = NewItemScorer(scorer, self._describers[0])
+        numbers = np.array([other.catalogue.exact_items[item] for item in features.index])
+        scorer = scorer.with_rows(numbers, overlaid(table.iloc[:0], features))
+        other.scoring = Scoring(scorer, self.past, len(other.catalogue.items))
+        return other
 
     @cached_property
     def table(self) -> ItemTable | None:
-        """The item table that the run was trained with."""
-        features = self.contents.seen.items.features
-        return None if features is None else ItemTable(features, self.catalogue)
+        """The run's item table, with the posted values that an update has read."""
+        contents, table = self.contents, self.contents.side_data.items
+        values = standing_values(contents.absorbed.items, table, contents.item_table_time)
+        table = overlaid(table, values) if len(values) else table
+        return None if table is None else ItemTable(table, self.catalogue)
 
     @cached_property
     def segments(self) -> Segments | None:
         """Runs of format 1 gave all unknown users one list, and still do."""
         contents = self.contents
-        if contents.seen.users.features is None or contents.merged:
+        if contents.side_data.users is None or contents.merged:
             return None
         validated = contents.report["protocol"]["part"] == "validation"
         known = contents.learned if validated else contents.seen
+        known = replace(known, users=replace(known.users, features=contents.side_data.users))
         return Segments(known, contents.trending_half_life or 0.0)
 
     def asker(self, user: str | None, events: Sequence[Event] = ()) -> Asker:
@@ -77,14 +111,51 @@ class Recommender:
         number = -1 if user is None else self.catalogue.user_numbers.get(user, -1)
         start, end = self._starts[number : number + 2] if number >= 0 else (0, 0)
         seen = self._seen_items[start:end].astype(np.int64)
-        if events:
+        if self._robots:
+            events = [*map(Event, self._outside(self._robots, user)), *events]
+        rejected = self._rejections(user, number, events)
+        if events := [event for event in events if not event.rejects]:
             seen = np.union1d(seen, [event.item for event in events])
         elif number < 0 and user is not None:
             warn_of_unknown("users", [user], "get popular items")
+        events = events[-_MOST_FRESH:]
         learnable = [event for event in events if event.item < len(self.past.events.items)]
-        fresh = Fresh.of(*zip(*learnable, strict=True)) if learnable else None
+        fresh = Fresh.of(*zip(*(e[:3] for e in learnable), strict=True)) if learnable else None
         recent = tuple(event.item for event in events)
-        return Asker(NEWCOMER if user is None else user, number, seen, fresh, recent)
+        return Asker(NEWCOMER if user is None else user, number, seen, fresh, recent, rejected)
+
+    def has_outside_rows(self, user: str) -> bool:
+        """Whether the run has rows of a user that the model has not learned."""
+        tables = (rows for rows in (self._rejected, self._robots) if rows)
+        return any(own_spelling(user, rows) in rows for rows in tables)
+
+    def barred(self, include_seen: bool) -> PairSet | None:
+        """Give the items that each known user is not offered, or None if there are none."""
+        users, width = self.seen.rows, len(self.catalogue.items)
+        if self._rejected is None:
+            return None if include_seen else self.seen.resized(users, width)
+        pairs = self._rejected.pairs_among(self.catalogue.users, self.catalogue.item_numbers)
+        pairs = pairs if include_seen else torch.cat([pairs, self.contents.seen.graph().pairs], 1)
+        return PairSet.of(pairs.to(self.past.device), users, width)
+
+    def _outside(self, rows: OutsideRows | None, user: str | None) -> dict[int, int]:
+        if rows is None or user is None:
+            return {}
+        user = own_spelling(user, self.catalogue.exact_users)
+        return rows.of(user, self.catalogue.item_numbers)
+
+    def _rejections(self, user: str | None, number: int, events: Sequence[Event]) -> np.ndarray:
+        """List the items that a user has rejected, and has not had again since."""
+        since, had = self._outside(self._rejected, user), list(events)
+        for event in (event for event in events if event.rejects):
+            since[event.item] = max(event.time or UNDATED, since.get(event.item, UNDATED))
+        if number >= 0 and self.past.now is not None and any(event.rejects for event in events):
+            learned = self.past.events_of(torch.tensor([number]))
+            had += map(Event, learned["item"].tolist(), learned["time"].tolist())
+        for event in (event for event in had if event.item in since and not event.rejects):
+            if event.time is None or event.time > since[event.item]:
+                del since[event.item]
+        return np.fromiter(since, np.int64, len(since))
 
     def list_for(
         self,
@@ -96,6 +167,7 @@ class Recommender:
         scores: torch.Tensor | None = None,
     ) -> Columns:
         """Make one list, as the columns of `recommend`. `scores` may hold the asker's already."""
+        rules = rules.without(asker.rejected)
         row = self._row(asker, rules, scores)
         items, values = rules.pick(row.scores, k, asker.seen)
         # The check scores the asker again, so only a list that looks empty-handed gets it.

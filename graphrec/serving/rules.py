@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Self, TypeAlias
 
@@ -70,7 +70,7 @@ class Rules:
                     f"This run knows no item to allow. Its ids look like {catalogue.items[0]!r}."
                 )
         blocked = [] if block is None else catalogue.listed(block, "to block", encoding)
-        out[blocked] = True
+        out[blocked] = out[catalogue.excluded] = True
         if table and conditions:
             out |= ~table.meeting(conditions)
         return cls(
@@ -80,6 +80,13 @@ class Rules:
             (None if include_seen else 0) if max_seen is None else max_seen,
             catalogue.tie_order,
         )
+
+    def without(self, items: np.ndarray) -> Self:
+        """Rule out further items, for one user's list."""
+        if not len(items):
+            return self
+        out = items if self.ruled_out is None else np.concatenate([self.ruled_out, items])
+        return replace(self, ruled_out=out)
 
     @property
     def counts_items(self) -> bool:

@@ -27,6 +27,7 @@ class Asker(NamedTuple):
         seen: All items that they have had.
         fresh: Their events that the run has not learned, or None.
         recent: The items of those events, and of any on items that came after the run.
+        rejected: The items that they are never offered.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Asker(NamedTuple):
     seen: np.ndarray
     fresh: Fresh | None = None
     recent: tuple[int, ...] = ()
+    rejected: np.ndarray = np.zeros(0, np.int64)
 
 
 class Scoring:

@@ -35,8 +35,11 @@ class DataOptions:
     time_col: str = setting("", "Column of times; 'none' ignores them.")
     rating_col: str = setting("", "Column of ratings.")
     weight_col: str = setting("", "Column of weights, such as quantities or play counts.")
-    event_col: str = setting("", "Column of the kinds of event, such as view and purchase.")
-    event_weight: tuple[str, ...] = setting((), "A kind's weight, as NAME=X; 0 drops that kind.")
+    event_col: str = setting("", "Column of the kinds of event, such as view; 'none' ignores it.")
+    event_weight: tuple[str, ...] = setting((), "Declare a kind's weight, as NAME=X; 0 drops it.")
+    reject: tuple[str, ...] = setting(
+        (), "Kinds that mean 'not this item', as dislike always does."
+    )
     basket_col: str = setting("", "Column of orders or sessions, so that guests' rows count too.")
     label_col: str = setting(
         "", "Column of 1 and 0, such as clicks. Ranking models keep only the rows with 1."
@@ -44,7 +47,9 @@ class DataOptions:
     positive_from: float = setting(
         float("-inf"), "Label a row 1 if rated at least this, and else 0.", least=float("-inf")
     )
-    min_rating: float = setting(float("-inf"), "Drop rows rated below this.", least=float("-inf"))
+    min_rating: float = setting(
+        float("-inf"), "Take rows rated below this as rejections.", least=float("-inf")
+    )
     min_count: int = setting(1, "Drop users and items with fewer interactions.", least=1)
     exclude: tuple[str, ...] = setting((), "Item ids to leave out, with wildcards such as POST*.")
     keep_returned: bool = setting(False, "Keep a purchase that a return reverses.")
@@ -63,6 +68,7 @@ class DataOptions:
     split_seed: int = setting(0, "Seed of the split, apart from the model's.", most=2**32 - 1)
     sampled_negatives: int = setting(0, "Rank each held-out item against this many others only.")
 
+    listed_col: str = setting("", "Column of the item table: when each item became available.")
     ignore_cols: tuple[str, ...] = setting((), "Columns to leave out of the features.")
     categorical_cols: tuple[str, ...] = setting((), "Columns whose numbers are categories.")
 
@@ -85,6 +91,29 @@ class DataOptions:
     def ignores_weights(self) -> bool:
         """Whether the user asked to leave out the weights of a graph or matrix."""
         return self.weight_col.lower() == "none"
+
+    @property
+    def ignores_kinds(self) -> bool:
+        """Whether the user asked to read no kinds of event."""
+        return self.event_col.lower() == "none"
+
+    @property
+    def rejecting_kinds(self) -> set[str]:
+        """`reject` in lower case, and `dislike`."""
+        return {"dislike", *(kind.strip().casefold() for kind in self.reject)} - {""}
+
+    def require_one_meaning(self) -> None:
+        """Refuse a kind that is both a rejection and a weighed interaction."""
+        for kind in sorted(self.rejecting_kinds):
+            if self.weights_by_kind.get(kind):
+                raise UsageError(
+                    f"The kind {kind!r} is a rejection, so it has no {option('event_weight')}."
+                )
+
+    @property
+    def weighs_kinds(self) -> bool:
+        """Whether some kind of event weighs neither 0 nor 1."""
+        return bool(set(self.weights_by_kind.values()) - {0, 1})
 
     @property
     def weights_by_kind(self) -> dict[str, float]:
@@ -129,8 +158,7 @@ class DataOptions:
     @property
     def weighs_rows(self) -> bool:
         """Whether the user asked for weights, and not only to drop some kinds of event."""
-        by_kind = set(self.weights_by_kind.values()) - {0, 1}
-        return bool(by_kind or (self.weight_col and not self.ignores_weights))
+        return self.weighs_kinds or bool(self.weight_col and not self.ignores_weights)
 
     @property
     def labelled(self) -> bool:

@@ -1,6 +1,6 @@
 """All that a run stores besides its weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,13 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
+from graphrec.data.erasures import Erasures
+from graphrec.data.intake import IntakePolicy
+from graphrec.data.side_data import SideData
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import parse
 from graphrec.store.inputs import Fingerprint
+from graphrec.store.posted import Absorbed
 
 
 @dataclass(frozen=True)
@@ -26,14 +32,36 @@ class Contents:
     row_hashes: Tensor | None = None  # if merged, those of any labelled rows that it has seen
     trending_half_life: float | None = None  # in days, if `fallback` is the trending list
     inputs: list[Fingerprint] = field(default_factory=list)  # of the files that it was made from
-    ledger: Ledger | None = None  # the whole log with its returns, if it has quantities
-    absorbed: dict[str, int] = field(default_factory=dict)  # by event store, the last row learned
-    measured_on: tuple[Events, Events, Events] | None = None  # if refitted: train, valid, test
+    measured_on: tuple[Events, Events, Events] | None = None  # train, valid and test
     per_user: pd.DataFrame | None = None  # the figures of each user, who is its index
+
+    ledger: Ledger | None = None  # the whole log, unless `seen` is just that
+    given: SideData | None = None  # the tables and relations as given, unless `seen` has them so
+    item_table_time: int = 0  # when the training's item table was written
+    rejected: Events | None = None  # the pairs that are never offered
+    robots: Events | None = None  # the rows of users that the model does not learn from
+    kinds: frozenset[str] | None = None  # those of the log, or None if the run did not keep them
+    erasures: Erasures = field(default_factory=Erasures)
+    absorbed: Absorbed = field(default_factory=Absorbed)
+    fitted: bool = True  # false in a previous run whose weights went with an erased user
 
     @cached_property
     def learned(self) -> Events:
         return self.seen.select(self.trained)
+
+    @cached_property
+    def policy(self) -> IntakePolicy:
+        return IntakePolicy(options_in(self.report), self.kinds, self.erasures)
+
+    @cached_property
+    def log(self) -> Ledger:
+        """Every row that the run has admitted."""
+        return Ledger.of(undescribed(self.seen)) if self.ledger is None else self.ledger
+
+    @cached_property
+    def side_data(self) -> SideData:
+        """The whole tables and relations, of which the model may know only a part."""
+        return self.given or SideData.of(self.seen, self.policy.options, adds_items=False)
 
     @property
     def cut(self) -> int | None:
@@ -53,3 +81,30 @@ class Contents:
     def hashes(self) -> Tensor | None:
         """One integer for each labelled row that the run has seen."""
         return self.row_hashes if self.seen.label is None else self.seen.hashes()
+
+    def with_log(self, ledger: Ledger, side: SideData) -> "Contents":
+        """Take on the log that `seen` was made of, without keeping anything twice."""
+        seen, rows = self.seen, ledger.rows
+        own = seen.users.features, seen.items.features, seen.relations
+        given = side.users, side.items, side.relations
+        same_side = all(one is other for one, other in zip(own, given, strict=True))
+        same_rows = not ledger.marks and rows.checksums() == seen.checksums()
+        same_rows = same_rows and rows.users.text.equals(seen.users.text)
+        same_rows = same_rows and rows.items.text.equals(seen.items.text)
+        rejected = (ledger if self.cut is None else ledger.before(self.cut)).rejected()
+        return replace(
+            self,
+            ledger=None if same_rows else ledger,
+            given=None if same_side else side,
+            rejected=rejected if len(rejected) else None,
+        )
+
+
+def options_in(report: dict[str, Any]) -> DataOptions:
+    return DataOptions(**parse(DataOptions, report["data_options"], "data"))
+
+
+def undescribed(events: Events) -> Events:
+    """Take the tables and the relations off some events."""
+    users, items = (replace(ids, features=None) for ids in (events.users, events.items))
+    return replace(events, users=users, items=items, relations=None)

@@ -1,61 +1,41 @@
 """The database that holds what was posted to a server. docs/deploy.md has its tables."""
 
 import json
-import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
-from graphrec.data.logs.database import address_of, public_url, without_secrets
-from graphrec.errors import GraphrecError, UsageError, option
-from graphrec.store.posted import PostedEvent, PostedItem
-
-FORMAT_VERSION = 1
-_PATIENCE = 5  # seconds, for a connection or a lock
-
-_TABLES = sql.MetaData()
-_STATE = sql.Table(
-    "graphrec_state",
-    _TABLES,
-    sql.Column("one", sql.Integer, primary_key=True, autoincrement=False),
-    sql.Column("format", sql.Integer, nullable=False),
-    sql.Column("identity", sql.Text, nullable=False),
-    sql.Column("last", sql.BigInteger, nullable=False),
-    sql.Column("erasures", sql.BigInteger, nullable=False),
+from graphrec.data.erasures import Erasures
+from graphrec.data.logs.database import public_url, without_secrets
+from graphrec.errors import GraphrecError, StoreDown
+from graphrec.store import engines
+from graphrec.store.event_tables import (
+    ERASURES,
+    EVENTS,
+    FORMAT_VERSION,
+    ITEMS,
+    STATE,
+    bring_up_to_date,
+    stored_format,
 )
-_EVENTS = sql.Table(
-    "graphrec_events",
-    _TABLES,
-    sql.Column("number", sql.BigInteger, primary_key=True, autoincrement=False),
-    sql.Column("user_id", sql.Text, nullable=False),
-    sql.Column("item_id", sql.Text, nullable=False),
-    sql.Column("time", sql.BigInteger, nullable=False),
-    sql.Column("event", sql.Text),
-    sql.Column("weight", sql.Double),
-    sql.Column("id", sql.Text, unique=True),
-)
-_ITEMS = sql.Table(
-    "graphrec_items",
-    _TABLES,
-    sql.Column("number", sql.BigInteger, primary_key=True, autoincrement=False),
-    sql.Column("item_id", sql.Text, nullable=False, unique=True),
-    sql.Column("features", sql.Text, nullable=False),
-)
+from graphrec.store.posted import Cell, PostedEvent, PostedItems, key_of, newer_items
 
-
-class StoreDown(GraphrecError):
-    """The event store cannot be used just now."""
+_VALUES_IN_A_QUERY = 500  # SQLite before 3.32 takes at most 999
+_ROWS_IN_A_READ = 20_000  # a reader holds up SQLite's writers, so it reads in parts
 
 
 class State(NamedTuple):
-    """Which store this is, the number of its last row, and how often users were erased."""
+    """Which store this is, its last number, and how many erasures and events it has had."""
 
     identity: str
     last: int
     erasures: int
+    added: int
 
 
 class EventStore:
@@ -63,167 +43,203 @@ class EventStore:
 
     Each writer first locks the one row of state, and takes its numbers from there. So a reader
     that has seen a number has seen all before it, which a database's own sequences do not promise.
+    Numbers keep up with the clock, so a store that is restored from a backup gives none twice.
+
+    Attributes:
+        place: The path of its SQLite file, or its URL without a password.
+        name: What messages call it.
     """
 
-    def __init__(self, place: str | Path) -> None:
-        """Take a URL, or the path of a SQLite file."""
-        self._url, self._ready = str(place), False
-        self.name = public_url(place) if isinstance(place, str) else str(place)
-        self._engine = _engine_for(place)
-        self.is_file = self._engine.dialect.name == "sqlite"
+    def __init__(self, place: str | Path, read_only: bool = False) -> None:
+        """Take a URL, or the path of a SQLite file. If `read_only`, nothing is ever committed."""
+        place = engines.place_of(place) if isinstance(place, str) else place.resolve()
+        self._url, self._read_only, self._ready = str(place), read_only, False
+        self._engine = engines.engine_for(place, read_only)
+        self.place = place if isinstance(place, Path) else engines.without_password(place)
+        self.name = str(place) if isinstance(place, Path) else public_url(place)
+        self._identity: str | None = None
+        self._erasures = (-1, Erasures())  # with the state's count when they were read
 
-    def require_existing(self) -> None:
-        """Refuse a mistyped path, at which SQLite would make an empty store."""
-        if self.is_file and not Path(self._engine.url.database or "").is_file():
-            raise GraphrecError(f"There is no event store at {self.name}.")
+    @property
+    def is_missing(self) -> bool:
+        """Whether it is a SQLite file that does not exist."""
+        return isinstance(self.place, Path) and not self.place.exists()
+
+    def create(self) -> None:
+        """Make a SQLite file that is missing. One that this object has read keeps its identity."""
+        if isinstance(self.place, Path) and self.is_missing:
+            try:
+                self.place.touch()
+            except OSError as error:
+                raise self._down(error.strerror or str(error)) from None
+            self._ready = False
 
     def close(self) -> None:
         self._engine.dispose()
 
     def state(self) -> State:
         with self._transaction() as db:
-            return State(*db.execute(sql.select(*_STATE.c[State._fields])).one())
+            state = State(*db.execute(sql.select(*STATE.c[State._fields])).one())
+        self._identity = state.identity
+        return state
 
-    def events(self, after: int, through: int) -> list[tuple[int, PostedEvent]]:
-        """Return the events in a range of numbers, each with its number."""
-        return [(n, PostedEvent(*rest)) for n, *rest in self._rows(_EVENTS, after, through)]
+    def probe(self, write: bool) -> None:
+        """Fail as a post would on a store that is locked, or if `write` on a disk that is full."""
+        with self._transaction() as db:
+            _reserve(db, 0)
+            if not write:
+                db.rollback()
 
-    def items(self, after: int, through: int) -> list[PostedItem]:
-        rows = self._rows(_ITEMS, after, through)
-        return [PostedItem(item, json.loads(features)) for _, item, features in rows]
+    def events(self, after: int, through: int) -> Iterator[tuple[int, PostedEvent]]:
+        """Yield the events in a range of numbers, each with its number."""
+        identity = self._identity or self.state().identity
+        for number, *cells, rejects, key in self._rows(EVENTS, after, through):
+            event = PostedEvent(*cells)._replace(rejects=bool(rejects))
+            key = key or event.key_from_id() or key_of(identity, number)
+            yield number, event._replace(key=key)
+
+    def items(self, after: int, through: int) -> PostedItems:
+        return _as_items(list(self._rows(ITEMS, after, through)))
+
+    def erasures(self) -> Erasures:
+        with self._transaction() as db:
+            return Erasures.of(db.execute(ERASURES.select()))
 
     def add_events(self, events: Sequence[PostedEvent]) -> int:
-        """Store all of the events or none, less any whose `id` is known. Count those stored."""
+        """Store all of the events or none, and count those stored.
+
+        Any whose `id` or key is known is skipped, and so is one that an erasure covers.
+        """
+        keyed = [e._replace(key=e.key or e.key_from_id() or _random_key()) for e in events]
         with self._transaction() as db:
             first, rows = _reserve(db, len(events)), list[dict[str, Any]]()
-            ids = [event.id for event in events if event.id is not None]
-            known = set(db.scalars(sql.select(_EVENTS.c.id).where(_EVENTS.c.id.in_(ids))))
-            for number, event in enumerate(events, first):
-                if event.id is None or event.id not in known:
-                    known.add(event.id)
-                    rows.append(dict(zip(_EVENTS.c.keys(), (number, *event), strict=True)))
+            erasures = self._current_erasures(db)
+            ids = {row.id for row in _having(db, EVENTS.c.id, [e.id for e in keyed if e.id])}
+            keys = {row.key for row in _having(db, EVENTS.c.key, [e.key for e in keyed])}
+            for number, event in enumerate(keyed, first):
+                known = event.key in keys or (event.id is not None and event.id in ids)
+                if not known and event.time > erasures.instant(event.user):
+                    ids.add(event.id)
+                    keys.add(event.key)
+                    rows.append(dict(zip(EVENTS.c.keys(), (number, *event), strict=True)))
             if rows:
-                db.execute(_EVENTS.insert(), rows)
+                db.execute(EVENTS.insert(), rows)
+                db.execute(STATE.update().values(added=STATE.c.added + len(rows)))
         return len(rows)
 
-    def add_items(self, items: Sequence[PostedItem]) -> None:
+    def add_items(self, items: PostedItems) -> None:
         """Store the items' values. Their other columns stay as they were posted before."""
         with self._transaction() as db:
             first = _reserve(db, len(items))
-            theirs = _ITEMS.c.item_id.in_([each.item for each in items])
-            earlier = db.execute(_ITEMS.delete().where(theirs).returning(*_ITEMS.c))
-            merged = {item: json.loads(features) for _, item, features in earlier}
-            for item, features in items:
-                merged[item] = merged.get(item, {}) | features
+            earlier = _as_items(_having(db, ITEMS.c.item_id, list(items)))
+            for part in _in_parts(list(earlier)):
+                db.execute(ITEMS.delete().where(ITEMS.c.item_id.in_(part)))
             rows = [
-                {"number": number, "item_id": item, "features": json.dumps(features)}
-                for number, (item, features) in enumerate(merged.items(), first)
+                {
+                    "number": number,
+                    "item_id": item,
+                    "features": json.dumps({name: cell.text for name, cell in cells.items()}),
+                    "times": json.dumps({name: cell.time for name, cell in cells.items()}),
+                }
+                for number, (item, cells) in enumerate(newer_items(earlier, items).items(), first)
             ]
             if rows:
-                db.execute(_ITEMS.insert(), rows)
+                db.execute(ITEMS.insert(), rows)
 
-    def forget(self, users: Collection[str]) -> set[str]:
-        """Erase the users' events, and return those of them who had any."""
+    def erase(self, erasures: Erasures) -> None:
+        """Keep those of the erasures that are new here, and delete the events that they cover."""
+        if not erasures - self.erasures():
+            return
         with self._transaction() as db:
-            db.execute(_STATE.update().values(erasures=_STATE.c.erasures + 1))
-            theirs = _EVENTS.delete().where(_EVENTS.c.user_id.in_(users))
-            found = set(db.scalars(theirs.returning(_EVENTS.c.user_id)))
-        if self.is_file:  # the journal still holds the pages as they were
-            with self._transaction() as db:
-                db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
-        return found
+            db.execute(STATE.update().values(erasures=STATE.c.erasures + 1))
+            new = erasures - Erasures.of(db.execute(ERASURES.select()))
+            if new:
+                db.execute(ERASURES.insert(), [entry._asdict() for entry in new.entries])
+            users = db.scalars(sql.select(EVENTS.c.user_id).distinct()).all()
+            for part in _in_parts([user for user in users if user in new], size=100):
+                theirs = (
+                    (EVENTS.c.user_id == user) & (EVENTS.c.time <= new.instant(user))
+                    for user in part
+                )
+                db.execute(EVENTS.delete().where(sql.or_(*theirs)))
 
-    def continue_after(self, absorbed: Mapping[str, int]) -> None:
-        """Skip the numbers that a run has learned, which a store from a backup would give again."""
-        state = self.state()
-        if state.last < (mark := absorbed.get(state.identity, 0)):
-            with self._transaction() as db:
-                db.execute(_STATE.update().where(_STATE.c.last < mark).values(last=mark))
+    def _current_erasures(self, db: sql.Connection) -> Erasures:
+        count = db.execute(sql.select(STATE.c.erasures)).scalar_one()
+        if count != self._erasures[0]:
+            self._erasures = count, Erasures.of(db.execute(ERASURES.select()))
+        return self._erasures[1]
 
-    def _rows(self, table: sql.Table, after: int, through: int) -> Sequence[Any]:
-        if after >= through:
-            return []
-        chosen = table.select().where(table.c.number.between(after + 1, through))
-        with self._transaction() as db:
-            return db.execute(chosen.order_by(table.c.number)).all()
+    def _rows(self, table: sql.Table, after: int, through: int) -> Iterator[Any]:
+        while after < through:
+            chosen = table.select().where(table.c.number.between(after + 1, through))
+            with self._transaction() as db:
+                rows = db.execute(chosen.order_by(table.c.number).limit(_ROWS_IN_A_READ)).all()
+            yield from rows
+            after = rows[-1].number if len(rows) == _ROWS_IN_A_READ else through
 
     @contextmanager
     def _transaction(self) -> Iterator[sql.Connection]:
+        if self.is_missing:
+            raise StoreDown(f"There is no event store at {self.name}.")
         try:
-            if not self._ready:
-                with suppress(sql.exc.DBAPIError):  # another server may be making the tables too
-                    self._prepare()
-            if not self._ready:
-                self._prepare()
-            with self._engine.begin() as db:
+            with self._engine.connect() as db:
+                if not self._ready:
+                    self._prepare(db)
                 yield db
+                if not self._read_only:
+                    db.commit()
             return
         except sql.exc.SQLAlchemyError as error:
             cause = str(getattr(error, "orig", None) or error).strip().splitlines()[0]
+        self._ready = False  # what is there now may be a backup, in an earlier format
         # Raised out here, so that the driver's own error does not travel along with ours.
-        raise StoreDown(
-            f"The event store {self.name} cannot be used: {without_secrets(cause, self._url)}."
-        )
+        raise self._down(cause)
 
-    def _prepare(self) -> None:
-        with self._engine.begin() as db:
-            if not self.is_file:
-                db.execute(
-                    sql.select(sql.func.pg_advisory_xact_lock(sql.func.hashtext(_STATE.name)))
-                )
-            elif not sql.inspect(db).has_table(_STATE.name):
-                db.exec_driver_sql("BEGIN IMMEDIATE")
-            _TABLES.create_all(db)
-            if (version := db.scalar(sql.select(_STATE.c.format))) is None:
-                state = State(uuid.uuid4().hex, 0, 0)._asdict()
-                db.execute(_STATE.insert().values(one=1, format=FORMAT_VERSION, **state))
-            elif version > FORMAT_VERSION:
-                raise GraphrecError(
-                    f"The event store {self.name} has format {version}, and this graphrec reads "
-                    f"up to {FORMAT_VERSION}. Upgrade graphrec to open the newer format."
-                )
+    def _prepare(self, db: sql.Connection) -> None:
+        version = stored_format(db)
+        if version > FORMAT_VERSION:
+            raise GraphrecError(
+                f"The event store {self.name} has format {version}, and this graphrec reads "
+                f"up to {FORMAT_VERSION}. Upgrade graphrec to open the newer format."
+            )
+        if version < FORMAT_VERSION:
+            bring_up_to_date(db, self._identity)
+            if self._read_only:  # the new tables last for this one transaction
+                return
+            db.commit()
         self._ready = True
+
+    def _down(self, cause: str) -> StoreDown:
+        cause = without_secrets(cause, self._url)
+        return StoreDown(f"The event store {self.name} cannot be used: {cause}.")
 
 
 def _reserve(db: sql.Connection, count: int) -> int:
     """Lock out other writers, and return the first of `count` new numbers."""
-    raised = _STATE.update().values(last=_STATE.c.last + count).returning(_STATE.c.last)
-    return db.execute(raised).scalar_one() - count + 1
+    now = time.time_ns() // 1000
+    start = sql.case((STATE.c.last > now, STATE.c.last), else_=sql.literal(now, sql.BigInteger))
+    db.execute(STATE.update().values(last=start + count))
+    return db.execute(sql.select(STATE.c.last)).scalar_one() - count + 1
 
 
-def _engine_for(place: str | Path) -> sql.Engine:
-    try:
-        is_url = isinstance(place, str)
-        address = (
-            address_of(str(place)) if is_url else sql.URL.create("sqlite", database=str(place))
-        )
-    except UsageError:
-        raise
-    except (sql.exc.ArgumentError, ValueError):
-        address = sql.URL.create("none")
-    backend = address.get_backend_name()
-    if backend == "sqlite" and address.database not in (None, "", ":memory:"):
-        engine = sql.create_engine(address, connect_args={"timeout": _PATIENCE})
-        sql.event.listen(engine, "connect", _make_durable)
-        return engine
-    if backend != "postgresql":
-        raise UsageError(
-            f"{option('events')} takes a URL such as sqlite:///events.db or "
-            "postgresql://USER:PASSWORD@HOST/DATABASE."
-        )
-    waits = {"connect_timeout": _PATIENCE, "tcp_user_timeout": 1000 * _PATIENCE}
-    waits = {name: wait for name, wait in waits.items() if name not in address.query}
-    engine = sql.create_engine(address, connect_args=waits, pool_pre_ping=True)
-    sql.event.listen(engine, "connect", _limit_waits)
-    return engine
+def _random_key() -> int:
+    return secrets.randbits(62) + 1
 
 
-def _make_durable(connection: Any, _: Any) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
-        connection.execute(f"PRAGMA {pragma}")
+def _in_parts(values: list[Any], size: int = _VALUES_IN_A_QUERY) -> Iterator[list[Any]]:
+    return (values[start : start + size] for start in range(0, len(values), size))
 
 
-def _limit_waits(connection: Any, _: Any) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SET lock_timeout = {1000 * _PATIENCE}")
-    connection.commit()
+def _having(db: sql.Connection, column: sql.Column, values: list[Any]) -> list[Any]:
+    """Select the rows that have one of the values in a column."""
+    queries = (column.table.select().where(column.in_(part)) for part in _in_parts(values))
+    return [row for query in queries for row in db.execute(query)]
+
+
+def _as_items(rows: list[Any]) -> PostedItems:
+    items: PostedItems = {}
+    for row in rows:
+        times = json.loads(row.times or "{}")
+        texts = json.loads(row.features)
+        items[row.item_id] = {name: Cell(text, times.get(name, 0)) for name, text in texts.items()}
+    return items

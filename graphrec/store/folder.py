@@ -1,35 +1,29 @@
 """The run folder: JSON, Parquet and safetensors that stand alone. docs/runs.md has the format."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from graphrec.core.ledger import Ledger
-from graphrec.core.relations import Relations
 from graphrec.core.state import not_finite, restored_state, stored_state, write_state
+from graphrec.data.erasures import Erasures
 from graphrec.errors import GraphrecError, option
 from graphrec.files import has_current, read_current, replacing_files
-from graphrec.store import tables
+from graphrec.store import layout, migrations, tables
 from graphrec.store.contents import Contents
 from graphrec.store.inputs import Fingerprint
-from graphrec.store.migrations import from_format_1
 from graphrec.store.record import (
-    FEATURES,
     FILES,
     FORMAT_VERSION,
-    MEASURED,
-    PARTS,
-    PER_USER,
-    RELATIONS,
+    INTAKE,
+    PREVIOUS,
+    RUN_FILES,
     VECTORS,
     checksum,
     checksum_of_file,
@@ -37,7 +31,15 @@ from graphrec.store.record import (
     read_record,
 )
 
-_OF_MODEL = ("arguments", "merged", "trending_half_life", "inputs", "absorbed")
+_READERS = {1: migrations.from_format_1, 2: migrations.from_format_2, 3: layout.restored}
+
+
+class StoredRun(NamedTuple):
+    """A run as its folder holds it: its contents, its `state_dict`, and any final vectors."""
+
+    contents: Contents
+    weights: dict[str, Tensor]
+    vectors: dict[str, Tensor] | None = None
 
 
 def is_run(folder: Path) -> bool:
@@ -86,55 +88,60 @@ def require_finite_weights(weights: dict[str, Tensor]) -> None:
 
 def write_run(
     folder: Path,
-    contents: Contents,
-    weights: dict[str, Tensor],
+    run: StoredRun,
     overwrite: bool,
-    vectors: dict[str, Tensor] | None = None,
+    previous: StoredRun | None = None,
+    keep_previous: bool = False,
 ) -> None:
-    """Save a run, as the folder's `sole_writer`. Finished work never gives way to worse."""
+    """Save a run, as the folder's `sole_writer`. Finished work never gives way to worse.
+
+    The folder's previous run, which a rollback returns to, is replaced or removed in the same
+    step, unless you `keep_previous`.
+    """
     require_free(folder, overwrite)
-    require_finite_weights(weights)
-    if would_worsen(folder, contents.report):
+    require_finite_weights(run.weights)
+    if would_worsen(folder, run.contents.report):
         raise GraphrecError(
             f"{folder} holds a finished run, and this one was interrupted. Choose another folder."
         )
-    parts = {name: part for name in PARTS if (part := getattr(contents, name, None)) is not None}
-    parts |= zip(MEASURED, contents.measured_on or (), strict=False)
-    parts |= {"ledger": contents.ledger.rows} if contents.ledger else {}
-    stored = {PARTS[name]: tables.events_table(part) for name, part in parts.items()}
-    if contents.ledger:
-        units = pa.array(contents.ledger.units.numpy())
-        stored[PARTS["ledger"]] = stored[PARTS["ledger"]].append_column("units", units)
-    trained = pa.array(contents.trained.numpy())
-    stored[PARTS["seen"]] = stored[PARTS["seen"]].append_column("trained", trained)
-    for side, name in FEATURES.items():
-        if (features := getattr(contents.seen, side).features) is not None:
-            stored[name] = tables.features_table(features)
-    if contents.per_user is not None:
-        stored[PER_USER] = pa.Table.from_pandas(contents.per_user.reset_index())
-    records: dict[str, Any] = {
-        "curve.json": contents.curve,
-        "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
-        "model.json": {key: getattr(contents, key) for key in _OF_MODEL},
-    }
-    tensors = {"fallback": contents.fallback, "row_hashes": contents.row_hashes}
-    states = {
-        "serving.safetensors": {k: v for k, v in tensors.items() if v is not None},
-        "weights.safetensors": stored_state(weights),
-        **({VECTORS: stored_state(vectors)} if vectors else {}),
-    }
-    if contents.seen.relations:
-        records[RELATIONS[0]], states[RELATIONS[1]] = contents.seen.relations.stored()
-    with replacing_files(folder, stale=FILES) as draft:
-        for name, table in stored.items():
-            (draft / name).write_bytes(tables.as_parquet(table))
-        for name, record in records.items():
-            (draft / name).write_bytes(json.dumps(record).encode())
-        for name, state in states.items():
-            write_state(state, draft / name)
-        checksums = {name: checksum_of_file(draft / name) for name in (*stored, *records, *states)}
-        record = {"format": FORMAT_VERSION, **contents.report, "checksums": checksums}
-        (draft / "run.json").write_bytes(json.dumps(record, indent=2).encode())
+    with replacing_files(folder, stale=RUN_FILES if keep_previous else FILES) as draft:
+        _write_files(run, draft, "")
+        if previous:
+            _write_files(previous, draft, PREVIOUS)
+
+
+def _write_files(run: StoredRun, draft: Path, prefix: str) -> None:
+    files = layout.stored(run.contents) | {"weights.safetensors": stored_state(run.weights)}
+    files |= {VECTORS: stored_state(run.vectors)} if run.vectors else {}
+    for name, content in files.items():
+        path = draft / (prefix + name)
+        if name.endswith(".safetensors"):
+            write_state(content, path)
+        else:
+            is_table = name.endswith(".parquet")
+            path.write_bytes(
+                tables.as_parquet(content) if is_table else json.dumps(content).encode()
+            )
+    checksums = {name: checksum_of_file(draft / (prefix + name)) for name in files}
+    record = {"format": FORMAT_VERSION, **run.contents.report, "checksums": checksums}
+    (draft / f"{prefix}run.json").write_bytes(json.dumps(record, indent=2).encode())
+
+
+def has_previous(folder: Path) -> bool:
+    return has_current(folder, f"{PREVIOUS}run.json")
+
+
+def read_erasures(folder: Path) -> Erasures:
+    """Read a run's erasures alone, so that they outlast damage to its other files."""
+    if not has_current(folder, INTAKE):
+        return Erasures()
+    try:
+        return Erasures.of(json.loads(read_current(folder, INTAKE))["erasures"])
+    except (ValueError, KeyError, TypeError):
+        raise GraphrecError(
+            f"{folder / INTAKE} is damaged, and it lists the users who must stay forgotten. "
+            "Copy it from a backup, or delete it and forget them again."
+        ) from None
 
 
 def read_inputs(folder: Path) -> list[Fingerprint]:
@@ -146,54 +153,30 @@ def read_inputs(folder: Path) -> list[Fingerprint]:
     return []
 
 
-def read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
-    """Read a run whole. If a writer replaces it meanwhile, read the new one."""
+def read_run(folder: Path, prefix: str = "") -> StoredRun:
+    """Read a run whole, or with `PREVIOUS` the one before it.
+
+    If a writer replaces it meanwhile, read the new one.
+    """
     while True:
         before = stamp(folder)
         try:
-            return _read_run(folder)
+            return _read_run(folder, prefix)
         except GraphrecError:
             if stamp(folder) == before:
                 raise
 
 
-def _read_run(folder: Path) -> tuple[Contents, dict[str, Tensor]]:
-    report, version, checksums = read_record(folder)
+def _read_run(folder: Path, prefix: str) -> StoredRun:
+    report, version, checksums = read_record(folder, prefix)
 
     def read(name: str) -> Any:
-        content = read_checked(folder, name, checksums)
+        content = read_checked(folder, name, checksums, prefix)
         if name.endswith(".parquet"):
             return pq.read_table(pa.BufferReader(content))
         return json.loads(content) if name.endswith(".json") else load(content)
 
     if VECTORS in checksums:  # the model gives them again, but a run opens only if it is whole
-        read_checked(folder, VECTORS, checksums)
-    contents = (from_format_1 if version == 1 else _from_format_2)(report, read, checksums)
-    return contents, restored_state(read("weights.safetensors"))
-
-
-def _from_format_2(
-    report: dict[str, Any], read: Callable[[str], Any], files: Collection[str]
-) -> Contents:
-    ids, tensors, model = map(read, ("ids.json", "serving.safetensors", "model.json"))
-    stored = {name: read(PARTS[name]) for name in ids}
-    parts: dict[str, Any] = {name: tables.restored_events(stored[name], ids[name]) for name in ids}
-    for side, name in FEATURES.items():
-        if name in files:
-            described = replace(
-                getattr(parts["seen"], side), features=tables.restored_features(read(name))
-            )
-            parts["seen"] = replace(parts["seen"], **{side: described})
-    if RELATIONS[0] in files:
-        relations = Relations.restored(*map(read, RELATIONS))
-        parts["seen"] = replace(parts["seen"], relations=relations)
-    if MEASURED[0] in parts:
-        parts["measured_on"] = tuple(map(parts.pop, MEASURED))
-    if PER_USER in files:
-        parts["per_user"] = read(PER_USER).to_pandas().set_index("user")
-    if "ledger" in parts:
-        parts["ledger"] = Ledger(
-            parts["ledger"], torch.tensor(stored["ledger"]["units"].to_numpy())
-        )
-    trained = torch.tensor(stored["seen"]["trained"].to_numpy())
-    return Contents(report, read("curve.json"), trained=trained, **parts, **tensors, **model)
+        read_checked(folder, VECTORS, checksums, prefix)
+    contents = _READERS[version](report, read, checksums)
+    return StoredRun(contents, restored_state(read("weights.safetensors")))

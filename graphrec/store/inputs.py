@@ -1,6 +1,7 @@
 """Recognising the files that a run was trained on, although a run stores no path."""
 
 import hashlib
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypedDict
@@ -19,6 +20,12 @@ def fingerprints(*sources: Any) -> list[Fingerprint]:
     """Fingerprint each file among the sources, in lists of them and in folders of parts."""
     sizes = ((path, path.stat().st_size) for path in files_among(sources))
     return [{"size": size, "head": _head(path, size)} for path, size in sizes if size]
+
+
+def time_written(source: Any) -> int:
+    """Tell when a table's file was last written, in nanoseconds. One in memory is as of now."""
+    now = time.time_ns()
+    return min(now, max((path.stat().st_mtime_ns for path in files_among([source])), default=now))
 
 
 def is_among(path: Path, known: Iterable[Fingerprint]) -> bool:

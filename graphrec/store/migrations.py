@@ -9,7 +9,10 @@ import pyarrow as pa
 import torch
 
 from graphrec.core.events import Events
-from graphrec.store.contents import Contents
+from graphrec.core.ledger import Ledger
+from graphrec.store import layout
+from graphrec.store.contents import Contents, undescribed
+from graphrec.store.posted import Absorbed
 from graphrec.store.tables import restored_ids
 
 
@@ -37,7 +40,7 @@ def from_format_1(
             items=replace(seen.items, features=tables.get("item")),
             context=pa.table(dict.fromkeys(names, pa.nulls(len(seen)))) if names else None,
         )
-    return Contents(
+    contents = Contents(
         report,
         read("curve.json"),
         seen,
@@ -49,3 +52,28 @@ def from_format_1(
         merged=True,
         row_hashes=tensors.get("row_hashes"),
     )
+    return _with_whole_log(contents)
+
+
+def from_format_2(
+    report: dict[str, Any], read: Callable[[str], Any], files: Collection[str]
+) -> Contents:
+    """It kept no kinds or rejections, and of an event store only the last number that it read."""
+    model = read("model.json")
+    absorbed = Absorbed(marks=model.pop("absorbed", {}))
+    parts, tensors = layout.restored_parts(report, read, files), read("serving.safetensors")
+    contents = Contents(report, read("curve.json"), absorbed=absorbed, **parts, **tensors, **model)
+    if contents.ledger is None:
+        return _with_whole_log(contents)
+    return contents.with_log(contents.ledger, contents.side_data)  # its returns are rejections
+
+
+def _with_whole_log(contents: Contents) -> Contents:
+    """A run that was not refitted held the test part of the user's own log apart."""
+    held, report = contents.held_out, contents.report
+    own = "reading" in report["dataset"] and report["protocol"]["split"] != "given test file"
+    if held is None or not own or report["protocol"]["part"] != "test":
+        return contents
+    if contents.row_hashes is not None:  # format 1 kept too little of labelled rows to go on
+        return contents
+    return replace(contents, ledger=Ledger.of(undescribed(contents.seen).append(held)))

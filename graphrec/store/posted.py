@@ -1,73 +1,146 @@
-"""What can be posted to a server, what a run makes of it, and where it is kept by default."""
+"""What can be posted to a server, and what a run has absorbed of it."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+import torch
 
+from graphrec.core.events import Events
 from graphrec.core.features.values import plain
-from graphrec.data.logs.exclusion import excluded
-from graphrec.errors import GraphrecError
-from graphrec.settings.data import DataOptions
-
-if TYPE_CHECKING:
-    from graphrec.store.event_store import EventStore
+from graphrec.core.ledger import POSTED, Ledger
+from graphrec.data.logs.event_kinds import kind_columns
 
 
 class PostedEvent(NamedTuple):
+    """An event as it was acknowledged.
+
+    Attributes:
+        time: Nanoseconds since 1970.
+        event: Its kind.
+        id: The client's name for it.
+        rejects: Whether its kind meant a rejection when it was posted.
+        key: What tells it from every other event, in any store. The store gives it one.
+    """
+
     user: str
     item: str
-    time: int  # nanoseconds since 1970
+    time: int
     event: str | None = None
     weight: float | None = None
     id: str | None = None
+    rejects: bool = False
+    key: int | None = None
+
+    def key_from_id(self) -> int | None:
+        """An event that is sent again gets the same key, even from a store that has lost it."""
+        return None if self.id is None else key_of(self.id, self.user, self.item)
 
 
-class PostedItem(NamedTuple):
-    item: str
-    features: dict[str, str]
+class Cell(NamedTuple):
+    """A value that was posted for an item, and when. With no `text`, it clears an earlier one."""
+
+    text: str | None
+    time: int
 
 
-def default_file(run: Path) -> Path:
-    """Name the SQLite file beside a run. It lies outside the folder, so it outlasts the run."""
-    place = run.resolve()
-    return place.with_name(f"{place.name}.events.sqlite")
+PostedItems = dict[str, dict[str, Cell]]  # by item, and then by column
 
 
-def open_store(run: Path | None, url: str | None) -> "EventStore":
-    """Open the store at `url`, or else the one beside a run. It connects on first use."""
-    try:
-        from graphrec.store.event_store import EventStore
+@dataclass(frozen=True)
+class Absorbed:
+    """What a run has taken from its event stores.
 
-        return EventStore(default_file(run or Path()) if url is None else str(url))
-    except ImportError as error:
-        raise GraphrecError(
-            f"The event store needs the package {error.name}. Install the extra 'serve', and for "
-            "PostgreSQL the extra 'sql'."
-        ) from None
+    Attributes:
+        marks: By a store's identity, its last number when the run read it.
+        keys: The sorted keys of all events that the run has read. None for a run that kept only
+            the marks.
+        items: The values that were posted for items.
+    """
+
+    marks: dict[str, int] = field(default_factory=dict)
+    keys: np.ndarray | None = None
+    items: PostedItems = field(default_factory=dict)
+
+    def has(self, key: int | None) -> bool:
+        if key is None or not len(self._keys):
+            return False
+        return bool(self._keys.take(self._keys.searchsorted(key), mode="clip") == key)
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return np.zeros(0, np.int64) if self.keys is None else self.keys
 
 
-def weights_of(events: Sequence[PostedEvent], options: DataOptions) -> list[float | None]:
-    """Weigh events as the training log's rows were weighed. None is an event that it would drop."""
-    kinds = options.weights_by_kind
-    items, patterns = [event.item for event in events], options.exclude
-    fees = excluded(pd.Index(items, dtype=object), patterns) if patterns else [False] * len(items)
-    by_kind = (kinds.get((event.event or "").casefold(), 1.0) for event in events)
-    return [
-        None if fee or not kind else kind * (1.0 if event.weight is None else event.weight)
-        for event, fee, kind in zip(events, fees, by_kind, strict=True)
-    ]
+def key_of(*parts: object) -> int:
+    digest = hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
 
 
-def as_table(items: Iterable[PostedItem], like: Iterable[str]) -> pd.DataFrame:
-    """Arrange items as a table of features, with its columns spelled as those in `like` are."""
-    spelling = {plain(name): name for name in like}
-    rows = {
-        item: {spelling.setdefault(plain(name), name): text for name, text in features.items()}
-        for item, features in items
-    }
+def as_ledger(events: Sequence[PostedEvent]) -> Ledger:
+    """Turn posts into the rows that an intake takes, with times and weights."""
+    kinds = pd.Series([event.event or "" for event in events], dtype=object)
+    rows = Events.from_ids(
+        [event.user for event in events],
+        [event.item for event in events],
+        time=torch.tensor([event.time for event in events]),
+        weight=torch.tensor([1.0 if e.weight is None else e.weight for e in events]),
+        **(kind_columns(kinds) if any(kinds) else {}),
+    )
+    rejects = torch.tensor([event.rejects for event in events])
+    return Ledger.of(
+        rows, rejects=rejects, origin=torch.full_like(rejects, POSTED, dtype=torch.int8)
+    )
+
+
+def newer_cells(cells: Mapping[str, Cell], others: Mapping[str, Cell]) -> dict[str, Cell]:
+    """Keep each column's latest cell, however its name is spelled. `others` win a tie."""
+    latest: dict[str, tuple[str, Cell]] = {}
+    for name, cell in sorted([*cells.items(), *others.items()], key=lambda pair: pair[1].time):
+        latest[plain(name)] = name, cell
+    return dict(latest.values())
+
+
+def newer_items(items: PostedItems, others: PostedItems) -> PostedItems:
+    return items | {item: newer_cells(items.get(item, {}), of) for item, of in others.items()}
+
+
+def standing_values(items: PostedItems, table: pd.DataFrame | None, written: int) -> pd.DataFrame:
+    """Arrange the posted values that hold against a table: the newer source of a cell wins.
+
+    Args:
+        items: What was posted, under the table's spelling of each id.
+        table: The item table, whose spelling of the columns the result has.
+        written: When the table was written, in nanoseconds since 1970.
+    """
+    spelling = {plain(name): name for name in (() if table is None else table)}
+    in_table = set(spelling)
+    rows: dict[str, dict[str, str]] = {}
+    for item, cells in items.items():
+        listed = table is not None and item in table.index
+        values = {
+            spelling.setdefault(plain(name), name): cell.text
+            for name, cell in cells.items()
+            if cell.text is not None
+            if not (listed and plain(name) in in_table and cell.time < written)
+        }
+        rows |= {item: values} if values else {}
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), dtype=object), dtype=object)
+
+
+def overtaken(items: PostedItems, table: pd.DataFrame, written: int) -> PostedItems:
+    """Clear the posted values for which a newer table has values of its own."""
+    columns = set(map(plain, table.columns))
+    cleared = {
+        item: {name: Cell(None, written) for name in cells if plain(name) in columns}
+        for item, cells in items.items()
+        if item in table.index
+    }
+    return newer_items(items, cleared)
 
 
 def overlaid(table: pd.DataFrame | None, newer: pd.DataFrame) -> pd.DataFrame:

@@ -9,39 +9,44 @@ from graphrec.errors import GraphrecError
 from graphrec.files import has_current, read_current
 from graphrec.store.reports import is_report
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MEASURED = ("measured_train", "measured_valid", "measured_test")
 PARTS = {
     "seen": "events.parquet",
-    "held_out": "held_out.parquet",
-    "negatives": "negatives.parquet",
-    "ledger": "ledger.parquet",
-    **{name: f"{name}.parquet" for name in MEASURED},
+    **{
+        name: f"{name}.parquet"
+        for name in ("held_out", "negatives", "ledger", "rejected", "robots", *MEASURED)
+    },
 }
 PER_USER, RELATIONS = "per_user.parquet", ("relations.json", "relations.safetensors")
 FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
-VECTORS = "vectors.safetensors"
+VECTORS, INTAKE, POSTED_ITEMS = "vectors.safetensors", "intake.json", "posted_items.json"
+GIVEN = "given_"  # starts the names of whole tables and relations, beside the model's part of them
+PREVIOUS = "previous."  # starts the names of the files of the run before the last update
 FORMAT_1_FILES = ("fields.json", "rows.json", "interactions.safetensors")
-FILES = (
-    *("run.json", "curve.json", "ids.json", "model.json"),
-    *("serving.safetensors", "weights.safetensors", VECTORS),
-    *(*PARTS.values(), *FEATURES.values(), PER_USER, *RELATIONS, *FORMAT_1_FILES),
+_SIDE_DATA = (*FEATURES.values(), *RELATIONS)
+RUN_FILES = (
+    *("run.json", "curve.json", "ids.json", "model.json", INTAKE, POSTED_ITEMS),
+    *("serving.safetensors", "weights.safetensors", VECTORS, *PARTS.values(), PER_USER),
+    *(*_SIDE_DATA, *(GIVEN + name for name in _SIDE_DATA), *FORMAT_1_FILES),
 )
+FILES = (*RUN_FILES, *(PREVIOUS + name for name in RUN_FILES))
 
 
-def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
+def read_record(folder: Path, prefix: str = "") -> tuple[dict[str, Any], int, dict[str, str]]:
     """A run's report, its format, and the checksums of its other files."""
-    if not has_current(folder, "run.json"):
+    name = f"{prefix}run.json"
+    if not has_current(folder, name):
         raise GraphrecError(f"There is no run in {folder}. Give the folder that train wrote.")
     try:
-        report = json.loads(read_current(folder, "run.json"))
+        report = json.loads(read_current(folder, name))
         version, checksums = report.pop("format"), report.pop("checksums", {})
         newer = version > FORMAT_VERSION
         known = version in range(1, FORMAT_VERSION + 1) and isinstance(checksums, dict)
         if not (newer or (known and is_report(report))):
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise _damaged(folder / "run.json") from None
+        raise _damaged(folder / name) from None
     if newer:
         raise GraphrecError(
             f"{folder} has format {version}, and this graphrec reads up to {FORMAT_VERSION}. "
@@ -50,14 +55,14 @@ def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
     return report, version, checksums
 
 
-def read_checked(folder: Path, name: str, checksums: dict[str, str]) -> bytes:
+def read_checked(folder: Path, name: str, checksums: dict[str, str], prefix: str = "") -> bytes:
     """Read one of a run's files, and refuse it unless it has its checksum."""
     try:
-        content = read_current(folder, name)
+        content = read_current(folder, prefix + name)
     except (FileNotFoundError, IsADirectoryError):
-        raise _damaged(folder / name) from None
+        raise _damaged(folder / (prefix + name)) from None
     if checksum(content) != checksums.get(name):
-        raise _damaged(folder / name)
+        raise _damaged(folder / (prefix + name))
     return content
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from graphrec.errors import GraphrecError, option, starting_afresh
-from graphrec.files import staged, writing
+from graphrec.files import retrying, staged, writing
 from graphrec.ops.team import current_team
 from graphrec.store.folder import is_run, stamp
 from graphrec.store.record import read_record
@@ -20,7 +20,7 @@ from graphrec.store.record import read_record
 logger = logging.getLogger(__name__)
 
 _SUFFIX = ".checkpoint"
-_REPLACES = "run to replace"
+_REPLACES, _OVERWRITES = "run to replace", "overwrites"
 
 
 def checkpoint_folder(run: Path) -> Path:
@@ -45,7 +45,7 @@ def require_room_for_checkpoints(run: Path) -> None:
             )
 
 
-def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool) -> Path:
+def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool, overwrite: bool) -> Path:
     """The checkpoint folder, which holds nothing from a training other than this one."""
     with writing(run):
         folder = checkpoint_folder(run)
@@ -60,14 +60,25 @@ def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool) -> Path:
         if carrying_on:
             return folder
         if begun:
-            logger.warning(
-                "Starting afresh over an unfinished training. %s would carry it on.",
-                option("resume", True),
-            )
+            logger.warning("Starting afresh over an unfinished training.")
         discard_checkpoints(run)
         with staged(marker) as draft:
-            draft.write_text(json.dumps(identity | {_REPLACES: stamp(run)}))
+            draft.write_text(json.dumps(identity | {_REPLACES: stamp(run), _OVERWRITES: overwrite}))
     return folder
+
+
+def is_repeated(run: Path, overwrite: bool) -> bool:
+    """Tell whether a training has left checkpoints that a call without `resume` must not lose.
+
+    With `overwrite` a call starts afresh, unless the unfinished one had it too.
+    """
+    folder = checkpoint_folder(run)
+    if not ((folder / "identity.json").exists() and any(folder.glob("*.safetensors"))):
+        return False
+    if overwrite:
+        with suppress(GraphrecError):
+            return bool(earlier_identity(run).get(_OVERWRITES))
+    return not overwrite
 
 
 def was_to_be_replaced(run: Path) -> bool:
@@ -105,8 +116,8 @@ def discard_checkpoints(run: Path) -> None:
     if (folder / "identity.json").exists():
         # The marker goes last: without it, files left by a kill would pass for another run's.
         for checkpoint in folder.glob("*.safetensors"):
-            checkpoint.unlink()
-        shutil.rmtree(folder)
+            retrying(checkpoint.unlink)
+        retrying(shutil.rmtree, folder)
 
 
 def default_name(model: str, dataset: str) -> str:

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from graphrec.core.context import History
 from graphrec.core.state import load_state, restored_state, stored_state, write_state
-from graphrec.errors import GraphrecError, starting_afresh
+from graphrec.errors import DamagedCheckpoint, starting_afresh
 from graphrec.files import staged
 from graphrec.training.trainer import Trainer
 
@@ -116,5 +116,5 @@ class Checkpoint:
         except (torch.OutOfMemoryError, torch.AcceleratorError):
             raise
         except (SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
-            raise GraphrecError(f"{self.path} is damaged. {starting_afresh()}") from None
+            raise DamagedCheckpoint(f"{self.path} is damaged. {starting_afresh()}") from None
         logger.info("Resuming after epoch %d.", len(trainer.history.curve))

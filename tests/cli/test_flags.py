@@ -30,10 +30,11 @@ READING = {
     "--label-col": ("clicks.csv", "clicked"),
     "--positive-from": ("log.csv", "3"),
     "--min-rating": ("log.csv", "3"),
-    "--min-count": ("log.csv", "6"),
+    "--min-count": ("log.csv", "5"),
     "--weight-col": ("log.csv", "mood"),
     "--event-col": ("log.csv --event-weight 1=0 --event-col rating", "mood"),
     "--event-weight": ("log.csv --event-col mood", "1=0"),
+    "--reject": ("log.csv --event-col mood", "1"),
     "--basket-col": ("guests.csv", "order"),
     "--exclude": ("log.csv", "'é1*'"),
     "--keep-returned": ("returns.csv", ""),
@@ -53,25 +54,26 @@ def reading(start):
 
 def data(ranker, validated, weighted, clicks, monitored=None):
     """The cases of a command that trains, given the words that choose each kind of model."""
-    monitored = monitored or validated
+    monitored, listing = monitored or validated, ranker
     return reading(f"{ranker} --dataset") | {
         "--dataset": (ranker, "log.csv"),
         "--test": (f"{ranker} {LOG}", "later.csv"),
         "--time-col": (f"{ranker} {LOG} --split leave-one-out", "none"),
         "--weight-col": (f"{weighted} {LOG}", "mood"),
-        "--split": (f"{ranker} {LOG}", "time"),
+        "--split": (f"{ranker} {LOG}", "leave-one-out"),
         "--cut": (f"{ranker} {LOG}", "2024-01-20"),
         "--horizon": (f"{ranker} {LOG}", "9d"),
         "--repeats": (f"{ranker} {LOG}", ""),
-        "--validation-split": (f"{validated} {LOG}", "time"),
+        "--validation-split": (f"{validated} {LOG}", "random"),
         "--valid": (f"{validated} {LOG} --test later.csv", "latest.csv"),
         "--fractions": (f"{ranker} {LOG}", "6:2:2"),
         "--monitor": (f"{monitored} {LOG}", "mrr@3"),
-        "--split-seed": (f"{ranker} {LOG}", "1"),
+        "--split-seed": (f"{ranker} {LOG} --split random", "1"),
         "--sampled-negatives": (f"{ranker} {LOG} --split leave-one-out", "3"),
         "--time-format": (f"{ranker} --dataset days.csv --split time", "%d/%m/%Y"),
         "--user-features": (f"{clicks} {CLICKS}", "users.csv"),
         "--item-features": (f"{clicks} {CLICKS}", "items.csv"),
+        "--listed-col": (f"{listing} {LOG} --item-features listed.csv", "since"),
         "--ignore-cols": (f"{clicks} {CLICKS}", "price"),
         "--categorical-cols": (f"{clicks} {CLICKS}", "price"),
         "--device": (f"{ranker} {LOG}", "cuda:99", "refused"),
@@ -173,6 +175,11 @@ CASES = {
         "--item-features": ("run", "items.csv"),
         "--user-features": ("run", "users.csv"),
         "--forget-user": ("run", "u1"),
+        "--event-weight": ("weighed", "2=3"),
+        "--reject": ("weighed", "2"),
+        "--dry-run": (FRESH, ""),
+        "--force": ("run --dataset swapped.csv", ""),
+        "--listed-col": ("run --item-features listed.csv", "nosuch", "refused"),
         "--out": (FRESH, "newer"),
         "--overwrite": (f"{FRESH} --out finished", ""),
         "--device": (FRESH, "cuda:99", "refused"),
@@ -183,6 +190,10 @@ CASES = {
         "--weight-col": ("weighed --dataset log.csv", "rating"),
         "--event-col": ("weighed --dataset log.csv", "rating"),
         "--label-col": ("run --dataset clicks.csv", "clicked"),
+    },
+    "rollback": {
+        "--device": ("updated", "cuda:99", "refused"),
+        "--model": ("updated", OWN, "refused"),
     },
     "bench": data(
         "--model pop",
@@ -207,6 +218,7 @@ CASES = {
     },
     "tune": data(*["ease --trials 1"] * 2, "trending --trials 1", "lr --trials 1 --set epochs=1")
     | {
+        "--listed-col": (f"{EASE} --item-features listed.csv", "nosuch", "refused"),
         "--trials": (f"ease {LOG} --trials 1", "2"),  # the last one counts
         "--minutes": (f"ease {LOG} --trials 2", "1e-9"),
         "--config": (f"itemknn {LOG} --trials 1", "neighbors.toml"),
@@ -225,6 +237,7 @@ PLAIN = {  # a line of each command that succeeds
     "predict": "clicker log.csv",
     "export": "run --no-index --out new",
     "update": FRESH,
+    "rollback": "updated",
     "bench": f"{BENCH} --no-run",
     "tune": EASE,
     "models": "",
@@ -234,6 +247,7 @@ PLAIN = {  # a line of each command that succeeds
 }
 # These only repeat what was given, or differ from call to call.
 ECHOES = {"settings", "preset", "data_options", "identity", "seed", "split_seed", "peak_gb", "runs"}
+ECHOES |= {"date"}
 
 
 @pytest.fixture(scope="module")
@@ -272,6 +286,11 @@ def inputs(tmp_path_factory):
             pairs.to_sql("log", connection, index=False)
         write("users.csv", "user,age\n" + "".join(f"u{n},{n % 7}\n" for n in range(60)))
         write("items.csv", "item,name\n" + "".join(f"é{n},kind {n % 7}\n" for n in range(60)))
+        listed = pd.read_csv("items.csv").assign(since="2023-01-01")
+        pd.concat([listed, listed.assign(item=listed["item"] + "b")]).to_csv(
+            "listed.csv", index=False
+        )
+        pairs.set_axis(["item", "user"], axis=1).to_csv("swapped.csv", index=False)
         write("titles.csv", Path("items.csv").read_text("utf-8").encode("cp1252"))
         write("some.txt", "".join(f"é{n}\n" for n in range(30)))
         write("short.toml", "epochs = 1")
@@ -280,10 +299,12 @@ def inputs(tmp_path_factory):
         write("neighbors.toml", "neighbors = 1")
         graphrec.train("als", pairs[:300], dim=2, refit=False, out="run").export("vectors")
         graphrec.train("pop", "log.csv", out="finished")
+        graphrec.update("finished", log[:9].assign(user="ann"), out="updated")
         graphrec.train("pop", "log.csv", min_rating=3, out="liked")
         kinds = {"event_col": "mood", "event_weight": ["1=0"]}
         graphrec.train("trending", "log.csv", weight_col="mood", **kinds, out="weighed")
         with closing(EventStore(Path("events.db"))) as store:
+            store.create()
             store.add_events([PostedEvent("u1", "new", 0)])
         graphrec.train(OWN, pairs, epochs=1, refit=False, out="own")
         graphrec.train("lr", clicks.drop(columns="price"), label_col="clicked", out="clicker")
@@ -368,6 +389,7 @@ def idle(command, rest, among):
 
 
 OF_DATA = [f"--{name.replace('_', '-')}" for name in specs(DataOptions)]
+DECLARING = {"--event-weight", "--reject"}
 OF_FEATURES = ["--ignore-cols", "--categorical-cols"]
 IDLE = [
     *idle("train", "pop --dataset demo", [*OF_DATA, "--test"]),
@@ -386,7 +408,11 @@ IDLE = [
     *idle("data inspect", "demo", OF_DATA),
     *idle("recommend", LIST, ["--encoding", "--all-users", "--items", "--where", "--max-per"]),
     *idle("similar", LIKE, ["--encoding", "--items", "--where", "--all-items"]),
-    *idle("update", "run --forget-user u1", [*OF_DATA, "--overwrite"]),
+    *idle(
+        "update",
+        "run --forget-user u1",
+        [*sorted({*OF_DATA} - DECLARING), "--overwrite", "--force"],
+    ),
     *idle("explain", f"{LIST} --item é1 --json", ["--k"]),
     (f"train {POP} --split random", "--time-col nosuch"),
     (f"train ease {LOG} --set l2=1", "--set l2=2"),

@@ -60,14 +60,13 @@ def test_every_dropped_row_is_counted_by_cause(caplog):
     rows = ["u1,a,1,5,1", "u1,b", ",c,1,5,1", "u2,d,-2,5,1", "u2,e,(2),5,1", "u3,f,1,2,1"]
     rows += ["u3,g,1,,1", "u4,h,1,5,", "u4,i,1,4,2"]
     log = read("log.csv", "\n".join(["user,item,qty,rating,time", *rows]), min_rating=4)
-    assert pairs_of(log.rows) == {("u1", "a"), ("u4", "i")}
+    assert pairs_of(log.rows) == {("u1", "a"), ("u4", "h"), ("u4", "i")}
     assert log.reading["dropped"] == {
         "wrong number of fields": 1,
         "no user": 1,
         "negative quantity": 2,
         "no rating": 1,
         "below --min-rating": 1,
-        "no time": 1,
     }
     assert "left out 1 malformed rows" in caplog.text
 
@@ -163,11 +162,10 @@ def test_titles_and_codes_are_no_suspects(caplog):
 
 @pytest.mark.parametrize(("blank", "warns"), [(1, False), (6, True)])
 def test_losing_a_large_share_of_the_rows_warns(blank, warns, caplog):
-    rows = [f"u{n},a,{'' if n < blank else f'2022-03-1{n}'}\n" for n in range(10)]
+    rows = [f"u{n},{'' if n < blank else 'a'},2022-03-1{n}\n" for n in range(10)]
     read("log.csv", "user,item,time\n" + "".join(rows) + ",,\n" * 50)
-    assert ("60% of the 10 rows are dropped: 6 (no time)" in caplog.text) == warns
-    assert ('time_col="none"' in caplog.text) == warns
-    assert len(read("log.csv", time_col="none").rows) == 10
+    assert ("60% of the 10 rows are dropped: 6 (no item)" in caplog.text) == warns
+    assert ("Check column 'item'" in caplog.text) == warns
 
 
 def test_rows_that_the_user_filters_out_are_no_loss(caplog):

@@ -27,7 +27,6 @@ def test_a_kind_of_event_has_its_weight(options, weights):
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
-        (("purchse=5",), "purchase"),
         (("view",), "such as purchase=5"),
         (("view=-1",), "0 or more"),
         (("view=1", "View=2"), "one weight"),

@@ -1,5 +1,3 @@
-import logging
-
 import networkx
 import numpy as np
 import pandas as pd
@@ -67,12 +65,11 @@ def test_among_equal_last_times_the_split_seed_picks():
     assert set.union(*held) == {("u1", "b"), ("u1", "c")}
 
 
-@pytest.mark.parametrize(("users", "split"), [(199, "random"), (200, "time")])
-def test_a_time_cut_is_the_default_if_it_leaves_enough_users(users, split, caplog):
-    caplog.set_level(logging.INFO, "graphrec")
-    rows = timed([(user, item, item) for user in range(users) for item in range(5)])
-    assert load(rows).split == split
-    assert ("would leave only 199 users" in caplog.text) == (split == "random")
+@pytest.mark.parametrize(("returning", "split"), [(0, "random"), (1, "time")])
+def test_a_log_with_times_is_cut_in_time_if_anyone_can_be_scored(returning, split, caplog):
+    rows = [(user, item, user) for user in range(10) for item in range(5)]
+    assert load(timed(rows + [(0, 7, 9)] * returning)).split == split
+    assert ("No user acts on both sides" in caplog.text) == (split == "random")
 
 
 def test_without_trending_recent_popularity_is_the_fallback_of_a_time_cut():

@@ -143,8 +143,8 @@ def test_am_and_pm_are_read_as_strptime_reads_them(times, spelling):
 )
 def test_a_placeholder_is_no_time(cells):
     log = read(pd.DataFrame({"user": "u", "item": list("abc"), "time": cells}))
-    assert log.reading["dropped"] == {"no time": 1}
-    assert log.first_rows[0] == {"user": "u", "item": "b", "time": "2021-05-06 00:00:00"}
+    assert log.reading["undated"] == 1
+    assert [row["time"] for row in log.first_rows[:2]] == [None, "2021-05-06 00:00:00"]
 
 
 @pytest.mark.parametrize("cells", [[3, 1, 2], [2019, 2020, 2021], [77, 1620259200, 99_000]])

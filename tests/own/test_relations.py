@@ -76,10 +76,10 @@ def assert_aligned(given):
 def test_they_follow_the_models_numbering_and_are_saved(graph, caplog):
     run = graphrec.train(Tagged, graph, epochs=2, out="run")
     assert "Not used" not in caplog.text
-    assert assert_aligned(run.model.given) == (128, 199)
+    assert assert_aligned(run.model.given) == (129, 199)
     assert "x" in graph["movie"]
     loaded = graphrec.load("run", model=Tagged)
-    assert assert_aligned(loaded.graph) == (128, 199)
+    assert assert_aligned(loaded.graph) == (129, 199)
     assert loaded.recommend().equals(run.recommend())
 
 
@@ -105,7 +105,7 @@ def test_an_update_places_new_ids_and_erases_forgotten_ones(graph):
 def test_a_benchmark_hands_them_on(graph, in_process, caplog):
     class Checking(Tagged):
         def prepare(self, epoch):
-            assert assert_aligned(self.given) == (128, 199)
+            assert assert_aligned(self.given) == (129, 199)
 
     found = graphrec.benchmark(dataset=graph, models=[Checking, "pop"], epochs=2).results
     assert found["status"].tolist() == ["ok", "ok"]

@@ -1,4 +1,5 @@
 import shutil
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -12,25 +13,14 @@ from hypothesis import strategies as st
 import graphrec
 from graphrec.models.registry import MODELS
 from graphrec.store import folder
-from graphrec.store.posted import PostedEvent, PostedItem, open_store
+from graphrec.store.links import default_file, open_store
+from graphrec.store.posted import Cell, PostedEvent
 from helpers import frame, write
-from small_logs import rows_of, seasons, titles
+from small_logs import events_of, files, rows_of, seasons, titles
 
 LOG = seasons(1200, 60)
 STORED = Path(__file__).parents[1] / "store" / "stored" / "format-1"
 PLAIN = {"half_life": 0, "trend": 0}
-
-
-def files(path="run"):
-    return {each.name: each.read_bytes() for each in Path(path).iterdir()}
-
-
-def events_of(run):
-    seen = run._contents.seen
-    others = (
-        cells.tolist() for name, cells in seen.columns.items() if name not in ("user", "item")
-    )
-    return sorted(zip(rows_of(seen), *others, strict=True))
 
 
 def scores(run):
@@ -38,9 +28,11 @@ def scores(run):
 
 
 def post(events=(), items=()):
-    with closing(open_store(Path("run"), None)) as store:
+    with closing(open_store(default_file(Path("run")))) as store:
+        store.create()
         store.add_events([PostedEvent(*each) for each in events])
-        store.add_items([PostedItem(*each) for each in items])
+        now = time.time_ns()
+        store.add_items({i: {k: Cell(v, now) for k, v in row.items()} for i, row in items})
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -127,9 +119,9 @@ def test_a_later_return_cancels_a_purchase_that_the_run_has():
 def test_a_days_export_is_read_as_the_log_was():
     dated = LOG.assign(time=LOG["time"].dt.strftime("%d/%m/%Y"), user=LOG["user"].str[1:] + ".0")
     graphrec.train("trending", dated, weight_col="amount", exclude=["POST*"], out="run")
-    text = "ITEM;Amount;User;Time\ntea-1;3;7;02/08/2024\nPOSTAGE;1;7;02/08/2024\n"
+    text = "ITEM;Amount;User;Time\ntea-1;3;7;02/07/2024\nPOSTAGE;1;7;02/07/2024\n"
     run = graphrec.update("run", write("day.csv", text))
-    assert (("7.0", "tea-1"), pd.Timestamp("2024-08-02").value, 3) in events_of(run)
+    assert ("7.0", "tea-1", pd.Timestamp("2024-07-02").value, 3) in events_of(run)
     assert (run.report["update"]["added_rows"], run.report["update"]["new_users"]) == (1, 0)
 
 
@@ -168,8 +160,8 @@ def test_posted_events_and_items_are_learned_once():
     )
     export = frame("bo:tea-1").assign(time="2024-07-20", event="view")
     run = graphrec.update("run", export)
-    new = [each for each in events_of(run) if each[1] == time]
-    assert new == [(("ann", "tea-1"), time, 8), (("bo", "tea-1"), time, 1)]
+    new = [each for each in events_of(run) if each[2] == time]
+    assert new == [("ann", "tea-1", time, 8, "buy"), ("bo", "tea-1", time, 1, "view")]
     assert run.similar("kettle", k=1)["item"][0].startswith("tea")
     assert list(run._contents.seen.items.features) == ["title"]
     assert not graphrec.update("run").report["update"]["changed"]
@@ -178,7 +170,7 @@ def test_posted_events_and_items_are_learned_once():
 def test_a_few_events_from_long_after_leave_the_log_its_weight(caplog):
     old = graphrec.train("trending", LOG)
     run = graphrec.update(old, frame("ann:tea-0").assign(time="2090-01-01"))
-    assert "will count little" in caplog.text
+    assert "dated long after" in caplog.text
     lists = [each.recommend("nobody", block="tea-0")["item"].tolist() for each in (old, run)]
     assert lists[0] == lists[1]
 

@@ -1,12 +1,9 @@
 import shutil
-import uuid
 from pathlib import Path
 
 import pytest
-import sqlalchemy
 
 import graphrec
-from graphrec.data.logs.database import address_of
 from small_logs import seasons, titles
 
 
@@ -35,18 +32,3 @@ def saved(tmp_path_factory):
 def run(saved):
     """A copy of a run, as the folder `run`."""
     return graphrec.load(shutil.copytree(saved("ease"), Path("run")))
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def store(request):
-    """The URL of an empty event store."""
-    if request.param == "sqlite":
-        yield f"sqlite:///{Path('events.db').resolve()}"
-        return
-    url, name = request.getfixturevalue("postgres"), f"events_{uuid.uuid4().hex}"
-    engine = sqlalchemy.create_engine(address_of(url), isolation_level="AUTOCOMMIT")
-    with engine.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        yield f"{url.rpartition('/')[0]}/{name}"
-        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
-    engine.dispose()

@@ -152,7 +152,7 @@ def test_a_bad_query_gets_its_cause(client, path, status, cause):
         ("/events", [EVENT | {"user": "(forgotten) 3"}], "starts with"),
         ("/events", [EVENT | {"time": "03/04/2024"}], "time"),
         ("/events", [EVENT | {"time": 20240304}], "seconds since 1970"),
-        ("/events", [EVENT | {"time": "9999-01-01"}], "2199"),
+        ("/events", [EVENT | {"time": "9999-01-01"}], "a day ahead"),
         ("/events", [EVENT | {"weight": float("nan")}], "weight"),
         ("/events", [EVENT | {"weight": -1}], "weight"),
         ("/events", [EVENT | {"rating": 5}], "rating"),

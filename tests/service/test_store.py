@@ -31,6 +31,7 @@ def history(client, user):
 
 def stored(url):
     with closing(EventStore(url)) as store:
+        store.create()
         return [event for _, event in store.events(0, store.state().last)]
 
 
@@ -48,10 +49,12 @@ def test_servers_share_events_and_skip_an_id_seen_before(run, store):
 def test_a_reader_misses_no_row_of_writers_that_start_together(store):
     def add(writer):
         with closing(EventStore(store)) as own:
+            own.create()
             return sum(own.add_events([PostedEvent(str(writer), str(n), 0)]) for n in range(25))
 
     read, last = [], 0
     with ThreadPoolExecutor() as pool, closing(EventStore(store)) as reader:
+        reader.create()
         jobs = [pool.submit(add, writer) for writer in range(4)]
         for done in iter(lambda: all(job.done() for job in jobs), None):
             read += reader.events(last, last := reader.state().last)
@@ -234,7 +237,7 @@ def test_a_server_that_cannot_work_does_not_start(run, monkeypatch, flags, cause
     monkeypatch.setenv("GRAPHREC_API_KEY", " ")
     stored("sqlite:///newer.db")
     with closing(sqlite3.connect("newer.db")) as connection, connection:
-        connection.execute("UPDATE graphrec_state SET format = 2")
+        connection.execute("UPDATE graphrec_state SET format = 3")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = call(f"serve --port 0 {flags.format(taken=taken.getsockname()[1])}")
     assert result.exit_code

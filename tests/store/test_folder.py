@@ -12,7 +12,7 @@ from graphrec.files import staged
 from graphrec.store.record import FORMAT_VERSION
 
 FILES = ["curve.json", "events.parquet", "ids.json", "model.json", "per_user.parquet", "run.json"]
-FILES += ["serving.safetensors", "weights.safetensors"]
+FILES += ["intake.json", "serving.safetensors", "weights.safetensors"]
 
 
 def test_a_run_stands_alone_and_dropout_does_not_reach_its_scores(shop):
@@ -26,7 +26,7 @@ def test_a_run_stands_alone_and_dropout_does_not_reach_its_scores(shop):
     assert loaded.evaluate()["metrics"] == run.metrics
     assert loaded.curve.equals(run.curve)
     assert sorted(path.name for path in Path("déjà vu").iterdir()) == sorted(
-        [*FILES, "held_out.parquet", "vectors.safetensors"]
+        [*FILES, "held_out.parquet", "ledger.parquet", "vectors.safetensors"]
     )
 
 

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 import graphrec
 from commands import call
-from graphrec.store.folder import read_run, write_run
+from graphrec.store.folder import StoredRun, read_run, write_run
 from helpers import events
 
 ROWS = 120
@@ -68,10 +68,10 @@ def test_labels_context_and_features_are_kept_and_nothing_is_pickled():
 
 def test_appended_ids_keep_their_numbers():
     graphrec.train("pop", LOG[["user", "item"]], out="run")
-    contents, weights = read_run(Path("run"))
+    contents, weights, _ = read_run(Path("run"))
     grown = contents.seen.append(events("0:0,b"))  # these would sort first
     trained = torch.ones(len(grown), dtype=torch.bool)
-    write_run(Path("run"), replace(contents, seen=grown, trained=trained), weights, True)
+    write_run(Path("run"), StoredRun(replace(contents, seen=grown, trained=trained), weights), True)
     seen = read_run(Path("run"))[0].seen
     assert seen.items.tolist() == [*"abcdefghij", "0"]
     assert (seen.user[-2:].tolist(), seen.item[-2:].tolist()) == ([6, 6], [10, 1])

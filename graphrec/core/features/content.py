@@ -34,11 +34,8 @@ class Content(torch.nn.Module):
         self.register_buffer("places", torch.zeros(2, 0, dtype=torch.int32))
         self.register_buffer("weights", torch.zeros(0))
 
-    def fit(self, events: Events, like: "Content | None" = None) -> None:
-        """Find the terms, or take those that `like` has found for the same items."""
-        if like is not None:
-            self.places, self.weights = like.places, like.weights
-            return
+    def fit(self, events: Events) -> None:
+        """Find the items' terms."""
         self.take(Vocabulary(events.items, events.categorical).vectors)
 
     def take(self, vectors: scipy.sparse.csr_array) -> None:

@@ -77,6 +77,8 @@ def _named(options: DataOptions) -> dict[str, str]:
         del names["time"]
     if options.ignores_weights:
         del names["weight"]
+    if options.ignores_kinds:
+        del names["event"]
     return {role: name for role, name in names.items() if name}
 
 
@@ -127,7 +129,7 @@ class Wanted:
         optional = ["rating", "quantity", "weight", "label"]
         if not options.ignores_times:
             optional.append("time")
-        optional += ["event"] * bool(options.event_col or options.event_weight)
+        optional += ["event"] * (not options.ignores_kinds)
         optional += ["basket"] * bool(options.basket_col)
         return cls(("user", "item"), tuple(optional), _named(options))
 

@@ -24,6 +24,7 @@ class Table:
     guess: str | None = None  # the layout that was assumed, if there was no header
     dropped: Counter[str] = field(default_factory=Counter)  # rows left out, by cause
     labelled: bool = False  # the layout itself says that the first column is a label
+    lengths: tuple[int, ...] = ()  # of the several sources that it was joined from
 
     def malformed(self) -> int:
         """Count the rows that were left out because they could not be parsed."""

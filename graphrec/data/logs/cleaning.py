@@ -1,15 +1,14 @@
-"""Turning the rows of a table into events, and counting every row that is dropped."""
+"""Turning the rows of a table into a ledger, and counting every row that is dropped."""
 
 import logging
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.features import values
@@ -19,11 +18,11 @@ from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.files.table import Table
 from graphrec.data.logs.clicks import read_labels, read_weights, require_ignored
-from graphrec.data.logs.event_kinds import weights_of_kinds
+from graphrec.data.logs.event_kinds import holds_kinds, kind_columns
 from graphrec.data.logs.roles import find_columns
 from graphrec.data.logs.suspects import warn_of_labels
 from graphrec.data.logs.times import MISSING, dates_start_with, event_times
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -31,13 +30,25 @@ logger = logging.getLogger(__name__)
 PREVIEW_ROWS = 5
 
 
-def events_from(
-    table: Table, wanted: Wanted, options: DataOptions, name: str, held_out: bool
-) -> tuple[Events, dict[str, Any], list[dict[str, Any]], Ledger | None]:
-    """Make events of a table's rows.
+class Cleaned(NamedTuple):
+    """A table's usable rows, before a run's intake has judged them.
 
-    Also return how they were read, the first few kept, and the ledger if there are quantities.
+    Attributes:
+        reading: How the table was read, and how many rows were dropped for each cause.
+        places: Each row's place in the table.
+        first_rows: The first few interactions, to show.
     """
+
+    ledger: Ledger
+    reading: dict[str, Any]
+    places: np.ndarray
+    first_rows: list[dict[str, Any]]
+
+
+def ledger_from(
+    table: Table, wanted: Wanted, options: DataOptions, name: str, held_out: bool
+) -> Cleaned:
+    """Read a table's rows as interactions, returns and rejections."""
     require_ignored(table, options.ignore_cols)
     places = find_columns(table, wanted, options, name)
     titles = {role: table.names[place] for role, place in places.items()}
@@ -55,19 +66,18 @@ def events_from(
     rows["user"], rows["item"] = (job.result() for job in jobs)
     drop("empty", (rows["user"] == "") & (rows["item"] == ""))
     if "basket" in rows:
-        rows["user"] = _with_guests(rows, titles["basket"], name)
+        rows["user"] = _with_guests(rows, titles["basket"])
+        if not (wanted.later or rows["user"].cat.categories.str.startswith(GUEST).any()):
+            message = "No row of %s has a basket and no user, so %s does nothing."
+            logger.warning(message, name, option("basket_col"))
     drop("no user", rows["user"] == "")
     drop("no item", rows["item"] == "")
     if not table.guess:
         drop("repeated header", (rows["user"] == titles["user"]) & (rows["item"] == titles["item"]))
-    if "event" in rows:
-        rows["kind weight"] = weights_of_kinds(rows["event"], titles["event"], options, held_out)
-        drop("event weight 0", rows["kind weight"] == 0)
-    elif options.event_weight and (wanted.later or not held_out):
-        raise UsageError(
-            f"{option('event_weight')} needs the kinds of event. Name their column with "
-            f"{option('event_col')}."
-        )
+    asked_for_kinds = options.event_col or options.event_weight or options.reject
+    no_kinds_in = None
+    if "event" in rows and not (asked_for_kinds or holds_kinds(rows["event"], titles["event"])):
+        no_kinds_in = titles.pop("event")
     if "quantity" in rows:
         rows["return"], zero = unsold(rows["quantity"])
         drop("zero quantity", zero & ~rows["return"])
@@ -78,7 +88,9 @@ def events_from(
     filtered = options.min_rating > -np.inf
     if (label := _label_role(rows, titles, options, filtered)) is not None:
         drop("no label", label.isna())
-        drop("labelled 0", ~label.dropna().astype(bool))
+        rows["rejects"] = ~label.dropna().astype(bool)
+        if options.positive_from == -np.inf:  # an item that was only not clicked is not rejected
+            drop("labelled 0", rows["rejects"])
     elif not filtered and table.guess != BY_POSITION:
         warn_of_labels(table, places)
     rating_used = filtered or (label is not None and "label" not in places)
@@ -98,60 +110,52 @@ def events_from(
     if filtered:
         rows["rating"] = values.numbers(rows["rating"], titles["rating"], strict=True)
         drop("no rating", rows["rating"].isna())
-        drop("below --min-rating", rows["rating"] < options.min_rating)
+        rows["rejects"] = (rows["rating"] < options.min_rating) | rows.get("rejects", False)
 
-    columns = {}
+    columns: dict[str, Any] = {}
     if "time" in rows:
         kept = table.frame if len(rows) == len(table.frame) else table.frame.loc[rows.index]
         spelling, needed = options.time_format, wanted.needs_times
         times = event_times(replace(table, frame=kept), places["time"], spelling, needed)
         rows["time"] = MISSING if times is None else times
-        if times is not None:
-            drop("no time", times == MISSING)
-        elif not needed:
+        if times is None and not needed:
             del titles["time"]
-        if rows["time"].min() < rows["time"].max() or (wanted.later and times is not None):
+        dated = rows["time"][rows["time"] != MISSING]
+        if len(dated) and (dated.min() < dated.max() or wanted.later):
             columns["time"] = torch.tensor(rows["time"].to_numpy())
-    if (weight := _weights(rows, titles, options)) is not None:
-        columns["weight"] = weight
+    if "weight" in rows:
+        columns["weight"] = read_weights(_own_weights(rows), titles["weight"])
+    if "event" in titles:
+        columns |= kind_columns(rows["event"])
 
-    events, ledger = Events.from_ids(rows["user"], rows["item"], **columns), None
+    marks = {"rejects": torch.tensor(rows["rejects"].to_numpy(bool))} if "rejects" in rows else {}
     if "return" in rows and not options.keep_returned:
-        ledger = Ledger(events, signed_units(rows["quantity"]))
-    if ledger and rows["return"].any():
-        drop("negative quantity", rows["return"])
-        events = ledger.settled()
-        dropped["returned later"] = len(rows) - len(events)
-    reading = table.describe(titles, dropped, merged=len(events) - len(events.graph()))
+        marks["units"] = signed_units(rows["quantity"])
+    ledger = Ledger.of(Events.from_ids(rows["user"], rows["item"], **columns), **marks)
+    reading = table.describe(titles, dropped, merged=0)
     if "time" in columns and (first := dates_start_with(table.frame[places["time"]])):
         reading["dates_start_with"] = first
-    return events, reading, _preview(rows.head(PREVIEW_ROWS)), ledger
+    if no_kinds_in:
+        reading["no_kinds_in"] = no_kinds_in
+    shown = ((ledger.units > 0) & ~ledger.rejects).numpy().nonzero()[0][:PREVIEW_ROWS]
+    return Cleaned(ledger, reading, rows.index.to_numpy(), _preview(rows.iloc[shown]))
 
 
-def _with_guests(rows: pd.DataFrame, title: str, name: str) -> pd.Series:
+def _with_guests(rows: pd.DataFrame, title: str) -> pd.Series:
     """Let each basket that has no user stand for a user of its own."""
     baskets = values.ids(rows["basket"], title)
     guests = (rows["user"] == "") & (baskets != "")
     if not guests.any():
-        logger.warning(
-            "No row of %s has a basket and no user, so %s does nothing.", name, option("basket_col")
-        )
         return rows["user"]
     return values.texts(rows["user"].astype(str).mask(guests, GUEST + baskets.astype(str)))
 
 
-def _weights(rows: pd.DataFrame, titles: dict[str, str], options: DataOptions) -> Tensor | None:
-    """Multiply each row's own weight by that of its kind. A return's own is of no account."""
-    weight = None
-    if "weight" in rows:
-        column = rows["weight"]
-        if "return" in rows and rows["return"].any():
-            column = values.texts(column).astype(str).mask(rows["return"], "0")
-        weight = read_weights(column, titles["weight"])
-    if set(options.weights_by_kind.values()) - {0, 1} and "event" in rows:
-        by_kind = torch.tensor(rows["kind weight"].to_numpy())
-        weight = by_kind if weight is None else weight * by_kind
-    return weight
+def _own_weights(rows: pd.DataFrame) -> pd.Series:
+    """The weight of a return or a rejection is of no account, and may be blank or negative."""
+    idle = rows.get("return", False) | rows.get("rejects", False)
+    return (
+        values.texts(rows["weight"]).astype(str).mask(idle, "0") if np.any(idle) else rows["weight"]
+    )
 
 
 def _label_role(
@@ -189,19 +193,3 @@ def _preview(rows: pd.DataFrame) -> list[dict[str, Any]]:
     if "time" in rows:
         shown["time"] = [None if t == MISSING else str(pd.Timestamp(t)) for t in rows["time"]]
     return [dict(zip(shown, row, strict=True)) for row in zip(*shown.values(), strict=True)]
-
-
-def k_core(events: Events, least: int) -> Events:
-    """Drop users and items with fewer than `least` partners, again and again until none is left."""
-    graph = events.graph()
-    user, item, kept = graph.pair_users(), graph.item, torch.arange(len(graph))
-    while len(kept):
-        enough = torch.minimum(user.bincount()[user], item.bincount()[item]) >= least
-        if enough.all():
-            pairs = torch.zeros(len(graph), dtype=torch.bool).index_fill_(0, kept, True)
-            return events.select(events.rows_of(pairs)).compact()
-        user, item, kept = user[enough], item[enough], kept[enough]
-    raise GraphrecError(
-        f"{option('min_count', least)} leaves 0 of {len(graph):,} interactions, 0 of "
-        f"{len(graph.users):,} users and 0 of {len(graph.items):,} items. Lower it."
-    )

@@ -28,14 +28,17 @@ _UNUSED_ROLES = ("label", "rating", "weight", "event", "basket")
 
 def labelled_events(
     table: Table, wanted: Wanted, options: DataOptions, name: str
-) -> tuple[Events, dict[str, Any]]:
-    """Make labelled events of a table's rows, and say how they were read. Blank ids stay."""
+) -> tuple[Events, dict[str, Any], np.ndarray]:
+    """Make labelled events of a table's rows. Blank ids stay.
+
+    Also return how they were read, and each one's place in the table.
+    """
     if options.min_count > 1 or options.min_rating > -np.inf:
         raise UsageError(
             f"{option('min_count')} and {option('min_rating')} do not apply to labelled rows."
         )
-    for key in ("event_col", "event_weight", "basket_col", "keep_returned"):
-        if getattr(options, key):
+    for key in ("event_col", "basket_col", "keep_returned"):
+        if getattr(options, key) and not (key == "event_col" and options.ignores_kinds):
             raise UsageError(f"{option(key)} does not apply to labelled rows.")
     places = find_columns(table, wanted, options, name)
     titles = {role: table.names[place] for role, place in places.items()}
@@ -48,8 +51,6 @@ def labelled_events(
     if "time" in places and not options.ignores_times:
         stamps = event_times(table, places["time"], options.time_format, wanted.needs_times)
         if stamps is not None and (wanted.later or len(np.unique(stamps[stamps != MISSING])) > 1):
-            dropped["no time"] = int((keep & (stamps == MISSING)).sum())
-            keep = keep & (stamps != MISSING)
             columns["time"] = torch.from_numpy(stamps[keep])
     if "weight" in places:
         columns["weight"] = read_weights(table.frame[places["weight"]][keep], titles["weight"])
@@ -68,7 +69,11 @@ def labelled_events(
     if frame.columns.empty:
         raise GraphrecError(f"{name} has no column to predict the label from.")
     reading = table.describe(titles, dropped, merged=0)
-    return Events.from_frame(frame, label=torch.tensor(truth), **columns), reading
+    return (
+        Events.from_frame(frame, label=torch.tensor(truth), **columns),
+        reading,
+        keep.nonzero()[0],
+    )
 
 
 def require_ignored(table: Table, ignored: tuple[str, ...]) -> None:

@@ -7,9 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from graphrec.core.events import Events
 from graphrec.core.features import values
-from graphrec.core.ids import Ids
 from graphrec.data.files.columns import Wanted
 from graphrec.data.logs.roles import find_key
 from graphrec.data.logs.sources import open_source
@@ -70,21 +68,6 @@ def read_features(
     if not columns:
         raise GraphrecError(f"{name} has no features beside its ids.")
     return pd.DataFrame(columns, ids[named], dtype=str)
-
-
-def with_features(events: Events, tables: dict[str, pd.DataFrame]) -> Events:
-    """Attach `tables` of features, keyed by `user` or `item`, to the ids of some events."""
-    users = replace(events.users, features=tables.get("user", events.users.features))
-    items = replace(events.items, features=tables.get("item", events.items.features))
-    return replace(events, users=users, items=items)
-
-
-def with_described_items(events: Events) -> Events:
-    """Add the items that are only in the item table, and number all in sorted order."""
-    assert events.items.features is not None
-    ids = pd.Series(events.items.text.append(events.items.features.index))
-    items = replace(Ids.number(ids)[0], features=events.items.features)
-    return replace(events, items=items, item=items.translate(events.item, events.items))
 
 
 def _are_names(cells: pd.Series) -> bool:

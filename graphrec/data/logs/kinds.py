@@ -26,7 +26,7 @@ _OF_TABLES: tuple[str, ...] = (
     "weight_col",
     "time_format",
 )
-_OF_TABLES += ("event_col", "event_weight", "basket_col")
+_OF_TABLES += ("event_col", "basket_col")
 _USABLE = {
     "file": (*_OF_TABLES, *_OF_FILES),
     "folder": (*_OF_TABLES, "format"),
@@ -79,6 +79,7 @@ def unusable(source: Any, options: DataOptions) -> list[str]:
     """List the given options that no part of a source can use, whatever its format."""
     usable = {name for part in parts_of(source) for name in _USABLE[kind_of(part)]}
     usable |= {"time_col"} if options.ignores_times else set()
+    usable |= {"event_col"} if options.ignores_kinds else set()
     names = (*_OF_TABLES, *_OF_FILES, "query")
     return [name for name in names if getattr(options, name) and name not in usable]
 

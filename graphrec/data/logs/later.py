@@ -1,41 +1,59 @@
 """Reading a later export of the log that trained a run."""
 
-import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphrec.core.events import Events
-from graphrec.data.logs.kinds import options_like
-from graphrec.data.logs.log import Log, read_log
+from graphrec.core.ledger import Ledger
+from graphrec.data.logs.kinds import kind_of, options_like
+from graphrec.data.logs.log import read_rows
+from graphrec.data.logs.suspects import NOT_DATA
 from graphrec.data.logs.times import AmbiguousTimes
 from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
 
-logger = logging.getLogger(__name__)
+
+class Export(NamedTuple):
+    """A later export as it was read, before the run's intake."""
+
+    name: str
+    ledger: Ledger
+    reading: dict[str, Any]
+
+    @property
+    def unusable_rows(self) -> int:
+        """Count the rows of data that could not even be read as events."""
+        return sum(n for cause, n in self.reading["dropped"].items() if cause not in NOT_DATA)
 
 
-def read_later(source: Any, report: dict[str, Any], known: Events, given: dict[str, Any]) -> Log:
+def read_later(source: Any, report: dict[str, Any], known: Events, given: dict[str, Any]) -> Export:
     """Read it as the `known` rows were read, which the run's `report` tells, but for `given`."""
     for column in ("time", "weight"):
         if given.get(f"{column}_col") and column not in known.columns:
             raise UsageError(f"The run has no {column}s, so leave {option(f'{column}_col')} out.")
-    options = replace(options_like(report["data_options"], source, given), min_count=1)
+    options = options_like(report["data_options"], source, given)
+    trained, labelled = report["dataset"].get("reading", {}), known.label is not None
     if known.time is None:
         options = replace(options, time_col="none", time_format="")
-    labelled = known.label is not None
+    # One day's rows may look otherwise than the whole log did.
+    if "no_kinds_in" in trained and not (
+        options.event_col or options.event_weight or options.reject
+    ):
+        options = replace(options, event_col="none")
+    is_table = kind_of(source) not in ("graph", "matrix")
+    if is_table and trained.get("columns", {}).get("event", "").casefold() == "type":
+        options = replace(options, event_col=options.event_col or "type")
 
-    def read(options: DataOptions) -> Log:
+    def read(options: DataOptions) -> Export:
         context = known.context_names if labelled else None
-        return read_log(source, options, True, labelled, context, held_out=True, later=True)
+        name, cleaned = read_rows(source, options, True, labelled, context, True, later=True)
+        return Export(name, cleaned.ledger, cleaned.reading)
 
     try:
-        log = read(options)
+        return read(options)
     except AmbiguousTimes as doubt:  # one day's rows seldom tell, but the whole log did
-        first = report["dataset"].get("reading", {}).get("dates_start_with")
+        first = trained.get("dates_start_with")
         fitting = [each for each in doubt.spellings if first and each.startswith(f"%{first[0]}")]
         if not fitting:
             raise
-        log = read(replace(options, time_format=fitting[0]))
-    columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
-    logger.info("%s: %s%s", log.name, log.summary, columns and f" Columns: {columns}.")
-    return log
+        return read(replace(options, time_format=fitting[0]))

@@ -2,48 +2,59 @@
 
 import logging
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
+from graphrec.data.erasures import Erasures
 from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
-from graphrec.data.logs.cleaning import PREVIEW_ROWS, events_from, k_core
+from graphrec.data.intake import IntakePolicy
+from graphrec.data.logs.cleaning import PREVIEW_ROWS, Cleaned, ledger_from
 from graphrec.data.logs.clicks import labelled_events
+from graphrec.data.logs.event_kinds import tell_of_kinds
 from graphrec.data.logs.exclusion import excluded
 from graphrec.data.logs.kinds import kind_of, parts_of, require_usable
 from graphrec.data.logs.negative_file import is_negative_file, read_negative_file
 from graphrec.data.logs.objects import read_object
 from graphrec.data.logs.sources import open_source
-from graphrec.data.logs.suspects import warn_of_ids, warn_of_losses, warn_of_malformed
+from graphrec.data.logs.suspects import (
+    warn_of_ids,
+    warn_of_losses,
+    warn_of_malformed,
+    warn_of_outliers,
+)
+from graphrec.data.overlap import repeated_across
+from graphrec.data.side_data import SideData
+from graphrec.data.timeline import THINNED, Settled, Timeline
 from graphrec.errors import GraphrecError, UsageError, option, unsaid
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
+_NOBODY = Erasures()
+
 
 @dataclass(frozen=True)
 class Log:
-    """A log that has been read, with an account of the reading."""
+    """A log that has been read and admitted, with an account of the reading."""
 
     name: str
-    rows: Events
+    timeline: Timeline
+    settled: Settled
     reading: dict[str, Any]  # how it was read, and what became of its rows
     first_rows: list[dict[str, Any]]
-    ledger: Ledger | None = None
 
-    def before(self, cut: int) -> Events:
-        """Take the rows before an instant, as they stood then: a later return cancels nothing."""
-        if self.ledger is None:
-            return self.rows.select(self.rows.columns["time"] < cut)
-        return self.ledger.settled(cut)
+    @property
+    def rows(self) -> Events:
+        """All that a model may learn of it."""
+        return self.settled.events
 
     @property
     def summary(self) -> str:
@@ -59,9 +70,9 @@ def read_log(
     clicks: bool = False,
     context: tuple[str, ...] | None = None,
     held_out: bool = False,
-    later: bool = False,
+    erasures: Erasures = _NOBODY,
 ) -> Log:
-    """Read a log as events.
+    """Read a log, and pass its rows through the intake.
 
     Args:
         source: A file, a folder of Parquet parts, a database URL, a DataFrame or a table that
@@ -71,23 +82,57 @@ def read_log(
         clicks: Whether labelled rows keep their labels. Otherwise the 1s are the events.
         context: The columns that labelled rows keep as features; by default all the others.
         held_out: Whether it goes with a training log, as a test part does.
-        later: Whether it continues that log. It may then be of one instant, or only returns.
+        erasures: The users whose rows must stay out.
 
     Raises:
         GraphrecError: If it cannot be read, could mean two things, or has no usable row.
     """
+    name, cleaned = read_rows(source, options, needs_times, clicks, context, held_out)
+    rows, reading = cleaned.ledger.rows, cleaned.reading
+    if not held_out:
+        tell_of_kinds(rows, reading["columns"].get("event", ""), options, name)
+        for pattern in options.exclude:
+            if not excluded(rows.items.text, (pattern,)).any():
+                logger.warning("%s matches no item of %s.", option("exclude", pattern), name)
+    policy = IntakePolicy(options, erasures=erasures).with_kinds_of(rows)
+    ledger, refused = policy.admit(cleaned.ledger)
+    timeline = Timeline(ledger, policy, SideData(options))
+    log = Log(name, timeline, timeline.settle(), reading, cleaned.first_rows)
+    _account_for_rows(log, refused)
+    if not len(log.rows):
+        if THINNED in log.settled.set_aside:
+            raise too_thin(timeline)
+        raise GraphrecError(f"{name} has no usable rows. {log.summary}")
+    warn_of_losses(reading, name)
+    warn_of_outliers(ledger, log.settled)
+    return log
+
+
+def read_rows(
+    source: Any,
+    options: DataOptions,
+    needs_times: bool = True,
+    clicks: bool = False,
+    context: tuple[str, ...] | None = None,
+    held_out: bool = False,
+    later: bool = False,
+) -> tuple[str, Cleaned]:
+    """Read a source as `read_log` does, but before any intake. Return its name too.
+
+    A source that is `later` continues a run's log, so it may be of one instant or one class.
+    """
     first, *others = parts_of(source)
     if not others and kind_of(first) in ("matrix", "graph"):
         require_usable(first, options)
-        log = Log(type(first).__name__, *read_object(first, options, held_out), first_rows=[])
-        return _finished(log, options, held_out)
+        events, reading = read_object(first, options, held_out and not later)
+        return type(first).__name__, Cleaned(Ledger.of(events), reading, np.zeros(0), [])
 
     def wanted(options: DataOptions) -> Wanted:
         if clicks and options.labelled:
             found = Wanted.for_clicks(options, True, context)
         else:
             found = replace(Wanted.for_log(options), context=context)
-        may_lack = ("event",) if held_out and not later else ()
+        may_lack = ("event",) if held_out else ()
         return replace(found, needs_times=needs_times, may_lack=may_lack, later=later)
 
     table, name = open_source(source, wanted(options), options, held_out)
@@ -97,18 +142,39 @@ def read_log(
         if not (clicks or options.user_col):
             raise UsageError(f"{name} has no users and items. Train lr, fm, wide-deep or deepfm.")
     if clicks and options.labelled:
-        events, reading = labelled_events(table, wanted(options), options, name)
-        head = events.frame().iloc[:PREVIEW_ROWS, 0 if len(events.users) else 2 :].iloc[:, :8]
-        labels = events.columns["label"][:PREVIEW_ROWS].int().tolist()
-        log = Log(name, events, reading, head.astype(str).assign(label=labels).to_dict("records"))
+        cleaned = _labelled(*labelled_events(table, wanted(options), options, name), options)
     else:
-        log = Log(name, *events_from(table, wanted(options), options, name, held_out))
-    warn_of_ids(log.rows, log.reading["columns"])
-    return _finished(log, options, held_out, later)
+        cleaned = ledger_from(table, wanted(options), options, name, held_out)
+    if len(table.lengths) > 1:
+        cleaned = _without_overlap(cleaned, table.lengths)
+    warn_of_ids(cleaned.ledger.rows, cleaned.reading["columns"])
+    if cleaned.reading["guess"] not in (None, BY_POSITION):
+        logger.warning(
+            "%s has no header, and was read as %s. Its first rows are %s. If that is wrong, give "
+            "%s and %s as positions, or %s.",
+            name,
+            cleaned.reading["guess"],
+            cleaned.first_rows[:2],
+            *map(option, ("user_col", "item_col", "format")),
+        )
+    return name, cleaned
+
+
+def too_thin(timeline: Timeline) -> GraphrecError:
+    """The error for a log of which `min_count` leaves nothing."""
+    graph = timeline.unthinned().settle().events.graph()
+    return GraphrecError(
+        f"{option('min_count', timeline.policy.options.min_count)} leaves 0 of {len(graph):,} "
+        f"interactions, 0 of {len(graph.users):,} users and 0 of {len(graph.items):,} items. "
+        "Lower it."
+    )
 
 
 def read_test(
-    source: Any, options: DataOptions, context: tuple[str, ...] | None = None
+    source: Any,
+    options: DataOptions,
+    context: tuple[str, ...] | None = None,
+    erasures: Erasures = _NOBODY,
 ) -> tuple[Events, Events | None]:
     """Read a test part. Return its events, and its negatives if the file lists them.
 
@@ -116,9 +182,11 @@ def read_test(
     are not read, and `min_count` does not thin it.
     """
     if is_negative_file(source):
-        return read_negative_file(Path(source), options.encoding)
+        parts = read_negative_file(Path(source), options.encoding)
+        held, negatives = (part.select(~erasures.cover(part)).compact() for part in parts)
+        return held, negatives
     options = replace(_for_test(options), time_col="none")
-    log = read_log(source, options, False, context is not None, context, held_out=True)
+    log = read_log(source, options, False, context is not None, context, True, erasures)
     if context is not None and log.rows.label is None:
         raise GraphrecError(f"{log.name} has no labels. Name them with {option('label_col')}.")
     logger.info("%s: %s", log.name, log.summary)
@@ -145,45 +213,46 @@ def _for_test(options: DataOptions) -> DataOptions:
     return replace(options, min_count=1, weight_col="", basket_col="")
 
 
-def _without_excluded(log: Log, patterns: tuple[str, ...], held_out: bool) -> Log:
-    rows, reading = log.rows, log.reading
-    for pattern in () if held_out else patterns:
-        if not excluded(rows.items.text, (pattern,)).any():
-            logger.warning("%s matches no item of %s.", option("exclude", pattern), log.name)
-
-    def wanted(rows: Events) -> Tensor:  # a labelled row may have no item, which is -1
-        return ~torch.from_numpy(np.append(excluded(rows.items.text, patterns), False))[rows.item]
-
-    kept = rows.select(wanted(rows)).compact()
-    if len(kept) < len(rows):
-        reading["dropped"]["excluded"] = len(rows) - len(kept)
-        reading["merged"] = len(kept) - kept.shape.rows
-    return replace(log, rows=kept, ledger=log.ledger and log.ledger.select(wanted(log.ledger.rows)))
+def _labelled(
+    events: Events, reading: dict[str, Any], places: np.ndarray, options: DataOptions
+) -> Cleaned:
+    head = events.frame().iloc[:PREVIEW_ROWS, 0 if len(events.users) else 2 :].iloc[:, :8]
+    labels = events.columns["label"]
+    shown = head.astype(str).assign(label=labels[:PREVIEW_ROWS].int().tolist())
+    low_ratings = {"rejects": ~labels} if options.positive_from > -np.inf else {}
+    return Cleaned(Ledger.of(events, **low_ratings), reading, places, shown.to_dict("records"))
 
 
-def _finished(log: Log, options: DataOptions, held_out: bool, later: bool = False) -> Log:
-    log = _without_excluded(log, options.exclude, held_out) if options.exclude else log
-    reading, before, min_count = log.reading, log.rows, options.min_count
-    if not len(log.ledger.rows if later and log.ledger else before):
-        raise GraphrecError(f"{log.name} has no usable rows. {log.summary}")
-    warn_of_losses(reading, log.name)
-    if min_count > 1 and before.label is None:
-        rows, ledger = k_core(before, min_count), log.ledger
-        log = replace(log, rows=rows, ledger=ledger and ledger.among(rows))
-        if lost := before.shape.rows - log.rows.shape.rows:
-            reading["dropped"]["below --min-count"] = lost
+def _without_overlap(cleaned: Cleaned, lengths: tuple[int, ...]) -> Cleaned:
+    part = np.searchsorted(np.cumsum(lengths), cleaned.places, side="right")
+    repeated = repeated_across(cleaned.ledger, part)
+    if repeated.any():
+        cleaned.reading["dropped"]["in an earlier file"] = int(repeated.sum())
+    return cleaned._replace(ledger=cleaned.ledger.select(~repeated))
+
+
+def _account_for_rows(log: Log, refused: Counter[str]) -> None:
+    """Complete the reading's counts, so that the dropped, merged and kept rows add up."""
+    ledger, reading, options = log.timeline.ledger, log.reading, log.timeline.policy.options
+    dropped = Counter(reading["dropped"]) + refused
+    set_aside = Counter({cause: int(rows.sum()) for cause, rows in log.settled.set_aside.items()})
+    if ledger.rows.label is None:
+        returns = ledger.units < 0
+        by_kind = ledger.rows.of_kinds(options.rejecting_kinds) & ~returns
+        low = "labelled 0" if options.min_rating == -np.inf else "below --min-rating"
+        dropped["negative quantity"] += int(returns.sum())
+        dropped["rejection"] = int(by_kind.sum())
+        dropped[low] += int((ledger.rejects & ~by_kind & ~returns).sum())
+        interactions = int((~returns & ~ledger.rejects).sum())
+        dropped["returned later"] = interactions - set_aside.total() - len(log.rows)
+    reading["dropped"] = dict(dropped + set_aside)
     reading["kept"] = log.rows.shape.rows
+    reading["merged"] = len(log.rows) - reading["kept"]
+    if (guests := ledger.rows.users.guests).any():
+        reading["guest_rows"] = int(guests[ledger.rows.user].sum())
+    if undated := log.timeline.undated_rows:
+        reading["undated"] = undated
     reading["summary"] = _summarize(reading)
-    if reading["guess"] not in (None, BY_POSITION):
-        logger.warning(
-            "%s has no header, and was read as %s. Its first rows are %s. If that is wrong, give "
-            "%s and %s as positions, or %s.",
-            log.name,
-            reading["guess"],
-            log.first_rows[:2],
-            *map(option, ("user_col", "item_col", "format")),
-        )
-    return log
 
 
 def _summarize(reading: dict[str, Any]) -> str:
@@ -191,6 +260,6 @@ def _summarize(reading: dict[str, Any]) -> str:
     parts += [f"{count:,} dropped ({cause})" for cause, count in reading["dropped"].items()]
     if reading["merged"]:
         parts.append(f"{reading['merged']:,} merged as repeats")
-    if "kept" in reading:
-        parts.append(f"{reading['kept']:,} kept")
-    return ", ".join(parts) + "."
+    parts.append(f"{reading['kept']:,} kept")
+    undated = f" {reading['undated']:,} have no time." if "undated" in reading else ""
+    return f"{', '.join(parts)}.{undated}"

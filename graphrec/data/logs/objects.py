@@ -48,7 +48,7 @@ def read_object(
         events = replace(events, weight=None)
     idle = len(every.users) - len(events.users), len(every.items) - len(events.items)
     if any(idle) and not held_out:
-        logger.info("Left out %d users and %d items that have no interactions.", *idle)
+        logger.info("%d users and %d items have no interactions.", *idle)
     return events, {
         "format": type(source).__name__,
         "guess": None,
@@ -107,11 +107,7 @@ def _from_graph(
     users, items = (node_ids(graph, end, row) for end, row in zip(ends, pairs, strict=True))
     if not held_out:  # the training graph has told of these already
         _warn_unused(graph, kind, list(edges), mirrors)
-    events = Events(users, items, pairs[0].int(), pairs[1].int(), **columns)
-    if events.time is not None:
-        dropped["no time"] = int((events.time == MISSING).sum())
-        events = events.select(events.time != MISSING)
-    return events, dropped
+    return Events(users, items, pairs[0].int(), pairs[1].int(), **columns), dropped
 
 
 def node_types(graph: HeteroData) -> list[str]:

@@ -113,6 +113,8 @@ class _Judge:
             return self._ids(role, tiers, found)
         if role == "time" and not self.options.ignores_times:
             return self._time(tiers[0] if tiers else [], found)
+        if role == "event" and tiers and not (self.options.event_weight or self.options.reject):
+            return tiers[0][:1]  # nobody asked for kinds, so two such columns are no error
         return tiers[0] if tiers else []
 
     def _ids(self, role: str, tiers: list[list[int]], found: dict[str, int]) -> list[int]:

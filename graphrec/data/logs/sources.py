@@ -47,7 +47,8 @@ def open_source(
         if len(parts) > 1 and own.format == "baskets":
             table, baskets = _numbered_on(table, baskets)
         pieces.append((with_plain_layout(table, wanted, name, held_out), name))
-    return joined(pieces, wanted), source_name(source)
+    lengths = tuple(len(table.frame) for table, _ in pieces)
+    return replace(joined(pieces, wanted), lengths=lengths), source_name(source)
 
 
 def as_frame(source: Any, query: str = "") -> pd.DataFrame:

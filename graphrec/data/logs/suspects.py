@@ -7,16 +7,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.features import values
+from graphrec.core.ledger import Ledger
 from graphrec.data.files.table import MALFORMED, NOT_JSON, Table
 from graphrec.data.logs.content import sample
+from graphrec.data.timeline import BURST, ROBOT, Settled
 from graphrec.errors import option
 
 logger = logging.getLogger(__name__)
 
 _LARGE_SHARE = 0.2
+
+MISSING_VALUE = (
+    r"null|\\N|nan|none|nil|n/?a|#n/a|<na>|undefined|unknown|[(<](null|blank|not set)[)>]|[-?]"
+    r"|#(ref|value|div/0)!|#name\?"
+)
 
 # Ids that are seldom meant as ids: their pattern, what they look like, and the cure.
 _SUSPECTS = (
@@ -27,8 +36,7 @@ _SUSPECTS = (
         "Delete such rows",
     ),
     (
-        r"null|\\N|nan|none|nil|n/?a|#n/a|<na>|undefined|unknown|[(<](null|blank|not set)[)>]|[-?]"
-        r"|#(ref|value|div/0)!|#name\?",
+        MISSING_VALUE,
         "a missing value",
         "Leave such cells empty, or their rows all count as one",
     ),
@@ -44,7 +52,6 @@ _ANY_SUSPECT = "(?i)(?:" + "|".join(pattern for pattern, _, _ in _SUSPECTS) + ")
 _LOSSES = {
     "no user": "user",
     "no item": "item",
-    "no time": "time",
     "no label": "label",
     "no rating": "rating",
     "negative quantity": "quantity",
@@ -52,7 +59,8 @@ _LOSSES = {
     MALFORMED: "",
     NOT_JSON: "",
 }
-_NOT_DATA = ("above the table", "empty", "repeated header")
+UNREADABLE = ("no user", "no item", "no label", "no rating", MALFORMED, NOT_JSON)
+NOT_DATA = ("above the table", "empty", "repeated header")
 
 
 def warn_of_ids(events: Events, columns: dict[str, str]) -> None:
@@ -101,19 +109,33 @@ def warn_of_malformed(table: Table, name: str) -> None:
 def warn_of_losses(reading: dict[str, Any], name: str) -> None:
     """Warn if a large share of the rows was dropped for causes that the user did not ask for."""
     dropped, columns = reading["dropped"], reading["columns"]
-    rows = reading["rows"] - sum(dropped.get(cause, 0) for cause in _NOT_DATA)
+    rows = reading["rows"] - sum(dropped.get(cause, 0) for cause in NOT_DATA)
     lost = Counter({cause: dropped[cause] for cause in _LOSSES if cause in dropped})
     if not lost or lost.total() < _LARGE_SHARE * rows:
         return
     causes = ", ".join(f"{count:,} ({cause})" for cause, count in lost.most_common())
     role = _LOSSES[lost.most_common(1)[0][0]]
     cure = f" Check column {columns[role]!r}." if role in columns else ""
-    if role == "time":
-        cure = f" To keep the rows and ignore their times, pass {option('time_col', 'none')}."
     share = f"{lost.total() / rows:.0%}"
     logger.warning(
         "%s: %s of the %s rows are dropped: %s.%s", name, share, f"{rows:,}", causes, cure
     )
+
+
+def warn_of_outliers(ledger: Ledger, settled: Settled, among: Tensor | None = None) -> None:
+    """Say which of the rows, or of those `among` them, were kept from taking over the lists."""
+    wanted = torch.ones(len(ledger), dtype=torch.bool) if among is None else among
+    for cause, what in ((ROBOT, "far more rows"), (BURST, "far more repeats in a day")):
+        if cause in settled.set_aside and (marked := settled.set_aside[cause] & wanted).any():
+            rows = ledger.rows.select(marked).compact()
+            logger.warning(
+                "No model learns from %s rows of these users, who have %s than any others: %s.",
+                *(f"{len(rows):,}", what, ", ".join(map(repr, rows.users.text[:5]))),
+            )
+    if count := int(wanted[settled.wild_weights].sum()):
+        logger.warning("%d weights are far beyond the others, and count as high ones.", count)
+    if count := int(wanted[settled.stray_times].sum()):
+        logger.warning("%d rows are dated long after all others, and start no trend.", count)
 
 
 def warn_of_labels(table: Table, places: dict[str, int]) -> None:

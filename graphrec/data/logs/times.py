@@ -32,10 +32,15 @@ _PLACEHOLDER_TEXT = (
     r"|\\N|-?infinity"
 )
 _PLACEHOLDER_NUMBERS = (0, -1, 99991231)
-_PLACEHOLDER_DAYS = [
-    pd.Timestamp(day).value // DAY
-    for day in ("1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1969-12-31", "1970-01-01")
-]
+PLACEHOLDER_DATES = (
+    "1753-01-01",
+    "1899-12-30",
+    "1899-12-31",
+    "1900-01-01",
+    "1969-12-31",
+    "1970-01-01",
+)
+_PLACEHOLDER_DAYS = [pd.Timestamp(day).value // DAY for day in PLACEHOLDER_DATES]
 
 _MONTH, _DAY = rf"({MONTHS})[a-z]*\.?", r"\d\d?(st|nd|rd|th)?"
 _DAYS = (

@@ -12,12 +12,13 @@ import torch
 from graphrec.core.events import Events
 from graphrec.data import splits
 from graphrec.data.dataset import Dataset, load_own
-from graphrec.data.logs.feature_files import read_features, with_features
+from graphrec.data.logs.feature_files import read_features
 from graphrec.data.logs.log import read_log
 from graphrec.data.logs.negative_file import read_negative_file
 from graphrec.data.named.catalogue import Entry
 from graphrec.data.named.download import is_published, local_file, read_pairs
 from graphrec.data.named.synthetic import synthetic_shop
+from graphrec.data.side_data import SideData
 from graphrec.errors import UsageError, option
 from graphrec.progress import OnProgress
 from graphrec.settings.data import DataOptions
@@ -25,7 +26,13 @@ from graphrec.settings.data import DataOptions
 logger = logging.getLogger(__name__)
 
 _DEMO_PURCHASES = 36_000
-_LEAVE_THE_TEST_ALONE = {"encoding", "categorical_cols", "monitor", "validation_split"}
+_LEAVE_THE_TEST_ALONE = {
+    "encoding",
+    "categorical_cols",
+    "listed_col",
+    "monitor",
+    "validation_split",
+}
 
 
 def load_named(
@@ -108,7 +115,8 @@ def _load_ratings(
         side: read_features(paths[side], side, "latin-1", names=entry.files[side]["columns"])
         for side in (("user", "item") if "features" in takes and "text" not in takes else ())
     }
-    return replace(data, name=entry.name, whole=None, train=with_features(data.train, features))
+    train = SideData(options, features.get("user"), features.get("item")).describe(data.train)
+    return replace(data, name=entry.name, whole=None, timeline=None, train=train)
 
 
 def _load_libfm(entry: Entry, paths: dict[str, Path], clicks: bool) -> Dataset:

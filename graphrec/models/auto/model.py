@@ -25,6 +25,7 @@ BLEND = "blend"
 _UNTESTED = "walk, whole"  # for a log that is too small to learn anything from
 _FEWEST_CUTS, _MOST_CUTS = 3, 12
 _USERS_IN_A_CUT = 2500
+_STALE_GROWTH = 0.1  # of the log, since the ranker was fitted
 
 
 class Auto(Model):
@@ -56,6 +57,7 @@ class Auto(Model):
         super().__init__(settings, events)
         self.signals, self.ranker = Signals(events, settings.table_items), Ranker()
         self.register_buffer("repeats", torch.tensor(False))
+        self._events = len(events)
 
     @classmethod
     def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
@@ -66,9 +68,14 @@ class Auto(Model):
         require_memory(4 * (tables + features), device, cure)
 
     def warm_start(self, old: Self) -> None:
-        """Keep the ranker, unless the signals differ. They are all computed afresh."""
-        if old.signals.questions == self.signals.questions:
+        """Keep the ranker, unless it is stale or the signals differ. Those are computed afresh."""
+        learned_from = int(getattr(old, "ranker_events", 0))  # which a run of format 2 lacks
+        is_stale = abs(self._events - learned_from) > _STALE_GROWTH * learned_from
+        if old.signals.questions == self.signals.questions and not is_stale:
             self.ranker, self._warm = copy.deepcopy(old.ranker), True
+            self.register_buffer(
+                "ranker_events", self.repeats.new_tensor(learned_from, dtype=torch.long)
+            )
 
     def fit(self, events: Events, context: FitContext) -> History:
         self.repeats.fill_(context.repeats)
@@ -90,6 +97,7 @@ class Auto(Model):
                 self.ranker.learn(cases, self.settings.steps)
             else:
                 self._follow(chosen["ranking"], names)
+        self.register_buffer("ranker_events", torch.tensor(len(events), device=context.device))
         return History(chosen=chosen)
 
     def scorer(self) -> Scorer:
@@ -106,7 +114,7 @@ class Auto(Model):
             planned = max(self.settings.cases, found + 1)
             context.progress(Progress(context.name, found, planned, f"cut {number + 1}"))
             split = context.splitter(events, self.settings.seed + number)
-            events, later = events.select(split.train), events.select(split.held)
+            events, later = context.before(events, split), events.select(split.held)
             if not len(events):
                 break
             cuts += self._cases(
@@ -116,14 +124,18 @@ class Auto(Model):
         return cuts
 
     def _cases(self, known: Events, later: Events, context: FitContext) -> list[Cases]:
-        truth, device = later.graph().by_user(context.device), context.device
-        asked = (truth.degree.cpu() > 0) & (known.graph().user_degrees() > 0) & ~known.users.guests
+        truth, device = later.numbered_like(known).graph().by_user(context.device), context.device
+        asked = (
+            (truth.degree.cpu()[: len(known.users)] > 0)
+            & (known.graph().user_degrees() > 0)
+            & ~known.users.guests
+        )
         users = asked.nonzero().flatten()
         users = users[torch.randperm(len(users))[:_USERS_IN_A_CUT]].to(device)
         if not len(users):
             return []
         signals, past = Signals(known, self.settings.table_items).to(device), Past(known, device)
-        signals.fit(known, like=self.signals)
+        signals.fit(known)
         parts = []
         for block in blocks_of(users, signals.size):
             reading = Reading(signals, past.query(block), context.repeats)

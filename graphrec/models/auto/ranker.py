@@ -111,7 +111,7 @@ class Ranker(torch.nn.Module):
         self.outer.zero_()
         self.linear[tie_break] = _TIE_BREAK * self.spread[tie_break]
         self.linear[member] = self.spread[member]
-        self.cold.copy_(torch.tensor([_NEVER, -2.0]))
+        self._put_cold_items_last()
 
     @torch.enable_grad()
     def learn(self, cases: Cases, steps: int) -> None:
@@ -132,3 +132,9 @@ class Ranker(torch.nn.Module):
             optimizer.zero_grad()
         for weight in weights:
             weight.requires_grad_(False)
+        # With no example of a cold item, nothing says that one is better than dead stock.
+        if not (cases.described.cold & (cases.described.items >= 0))[useful].any():
+            self._put_cold_items_last()
+
+    def _put_cold_items_last(self) -> None:
+        self.cold.copy_(torch.tensor([_NEVER, -2.0]))

@@ -64,14 +64,14 @@ class Signals(torch.nn.Module):
         ways = _QUESTIONS if self.clock else {}
         self.questions = {name: ways.get(name, ("whole",)) for name in relations}
 
-    def fit(self, events: Events, like: "Signals | None" = None) -> None:
-        """Solve the relations. `like` may hold the same items' terms already."""
+    def fit(self, events: Events) -> None:
+        """Solve the relations."""
         self.table("ease").solve_ease(self._graph(events))
         if self.clock:
             self.table("recent ease").solve_ease(self._graph(events, recent=True))
             self.table("follows").count_following(events)
         if self.content:
-            self.content.fit(events, like.content if like else None)
+            self.content.fit(events)
 
     def relation(self, name: str) -> Relation:
         found = self.relations[name]

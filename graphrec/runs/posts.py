@@ -1,0 +1,110 @@
+"""A run's event stores during a command: reading what is new in them, and writing erasures."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from graphrec.data.erasures import Erasures
+from graphrec.errors import GraphrecError, option
+from graphrec.store import links
+from graphrec.store.folder import read_erasures
+from graphrec.store.posted import Absorbed, PostedEvent, PostedItems, newer_items
+
+logger = logging.getLogger(__name__)
+
+
+class Stores:
+    """Every store that may hold a run's events. If one cannot be reached, opening them fails.
+
+    Attributes:
+        lost: The identities of the stores that the caller has given up.
+    """
+
+    def __init__(
+        self,
+        run: Path | None,
+        absorbed: Absorbed,
+        url: str | None,
+        held: ExitStack,
+        read_only: bool,
+    ) -> None:
+        gives_up = str(url).lower() == "none" and url is not None
+        self._links = links.links_with_default(run) if run and run.is_dir() else []
+        self._stores, failures = links.reach(
+            self._links, None if gives_up else url, held, read_only
+        )
+        self._absorbed = absorbed
+        for identity in absorbed.marks.keys() - self._stores.values():
+            failures.setdefault(
+                identity, "This run has learned from an event store that is not here."
+            )
+        if failures and not gives_up:
+            raise GraphrecError(f"{next(iter(failures.values()))} {links.cure_for_a_lost_store()}")
+        for cause in failures.values():
+            logger.warning("%s The run goes on without it.", cause)
+        if gives_up and not failures:
+            logger.warning("No event store is lost, so %s does nothing.", option("events", "none"))
+        self.lost = set(failures)
+
+    def __bool__(self) -> bool:
+        return bool(self._stores or self.lost)
+
+    def erasures(self) -> Erasures:
+        return _union(store.erasures() for store in self._stores)
+
+    def read(self) -> tuple[list[PostedEvent], PostedItems, Absorbed]:
+        """Return the events that the run has not read, all items, and what it has then absorbed.
+
+        Keys tell which are new, and not numbers, so a store that was restored, copied or replaced
+        neither hides an event nor brings one twice.
+        """
+        before, new, items = self._absorbed, dict[int, PostedEvent](), PostedItems()
+        marks = {name: mark for name, mark in before.marks.items() if name not in self.lost}
+        keys = [] if before.keys is None else [before.keys]
+        for store, identity in self._stores.items():
+            last, its_keys = store.state().last, list[int]()
+            learned_up_to = before.marks.get(identity, 0) if before.keys is None else 0
+            for number, event in store.events(0, last):
+                assert event.key is not None
+                if not before.has(event.key):
+                    its_keys.append(event.key)
+                    new |= {event.key: event} if number > learned_up_to else {}
+            keys.append(np.array(its_keys, np.int64))
+            its_items = store.items(0, last)
+            items = newer_items(items, its_items)
+            if its_keys or newer_items(before.items, its_items) != before.items:
+                marks[identity] = max(last, marks.get(identity, 0))
+        absorbed = replace(before, marks=marks)
+        if self._stores:
+            absorbed = replace(absorbed, keys=np.unique(np.concatenate(keys)))
+        return list(new.values()), items, absorbed
+
+    def erase(self, erasures: Erasures) -> None:
+        for store in self._stores:
+            store.erase(erasures)
+
+    def link_to(self, run: Path) -> None:
+        """Let a run's folder know all of these stores."""
+        for store, identity in self._stores.items():
+            state = store.state()
+            links.write_link(run, identity, store.place, used=bool(state.last))
+        links.remove_links(run, self.lost)
+
+
+def erasures_at(run: Path) -> Erasures:
+    """Gather the erasures of a folder's run and its stores, which a new run there must keep."""
+    found = [read_erasures(run)] if run.is_dir() else []
+    with ExitStack() as held:
+        stores, failures = links.reach(links.links_with_default(run), None, held, read_only=True)
+        found += [store.erasures() for store in stores]
+    for cause in failures.values():
+        logger.warning("%s The next update applies any erasure that only it has.", cause)
+    return _union(found)
+
+
+def _union(parts: Iterable[Erasures]) -> Erasures:
+    return Erasures(frozenset(entry for part in parts for entry in part.entries))

@@ -1,0 +1,70 @@
+"""`graphrec.rollback`: back to the run that the last update replaced."""
+
+from pathlib import Path
+
+from graphrec.errors import GraphrecError
+from graphrec.files import sole_writer
+from graphrec.models.registry import ModelName
+from graphrec.ops.machine import pick_device
+from graphrec.progress import OnProgress, silent
+from graphrec.runs.growing_log import GrowingLog
+from graphrec.runs.opening import class_of, rebuilt, stored_settings
+from graphrec.runs.refitting import Outcome, refitted
+from graphrec.runs.run import Run
+from graphrec.store.folder import has_previous, read_run, write_run
+from graphrec.store.record import PREVIOUS, read_record
+
+
+def rollback(
+    run: str | Path,
+    *,
+    device: str = "auto",
+    model: ModelName | None = None,
+    progress: OnProgress = silent,
+) -> Run:
+    """Put back the run that was in a folder before its last update.
+
+    The rows of that update's exports go. Posted events stay in their store, so a server still
+    counts them and the next update learns them again. Erasures stay too: if that update forgot a
+    user, the earlier run is trained afresh without them.
+
+    Args:
+        run: A folder that `update` wrote. It is replaced whole or not at all.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        model: For a run of your own model, that class or its `file.py:Class`.
+        progress: Called with each `(stage, done, total, note)`.
+
+    Returns:
+        The earlier run, which the folder now holds.
+
+    Raises:
+        GraphrecError: If the folder has no earlier run. It keeps one, so there is one step back.
+
+    Example:
+        >>> run.save("runs/demo")
+        >>> rows = pd.DataFrame({"user": ["ann"], "item": ["tea-0"]})
+        >>> _ = graphrec.update("runs/demo", rows)
+        >>> graphrec.rollback("runs/demo").recommend("ann", k=1)["fallback"].tolist()
+        [True]
+    """
+    folder, target = Path(run), pick_device(str(device))
+    if not has_previous(folder):
+        read_record(folder)  # which says so, if there is no run at all
+        raise GraphrecError(
+            f"{folder} has no earlier run to go back to. Only the last update can be undone, and "
+            "only once."
+        )
+    with sole_writer(folder):
+        contents, weights, _ = read_run(folder, PREVIOUS)
+        kind = class_of(contents.report, model, folder)
+        if contents.fitted:
+            fitted = rebuilt(kind, contents, weights).to(target).eval()
+        else:
+            log = GrowingLog(contents, contents.policy, "text" in kind.needs | kind.accepts)
+            outcome = Outcome.of(log)
+            settings = stored_settings(kind, contents.report, outcome.events)
+            fitted, contents = refitted(kind, settings, None, contents, outcome, target, progress)
+            contents = outcome.kept_in(contents)
+        earlier = Run(fitted, contents, target, folder)
+        write_run(folder, earlier._stored(), overwrite=True)
+    return earlier

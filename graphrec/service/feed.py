@@ -1,0 +1,148 @@
+"""A server's side of its event store: which one it is, and what is new in it.
+
+Every method blocks, so the server calls them in threads.
+"""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from graphrec.data.erasures import Erasures
+from graphrec.errors import StoreDown, WriteFailed, option
+from graphrec.store import links
+from graphrec.store.event_store import State
+from graphrec.store.folder import is_run
+from graphrec.store.posted import Absorbed, PostedEvent, PostedItems, newer_items
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_UNREAD = State("", 0, 0, 0)
+
+
+class News(NamedTuple):
+    """What a look at the store found.
+
+    Attributes:
+        events: By number, those that the run has not learned.
+        whole: Whether these replace all that was read before, or only add to it.
+    """
+
+    state: State
+    events: dict[int, PostedEvent]
+    items: PostedItems
+    erasures: Erasures
+    whole: bool
+
+
+class Feed:
+    """Holds a copy of what the run has not learned, and puts it back if the store loses it."""
+
+    def __init__(self, run: Path, url: str | None) -> None:
+        self.run, self._is_given = run, url is not None
+        linked = [link for link in links.read_links(run) if link.used or not link.is_missing]
+        usual = linked[-1].place if linked else links.default_file(run)
+        self.store = links.open_store(usual if url is None else str(url))
+        self.state, self.erasures = _UNREAD, Erasures()
+        self.events, self.items = dict[int, PostedEvent](), PostedItems()
+
+    @property
+    def awaits_its_store(self) -> bool:
+        """Whether the run's events are in a file that is missing. A new one would hide that."""
+        if not self.store.is_missing or self._is_given or self.state != _UNREAD:
+            return False
+        return any(link.used and link.is_missing for link in links.read_links(self.run))
+
+    def has_changed(self) -> bool:
+        self._require_store()
+        return self.store.state() != self.state
+
+    def look(self, absorbed: Absorbed, afresh: bool = False) -> News:
+        """Read what has changed since `take`, for a run that has `absorbed` some of the store."""
+        state, read = self.store.state(), self.state
+        if not afresh and (state.identity, state.erasures) == (read.identity, read.erasures):
+            events = dict(self.store.events(read.last, state.last))
+            if state.last >= read.last and state.added == read.added + len(events):
+                items = self.store.items(read.last, state.last)
+                return News(state, _unlearned(events, absorbed), items, self.erasures, False)
+        news = self._read_all(absorbed)
+        return self._read_all(absorbed) if self._put_back_what_is_lost(news, absorbed) else news
+
+    def remembered(self, absorbed: Absorbed) -> News:
+        """Answer as `look` would for another run, but from memory, while the store is down."""
+        mark = absorbed.marks.get(self.state.identity, 0)
+        events = {number: event for number, event in self.events.items() if number > mark}
+        state = self.state._replace(erasures=-1)  # so the next look reads it all
+        return News(state, _unlearned(events, absorbed), self.items, self.erasures, True)
+
+    def take(self, news: News) -> None:
+        self.state, self.erasures = news.state, news.erasures
+        if news.whole:
+            self.events, self.items = dict(news.events), news.items
+        else:
+            self.events |= news.events
+            self.items |= news.items
+
+    def write(self, add: Callable[[], Result]) -> Result:
+        """Change the store, once the run's folder says where an update will find it."""
+        self._require_store()
+        self.link(used=True)
+        return add()
+
+    def link(self, used: bool) -> None:
+        if not is_run(self.run):
+            raise StoreDown(
+                f"There is no run in {self.run} any more, so nothing would learn posts."
+            )
+        identity, place = self.state.identity or self.store.state().identity, self.store.place
+        try:
+            links.write_link(self.run, identity, place, used)
+        except WriteFailed as error:
+            by_another_address = isinstance(place, str) and any(
+                link.identity == identity for link in links.read_links(self.run)
+            )
+            if not (by_another_address or place == links.default_file(self.run)):
+                raise StoreDown(
+                    f"The run does not know the event store {self.store.name}, so no update would "
+                    f"learn its events. {error} Or run update once with this {option('events')}."
+                ) from None
+
+    def _require_store(self) -> None:
+        if self.awaits_its_store:
+            cure = links.cure_for_a_lost_store()
+            raise StoreDown(f"There is no event store at {self.store.name}. {cure}")
+        if self.store.is_missing and is_run(self.run):
+            self.store.create()
+
+    def _read_all(self, absorbed: Absorbed) -> News:
+        state = self.store.state()
+        events = dict(self.store.events(absorbed.marks.get(state.identity, 0), state.last))
+        items, erasures = self.store.items(0, state.last), self.store.erasures()
+        return News(state, _unlearned(events, absorbed), items, erasures, True)
+
+    def _put_back_what_is_lost(self, news: News, absorbed: Absorbed) -> bool:
+        """A store that was deleted, or restored from a backup, lacks what it had acknowledged."""
+        erasures, keys = self.erasures | news.erasures, {e.key for e in news.events.values()}
+        events = [
+            event
+            for event in self.remembered(absorbed).events.values()
+            if event.key not in keys and event.time > erasures.instant(event.user)
+        ]
+        merged = newer_items(self.items, news.items)
+        items = {item: cells for item, cells in merged.items() if cells != news.items.get(item)}
+        if not (events or items or erasures != news.erasures):
+            return False
+        self.store.erase(erasures)
+        count = self.store.add_events(events)
+        self.store.add_items(items)
+        logger.warning(
+            "The event store %s was deleted or replaced. %d events and %d items are put back.",
+            *(self.store.name, count, len(items)),
+        )
+        return True
+
+
+def _unlearned(events: dict[int, PostedEvent], absorbed: Absorbed) -> dict[int, PostedEvent]:
+    return {number: event for number, event in events.items() if not absorbed.has(event.key)}

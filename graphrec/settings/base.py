@@ -131,6 +131,13 @@ class EmbeddingSettings(TimeSettings):
         0, "Stop after this many checks without a gain; 0 runs every epoch and keeps the last."
     )
 
+    fold_in: str = setting(
+        "least_squares",
+        "How a history or fresh events become a user's vector, if the score is a dot product.",
+        choices=("least_squares", "similar_users"),
+        before="similar_users",
+    )
+
     @property
     def needs_validation(self) -> bool:
         return self.patience > 0 or super().needs_validation
@@ -232,6 +239,8 @@ class RankingSettings(EmbeddingSettings):
     def unused(self) -> dict[str, str]:
         unused = (name for name, losses in _LOSSES_THAT_USE.items() if self.loss not in losses)
         reasons = dict.fromkeys(unused, f"with the {self.loss} loss")
+        if self.ranks_by_cosine:
+            reasons["fold_in"] = "unless rank_by=dot"
         if self.contrasts_positives:
             reasons["negatives"] = "unless in_batch=false"
         if not (self.contrasts_positives and self.ranks_by_cosine):

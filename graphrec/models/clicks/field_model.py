@@ -45,6 +45,9 @@ class FieldModel(EmbeddingModel):
             0.0, "Penalty on all embeddings, in the batch or not.", search=Around(30)
         )
 
+        def unused(self) -> dict[str, str]:
+            return super().unused() | {"fold_in": "in a click model"}
+
         def check(self, given: Collection[str]) -> None:
             self.refuse_cosines()
             super().check(given)

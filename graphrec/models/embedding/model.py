@@ -14,6 +14,7 @@ from graphrec.core.scorer import Scorer
 from graphrec.errors import UsageError
 from graphrec.models.embedding import recipes
 from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
+from graphrec.models.embedding.fold_in import LeastSquaresScorer
 from graphrec.models.embedding.footprint import Footprint
 from graphrec.models.embedding.losses import LOSSES, Loss
 from graphrec.models.embedding.losses.scores import is_plain_product
@@ -21,7 +22,7 @@ from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.own_head import as_head
 from graphrec.models.embedding.scorers import CosineScorer, VectorScorer
 from graphrec.models.ranking_model import RankingModel
-from graphrec.nn.heads import DotHead, Head
+from graphrec.nn.heads import DotHead, Head, InnerProductHead
 from graphrec.ops.machine import computing_in
 from graphrec.settings.base import EmbeddingSettings, RankingSettings, Shape
 from graphrec.settings.fields import Range, specs
@@ -228,10 +229,19 @@ class EmbeddingModel(RankingModel, Trainable):
 
     @torch.no_grad()
     def scorer(self) -> Scorer:
-        kind = CosineScorer if self.eval().settings.ranking.ranks_by_cosine else VectorScorer
+        kind = self.eval()._scorer_class()
         if self.overrides("encode"):
             return kind(self, self().detach())
         return kind(self, *self.encoder.frozen(self.embedding.detach(), self.graph))
+
+    def _scorer_class(self) -> type[VectorScorer]:
+        # On cosines and on two towers, least squares ranks worse than similar users do.
+        if self.settings.ranking.ranks_by_cosine:
+            return CosineScorer
+        linear = isinstance(self.head, InnerProductHead) and self.head.linear
+        if linear and self.settings.fold_in == "least_squares":
+            return LeastSquaresScorer
+        return VectorScorer
 
     @property
     def _built_in_loss(self) -> Loss:

@@ -49,7 +49,7 @@ class VectorScorer(Scorer):
                 len(query), len(self.items) if items is None else items.size(1)
             )
         for row in new_rows:
-            theirs = self._of_newcomer(self._newcomer(query.history.of(row)))
+            theirs = self._of_history(query, row)
             scores[row] = theirs if items is None else theirs[items[row]]
         return scores
 
@@ -62,6 +62,10 @@ class VectorScorer(Scorer):
         if items is not None:
             return (asking.unsqueeze(1) * offered[items]).sum(-1)
         return (offered @ asking[0])[None] if len(users) == 1 else inner_products(asking, offered)
+
+    def _of_history(self, query: Query, row: int) -> Tensor:
+        """Score every item for the row of a query that is someone new."""
+        return self._of_newcomer(self._newcomer(query.history.of(row)))
 
     def _of_newcomer(self, vector: Tensor) -> Tensor:
         return self.head.all_pairs(vector, self.items)[0]

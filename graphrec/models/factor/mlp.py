@@ -31,6 +31,9 @@ class MLP(HeadModel):
             before="random",
         )
 
+        def unused(self) -> dict[str, str]:
+            return super().unused() | {"fold_in": "with a network in the head"}
+
         def check(self, given: Collection[str]) -> None:
             self.refuse_cosines()
             super().check(given)

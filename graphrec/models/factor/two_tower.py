@@ -18,6 +18,9 @@ class TwoTower(HeadModel):
     class Settings(GMF.Settings):
         hidden: tuple[int, ...] = setting((128, 64), "Widths of each tower's layers.", least=1)
 
+        def unused(self) -> dict[str, str]:
+            return super().unused() | {"fold_in": "with a network in the head"}
+
     settings: Settings
 
     def make_head(self) -> TwoTowerHead:

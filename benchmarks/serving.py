@@ -28,7 +28,8 @@ from measure import record, run_process
 def history(file: str) -> None:
     """A fifth of the users are served by a model that trained on them, and by one that did not.
 
-    Both run the whole default schedule, so that no early stop sets them apart.
+    Both run the whole default schedule, so that no early stop sets them apart. The second model is
+    also asked with only three of each user's items.
     """
     rows = read_log(file, DataOptions(), needs_times=False).rows
     user, item = rows.graph().pairs.numpy()
@@ -36,24 +37,32 @@ def history(file: str) -> None:
     held = AtRandom()(graphrec.Events.from_ids(log["user"], log["item"]), seed=0).held.numpy()
     new = (np.random.default_rng(0).random(len(rows.users)) < 0.2)[user]
     histories, truths = (log[new & part].groupby("user")["item"].agg(set) for part in (~held, held))
+    random = np.random.default_rng(0)
+    short = histories.map(lambda items: set(random.permutation(sorted(items))[:3].tolist()))
 
     def recall(recommend) -> float:
         return statistics.mean(
             len(truth & set(recommend(user)["item"])) / len(truth) for user, truth in truths.items()
         )
 
+    def as_newcomers(run: graphrec.Run, given: pd.Series) -> dict[str, float]:
+        return {
+            "users": len(truths),
+            "history": recall(lambda user: run.recommend(history=given[user])),
+            "fallback": recall(run.recommend),
+            **other_ways(run, given, truths),
+        }
+
     for model in ("lightgcn", "ngcf", "mf"):
         knowing = graphrec.train(model, log[~held], test=log[held], patience=0)
         unknowing = graphrec.train(model, log[~held & ~new], test=log[held], patience=0)
-        result = {
-            "users": len(truths),
-            "trained": recall(knowing.recommend),
-            "history": recall(lambda user, run=unknowing: run.recommend(history=histories[user])),
-            "fallback": recall(unknowing.recommend),
-            **other_ways(unknowing, histories, truths),
+        results = {
+            model: {"trained": recall(knowing.recommend), **as_newcomers(unknowing, histories)},
+            f"{model}, 3 items": as_newcomers(unknowing, short),
         }
-        record("serving", f"history, {Path(file).name}, {model}", result)
-        print(model, result)
+        for name, result in results.items():
+            record("serving", f"history, {Path(file).name}, {name}", result)
+            print(name, result)
 
 
 @torch.no_grad()
@@ -65,8 +74,8 @@ def other_ways(run: graphrec.Run, histories: pd.Series, truths: pd.Series) -> di
     ridge = gram + 0.1 * gram.diagonal().mean() * torch.eye(len(gram))
 
     def similar_users(had: torch.Tensor) -> torch.Tensor:
-        users, shares = scorer._lookalikes(had)
-        return (shares @ scorer.users[users])[0]
+        """The vector that fold_in=similar_users gives."""
+        return scorer._newcomer(had)[0]
 
     def links_alone(had: torch.Tensor) -> torch.Tensor:
         neighbors, weights = scorer._links(had, torch.ones(len(had)))

@@ -103,5 +103,6 @@ def history() -> str:
         for key, row in recorded("serving").items()
         if key.startswith("history")
     ]
-    header = ["Trained on", "`--history`", *map(str.capitalize, rivals), "Popular items"]
+    names = ("`fold_in=similar_users`", "Links alone", "Mean of items", "Plain least squares")
+    header = ["Trained on", "`--history`", *names, "Popular items"]
     return markdown(["File, model", "Users", *header], rows)

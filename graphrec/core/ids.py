@@ -79,12 +79,11 @@ class Ids:
         added = new.text[self._places_of(new) < 0]
         return replace(self, text=self.text.append(added) if len(added) else self.text)
 
-    def spelled_like(self, other: "Ids") -> Self:
-        """Add or drop a final `.0` where only that finds an id among `other`."""
-        return self.respelled(torch.zeros(0, dtype=torch.int32), other)[0]
-
     def respelled(self, numbers: Tensor, other: "Ids") -> tuple[Self, Tensor]:
-        """Spell the ids like `other`, and number some rows again, since two may become one."""
+        """Add or drop a final `.0` where only that finds an id among `other`.
+
+        Also number some rows again, since two ids may become one.
+        """
         codes, distinct = pd.factorize(own_spellings(self.text, other.text))
         places = torch.from_numpy(np.append(codes, -1).astype(np.int32))
         return replace(self, text=distinct), places[numbers]

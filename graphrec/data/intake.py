@@ -36,14 +36,13 @@ class IntakePolicy:
         rows, options = ledger.rows, self.options
         ledger = self.with_rejections(ledger)
         interaction = ~ledger.rejects & (ledger.units > 0)
-        weightless = {kind for kind, weight in options.weights_by_kind.items() if not weight}
         unknown = {kind for kind in rows.kinds if not self.knows(kind)}
         causes = {
             "erased user": self.erasures.cover(rows),
             "excluded": self._of_excluded_items(rows),
             # A post was checked when it was acknowledged, and keeps the meaning that it had then.
             "unknown kind": rows.of_kinds(unknown) & (ledger.origin != POSTED),
-            "event weight 0": rows.of_kinds(weightless) & ~ledger.rejects,
+            "event weight 0": rows.of_kinds(options.weightless_kinds) & ~ledger.rejects,
         }
         if rows.weight is not None:  # a labelled row of an export may be kept for its context
             may_go = interaction if rows.label is None else interaction & (ledger.origin == POSTED)

@@ -80,6 +80,8 @@ class Timeline:
                 events, kept = events.select(~unwanted), kept & ~set_aside[cause]
 
         if events.label is None:
+            # An update may have set the weight of a kind to 0, after its rows were admitted.
+            leave_out("event weight 0", events.of_kinds(self.policy.options.weightless_kinds))
             leave_out(ROBOT, outliers.of_robots(events))
             leave_out(BURST, outliers.in_bursts(events))
             if self.policy.options.min_count > 1:

@@ -19,7 +19,7 @@ from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.choice import choose_protocol
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking, cutoffs
-from graphrec.runs.update import READING
+from graphrec.runs.update_job import READING
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
 

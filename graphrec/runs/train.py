@@ -134,12 +134,9 @@ def train(
         target = pick_device(str(device))
         repeated = False
         if folder is not None:
-            with team.together():
-                repeated = team.first and not resume and workspace.is_repeated(folder, overwrite)
-                erasures = erasures_at(folder) if team.first else Erasures()
-            told = team.first_says(json.dumps([repeated, sorted(erasures.entries)]))
-            repeated, request.erasures = json.loads(told)[0], Erasures.of(json.loads(told)[1])
-            if resume or (repeated and not overwrite):
+            repeated, request.erasures = _left_in(folder, overwrite)
+            repeated, resume = repeated and not resume, resume or (repeated and not overwrite)
+            if resume:
                 request.carry_on(workspace.earlier_identity(folder))
         with in_step():
             data = request.load(not validate, progress)
@@ -171,7 +168,6 @@ def train(
             return carry_out()
         identity = {"model": request.model, **heading["settings"], **stages.parts.identity()}
         heading["identity"] = identity = identity | {"refit": stages.refit}
-        resume = resume or (repeated and not overwrite)
         if resume and (begun := workspace.earlier_identity(folder)):
             # A training from before a setting or a check was added is held to the others alone.
             newer = [FURTHER] * ("events" not in begun)
@@ -194,6 +190,17 @@ def train(
             with suppress(DamagedCheckpoint):
                 return _into_folder(carry_out, folder, identity, overwrite, resume=True)
         return _into_folder(carry_out, folder, identity, overwrite, resume)
+
+
+def _left_in(folder: Path, overwrite: bool) -> tuple[bool, Erasures]:
+    """Tell whether an unfinished training is to go on, and who is forgotten in the folder."""
+    team, found = current_team(), ""
+    with team.together():
+        if team.first:  # the others may not see the folder
+            erasures = sorted(erasures_at(folder).entries)
+            found = json.dumps([workspace.is_repeated(folder, overwrite), erasures])
+    repeated, erasures = json.loads(team.first_says(found))
+    return repeated, Erasures.of(erasures)
 
 
 def _is_same(folder: Path, identity: dict[str, Any]) -> bool:

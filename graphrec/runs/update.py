@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +9,8 @@ from typing import Any
 
 import torch
 
-from graphrec.core.events import Events
 from graphrec.core.model import Model
 from graphrec.data.erasures import Erasures
-from graphrec.data.export_checks import faults_of
-from graphrec.data.intake import IntakePolicy
-from graphrec.data.logs.feature_files import read_features
-from graphrec.data.logs.kinds import parts_of
-from graphrec.data.logs.later import Export, read_later
 from graphrec.data.logs.suspects import warn_of_outliers
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.files import require_apart, sole_writer
@@ -25,27 +18,21 @@ from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import forgetting, update_report
-from graphrec.runs.growing_log import GrowingLog
+from graphrec.runs.arrivals import grow
 from graphrec.runs.opening import rebuilt
 from graphrec.runs.posts import Stores, erasures_at
 from graphrec.runs.refitting import Outcome, refitted, teach_the_same
 from graphrec.runs.run import Run, open_run
-from graphrec.serving.catalogue import Ids, id_texts
-from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import parse
-from graphrec.store import posted, workspace
-from graphrec.store.contents import Contents, options_in
+from graphrec.runs.update_job import UpdateJob
+from graphrec.serving.catalogue import Ids
+from graphrec.store import workspace
+from graphrec.store.contents import Contents
 from graphrec.store.folder import has_previous, read_run, require_free
-from graphrec.store.inputs import fingerprints, time_written
+from graphrec.store.inputs import Fingerprint, fingerprints
 from graphrec.store.record import FILES, PREVIOUS
 
 logger = logging.getLogger(__name__)
 
-READING = (
-    *("user_col", "item_col", "time_col", "rating_col", "weight_col", "event_col", "basket_col"),
-    *("label_col", "format", "encoding", "time_format", "separator", "quotes", "sheet", "query"),
-)
-_DECLARING = ("event_weight", "reject", "listed_col")  # these become part of the run's policy
 _REMEMBERED_INPUTS = 100
 
 
@@ -108,20 +95,16 @@ def update(
     started, target = time.perf_counter(), pick_device(str(device))
     require_bools(overwrite=overwrite, dry_run=dry_run, force=force)
     tables = {"user": user_features, "item": item_features}
-    tables = {side: table for side, table in tables.items() if table is not None}
-    reading, declared = _sorted_options(options, dataset, bool(tables))
-    forgotten = [] if forget_user is None else [each.strip() for each in id_texts(forget_user)]
+    job = UpdateJob.checked(dataset, tables, forget_user, force, options)
     source = None if isinstance(run, Run) else Path(run)
     folder = source if out is None else Path(out)
     in_place = source is not None and folder is not None and source.resolve() == folder.resolve()
     if overwrite and out is None:
         logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
-    if force and dataset is None:
-        logger.warning("%s does nothing without %s.", option("force", True), option("dataset"))
 
     with ExitStack() as held:
         if folder is not None:
-            require_apart((folder / name for name in FILES), [dataset, *tables.values()])
+            require_apart((folder / name for name in FILES), [dataset, *job.tables.values()])
             if not dry_run:
                 held.enter_context(sole_writer(folder))
             if not in_place:
@@ -129,49 +112,28 @@ def update(
         old = run if isinstance(run, Run) else open_run(Path(run), target, model)
         before, takes = old._contents, old._model.needs | old._model.accepts
         _require_updatable(before)
+        job.require_taken_by(before.report["model"], takes)
         stores = Stores(old._home, before.absorbed, events, held, read_only=dry_run)
-        if dataset is None and not (stores or tables or forgotten or declared):
+        if job.is_empty and not stores:
             raise UsageError(
                 f"There is nothing to update from. Give {option('dataset')}, {option('events')}, "
                 f"{option('item_features')} or {option('forget_user')}."
             )
 
-        report = before.report | {"data_options": _with_declared(before, declared, takes)}
-        parts = [] if dataset is None else parts_of(dataset)
-        exports = [read_later(part, report, before.log.rows, reading) for part in parts]
-        posts, posted_items, absorbed = stores.read()
-        arriving = [export.ledger.rows for export in exports]
-        arriving += [posted.as_ledger(posts).rows] if posts else []
-        policy = _policy(before, report, arriving, bool(declared.keys() - {"listed_col"}), exports)
-        for export in exports:
-            _require_sound(export, before, policy, force)
-
-        erasures = before.erasures | stores.erasures()
-        erasures |= Erasures() if in_place or folder is None else erasures_at(folder)
-        erasures, found = forgetting.erasures_of(
-            forgotten, forgetting.users_in(before), [before.log.rows, *arriving], erasures
-        )
-        log = GrowingLog(before, policy, adds_items="text" in takes)
-        log.erase(erasures)
-        log.add_posts(posts)
-        for export in exports:
-            log.add_export(export)
-        log.add_posted_items(posted_items)
-        for side, table in tables.items():
-            _add_table(log, side, table, report, takes, reading)
-        if policy.options.listed_col:
-            log.side.require_listing_times()
+        erased = before.erasures | stores.erasures()
+        erased |= Erasures() if in_place or folder is None else erasures_at(folder)
+        log, report, absorbed, found = grow(before, takes, job, stores, erased)
         outcome = Outcome.of(log)
         warn_of_outliers(log.ledger, outcome.settled, among=log.is_new)
+        _warn_of_the_forgotten(job.forgotten, found, None if in_place or dry_run else source)
 
-        afresh = forgetting.holds_any(before, erasures)
+        afresh = forgetting.holds_any(before, log.policy.erasures)
         refit = afresh or not teach_the_same(outcome.events, before.learned)
-        changed = refit or bool(log.is_new.any() or log.counts["replaced"])
-        changed = changed or report["data_options"] != before.report["data_options"]
+        declared = report["data_options"] != before.report["data_options"]
+        changed = refit or declared or bool(log.is_new.any() or log.counts["replaced"])
         counts = update_report.count_rows(before.seen, outcome) | {"forgotten_users": len(found)}
         entry = update_report.check(old, outcome, counts["rows"], progress) if changed else None
         summary = update_report.summary(before.report.get("update", {}), counts, entry)
-        _warn_of_the_forgotten(forgotten, found, None if in_place or dry_run else source)
         if dry_run:
             told = {"update": summary | {"dry_run": True}, "seconds": time.perf_counter() - started}
             unchanged = replace(before, report=before.report | told)
@@ -180,127 +142,25 @@ def update(
         contents = replace(before, report=report | {"update": summary}, absorbed=absorbed)
         fitted = _on_device(old, target)
         if refit:
-            kind, start = type(fitted), None if afresh else fitted
+            start = None if afresh else fitted
             fitted, contents = refitted(
-                kind, fitted.settings, start, contents, outcome, target, progress
+                type(fitted), fitted.settings, start, contents, outcome, target, progress
             )
-        inputs = fingerprints(dataset, *tables.values())
-        inputs = [each for each in contents.inputs if each not in inputs] + inputs
-        contents = outcome.kept_in(replace(contents, inputs=inputs[-_REMEMBERED_INPUTS:]))
+        contents = outcome.kept_in(replace(contents, inputs=_inputs(before, job)))
         contents.report["seconds"] = time.perf_counter() - started
         new = Run(fitted, contents, target, folder, folder or old._home)
 
         # The stores come first, since the next update finishes an erasure that they have.
-        stores.erase(erasures)
+        stores.erase(log.policy.erasures)
         if folder is not None:
             _save(new, old, folder, in_place, stores)
     return new
 
 
-def _sorted_options(
-    options: dict[str, Any], dataset: Any, has_tables: bool
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Tell the options that say how to read an export from those that the run is to keep."""
-    given = parse(DataOptions, options, "data")
-    reading = {name: value for name, value in given.items() if name not in _DECLARING}
-    for name in reading:
-        if name not in READING:
-            raise UsageError(
-                f"An update keeps the run's {option(name)}. To change it, train again."
-            )
-        if dataset is None and not (name == "encoding" and has_tables):
-            raise UsageError(
-                f"{option(name)} says how to read {option('dataset')}, so give that too."
-            )
-    return reading, {name: given[name] for name in _DECLARING if given.get(name)}
-
-
-def _with_declared(
-    contents: Contents, declared: dict[str, Any], takes: Collection[str]
-) -> dict[str, Any]:
-    """Add newly declared kinds to a run's options. A kind that it has gets its new meaning."""
-    kept, old, new = (
-        contents.report["data_options"],
-        contents.policy.options,
-        DataOptions(**declared),
-    )
-    new.require_one_meaning()
-    if new.weighs_kinds and "weight" not in takes:
-        raise UsageError(
-            f"{contents.report['model']} takes no weights. Declare a kind with a weight of 1."
-        )
-    if new.event_weight or new.reject:
-        redeclared = {*new.weights_by_kind, *new.rejecting_kinds}
-        weights = zip(old.event_weight, old.weights_by_kind, strict=True)
-        rejects = (kind for kind in old.reject if kind.strip().casefold() not in redeclared)
-        merged = {
-            "event_weight": {
-                *(text for text, kind in weights if kind not in redeclared),
-                *new.event_weight,
-            },
-            "reject": {*rejects, *new.reject},
-        }
-        kept = kept | {
-            name: sorted(texts) for name, texts in merged.items() if texts != {*getattr(old, name)}
-        }
-    return kept | ({"listed_col": new.listed_col} if new.listed_col else {})
-
-
-def _policy(
-    contents: Contents,
-    report: dict[str, Any],
-    arriving: list[Events],
-    declares: bool,
-    exports: list[Export],
-) -> IntakePolicy:
-    """A run that kept no kinds admits any, until an update declares them or brings them."""
-    kinds = contents.kinds
-    if kinds is None and (declares or any(each.ledger.rows.kind is not None for each in exports)):
-        present = (kind for rows in (contents.log.rows, *arriving) for kind in rows.kinds)
-        kinds = frozenset(filter(None, present))
-    return IntakePolicy(options_in(report), kinds, contents.erasures)
-
-
-def _require_sound(export: Export, contents: Contents, policy: IntakePolicy, force: bool) -> None:
-    columns = ", ".join(f"{role} = {name!r}" for role, name in export.reading["columns"].items())
-    logger.info(
-        "%s: %s rows.%s",
-        export.name,
-        f"{export.reading['rows']:,}",
-        columns and f" Columns: {columns}.",
-    )
-    if not (len(export.ledger) or export.unusable_rows):
-        raise GraphrecError(
-            f"{export.name} has no rows, which is more often a failed export than a quiet day."
-        )
-    trained = contents.report["dataset"].get("reading", {})
-    if faults := "; ".join(faults_of(export, contents.seen, trained, policy)):
-        if not force:
-            raise GraphrecError(
-                f"{export.name} is refused, and the run is unchanged: {faults}. If the export is "
-                f"right, pass {option('force', True)}."
-            )
-        logger.warning("%s is accepted by force, though %s.", export.name, faults)
-
-
-def _add_table(
-    log: GrowingLog,
-    side: str,
-    source: Any,
-    report: dict[str, Any],
-    takes: Collection[str],
-    reading: dict[str, Any],
-) -> None:
-    if "features" not in takes:
-        raise UsageError(f"{report['model']} takes no features.")
-    in_log = report["dataset"].get("reading", {}).get("columns", {}).get(side, "")
-    known = {*getattr(log.known, f"{side}s"), *getattr(log.ledger.rows, f"{side}s")}
-    encoding, text = (
-        reading.get("encoding", DataOptions.encoding),
-        side == "item" and "text" in takes,
-    )
-    table = read_features(source, side, encoding, in_log, known=known, text=text)
-    log.add_table(side, table, time_written(source))
+def _inputs(before: Contents, job: UpdateJob) -> list[Fingerprint]:
+    """Fingerprint the files that made the run, so that no output replaces one."""
+    new = fingerprints(job.dataset, *job.tables.values())
+    return [*(each for each in before.inputs if each not in new), *new][-_REMEMBERED_INPUTS:]
 
 
 def _on_device(run: Run, device: torch.device) -> Model:
@@ -325,11 +185,8 @@ def _save(new: Run, old: Run, folder: Path, in_place: bool, stores: Stores) -> N
         marks = {name: mark for name, mark in absorbed.marks.items() if name not in stores.lost}
         kept = replace(previous.contents, absorbed=replace(absorbed, marks=marks))
         previous = previous._replace(contents=kept)
-    read_more = (after.absorbed.marks, after.absorbed.items, after.kinds) != (
-        before.absorbed.marks,
-        before.absorbed.items,
-        before.kinds,
-    )
+    read_more = after.absorbed.marks != before.absorbed.marks or after.kinds != before.kinds
+    read_more = read_more or after.absorbed.items != before.absorbed.items
     if changed or erases or read_more or not in_place:
         new._write(folder, True, previous, keep_previous=in_place and previous is None)
     stores.link_to(folder)

@@ -111,6 +111,11 @@ class DataOptions:
                 )
 
     @property
+    def weightless_kinds(self) -> set[str]:
+        """The kinds that `event_weight` drops."""
+        return {kind for kind, weight in self.weights_by_kind.items() if not weight}
+
+    @property
     def weighs_kinds(self) -> bool:
         """Whether some kind of event weighs neither 0 nor 1."""
         return bool(set(self.weights_by_kind.values()) - {0, 1})

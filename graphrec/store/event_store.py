@@ -1,4 +1,4 @@
-"""The database that holds what was posted to a server. docs/deploy.md has its tables."""
+"""The database that holds what was posted to a server. docs/event-store.md has its tables."""
 
 import json
 import secrets

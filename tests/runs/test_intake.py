@@ -121,6 +121,7 @@ def test_a_kind_can_be_declared_before_the_log_has_it(caplog):
         ("ann", "tea-1", END.value, 3.0, "cart")
     ]
     assert {"tea-2", "tea-3"} & offered(run, "ann") == {"tea-3"}
+    assert len(events_of(graphrec.update("run", event_weight="cart=0"))) == len(LOG)
     with pytest.raises(graphrec.UsageError, match="is a rejection"):
         graphrec.update("run", event_weight="dislike=2")
 

@@ -11,7 +11,9 @@ nav:
   - Home: README.md
   - Guide:
       - From a log to recommendations: docs/guide.md
-      - Update and serve: docs/deploy.md
+      - Update a run: docs/update.md
+      - Serve a run: docs/deploy.md
+      - The event store: docs/event-store.md
       - Which model?: docs/which-model.md
       - Time, repeats, weights and features: docs/time.md
       - The model auto: docs/auto.md

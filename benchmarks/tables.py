@@ -22,7 +22,7 @@ TABLES = {
     "future": accuracy.future,
     "folds": accuracy.folds,
     "load": live.load,
-    "updates": live.updates,
+    "nightly": live.nightly,
     "endurance": live.endurance,
     "history": accuracy.history,
     **{group: partial(accuracy.trainings, group) for group in accuracy.GROUPS},

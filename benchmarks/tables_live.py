@@ -25,16 +25,18 @@ def load() -> str:
     return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
 
 
-def updates() -> str:
-    def cell(result: dict) -> str:
-        return f"{figures(result, ['ndcg@20'])} in {result['seconds']:.0f} s"
-
+def nightly() -> str:
     rows = []
-    for name, result in of_kind("update").items():
-        model, log = name.split(", ")
-        whole = figures(recorded("future")[f"{log}, new, {model}"], ["ndcg@20"])
-        rows.append([name, cell(result["stale"]), f"**{cell(result['updated'])}**", whole])
-    return markdown(["Model, log", "Trained on 95%", "Then updated", "Trained on all"], rows)
+    for name, result in recorded("nightly").items():
+        log, model = name.split(", ")
+        fresh = recorded("future")[f"{log}, new, {model}"]["ndcg@20"]
+        found = {"stale": result["never updated"], "updated": result["updated"], "fresh": fresh}
+        stale, updated, trained = (figures(found, [each]) for each in found)
+        accepted = f"{result['accepted']} of {result['accepted'] + len(result['refused'])}"
+        share = f"{result['updated'] / fresh:.0%}"
+        rows.append([f"`{log}`", f"`{model}`", accepted, stale, f"**{updated}**", trained, share])
+    header = ["Log", "Model", "Accepted", "Never updated", "Updated", "Fresh", "Updated / fresh"]
+    return markdown(header, rows)
 
 
 def endurance() -> str:

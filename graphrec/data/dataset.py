@@ -4,7 +4,7 @@ import logging
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from safetensors.torch import save
@@ -67,14 +67,29 @@ class Dataset:
         apart = self.validation if self.validation_apart else None
         return self.train if apart is None else self.train.select(~apart)
 
-    def rewinder(self, rows: Events, options: DataOptions) -> Callable[[int], Events]:
-        """Return the function that gives `rows`, which are a part of this data, at an instant."""
+    def rewinder(
+        self, rows: Events, options: DataOptions, is_earlier: bool = False
+    ) -> Callable[[int], Events]:
+        """Return the function that gives `rows`, which are a part of this data, at an instant.
+
+        `is_earlier` says that they are the training part as it stood at some instant.
+        """
         adds_items = bool(self.timeline and self.timeline.side.adds_items)
         # Other splits hold rows out all along the log, and those must not come back.
-        is_unbroken = rows is self.whole or self.split in ("time", "given test file")
-        if self.timeline and is_unbroken and (self.validation_cut or self.validation is None):
+        is_unbroken = self.split in ("time", "given test file") and (
+            is_earlier or rows is self.train
+        )
+        is_unbroken = is_unbroken and bool(self.validation_cut or self.validation is None)
+        if self.timeline and (is_unbroken or rows is self.whole):
             return self.timeline.at
         return Timeline.of(rows, options, adds_items).at
+
+    @property
+    def side_cut(self) -> int | None:
+        """The instant at which the tables and further edges are cut for the test, if any."""
+        if self.test_is_later and self.validation is None:
+            return int(self.train.columns["time"].max()) + 1
+        return self.cut
 
     @property
     def usual_cutoffs(self) -> list[int]:
@@ -177,9 +192,10 @@ def load_own(
 def _split(log: Log, options: DataOptions) -> Dataset:
     # Counts over the whole log must decide neither where it is cut in time, nor who is tested.
     every = log.timeline.unthinned().settle().events if options.min_count > 1 else log.rows
-    name, (held, cut) = hold_out(log.rows, every, options)
+    known_at = cache(log.timeline.at)
+    name, (held, cut) = hold_out(log.rows, every, known_at, options)
     rows = log.rows if cut is None else every
-    train = rows.select(~held).compact() if cut is None else log.timeline.at(cut)
+    train = rows.select(~held).compact() if cut is None else known_at(cut)
     if not len(train) and options.min_count > 1:
         raise too_thin(log.timeline.rewound(cut))
     if train.label is not None:

@@ -23,7 +23,8 @@ from graphrec.data.logs.suspects import MISSING_VALUE, UNREADABLE
 from graphrec.data.outliers import DAY
 from graphrec.errors import option
 
-_FEWEST_ROWS, _FEWEST_IDS = 10, 5  # that are evidence of anything
+_FEWEST_ROWS, _FEWEST_SWAPPED, _FEWEST_IDS = 10, 3, 2  # that are evidence
+_NO_ID = f"(?i)(?:{MISSING_VALUE}|0|-1|anonymous|guest)"
 _COMMON_KIND = 0.1
 _TIMES_THE_USUAL_AMOUNT = 100
 
@@ -34,7 +35,8 @@ _TRAITS = {
     "have decimals": r"^-?\d*[.,]\d*[1-9]\d*$",
     "look like dates": r"^\d{1,4}[-./]\d\d?[-./]\d{2,4}",
 }
-_OF_ITEMS_ALONE = {"have no digit": r"^\D*$"}  # new users may well be `ann` and `bo`
+_OF_ITEMS_ALONE = {"are small numbers": r"^-?\d\d?$"}
+_OF_MANY_ITEMS = {"have no digit": r"^\D*$"}  # a few new ones may well be `vase` and `mug`
 
 
 def faults_of(
@@ -49,12 +51,15 @@ def faults_of(
         policy: The run's intake.
     """
     rows = export.ledger.rows.spelled_like(known)
-    faults = [*_missing_columns(export, trained), *_lost_rows(export, trained)]
+    faults = [*_missing_columns(export, trained), *_lost_rows(export, known, trained)]
     faults += _new_kinds(rows, policy)
     faults += _wrong_times(rows, known)
-    if len(rows := rows.select((rows.user >= 0) & (rows.item >= 0))) >= _FEWEST_ROWS:
-        faults += _swapped(rows, known) or [*_other_ids(rows, known), *_unshared_items(rows, known)]
-        faults += _other_amounts(export, known, policy)
+    rows = rows.select((rows.user >= 0) & (rows.item >= 0))
+    if len(rows) >= _FEWEST_SWAPPED and (swapped := _swapped(rows, known)):
+        return faults + swapped
+    if len(rows) >= _FEWEST_ROWS:
+        faults += [*_one_column_twice(rows, known), *_other_ids(rows, known)]
+        faults += [*_unshared_items(rows, known), *_other_amounts(export, known, policy)]
     return faults
 
 
@@ -63,15 +68,19 @@ def _missing_columns(export: Export, trained: dict[str, Any]) -> Iterator[str]:
     for role in ("quantity", "event"):
         name = trained.get("columns", {}).get(role)
         if name and role not in export.reading["columns"]:
-            yield f"it lacks the column {name!r}, which the training's log had"
+            yield f"it lacks the column {name!r}, which the training's log had, or has it blank"
 
 
-def _lost_rows(export: Export, trained: dict[str, Any]) -> Iterator[str]:
+def _lost_rows(export: Export, known: Events, trained: dict[str, Any]) -> Iterator[str]:
     rows, total = export.ledger.rows, len(export.ledger) + export.unusable_rows
     lost = {cause: export.reading["dropped"].get(cause, 0) for cause in UNREADABLE}
-    blank = rows.users.text.str.fullmatch(f"(?i)(?:{MISSING_VALUE})") | rows.users.guests.numpy()
-    lost["no user"] += int(_by_row(blank, rows.user).sum())
+    sides = (("user", rows.users, known.users), ("item", rows.items, known.items))
+    for side, ids, known_ids in (each for each in sides if len(each[2])):
+        stands_for_none = ids.text.str.fullmatch(_NO_ID) & ~ids.text.isin(known_ids.text)
+        blank = _by_row(stands_for_none | ids.guests.numpy(), rows.columns[side])
+        lost[f"no {side}"] += int((blank | (rows.columns[side] < 0)).sum())
     usual = sum(trained.get("dropped", {}).get(cause, 0) for cause in UNREADABLE)
+    usual += int(((known.user < 0) | (known.item < 0)).sum()) if len(known.users) else 0
     usual = (usual + trained.get("guest_rows", 0)) / max(trained.get("rows", 1), 1)
     share = sum(lost.values()) / max(total, 1)
     if (total >= _FEWEST_ROWS or not len(rows)) and share > min(0.5 + 2 * usual, 0.99):
@@ -120,16 +129,26 @@ def _swapped(rows: Events, known: Events) -> list[str]:
     are_items, are_users = ((each > 0).mean() for each in swapped)
     as_known = [(each > 0).mean() for each in as_given]
     # Where no id is in both sets, it is enough that one column clearly holds the other's.
-    plainly = max(are_items, are_users) > 0.5 and max(as_known) < 0.1
+    clearest = max(are_items, are_users) if len(rows) >= _FEWEST_ROWS else min(are_items, are_users)
+    plainly = clearest > 0.5 and max(as_known) < 0.1
     turned = replace(rows, users=rows.items, items=rows.users, user=rows.item, item=rows.user)
     had, had_if_swapped = (len(each) - len(each.without(known)) for each in (rows, turned))
     likelier = np.mean(gain) > 0.5 or had_if_swapped > 2 * had + max(10, len(rows) / 20)
-    if plainly or (are_items > 0.8 and are_users > 0.5 and likelier):
+    if plainly or (len(rows) >= _FEWEST_ROWS and are_items > 0.8 and are_users > 0.5 and likelier):
         return [
             f"its users and items look swapped: {are_items:.0%} of its rows have one of the run's "
             f"items as their user, and {are_users:.0%} have one of its users as their item"
         ]
     return []
+
+
+def _one_column_twice(rows: Events, known: Events) -> Iterator[str]:
+    def same(events: Events) -> float:
+        as_item = events.items.translate(events.user, events.users)
+        return (as_item == events.item).float().mean().item()
+
+    if (share := same(rows)) > 0.5 and same(known) < 0.1:
+        yield f"{share:.0%} of its rows have the same id as their user and as their item"
 
 
 def _other_ids(rows: Events, known: Events) -> Iterator[str]:
@@ -141,13 +160,16 @@ def _other_ids(rows: Events, known: Events) -> Iterator[str]:
         old = known_ids.text[~known_ids.unlisted.numpy()]
         is_new = ~ids.text.isin(old) & ~ids.guests.numpy()
         new_rows, new = _by_row(is_new, numbers), ids.text[is_new]
+        traits = traits | _OF_MANY_ITEMS if side == "item" and len(new) >= 5 else traits
+        # Each id counts as often as it has rows, so that a few stray ones decide nothing.
+        by_row = ids.text[numbers[new_rows][:: 1 + len(numbers) // 10_000].numpy()]
         if len(new) < _FEWEST_IDS or new_rows.float().mean() <= 0.5 or not len(old):
             continue
         signs = [
             f"{'they' if ours else 'unlike those, few'} {trait}"
             for trait, pattern in traits.items()
-            if (ours := new.str.contains(pattern).mean() > 0.5) or new_rows.float().mean() > 0.9
-            if abs(new.str.contains(pattern).mean() - old.str.contains(pattern).mean()) > 0.6
+            if (ours := by_row.str.contains(pattern).mean() > 0.5) or new_rows.float().mean() > 0.9
+            if abs(by_row.str.contains(pattern).mean() - old.str.contains(pattern).mean()) > 0.6
         ]
         if _bare(new).isin(_bare(old)).mean() > 0.5:
             signs.append("they are the run's own in another spelling")
@@ -176,6 +198,10 @@ def _unshared_items(rows: Events, known: Events) -> Iterator[str]:
 
 
 def _other_amounts(export: Export, known: Events, policy: IntakePolicy) -> Iterator[str]:
+    returns = export.ledger.rows.select(export.ledger.units < 0).spelled_like(known)
+    unbought = len(returns.without(known))
+    if len(returns) > 0.9 * len(export.ledger) and unbought > len(returns) / 2:
+        yield f"{len(returns):,} of its rows are returns, {unbought:,} of them of nothing bought"
     weights = policy.weighed(export.ledger.standing()[0]).weight
     if weights is None or known.weight is None or len(weights) < _FEWEST_ROWS:
         return

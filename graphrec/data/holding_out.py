@@ -1,9 +1,9 @@
 """Choosing which rows of a user's own log are the test part."""
 
 import logging
+from collections.abc import Callable
 
 import pandas as pd
-import torch
 
 from graphrec.core.events import Events
 from graphrec.core.split import Split
@@ -34,10 +34,13 @@ def require_one_question(options: DataOptions, has_test: bool) -> None:
         raise UsageError(f"{option('repeats')} does not go with {one_item[0]}. Give one of them.")
 
 
-def hold_out(whole: Events, unthinned: Events, options: DataOptions) -> tuple[str, Split]:
+def hold_out(
+    whole: Events, unthinned: Events, known_at: Callable[[int], Events], options: DataOptions
+) -> tuple[str, Split]:
     """Choose a way to split the log. Return its name, and the rows that it keeps from training.
 
-    A cut in time is one of the `unthinned` rows, which `min_count` has not touched.
+    A cut in time is one of the `unthinned` rows, which `min_count` has not touched. `known_at`
+    gives the training part that it leaves.
     """
     name, seed, timed = options.split, options.split_seed, whole.time is not None
     name = name or ("leave-one-out" if options.sampled_negatives else "")
@@ -61,14 +64,15 @@ def hold_out(whole: Events, unthinned: Events, options: DataOptions) -> tuple[st
     share = options.shares[1] if options.shares else splits.TEST_SHARE
     if name != "random" and timed:
         split = splits.ByTime(share, options.repeats)(unthinned, seed)
-        if whole.label is not None or _scored_users(unthinned, split, options.repeats):
+        assert split.cut is not None
+        if _can_score(known_at(split.cut), unthinned.select(split.held), options.repeats):
             return "time", split
         if name == "time":
             raise GraphrecError(
                 f"No user acts on both sides of the time cut. Use {option('split', 'random')}."
             )
         logger.warning(
-            "No user acts on both sides of a cut in time, so each user's items are split at "
+            "No user acts on both sides of a cut in time, so the rows are split at "
             "random. The figures are then higher than what the model will do for later events."
         )
     elif not name and whole.label is None:
@@ -91,7 +95,8 @@ def _from_window(whole: Events, window: Window, given: str) -> Split:
     return Split(times >= cut, cut)
 
 
-def _scored_users(whole: Events, split: Split, repeats: bool) -> int:
-    later = whole.select(split.held)
-    later = later if repeats else later.without(whole.select(split.train))
-    return int(torch.isin(later.user.unique(), whole.user[split.train]).sum())
+def _can_score(known: Events, later: Events, repeats: bool) -> bool:
+    if known.label is not None:
+        return bool(len(known))
+    later = later if repeats else later.without(known)
+    return bool((known.users.translate(later.user, later.users) >= 0).any())

@@ -82,7 +82,7 @@ def load_dataset(
     missing = _count_undescribed(data, side)
     if data.timeline:
         timeline = replace(data.timeline, side=side)
-        train = timeline.described(data.train, data.cut)
+        train = timeline.described(data.train, data.side_cut)
         data = replace(data, timeline=timeline, whole=data.whole and side.describe(data.whole))
     else:
         train = side.describe(data.train)

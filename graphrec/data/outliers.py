@@ -17,42 +17,43 @@ from graphrec.core.ledger import UNDATED
 
 DAY = 86_400 * 10**9
 
-_TIMES_A_HEAVY_USER = 10
+_HEAVY_USER, _TIMES_A_HEAVY_USER = 20, 20  # one user in so many is heavy
+_HEAVY_WEIGHT, _TIMES_A_HEAVY_WEIGHT = 100, 100
 _ROBOT_ROWS, _ROBOT_SHARE = 1000, 0.025
-_BURST_REPEATS = 50
-_TIMES_A_HEAVY_WEIGHT = 100
+_BURST_REPEATS = {DAY: 50, 30 * DAY: 100}  # the fewest in a window of each length
 _FEWEST_WEIGHTS = 20  # below this, there is no telling what is usual
-_SAMPLED_TIMES = 100_000
+_SAMPLED_TIMES, _MOST_SUSPECTS = 100_000, 100
 _NONE = torch.zeros(0, dtype=torch.long)
 
 
 def of_robots(events: Events) -> Tensor:
     """Mark all rows of the users who have far more than any person of this log."""
     counts = events.user.bincount(minlength=len(events.users))
-    heavy = _heavy(counts[counts > 0], one_in=100)
+    heavy = _heavy(counts[counts > 0], _HEAVY_USER)
     most = max(_ROBOT_ROWS, _ROBOT_SHARE * len(events), _TIMES_A_HEAVY_USER * heavy)
     robots = counts > most
     return robots[events.user] if robots.any() else torch.zeros(len(events), dtype=torch.bool)
 
 
 def in_bursts(events: Events) -> Tensor:
-    """Mark a user's repeats on a day with far more of them than anyone else's busiest day."""
+    """Mark a user's repeats in a day or a month with far more of them than others ever have."""
     marked = torch.zeros(len(events), dtype=torch.bool)
-    degrees = events.graph().user_degrees()
+    degrees, fewest = events.graph().user_degrees(), min(_BURST_REPEATS.values())
     repeats = events.user.bincount(minlength=len(degrees)) - degrees
-    if not (repeats > _BURST_REPEATS).any():
+    if not (repeats > fewest).any():
         return marked
     # Users with fewer repeats can neither pass the limit nor raise it.
-    places = (repeats * _TIMES_A_HEAVY_USER > _BURST_REPEATS)[events.user].nonzero().flatten()
+    places = (repeats * _TIMES_A_HEAVY_USER > fewest)[events.user].nonzero().flatten()
     rows = pd.DataFrame({side: events.columns[side][places].numpy() for side in ("user", "item")})
-    rows["day"] = 0 if events.time is None else (events.time[places] // DAY).numpy()
-    again = rows[rows.duplicated()]
-    on_its_day = again.groupby(["user", "day"])["item"].transform("size")
-    busiest = np.zeros(len(degrees), np.int64)
-    np.maximum.at(busiest, again["user"].to_numpy(), on_its_day.to_numpy())
-    heavy = _heavy(torch.from_numpy(busiest)[degrees > 0], one_in=100)
-    burst = on_its_day > max(_BURST_REPEATS, _TIMES_A_HEAVY_USER * heavy)
-    marked[places[again.index[burst].to_numpy(copy=True)]] = True
+    for length, least in _BURST_REPEATS.items():
+        rows["window"] = 0 if events.time is None else (events.time[places] // length).numpy()
+        again = rows[rows.duplicated()]
+        in_its_window = again.groupby(["user", "window"])["item"].transform("size")
+        busiest = np.zeros(len(degrees), np.int64)
+        np.maximum.at(busiest, again["user"].to_numpy(), in_its_window.to_numpy())
+        heavy = _heavy(torch.from_numpy(busiest)[degrees > 0], _HEAVY_USER)
+        most = max(least, _TIMES_A_HEAVY_USER * heavy)
+        marked[places[again.index[in_its_window > most].to_numpy(copy=True)]] = True
     return marked
 
 
@@ -64,7 +65,7 @@ def with_sane_weights(events: Events) -> tuple[Events, Tensor]:
     weights = events.weight
     if weights is None or len(weights) < _FEWEST_WEIGHTS:
         return events, _NONE
-    heavy = _heavy(weights, one_in=1000)
+    heavy = _heavy(weights, _HEAVY_WEIGHT)
     wild = weights > _TIMES_A_HEAVY_WEIGHT * heavy
     if not heavy or not wild.any():
         return events, _NONE
@@ -83,7 +84,7 @@ def with_sane_times(events: Events) -> tuple[Events, Tensor]:
     dated = events.select(times != UNDATED)
     if not len(dated):
         return replace(events, time=torch.zeros_like(times)), _NONE
-    first, last = int(dated.columns["time"].min()), _true_end(dated)
+    first, last = int(dated.columns["time"].min()), true_end(dated)
     strays = times > last
     if dated is events and not strays.any():
         return events, _NONE
@@ -92,28 +93,35 @@ def with_sane_times(events: Events) -> tuple[Events, Tensor]:
     return replace(events, time=times), strays.nonzero().flatten()
 
 
-def _true_end(events: Events) -> int:
+def true_end(events: Events) -> int:
     """Find the last time before a long silence that only a few rows or users come after."""
     times, count = events.columns["time"].numpy(), len(events)
-    bulk_end = int(np.quantile(times[:: 1 + count // _SAMPLED_TIMES], 0.9, method="lower"))
-    sample = np.unique(times[:: 1 + count // _SAMPLED_TIMES]).astype(float)
-    sample = sample[sample <= bulk_end]
-    if len(sample) < 3:
-        return int(times.max())
-    span = sample[-1] - np.quantile(sample, 0.01)
-    silence = max(span / 100, 5 * np.quantile(np.diff(sample), 0.99))
-
-    late = np.flatnonzero(times >= bulk_end)
+    sample = np.sort(times[:: 1 + count // _SAMPLED_TIMES])
+    late = np.flatnonzero(times >= sample[int(0.9 * (len(sample) - 1))])
     late = late[times[late].argsort()]
-    few_rows = max(min(20, count // 50), count // 2000)
-    for place in np.flatnonzero(np.diff(times[late].astype(float)) > silence):
-        after = late[place + 1 :]
-        users = events.user.numpy()
-        few_users = len(np.unique(users[after])) <= min(3, len(np.unique(users)) // 20)
-        ahead = times[after[0]] > time.time_ns() + DAY > times[late[place]]
-        if len(after) <= few_rows or few_users or ahead:
-            return int(times[late[place]])
-    return int(times[late[-1]])
+    tail, users = times[late], events.user.numpy()[late]
+
+    # Each array has an entry for the gap after each late row.
+    rows_after = np.arange(len(tail) - 1, 0, -1)
+    users_after = (~pd.Series(users).duplicated(keep="last")).to_numpy()[::-1].cumsum()[-2::-1]
+    user_count = int((events.user + 1).bincount().count_nonzero())
+    tomorrow = time.time_ns() + DAY
+    few = rows_after <= max(min(10, count // 50), count // 2000)
+    few |= users_after <= min(3, user_count // 20)
+    few |= (tail[:-1] < tomorrow) & (tail[1:] > tomorrow)
+    gaps = np.diff(tail.astype(float))
+    spans = tail[:-1].astype(float) - float(sample[len(sample) // 100])
+    # The longer the silence, the more rows it takes to believe what follows.
+    suspect = (few & (gaps > spans / 100)) | ((rows_after <= count // 50) & (gaps > spans / 10))
+    for place in np.flatnonzero(suspect)[:_MOST_SUSPECTS]:
+        # A log that was partly imported at once has its usual gaps only near the end.
+        before = (sample[sample <= tail[place]], tail[max(0, place - 200) : place + 1])
+        usual = [np.diff(np.unique(each).astype(float)) for each in before]
+        if len(usual[0]) > 1 and all(
+            gaps[place] > 5 * np.quantile(u, 0.99) for u in usual if len(u)
+        ):
+            return int(tail[place])
+    return int(tail[-1])
 
 
 def _heavy(amounts: Tensor, one_in: int) -> float:

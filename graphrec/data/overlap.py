@@ -1,6 +1,5 @@
 """Recognising the rows that reach a log twice: in two exports, or in a post and an export."""
 
-import math
 from bisect import bisect_left
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.ledger import EXPORTED, POSTED, UNDATED, Ledger
+from graphrec.data.outliers import true_end
 
 WINDOW = 86_400 * 10**9  # a post and an export's row may be this far apart, and be one event
 _CLOCK_SKEW = 300 * 10**9
@@ -19,27 +19,26 @@ _EARLIER_PARTS = 8  # that each of several files without times is compared with
 
 def already_exported(new: Ledger, old: Ledger) -> Tensor:
     """Mark the rows of an export that an earlier one had. Both must be numbered alike."""
-    with_units = bool((old.units.abs() != 1).any())
     old = old.select(old.origin != POSTED)
     if not len(new):
         return torch.zeros(0, dtype=torch.bool)
     # A run that kept no kinds has their weights in its own, so neither can be compared.
     if new.rows.time is None:
         exact = old.rows.kind is not None or new.rows.kind is None
-        keys = (_keys(each, with_units, exact) for each in (new, old))
+        keys = (_keys(each, exact) for each in (new, old))
         return torch.from_numpy(_untimed_overlap(*keys))
     old = old.select(old.rows.columns["time"] >= new.rows.time.min())
-    known = _matched(_keys(new, with_units), _keys(old, with_units))
+    known = _matched(_keys(new), _keys(old))
     kindless, with_kind = old.select(old.rows.of_kinds({""})), ~new.rows.of_kinds({""}).numpy()
     if len(kindless) and (rest := with_kind & ~known).any():
-        keys = (_keys(each, with_units, exact=False) for each in (new, kindless))
+        keys = (_keys(each, exact=False) for each in (new, kindless))
         known[rest] = _matched(next(keys)[rest], next(keys))
     return torch.from_numpy(known)
 
 
 def repeated_across(ledger: Ledger, part: np.ndarray) -> Tensor:
     """Mark the rows that an earlier one of several exports had. `part` numbers each row's."""
-    keys = _keys(ledger, with_units=True)
+    keys = _keys(ledger)
     if ledger.rows.time is not None:
         rows = pd.DataFrame({"key": keys, "part": part})
         rows["copy"] = rows.groupby(["part", "key"]).cumcount()
@@ -76,17 +75,23 @@ def posted_and_exported(posts: Ledger, exports: Ledger) -> tuple[Tensor, Tensor]
     return paired[0], paired[1]
 
 
-def posted_after_their_export(posts: Ledger, log: Ledger) -> tuple[Tensor, Tensor]:
+def end_of_exports(log: Ledger) -> int:
+    """Find the instant before which an event would be in the exports that a log has."""
+    if log.rows.time is None:
+        return UNDATED
+    exported = log.rows.select((log.origin != POSTED) & (log.rows.time != UNDATED))
+    if not len(exported):
+        return UNDATED
+    only_dates = not (exported.columns["time"][-1000:] % WINDOW).any()
+    return true_end(exported) + (WINDOW if only_dates else _CLOCK_SKEW)
+
+
+def posted_after_their_export(posts: Ledger, log: Ledger, end: int) -> tuple[Tensor, Tensor]:
     """As `posted_and_exported`, for posts that arrive when the log may have their rows already.
 
-    A post from after the end of the exports is a new event, however like an earlier row it is.
+    A post from after the `end` of the exports is a new event, however like an earlier row it is.
     """
-    paired = torch.zeros(len(posts), dtype=torch.bool)
-    times = log.rows.time
-    if times is None or not len(times := times[(log.origin != POSTED) & (times != UNDATED)]):
-        return paired, torch.zeros(len(log), dtype=torch.bool)
-    only_dates = not (times[-1000:] % WINDOW).any()
-    covered = posts.rows.columns["time"] < times.max() + (WINDOW if only_dates else _CLOCK_SKEW)
+    paired, covered = torch.zeros(len(posts), dtype=torch.bool), posts.rows.columns["time"] < end
     if not covered.any():
         return paired, torch.zeros(len(log), dtype=torch.bool)
     paired[covered], rows = posted_and_exported(posts.select(covered), log)
@@ -119,11 +124,11 @@ def _nearest(posts: pd.DataFrame, exports: pd.DataFrame, by: list[str]) -> pd.Da
     return found.loc[gaps.sort_values(kind="stable").index].drop_duplicates("row_y")
 
 
-def _keys(ledger: Ledger, with_units: bool, exact: bool = True) -> np.ndarray:
+def _keys(ledger: Ledger, exact: bool = True) -> np.ndarray:
     """Hash each row. Unless `exact`, its kind and its weight are left out."""
     rows = ledger.rows if exact else replace(ledger.rows, weight=None)
     frame = pd.DataFrame({name: cells.numpy() for name, cells in rows.columns.items()})
-    frame["units"] = (ledger.units if with_units else ledger.units.sign()).numpy()
+    frame["return"] = (ledger.units < 0).numpy()
     if exact:
         frame["weight"] = frame.pop("weight") if "weight" in frame else np.float32(1)
         names = pd.util.hash_array(np.array(rows.kinds or [""], object))
@@ -152,14 +157,26 @@ def _untimed_overlap(new: np.ndarray, old: np.ndarray) -> np.ndarray:
         start, length = _shared_stretch(new[::step], old[::step], counts)
         known[::step][:length], unused[::step][start : start + length] = True, False
 
-    # An export that was sorted anew shows by matching far more often than old rows match others.
-    rest, chance = ~known, counts[counts > 1].sum() / len(old)
-    matched = _matched(new[rest], old[unused])
-    far_more = matched.sum() > rest.sum() * (chance + 0.15) + 3 * math.sqrt(chance * rest.sum())
-    all_again = matched.sum() >= 0.99 * unused.sum() and (counts == 1).sum() >= 20
-    if far_more or all_again:
-        known[rest] = matched
+    if not known.all() and unused.any():
+        known[~known] = _resorted_overlap(new[~known], old[unused])
     return known
+
+
+def _resorted_overlap(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Mark the overlap of an export whose rows are in another order."""
+    is_single = ~pd.Series(old).duplicated(keep=False).to_numpy()
+    # It shows if it has all of the last old rows, more of them than it has of others by chance.
+    is_in_new = _matched(old[::-1], new)[::-1]
+    start = 0 if is_in_new.all() else int(np.flatnonzero(~is_in_new)[-1]) + 1
+    by_chance = (is_in_new[:start][is_single[:start]].sum() + 1) / (is_single[:start].sum() + 2)
+    if by_chance ** is_single[start:].sum() < _BY_CHANCE**2:
+        return _matched(new, old[start:])
+
+    # Or it matches far more often than the old rows match each other.
+    matched, chance = _matched(new, old), 1 - is_single.mean()
+    is_again = matched.mean() > 0.95 and chance < 0.8 and len(new) >= 10
+    far_more = chance < 0.1 and matched.sum() > 3 * chance * len(new) + 10
+    return matched & (is_again or far_more)
 
 
 def _shared_stretch(new: np.ndarray, old: np.ndarray, counts: np.ndarray) -> tuple[int, int]:

@@ -45,7 +45,7 @@ def grow(
     """Add posts, exports and tables to a run's log, less the users who are `erased` or to be."""
     report = before.report | {"data_options": job.options_for(before)}
     parts = [] if job.dataset is None else parts_of(job.dataset)
-    exports = [read_later(part, report, before.log.rows, job.reading) for part in parts]
+    exports = [read_later(part, report, before.log, job.reading) for part in parts]
     posts, posted_items, absorbed = stores.read()
     exported = [export.ledger.rows for export in exports]
     every = [before.log.rows, *exported, *([as_ledger(posts).rows] if posts else [])]

@@ -75,7 +75,8 @@ class GrowingLog:
             return
         new = self._admitted(self._with_own_columns(posted.as_ledger(events)))
         if self.ledger.rows.time is not None:
-            known, confirmed = overlap.posted_after_their_export(new, self.ledger)
+            end = overlap.end_of_exports(self.ledger)
+            known, confirmed = overlap.posted_after_their_export(new, self.ledger, end)
             self.ledger = replace(
                 self.ledger, origin=self.ledger.origin.where(~confirmed, CONFIRMED)
             )

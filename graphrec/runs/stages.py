@@ -95,7 +95,7 @@ class Stages:
             name,
             parts.repeats,
             on_epoch=self.on_epoch,
-            rewind=parts.data.rewinder(rows, parts.options),
+            rewind=parts.data.rewinder(rows, parts.options, parts.renumbered),
         )
         return fit_once(self.kind, self.settings, rows, context)
 

@@ -27,11 +27,11 @@ def admitted(posts: Sequence[PostedEvent], shelf: Shelf) -> list[Admitted]:
         return []
     contents, catalogue = shelf.contents, shelf.run._recommender.catalogue
     ledger = contents.policy.admit(as_ledger(posts))[0]
-    now = shelf.recommender.past.now
-    if now is not None and len(ledger) and ledger.rows.columns["time"].min() < now + overlap.WINDOW:
+    end = contents.end_of_exports
+    if (ledger.rows.columns["time"] < end).any():
         log = contents.log
         numbered = replace(ledger, rows=ledger.rows.spelled_like(log.rows).numbered_like(log.rows))
-        ledger = ledger.select(~overlap.posted_after_their_export(numbered, log)[0])
+        ledger = ledger.select(~overlap.posted_after_their_export(numbered, log, end)[0])
     if contents.seen.weight is None:
         ledger = replace(ledger, rows=replace(ledger.rows, weight=None))
     rows = contents.policy.weighed(ledger.rows)

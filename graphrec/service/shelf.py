@@ -52,6 +52,7 @@ class Shelf:
             for user, events in product((known, ""), ((), [Event(0)])):
                 recommender.list_for(recommender.asker(user, events), 1, Rules())
             recommender.text.likeness(recommender.scoring.scorer, np.array([0]))
+            _ = self.contents.end_of_exports, recommender.catalogue.exact_users
 
     def with_items(self, changes: PostedItems) -> Self:
         """Take on further posted values. Only the items that they name are worked on."""

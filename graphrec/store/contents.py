@@ -11,6 +11,7 @@ from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
 from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
+from graphrec.data.overlap import end_of_exports
 from graphrec.data.side_data import SideData
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse
@@ -57,6 +58,10 @@ class Contents:
     def log(self) -> Ledger:
         """Every row that the run has admitted."""
         return Ledger.of(undescribed(self.seen)) if self.ledger is None else self.ledger
+
+    @cached_property
+    def end_of_exports(self) -> int:
+        return end_of_exports(self.log)
 
     @cached_property
     def side_data(self) -> SideData:

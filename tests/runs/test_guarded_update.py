@@ -31,6 +31,11 @@ BROKEN = {
     "they have an @": TODAY.assign(user=TODAY["user"] + "@example.com"),
     "they have decimals": TODAY.assign(item=TODAY.index / 8 + 0.01),
     "in another spelling": TODAY.assign(item=TODAY["item"].str.upper()),
+    "the same id as their user": TODAY.assign(item=TODAY["user"]),
+    "are small numbers": TODAY.assign(item=TODAY["qty"]),
+    "200 with no item": TODAY.assign(item="undefined"),
+    "or has it blank": TODAY.assign(event=""),
+    "of nothing bought": TODAY.assign(qty=-1),
     "one user each": TODAY.assign(item=TODAY.index + 50_000),
     "200 with no user": TODAY.assign(user=""),
     "it has 200 with no user": TODAY.assign(user="NULL"),
@@ -57,6 +62,7 @@ def test_a_broken_export_is_refused_with_the_evidence_unless_forced(shop, eviden
     ("past", "export", "evidence"),
     [
         (PAST, TODAY.drop(columns="qty"), "lacks the column 'qty'"),
+        (PAST, TODAY[:4].rename(columns={"user": "item", "item": "user"}), "swapped"),
         (
             PAST.assign(user=PAST["user"].where(PAST.index % 9 > 0)),
             TODAY.assign(user=""),
@@ -79,7 +85,7 @@ SOUND = {
         item=TODAY["item"].where(TODAY.index % 20 != 1, "a stray title"),
         event=np.where(TODAY.index % 20 == 2, "by", "buy"),
     ),
-    "returns alone": TODAY.assign(qty=-1),
+    "returns alone": PAST[-200:].assign(qty=-1),
 }
 
 

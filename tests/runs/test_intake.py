@@ -148,6 +148,8 @@ def burst(count, items):
 OLD_STOCK = [f"{aisle}-{n}" for aisle in ("tea", "yarn") for n in range(5)]
 ODD_ROWS = {
     "robot": burst(20_000, OLD_STOCK),
+    "three robots": burst(15_000, OLD_STOCK).assign(user=["bot-1", "bot-2", "bot-3"] * 5000),
+    "thirty rows a year ahead": LOG[:30].assign(time=END + pd.Timedelta(days=365)),
     "scraper": burst(3000, [f"page-{n}" for n in range(3000)]),
     "barcode": burst(1, ["tea-0"]).assign(user="u3", amount=4_006_381_333_931),
     "months ahead": burst(2, ["tea-0"]).assign(time=END + pd.Timedelta(days=180)),
@@ -178,6 +180,31 @@ def test_a_burst_of_repeats_counts_as_one_visit_and_a_robot_still_gets_a_list_of
     assert run.recommend(k=3).query("user == 'bot'")["item"].str.startswith("tea").sum() == 3
 
 
+def test_repeats_that_are_spread_over_weeks_and_several_wild_weights_are_bounded_too():
+    weeks = burst(400, OLD_STOCK).assign(time=END - pd.to_timedelta(np.arange(400), "h"))
+    wild = LOG[-3:].assign(user="ann", amount=10**9)
+    events = events_of(
+        graphrec.train("trending", pd.concat([LOG, weeks, wild]), weight_col="amount")
+    )
+    assert sum(user == "bot" for user, *_ in events) <= 2 * len(OLD_STOCK)
+    assert max(weight for *_, weight in events) == LOG["amount"].max()
+
+
+def test_a_log_that_was_mostly_imported_at_once_keeps_its_times():
+    imported = LOG["time"].where(
+        LOG.index >= 1400, LOG["time"][0] + pd.to_timedelta(LOG.index, "ms")
+    )
+    run = graphrec.train("trending", LOG.assign(time=imported))
+    assert sorted(row[2] for row in events_of(run)) == sorted(each.value for each in imported)
+
+
+def test_an_export_of_one_odd_row_is_read_as_it_would_be_among_others():
+    run = graphrec.train("pop", LOG.rename(columns={"amount": "qty"}))
+    undated = graphrec.update(run, frame("u1:vase").assign(time="", qty=1))
+    unsold = graphrec.update(run, frame("u1:vase").assign(time=END, qty=0))
+    assert [each.report["update"]["added_rows"] for each in (undated, unsold)] == [1, 0]
+
+
 def test_rows_after_a_silence_become_the_present_once_there_are_enough():
     later = seasons(200, 100, seed=1).assign(item="vase")
     later["time"] = END + pd.Timedelta(days=90) + pd.to_timedelta(later.index, "m")
@@ -206,8 +233,9 @@ OLD, NEW = impressions(1800, 0), impressions(400, 1)
         pd.concat([NEW, OLD[:150]]),
         pd.concat([OLD, NEW]),
         pd.concat([OLD, NEW]).sort_values(["user", "item"]),
+        pd.concat([OLD[-200:], NEW]).sort_values(["user", "item"]),
     ],
-    ids=["none", "at the start", "newest first", "all again", "sorted anew"],
+    ids=["none", "at the start", "newest first", "all again", "all, sorted anew", "sorted anew"],
 )
 def test_without_times_only_real_overlap_is_dropped_in_update_and_train_alike(export):
     options = {"label_col": "clicked", "epochs": 1, "patience": 0}

@@ -181,6 +181,19 @@ def test_further_edges_are_cut_with_the_log_and_their_nodes_stay():
     assert len(shown[0]) < len(shown[2]) < len(shown[4]) == len(LOG)
 
 
+def test_a_test_file_that_comes_later_is_a_cut_too():
+    run = graphrec.train("ease", LOG[:600], test=LOG[600:], item_features=titles())
+    assert set(run.graph["item"].ids) == set(LOG["item"][:600])
+    assert len(run.recommend("nobody", 999)) == len(titles())
+
+
+def test_a_log_is_split_at_random_if_min_count_leaves_nobody_to_score_at_the_cut(caplog):
+    log = pd.DataFrame({"user": np.arange(202).repeat(5), "item": np.arange(1010) % 13})
+    log["time"] = pd.date_range("2024-01-01", periods=len(log), freq="h")
+    assert graphrec.train("pop", log, min_count=4).report["protocol"]["split"] == "random"
+    assert "No user acts on both sides" in caplog.text
+
+
 def test_min_count_does_not_move_the_usual_cut():
     rare_later = LOG.assign(item=LOG["item"].mask(LOG.index >= 880, "one-off"))
     rarer_later = rare_later.assign(user=LOG["user"].mask(LOG.index >= 880, LOG.index.astype(str)))

@@ -97,11 +97,12 @@ def test_an_exports_row_takes_the_place_of_its_post(shop, learned_first, late_by
 
 def test_a_post_after_the_exports_end_is_a_new_event_and_a_new_training_counts_none_twice(shop):
     last = LOG.iloc[-1]
+    graphrec.update("run", LOG[:1].assign(time=NOON + pd.Timedelta(days=180)))  # which ends nothing
     again = {"user": last["user"], "item": last["item"]}
     times = [last["time"] + pd.Timedelta(later) for later in ("2s", "3h")]
     with serving() as client:
         client.post("/events", [again | {"time": str(each)} for each in times])
-    assert len(events_of(graphrec.update("run"))) == len(LOG) + 1
+    assert len(events_of(graphrec.update("run"))) == len(LOG) + 2
     graphrec.train("pop", LOG, out="run", overwrite=True)
     assert len(events_of(graphrec.update("run"))) == len(LOG) + 1
 

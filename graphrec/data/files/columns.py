@@ -112,6 +112,7 @@ class Wanted:
         needs_times: If false, times that are in doubt give a warning and not an error.
         may_lack: The named roles that the table need not have.
         later: Whether it continues a log, and so may be of one instant or one class.
+        counts_units: Whether that log has quantities, so that a 0 means nothing was bought.
     """
 
     required: tuple[str, ...]
@@ -122,6 +123,7 @@ class Wanted:
     needs_times: bool = True
     may_lack: tuple[str, ...] = ()
     later: bool = False
+    counts_units: bool = False
 
     @classmethod
     def for_log(cls, options: DataOptions) -> Self:

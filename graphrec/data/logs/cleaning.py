@@ -18,16 +18,18 @@ from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.files.table import Table
 from graphrec.data.logs.clicks import read_labels, read_weights, require_ignored
+from graphrec.data.logs.content import is_blank
 from graphrec.data.logs.event_kinds import holds_kinds, kind_columns
 from graphrec.data.logs.roles import find_columns
 from graphrec.data.logs.suspects import warn_of_labels
 from graphrec.data.logs.times import MISSING, dates_start_with, event_times
-from graphrec.errors import UsageError, option
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
 PREVIEW_ROWS = 5
+_ENOUGH_TO_TELL = 10
 
 
 class Cleaned(NamedTuple):
@@ -74,12 +76,15 @@ def ledger_from(
     drop("no item", rows["item"] == "")
     if not table.guess:
         drop("repeated header", (rows["user"] == titles["user"]) & (rows["item"] == titles["item"]))
+    for role in ("event", "quantity") if wanted.later and len(rows) >= _ENOUGH_TO_TELL else ():
+        if role in rows and is_blank(rows[role]):
+            del rows[role], titles[role]
     asked_for_kinds = options.event_col or options.event_weight or options.reject
     no_kinds_in = None
     if "event" in rows and not (asked_for_kinds or holds_kinds(rows["event"], titles["event"])):
         no_kinds_in = titles.pop("event")
     if "quantity" in rows:
-        rows["return"], zero = unsold(rows["quantity"])
+        rows["return"], zero = unsold(rows["quantity"], wanted.counts_units)
         drop("zero quantity", zero & ~rows["return"])
         drop("negative quantity", rows["return"] & options.keep_returned)
     elif options.keep_returned and not held_out:
@@ -103,7 +108,7 @@ def ledger_from(
             *(titles["rating"], option("min_rating"), option("weight_col")),
         )
     if filtered and "rating" not in rows:
-        raise UsageError(
+        raise (GraphrecError if wanted.later else UsageError)(
             f"{option('min_rating')} needs ratings, and {name} shows none. Give "
             f"{option('rating_col')}."
         )
@@ -121,7 +126,7 @@ def ledger_from(
         if times is None and not needed:
             del titles["time"]
         dated = rows["time"][rows["time"] != MISSING]
-        if len(dated) and (dated.min() < dated.max() or wanted.later):
+        if wanted.later or dated.min() < dated.max():
             columns["time"] = torch.tensor(rows["time"].to_numpy())
     if "weight" in rows:
         columns["weight"] = read_weights(_own_weights(rows), titles["weight"])
@@ -173,15 +178,15 @@ def _label_role(
     return values.labels(rows["rating"]) if options.rating_col and not filtered else None
 
 
-def unsold(quantities: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def unsold(quantities: pd.Series, in_use: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Mark the rows with a negative quantity, and those with a quantity of 0.
 
-    A column with nothing but 0s and blanks is not in use, so its 0s mark no row.
+    A column with nothing but 0s and blanks marks no row, unless it is known to be `in_use`.
     """
     cells = values.texts(quantities)
     distinct = cells.cat.categories
     zero = np.asarray(distinct.str.fullmatch(r"[-−+(]?(0+[.,]?0*|[.,]0+)\)?"))
-    zero = zero & distinct.str.contains("[1-9]").any()
+    zero = zero & (in_use or distinct.str.contains("[1-9]").any())
     return values.is_negative(cells), zero[cells.cat.codes]
 
 

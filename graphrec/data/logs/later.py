@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
 from graphrec.data.logs.kinds import kind_of, options_like
 from graphrec.data.logs.log import read_rows
@@ -26,8 +25,9 @@ class Export(NamedTuple):
         return sum(n for cause, n in self.reading["dropped"].items() if cause not in NOT_DATA)
 
 
-def read_later(source: Any, report: dict[str, Any], known: Events, given: dict[str, Any]) -> Export:
-    """Read it as the `known` rows were read, which the run's `report` tells, but for `given`."""
+def read_later(source: Any, report: dict[str, Any], log: Ledger, given: dict[str, Any]) -> Export:
+    """Read it as a run's `log` was read, which its `report` tells, but for `given`."""
+    known = log.rows
     for column in ("time", "weight"):
         if given.get(f"{column}_col") and column not in known.columns:
             raise UsageError(f"The run has no {column}s, so leave {option(f'{column}_col')} out.")
@@ -46,7 +46,7 @@ def read_later(source: Any, report: dict[str, Any], known: Events, given: dict[s
 
     def read(options: DataOptions) -> Export:
         context = known.context_names if labelled else None
-        name, cleaned = read_rows(source, options, True, labelled, context, True, later=True)
+        name, cleaned = read_rows(source, options, True, labelled, context, True, later=log)
         return Export(name, cleaned.ledger, cleaned.reading)
 
     try:

@@ -115,16 +115,16 @@ def read_rows(
     clicks: bool = False,
     context: tuple[str, ...] | None = None,
     held_out: bool = False,
-    later: bool = False,
+    later: Ledger | None = None,
 ) -> tuple[str, Cleaned]:
     """Read a source as `read_log` does, but before any intake. Return its name too.
 
-    A source that is `later` continues a run's log, so it may be of one instant or one class.
+    A source that is `later` than a run's ledger continues it, so it may be of one instant or one class.
     """
     first, *others = parts_of(source)
     if not others and kind_of(first) in ("matrix", "graph"):
         require_usable(first, options)
-        events, reading = read_object(first, options, held_out and not later)
+        events, reading = read_object(first, options, held_out and later is None)
         return type(first).__name__, Cleaned(Ledger.of(events), reading, np.zeros(0), [])
 
     def wanted(options: DataOptions) -> Wanted:
@@ -133,7 +133,12 @@ def read_rows(
         else:
             found = replace(Wanted.for_log(options), context=context)
         may_lack = ("event",) if held_out else ()
-        return replace(found, needs_times=needs_times, may_lack=may_lack, later=later)
+        found = replace(found, needs_times=needs_times, may_lack=may_lack)
+        return (
+            found
+            if later is None
+            else replace(found, later=True, counts_units="units" in later.marks)
+        )
 
     table, name = open_source(source, wanted(options), options, held_out)
     warn_of_malformed(table, name)

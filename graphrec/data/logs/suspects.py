@@ -125,7 +125,7 @@ def warn_of_losses(reading: dict[str, Any], name: str) -> None:
 def warn_of_outliers(ledger: Ledger, settled: Settled, among: Tensor | None = None) -> None:
     """Say which of the rows, or of those `among` them, were kept from taking over the lists."""
     wanted = torch.ones(len(ledger), dtype=torch.bool) if among is None else among
-    for cause, what in ((ROBOT, "far more rows"), (BURST, "far more repeats in a day")):
+    for cause, what in ((ROBOT, "far more rows"), (BURST, "far more repeats")):
         if cause in settled.set_aside and (marked := settled.set_aside[cause] & wanted).any():
             rows = ledger.rows.select(marked).compact()
             logger.warning(

@@ -38,6 +38,10 @@ class StoreDown(GraphrecError):
     """The event store cannot be used just now."""
 
 
+class DamagedRun(GraphrecError):
+    """A file of a run is missing, or is not as it was written."""
+
+
 class DamagedCheckpoint(GraphrecError):
     """A training cannot go on from its checkpoint."""
 

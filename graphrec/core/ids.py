@@ -100,6 +100,11 @@ class Ids:
         return found.fill_null(-1).to_numpy()
 
 
+def is_among(texts: pd.Index, known: pd.Index) -> np.ndarray:
+    """As `texts.isin(known)`, which would make a Python string of every known id."""
+    return Ids(known)._places_of(Ids(texts)) >= 0
+
+
 def _in_arrow(text: pd.Index) -> Any:
     return pa.array(text.astype(str), pa.large_string())
 
@@ -125,7 +130,7 @@ def own_spelling(text: str, known: Container[str]) -> str:
 def own_spellings(texts: pd.Index, known: pd.Index) -> pd.Index:
     """Apply `own_spelling` to many ids at once."""
     twins = (texts + ".0").where(~np.asarray(texts.str.endswith(".0"), bool), texts.str[:-2])
-    return texts.where(texts.isin(known) | ~twins.isin(known), twins)
+    return texts.where(is_among(texts, known) | ~is_among(twins, known), twins)
 
 
 def with_aliases(numbers: dict[str, int]) -> dict[str, int]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.core.ids import twin_of
 from graphrec.core.ledger import UNDATED
 
 
@@ -52,6 +53,10 @@ class Erasures:
         """Tell when a user was last erased, or `UNDATED` if never."""
         found = (of.get(_digest(salt, user), UNDATED) for salt, of in self._by_salt.items())
         return max(found, default=UNDATED)
+
+    def tell_from_its_twin(self, user: str) -> bool:
+        """Whether `17` was erased beside another user `17.0`, whom it must never stand for."""
+        return bool(self) and user in self and twin_of(user) not in self
 
     def among(self, users: Collection[str]) -> np.ndarray:
         """Mark the ids that were ever erased."""

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.ids import Ids
+from graphrec.core.ids import Ids, is_among
 from graphrec.core.ledger import UNDATED
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.logs.later import Export
@@ -76,7 +76,7 @@ def _lost_rows(export: Export, known: Events, trained: dict[str, Any]) -> Iterat
     lost = {cause: export.reading["dropped"].get(cause, 0) for cause in UNREADABLE}
     sides = (("user", rows.users, known.users), ("item", rows.items, known.items))
     for side, ids, known_ids in (each for each in sides if len(each[2])):
-        stands_for_none = ids.text.str.fullmatch(_NO_ID) & ~ids.text.isin(known_ids.text)
+        stands_for_none = ids.text.str.fullmatch(_NO_ID) & ~is_among(ids.text, known_ids.text)
         blank = _by_row(stands_for_none | ids.guests.numpy(), rows.columns[side])
         lost[f"no {side}"] += int((blank | (rows.columns[side] < 0)).sum())
     usual = sum(trained.get("dropped", {}).get(cause, 0) for cause in UNREADABLE)
@@ -158,7 +158,7 @@ def _other_ids(rows: Events, known: Events) -> Iterator[str]:
     )
     for side, ids, numbers, known_ids, traits in sides:
         old = known_ids.text[~known_ids.unlisted.numpy()]
-        is_new = ~ids.text.isin(old) & ~ids.guests.numpy()
+        is_new = ~is_among(ids.text, old) & ~ids.guests.numpy()
         new_rows, new = _by_row(is_new, numbers), ids.text[is_new]
         traits = traits | _OF_MANY_ITEMS if side == "item" and len(new) >= 5 else traits
         # Each id counts as often as it has rows, so that a few stray ones decide nothing.
@@ -171,10 +171,10 @@ def _other_ids(rows: Events, known: Events) -> Iterator[str]:
             if (ours := by_row.str.contains(pattern).mean() > 0.5) or new_rows.float().mean() > 0.9
             if abs(by_row.str.contains(pattern).mean() - old.str.contains(pattern).mean()) > 0.6
         ]
-        if _bare(new).isin(_bare(old)).mean() > 0.5:
+        if is_among(_bare(new), _bare(old)).mean() > 0.5:
             signs.append("they are the run's own in another spelling")
         if side == "item" and (table := known.items.features) is not None:
-            columns = (name for name in table if new.isin(table[name]).mean() > 0.5)
+            columns = (name for name in table if is_among(new, pd.Index(table[name])).mean() > 0.5)
             signs += [f"they are the item table's {name!r}" for name in columns if _is_text(new)]
         if signs:
             yield (
@@ -189,7 +189,7 @@ def _unshared_items(rows: Events, known: Events) -> Iterator[str]:
     def shared(events: Events) -> float:
         return (events.graph().item_degrees()[events.item] > 1).float().mean().item()
 
-    is_new = _by_row(~rows.items.text.isin(known.items.text), rows.item)
+    is_new = _by_row(~is_among(rows.items.text, known.items.text), rows.item)
     enough = len(rows.user.unique()) >= 20 and len(rows.item.unique()) >= 50
     if enough and is_new.float().mean() > 0.95 and shared(rows) < 0.02:
         latest = known.select(known.positive & _latest(known, len(rows)))
@@ -200,7 +200,7 @@ def _unshared_items(rows: Events, known: Events) -> Iterator[str]:
 def _other_amounts(export: Export, known: Events, policy: IntakePolicy) -> Iterator[str]:
     returns = export.ledger.rows.select(export.ledger.units < 0).spelled_like(known)
     unbought = len(returns.without(known))
-    if len(returns) > 0.9 * len(export.ledger) and unbought > len(returns) / 2:
+    if len(returns) > 0.9 * len(export.ledger) and unbought > len(returns) / 3:
         yield f"{len(returns):,} of its rows are returns, {unbought:,} of them of nothing bought"
     weights = policy.weighed(export.ledger.standing()[0]).weight
     if weights is None or known.weight is None or len(weights) < _FEWEST_ROWS:

@@ -101,6 +101,13 @@ class IntakePolicy:
         """Tell whether a kind is admitted. An event with no kind is an ordinary interaction."""
         return self.kinds is None or not kind or kind in self.known_kinds
 
+    def is_main(self, kind: str) -> bool:
+        """Tell whether an event with no kind may be one of this kind, since none weighs more."""
+        weights = self.options.weights_by_kind
+        interactions = self.known_kinds - self.options.rejecting_kinds
+        heaviest = max((weights.get(each, 1) for each in interactions), default=0)
+        return not kind or weights.get(kind, 1) >= heaviest
+
     def with_kinds_of(self, rows: Events) -> Self:
         """From now on admit only the kinds of these rows, and those that are declared."""
         return replace(self, kinds=frozenset(filter(None, rows.kinds)))

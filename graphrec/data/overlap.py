@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.ledger import EXPORTED, POSTED, UNDATED, Ledger
+from graphrec.data.intake import IntakePolicy
 from graphrec.data.outliers import true_end
 
 WINDOW = 86_400 * 10**9  # a post and an export's row may be this far apart, and be one event
@@ -50,28 +51,43 @@ def repeated_across(ledger: Ledger, part: np.ndarray) -> Tensor:
     return torch.from_numpy(np.concatenate(marks))
 
 
-def posted_and_exported(posts: Ledger, exports: Ledger) -> tuple[Tensor, Tensor]:
+def posted_and_exported(
+    posts: Ledger, exports: Ledger, policy: IntakePolicy
+) -> tuple[Tensor, Tensor]:
     """Pair posts with exported rows of the same user, item and kind, the nearest in time first.
 
     Return the mask of each side's paired rows. Both must be numbered alike. A row with no kind
-    goes with any other, unless only one of them rejects.
+    goes with one of the main kind, or of the very same time.
     """
     paired = [torch.zeros(len(each), dtype=torch.bool) for each in (posts, exports)]
     left = _as_frame(posts, posts.origin == POSTED)
     same_user = torch.isin(exports.rows.user, torch.tensor(left["user"].unique()))
     right = _as_frame(exports, same_user & (exports.origin == EXPORTED) & (exports.units > 0))
-    pair, sides = ["user", "item", "rejects"], (left, right)
-    for by, kindless in (([*pair, "kind"], None), (pair, 0), (pair, 1)):
+    pair = ["user", "item", "rejects"]
+    main = [kind for kind in {"", *posts.rows.kinds, *exports.rows.kinds} if policy.is_main(kind)]
+
+    def pair_up(
+        post_rows: pd.DataFrame, export_rows: pd.DataFrame, by: list[str], window: int
+    ) -> None:
         while True:
-            free = [
-                rows[~done.numpy()[rows["row"]]] for rows, done in zip(sides, paired, strict=True)
-            ]
-            if kindless is not None:
-                free[kindless] = free[kindless][free[kindless]["kind"] == ""]
-            if not len(found := _nearest(free[0], free[1], by)):
-                break
+            post_rows = post_rows[~paired[0].numpy()[post_rows["row"]]]
+            export_rows = export_rows[~paired[1].numpy()[export_rows["row"]]]
+            if not len(found := _nearest(post_rows, export_rows, by, window)):
+                return
             paired[0][found["row_x"].to_numpy(np.int64, copy=True)] = True
             paired[1][found["row_y"].to_numpy(np.int64, copy=True)] = True
+
+    def kindless(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[rows["kind"] == ""]
+
+    def of_main_kind(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[rows["kind"].isin(main) | rows["rejects"]]
+
+    pair_up(left, right, [*pair, "kind"], WINDOW)
+    pair_up(kindless(left), of_main_kind(right), pair, WINDOW)
+    pair_up(of_main_kind(left), kindless(right), pair, WINDOW)
+    if posts.rows.time is not None:
+        pair_up(kindless(left), right, pair, 0)
     return paired[0], paired[1]
 
 
@@ -86,7 +102,9 @@ def end_of_exports(log: Ledger) -> int:
     return true_end(exported) + (WINDOW if only_dates else _CLOCK_SKEW)
 
 
-def posted_after_their_export(posts: Ledger, log: Ledger, end: int) -> tuple[Tensor, Tensor]:
+def posted_after_their_export(
+    posts: Ledger, log: Ledger, end: int, policy: IntakePolicy
+) -> tuple[Tensor, Tensor]:
     """As `posted_and_exported`, for posts that arrive when the log may have their rows already.
 
     A post from after the `end` of the exports is a new event, however like an earlier row it is.
@@ -94,7 +112,7 @@ def posted_after_their_export(posts: Ledger, log: Ledger, end: int) -> tuple[Ten
     paired, covered = torch.zeros(len(posts), dtype=torch.bool), posts.rows.columns["time"] < end
     if not covered.any():
         return paired, torch.zeros(len(log), dtype=torch.bool)
-    paired[covered], rows = posted_and_exported(posts.select(covered), log)
+    paired[covered], rows = posted_and_exported(posts.select(covered), log, policy)
     return paired, rows
 
 
@@ -110,7 +128,9 @@ def _as_frame(ledger: Ledger, chosen: Tensor) -> pd.DataFrame:
     ).sort_values("time", kind="stable")
 
 
-def _nearest(posts: pd.DataFrame, exports: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+def _nearest(
+    posts: pd.DataFrame, exports: pd.DataFrame, by: list[str], window: int
+) -> pd.DataFrame:
     """Find pairs of rows, each in one pair at most. More may be found among those left."""
     # Rows at one instant are numbered, so that all pair up in one round.
     posts, exports = (
@@ -118,7 +138,7 @@ def _nearest(posts: pd.DataFrame, exports: pd.DataFrame, by: list[str]) -> pd.Da
     )
     exports = exports.assign(exported=exports["time"])
     found = pd.merge_asof(
-        posts, exports, on="time", by=[*by, "copy"], direction="nearest", tolerance=WINDOW
+        posts, exports, on="time", by=[*by, "copy"], direction="nearest", tolerance=window
     ).dropna(subset="row_y")
     gaps = (found["time"] - found["exported"]).abs()
     return found.loc[gaps.sort_values(kind="stable").index].drop_duplicates("row_y")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.features.values import plain
-from graphrec.core.ids import Ids
+from graphrec.core.ids import Ids, is_among
 from graphrec.core.relations import Place, Relations
 from graphrec.data.logs.times import MISSING, parse_times
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name
@@ -50,9 +50,9 @@ class SideData:
         users, items = self.users, self.items
         # A click model learns only from the features of its rows, and needs the others to score.
         if users is not None and logged.label is None:
-            users = users[users.index.isin(logged.users.text)]
+            users = users[is_among(users.index, logged.users.text)]
         if items is not None and logged.label is None:
-            items = items[items.index.isin(logged.items.text) | (self.listing_times < cut)]
+            items = items[is_among(items.index, logged.items.text) | (self.listing_times < cut)]
         relations = self.relations and self._relations_before(cut, logged)
         return replace(self, users=users, items=items, relations=relations)
 
@@ -117,7 +117,7 @@ class SideData:
                 linked.get(side, []).append(nodes)
 
         def present(ids: pd.Index, with_events: Ids, nodes: list[Tensor]) -> pd.Index:
-            kept = np.array(ids.isin(with_events.text))
+            kept = is_among(ids, with_events.text)
             for each in nodes:
                 kept[each.numpy()] = True
             return ids[kept]

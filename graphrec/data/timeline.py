@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.core.ids import is_among
 from graphrec.core.ledger import POSTED, UNDATED, Ledger
 from graphrec.data import outliers
 from graphrec.data.intake import IntakePolicy
@@ -117,8 +118,8 @@ class Timeline:
         users = torch.zeros(len(events.users), dtype=torch.bool)
         items = torch.zeros(len(events.items), dtype=torch.bool)
         for rows in exempt:
-            users |= torch.tensor(events.users.text.isin(rows.users.text))
-            items |= torch.tensor(events.items.text.isin(rows.items.text))
+            users |= torch.tensor(is_among(events.users.text, rows.users.text))
+            items |= torch.tensor(is_among(events.items.text, rows.items.text))
         user, item, pairs = graph.pair_users(), graph.item, torch.arange(len(graph))
         while len(pairs):
             enough = users[user] | (user.bincount()[user] >= least)

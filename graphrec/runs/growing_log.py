@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 
 from graphrec.core.events import Events
-from graphrec.core.ids import FORGOTTEN, Ids, own_spellings
+from graphrec.core.ids import FORGOTTEN, Ids, is_among, own_spellings
 from graphrec.core.ledger import CONFIRMED, Ledger
 from graphrec.data import overlap
 from graphrec.data.erasures import Erasures
@@ -46,7 +46,7 @@ class GrowingLog:
         self.ledger = policy.with_rejections(contents.log)
         self.side = replace(contents.side_data, options=policy.options, adds_items=adds_items)
         self.posted_items = dict(contents.absorbed.items)
-        self._table_time = contents.item_table_time
+        self._table_time, self._log_time = contents.item_table_time, contents.log_time
         self.is_new = torch.zeros(len(self.ledger), dtype=torch.bool)
         self.counts, self.dropped = Counter[str](), Counter[str]()
 
@@ -59,7 +59,7 @@ class GrowingLog:
         self._keep(~new.cover(self.ledger.rows))
         self.ledger = replace(self.ledger, rows=self.ledger.rows.compact())
         ids = self.known.users.text
-        gone = new.among(ids) & ~ids.isin(self.ledger.rows.users.text)
+        gone = new.among(ids) & ~is_among(ids, self.ledger.rows.users.text)
         self.known = self.known.select(~new.cover(self.known))
         text = ids.where(~gone, FORGOTTEN + pd.RangeIndex(len(ids)).astype(str))
         self.known = replace(self.known, users=Ids(text), relations=None)
@@ -71,18 +71,15 @@ class GrowingLog:
         )
 
     def add_posts(self, events: Sequence[PostedEvent]) -> None:
-        if not events:
-            return
-        new = self._admitted(self._with_own_columns(posted.as_ledger(events)))
-        if self.ledger.rows.time is not None:
-            end = overlap.end_of_exports(self.ledger)
-            known, confirmed = overlap.posted_after_their_export(new, self.ledger, end)
-            self.ledger = replace(
-                self.ledger, origin=self.ledger.origin.where(~confirmed, CONFIRMED)
-            )
-            self.counts["known"] += int(known.sum())
-            new = new.select(~known)
-        self._append(new)
+        """Add posts, less those that the exports so far have already."""
+        is_timed = self.ledger.rows.time is not None
+        # Without times, only the training's own files are known to be later than some posts.
+        earlier = [event for event in events if is_timed or event.time < self._log_time]
+        later = [] if is_timed else [event for event in events if event.time >= self._log_time]
+        if earlier:
+            self._append(self._unless_exported(self._admitted_posts(earlier)))
+        if later:
+            self._append(self._admitted_posts(later))
 
     def add_export(self, export: Export) -> None:
         """Add the rows that are not here yet. One that was posted takes the place of its post."""
@@ -105,7 +102,7 @@ class GrowingLog:
         new = self._admitted(export.ledger)
         known = overlap.already_exported(new, self.ledger)
         new = new.select(~known)
-        posts, confirmed = overlap.posted_and_exported(self.ledger, new)
+        posts, confirmed = overlap.posted_and_exported(self.ledger, new, self.policy)
         # Such a pair is one event, which is new only if its post came with this update too.
         is_new = torch.ones(len(new), dtype=torch.bool)
         is_new[confirmed.nonzero()[int(self.is_new[posts].sum()) :, 0]] = False
@@ -155,6 +152,20 @@ class GrowingLog:
     def _item_ids(self) -> pd.Index:
         return self.known.items.append(self.ledger.rows.items).text
 
+    def _admitted_posts(self, events: Sequence[PostedEvent]) -> Ledger:
+        return self._admitted(self._with_own_columns(posted.as_ledger(events)))
+
+    def _unless_exported(self, posts: Ledger) -> Ledger:
+        log, policy = self.ledger, self.policy
+        if log.rows.time is None:
+            known, confirmed = overlap.posted_and_exported(posts, log, policy)
+        else:
+            end = overlap.end_of_exports(log)
+            known, confirmed = overlap.posted_after_their_export(posts, log, end, policy)
+        self.ledger = replace(log, origin=log.origin.where(~confirmed, CONFIRMED))
+        self.counts["known"] += int(known.sum())
+        return posts.select(~known)
+
     def _with_own_columns(self, posts: Ledger) -> Ledger:
         """Give posts the label and the context that a click model's rows have."""
         rows, own = posts.rows, self.ledger.rows
@@ -170,7 +181,9 @@ class GrowingLog:
         # Before the ids are respelled, or an erased `17` would pass as the user `17.0`.
         new, dropped = self.policy.admit(new)
         own = self.ledger.rows
-        ids = replace(own, users=self.known.users.append(own.users), items=Ids(self._item_ids))
+        apart = [user for user in new.rows.users if self.policy.erasures.tell_from_its_twin(user)]
+        users = self.known.users.append(own.users).append(Ids(pd.Index(apart, dtype=str)))
+        ids = replace(own, users=users, items=Ids(self._item_ids))
         new, respelled = self.policy.admit(replace(new, rows=new.rows.spelled_like(ids)))
         self.dropped += dropped + respelled
         unused: dict[str, Any] = dict.fromkeys(_COLUMNS.keys() - own.columns.keys())

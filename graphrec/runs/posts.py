@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,17 +26,16 @@ class Stores:
 
     def __init__(
         self,
-        run: Path | None,
+        runs: Iterable[Path | None],
         absorbed: Absorbed,
         url: str | None,
         held: ExitStack,
         read_only: bool,
     ) -> None:
         gives_up = str(url).lower() == "none" and url is not None
-        self._links = links.links_with_default(run) if run and run.is_dir() else []
-        self._stores, failures = links.reach(
-            self._links, None if gives_up else url, held, read_only
-        )
+        self._runs, self._held = [run for run in runs if run is not None], held
+        linked = [link for run in self._runs for link in links.links_with_default(run)]
+        self._stores, failures = links.reach(linked, None if gives_up else url, held, read_only)
         self._absorbed = absorbed
         for identity in absorbed.marks.keys() - self._stores.values():
             failures.setdefault(
@@ -67,6 +66,12 @@ class Stores:
         keys = [] if before.keys is None else [before.keys]
         for store, identity in self._stores.items():
             last, its_keys = store.state().last, list[int]()
+            if last < before.marks.get(identity, 0):
+                logger.warning(
+                    "The event store %s is older than the run, as a backup would be. Events that "
+                    "were posted after the last update and are not in it need to be sent again.",
+                    store.name,
+                )
             learned_up_to = before.marks.get(identity, 0) if before.keys is None else 0
             for number, event in store.events(0, last):
                 assert event.key is not None
@@ -84,6 +89,12 @@ class Stores:
         return list(new.values()), items, absorbed
 
     def erase(self, erasures: Erasures) -> None:
+        if erasures and self._runs and not self._stores:
+            # A store outlasts the run's folder, and so keeps erasures for whatever replaces it.
+            with suppress(GraphrecError):
+                store = links.open_store(links.default_file(self._runs[-1]))
+                self._held.enter_context(closing(store)).create()
+                self._stores[store] = store.state().identity
         for store in self._stores:
             store.erase(erasures)
 
@@ -104,6 +115,24 @@ def erasures_at(run: Path) -> Erasures:
     for cause in failures.values():
         logger.warning("%s The next update applies any erasure that only it has.", cause)
     return _union(found)
+
+
+def require_still_stored(run: Path, learned: Absorbed, earlier: Absorbed) -> None:
+    """Refuse to go back to an `earlier` run, if events since then are only in the present one."""
+    if learned.keys is None:
+        return
+    since = {key for key in learned.keys.tolist() if not earlier.has(key)}
+    with ExitStack() as held:
+        stores, failures = links.reach(links.links_with_default(run), None, held, read_only=True)
+        for store in stores if since else ():
+            since -= {event.key for _, event in store.events(0, store.state().last)}
+    if since and failures:
+        logger.warning("%s Its events return with the next update.", next(iter(failures.values())))
+    elif since:
+        raise GraphrecError(
+            f"The last update learned {len(since):,} posted events that are no longer in the event "
+            "store, so a rollback would lose them. Put the store back, or train the run again."
+        )
 
 
 def _union(parts: Iterable[Erasures]) -> Erasures:

@@ -1,14 +1,16 @@
 """`graphrec.rollback`: back to the run that the last update replaced."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from graphrec.errors import GraphrecError
+from graphrec.errors import DamagedRun, GraphrecError
 from graphrec.files import sole_writer
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
 from graphrec.runs.growing_log import GrowingLog
 from graphrec.runs.opening import class_of, rebuilt, stored_settings
+from graphrec.runs.posts import require_still_stored
 from graphrec.runs.refitting import Outcome, refitted
 from graphrec.runs.run import Run
 from graphrec.store.folder import has_previous, read_run, write_run
@@ -56,6 +58,11 @@ def rollback(
         )
     with sole_writer(folder):
         contents, weights, _ = read_run(folder, PREVIOUS)
+        with suppress(DamagedRun):  # which is a good reason to go back
+            present = read_run(folder).contents
+            # An erasure takes events out of the store for good.
+            if contents.fitted and not present.report["update"]["forgotten_users"]:
+                require_still_stored(folder, present.absorbed, contents.absorbed)
         kind = class_of(contents.report, model, folder)
         if contents.fitted:
             fitted = rebuilt(kind, contents, weights).to(target).eval()

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch_geometric.data import HeteroData
 
+from graphrec.core.ids import is_among
 from graphrec.core.model import Model
 from graphrec.core.query import Past
 from graphrec.core.report import Report
@@ -158,7 +159,7 @@ class Run:
         )
         if given and given.items is not None and "text" in self._model.needs | self._model.accepts:
             # A model that was fitted at a cut lacks the items that were listed after it.
-            later = given.items[~given.items.index.isin(self._contents.seen.items.text)]
+            later = given.items[~is_among(given.items.index, self._contents.seen.items.text)]
             recommender = recommender.with_items(later) if len(later) else recommender
         return recommender
 
@@ -527,7 +528,8 @@ class Run:
         self._require_no_input_among(Path(folder), FILES)
         with sole_writer(target := Path(folder)):
             require_free(target, overwrite)
-            self._keep_erasures(erasures_at(target), target)
+            for place in filter(None, {target, self._home}):
+                self._keep_erasures(erasures_at(place), place)
             stores = links_with_default(self._home) if self._home and self._home.is_dir() else []
             self._write(target, overwrite)
             copy_links(stores, target)
@@ -538,8 +540,8 @@ class Run:
         parts = (contents.log.rows, contents.held_out)
         if any(part is not None and new.cover(part).any() for part in parts):
             raise GraphrecError(
-                f"This run holds a user who was forgotten in {folder}. Train it with that folder "
-                f"as {option('out')}, which leaves the user out."
+                f"This run holds a user who was forgotten in {folder}. Load that run again, or "
+                f"train with that folder as {option('out')}, which leaves the user out."
             )
         self._contents = replace(contents, erasures=contents.erasures | new) if new else contents
 

@@ -141,7 +141,7 @@ def train(
         with in_step():
             data = request.load(not validate, progress)
         inputs = fingerprints(*sources)
-        written = time_written(given.features.get("item"))
+        log_time, table_time = map(time_written, (dataset, given.features.get("item")))
         with in_step():
             stages = request.stages(data, target, ks, validate, refit, progress, device == "auto")
         target = stages.parts.device
@@ -158,9 +158,8 @@ def train(
             fitted, contents = replace(stages, checkpoints=checkpoints).carry_out(heading)
             contents.report["seconds"] = time.perf_counter() - started
             reports.warn_unless_learned(contents.report, contents.curve, fitted.role)
-            contents = replace(
-                contents, inputs=inputs, erasures=request.erasures, item_table_time=written
-            )
+            contents = replace(contents, inputs=inputs, erasures=request.erasures)
+            contents = replace(contents, log_time=log_time, item_table_time=table_time)
             return Run(fitted, contents, target)
 
         held.enter_context(team.deferring_interrupts())

@@ -20,14 +20,14 @@ from graphrec.progress import OnProgress, silent
 from graphrec.runs import forgetting, update_report
 from graphrec.runs.arrivals import grow
 from graphrec.runs.opening import rebuilt
-from graphrec.runs.posts import Stores, erasures_at
+from graphrec.runs.posts import Stores
 from graphrec.runs.refitting import Outcome, refitted, teach_the_same
 from graphrec.runs.run import Run, open_run
 from graphrec.runs.update_job import UpdateJob
 from graphrec.serving.catalogue import Ids
 from graphrec.store import workspace
 from graphrec.store.contents import Contents
-from graphrec.store.folder import has_previous, read_run, require_free
+from graphrec.store.folder import has_previous, read_erasures, read_run, require_free
 from graphrec.store.inputs import Fingerprint, fingerprints
 from graphrec.store.record import FILES, PREVIOUS
 
@@ -113,7 +113,7 @@ def update(
         before, takes = old._contents, old._model.needs | old._model.accepts
         _require_updatable(before)
         job.require_taken_by(before.report["model"], takes)
-        stores = Stores(old._home, before.absorbed, events, held, read_only=dry_run)
+        stores = Stores([old._home, folder], before.absorbed, events, held, read_only=dry_run)
         if job.is_empty and not stores:
             raise UsageError(
                 f"There is nothing to update from. Give {option('dataset')}, {option('events')}, "
@@ -121,7 +121,7 @@ def update(
             )
 
         erased = before.erasures | stores.erasures()
-        erased |= Erasures() if in_place or folder is None else erasures_at(folder)
+        erased |= Erasures() if in_place or folder is None else read_erasures(folder)
         log, report, absorbed, found = grow(before, takes, job, stores, erased)
         outcome = Outcome.of(log)
         warn_of_outliers(log.ledger, outcome.settled, among=log.is_new)

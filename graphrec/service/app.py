@@ -118,12 +118,17 @@ def _add_writing(app: FastAPI, live: Live, metrics: Metrics) -> None:
         now, contents = time.time_ns(), live.shelf.contents
         posted = [_with_meaning(event.posted(now), contents.policy) for event in events]
         new = [
-            event
+            event.keyed()
             for event in posted
             if event.time > contents.erasures.instant(event.user)
             if not contents.absorbed.has(event.key_from_id())  # the store may have lost it since
         ]
-        accepted = await live.write(lambda: live.feed.store.add_events(new))
+
+        def are_read(stored: int) -> bool:
+            learned = live.shelf.contents.absorbed
+            return sum(e.key in live.feed.keys or learned.has(e.key) for e in new) >= stored
+
+        accepted = await live.write(lambda: live.feed.store.add_events(new), are_read)
         metrics.events.inc(accepted)
         warnings = _of_unknown(live, [event.item for event in posted])
         if contents.seen.weight is None and any(event.weight for event in posted):
@@ -136,7 +141,12 @@ def _add_writing(app: FastAPI, live: Live, metrics: Metrics) -> None:
         now, posted = time.time_ns(), PostedItems()
         for item in items:
             posted[item.item] = newer_cells(posted.get(item.item, {}), item.cells(now))
-        await live.write(lambda: live.feed.store.add_items(posted))
+
+        def are_read(_: None) -> bool:
+            cells = (live.feed.items.get(item, {}).values() for item in posted)
+            return all(any(cell.time >= now for cell in of_item) for of_item in cells)
+
+        await live.write(lambda: live.feed.store.add_items(posted), are_read)
         return _json({"accepted": len(items)}, _of_unknown(live, list(posted)))
 
 

@@ -43,10 +43,14 @@ class Feed:
     def __init__(self, run: Path, url: str | None) -> None:
         self.run, self._is_given = run, url is not None
         linked = [link for link in links.read_links(run) if link.used or not link.is_missing]
+        linked = [link for link in linked if not links.is_now_another(link)]
         usual = linked[-1].place if linked else links.default_file(run)
         self.store = links.open_store(usual if url is None else str(url))
+        if url is None and usual != links.default_file(run):
+            logger.info("Posts go to the run's event store, %s.", self.store.name)
         self.state, self.erasures = _UNREAD, Erasures()
         self.events, self.items = dict[int, PostedEvent](), PostedItems()
+        self.keys: set[int | None] = set()  # of those events
 
     @property
     def awaits_its_store(self) -> bool:
@@ -84,6 +88,8 @@ class Feed:
         else:
             self.events |= news.events
             self.items |= news.items
+        self.keys = set() if news.whole else self.keys
+        self.keys.update(event.key for event in news.events.values())
 
     def write(self, add: Callable[[], Result]) -> Result:
         """Change the store, once the run's folder says where an update will find it."""
@@ -100,10 +106,13 @@ class Feed:
         try:
             links.write_link(self.run, identity, place, used)
         except WriteFailed as error:
-            by_another_address = isinstance(place, str) and any(
-                link.identity == identity for link in links.read_links(self.run)
+            # A database may have another address on this machine.
+            is_linked = any(
+                link.identity == identity and (isinstance(place, str) or link.place == place)
+                for link in links.read_links(self.run)
+                if link.used
             )
-            if not (by_another_address or place == links.default_file(self.run)):
+            if not (is_linked or place == links.default_file(self.run)):
                 raise StoreDown(
                     f"The run does not know the event store {self.store.name}, so no update would "
                     f"learn its events. {error} Or run update once with this {option('events')}."

@@ -31,11 +31,13 @@ def admitted(posts: Sequence[PostedEvent], shelf: Shelf) -> list[Admitted]:
     if (ledger.rows.columns["time"] < end).any():
         log = contents.log
         numbered = replace(ledger, rows=ledger.rows.spelled_like(log.rows).numbered_like(log.rows))
-        ledger = ledger.select(~overlap.posted_after_their_export(numbered, log, end)[0])
+        ledger = ledger.select(
+            ~overlap.posted_after_their_export(numbered, log, end, contents.policy)[0]
+        )
     if contents.seen.weight is None:
         ledger = replace(ledger, rows=replace(ledger.rows, weight=None))
     rows = contents.policy.weighed(ledger.rows)
-    users = [own_spelling(user, catalogue.exact_users) for user in rows.users]
+    users = [catalogue.own_user(user) for user in rows.users]
     items = [own_spelling(item, catalogue.exact_items) for item in rows.items]
     weights = [1.0] * len(rows) if rows.weight is None else rows.weight.tolist()
     times, rejects = rows.columns["time"].tolist(), ledger.rejects.tolist()
@@ -57,6 +59,6 @@ class FreshEvents:
     def of(self, user: str, shelf: Shelf) -> list[Event]:
         """List a user's events on the items that the run can offer."""
         catalogue = shelf.recommender.catalogue
-        own = self.by_user.get(own_spelling(user, catalogue.exact_users), ())
+        own = self.by_user.get(catalogue.own_user(user), ())
         numbers = catalogue.item_numbers
         return [Event(numbers[event.item], *event[2:]) for event in own if event.item in numbers]

@@ -102,7 +102,7 @@ class Live:
         """Whether the store has forgotten a user whom this run, a copy from before, still holds."""
         if not self.feed.erasures:
             return False
-        own = own_spelling(user, self.shelf.recommender.catalogue.exact_users)
+        own = self.shelf.recommender.catalogue.own_user(user)
         return self.feed.erasures.instant(own) > self.shelf.contents.erasures.instant(own)
 
     @property
@@ -110,8 +110,11 @@ class Live:
         known = self.shelf.recommender.catalogue.user_numbers
         return [user for user in self._fresh.by_user if user not in known]
 
-    async def write(self, add: Callable[[], Result]) -> Result:
-        """Make a change to the store durable, and then let it count for the next answer."""
+    async def write(self, add: Callable[[], Result], is_read: Callable[[Result], bool]) -> Result:
+        """Make a change to the store durable, and then let it count for the next answer.
+
+        It is acknowledged only once it `is_read` back, since the store may be lost in between.
+        """
         try:
             result = await self._promptly(lambda: self.feed.write(add))
         except StoreDown as error:
@@ -122,6 +125,8 @@ class Live:
             with Path(self.sources.bell).open("r+b") as bell:
                 bell.write(secrets.token_bytes(8))
         await self.catch_up()
+        if not is_read(result):
+            raise StoreDown(self.faults.get("reading", "The event store has just been replaced."))
         return result
 
     async def heed_other_workers(self) -> None:
@@ -146,7 +151,7 @@ class Live:
                 if await self._promptly(self.feed.has_changed):
                     news = await self._in_a_thread(lambda: self.feed.look(absorbed))
                     await self._take(news, self.shelf)
-            except GraphrecError as error:
+            except Exception as error:  # whatever it is, the server must not go stale in silence
                 self._note("reading", error)
             else:
                 self._note("reading", None)
@@ -188,12 +193,16 @@ class Live:
         )
         if not (run_changed or items_changed):
             return
-        self._files, earlier = files, self.shelf
-        shelf = await asyncio.to_thread(self._new_shelf, run_changed, items_changed)
+        self._files = files
+        try:
+            if shelf := await asyncio.to_thread(self._new_shelf, run_changed, items_changed):
+                await self._switch_to(shelf)
+        except Exception as error:
+            self._note("run", error)
         self._retry_at = time.monotonic() + _SECONDS_BETWEEN_RETRIES
-        if shelf is None:
-            return
-        absorbed = shelf.contents.absorbed
+
+    async def _switch_to(self, shelf: Shelf) -> None:
+        earlier, absorbed = self.shelf, shelf.contents.absorbed
         async with self._turn:
             news = None
             with suppress(GraphrecError):

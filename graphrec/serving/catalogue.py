@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from graphrec.core.features.values import id_text
-from graphrec.core.ids import with_aliases
+from graphrec.core.ids import own_spelling, with_aliases
 from graphrec.data.logs.item_files import listed_items, read_titles
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.serving.notes import warn_of_unknown
@@ -58,7 +58,16 @@ class Catalogue:
     def user_numbers(self) -> dict[str, int]:
         """Users with no interactions, such as a matrix's empty rows, count as unknown."""
         degrees = self.contents.seen.graph().user_degrees().tolist()
-        return with_aliases({user: n for n, user in enumerate(self.users.tolist()) if degrees[n]})
+        exact = {user: n for n, user in enumerate(self.users.tolist()) if degrees[n]}
+        numbers, erasures = with_aliases(exact), self.contents.erasures
+        for alias in list(filter(erasures.tell_from_its_twin, numbers.keys() - exact.keys())):
+            del numbers[alias]
+        return numbers
+
+    def own_user(self, user: str) -> str:
+        """Spell a user's id as the run's log does."""
+        own = own_spelling(user, self.exact_users)
+        return user if own != user and self.contents.erasures.tell_from_its_twin(user) else own
 
     @cached_property
     def exact_users(self) -> frozenset[str]:

@@ -141,7 +141,7 @@ class Recommender:
     def _outside(self, rows: OutsideRows | None, user: str | None) -> dict[int, int]:
         if rows is None or user is None:
             return {}
-        user = own_spelling(user, self.catalogue.exact_users)
+        user = self.catalogue.own_user(user)
         return rows.of(user, self.catalogue.item_numbers)
 
     def _rejections(self, user: str | None, number: int, events: Sequence[Event]) -> np.ndarray:

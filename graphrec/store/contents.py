@@ -38,7 +38,8 @@ class Contents:
 
     ledger: Ledger | None = None  # the whole log, unless `seen` is just that
     given: SideData | None = None  # the tables and relations as given, unless `seen` has them so
-    item_table_time: int = 0  # when the training's item table was written
+    log_time: int = 0  # when the training's log was written, in nanoseconds since 1970
+    item_table_time: int = 0  # the same for its item table
     rejected: Events | None = None  # the pairs that are never offered
     robots: Events | None = None  # the rows of users that the model does not learn from
     kinds: frozenset[str] | None = None  # those of the log, or None if the run did not keep them

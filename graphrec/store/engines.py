@@ -10,13 +10,14 @@ from graphrec.data.logs.database import address_of
 from graphrec.errors import UsageError, option
 
 PATIENCE = 5  # seconds, for a connection or a lock
-_SECRETS = ("pass", "pwd", "secret", "token")
+_SECRETS = ("password", "passwd", "pwd", "secret", "token")
 
 
 def place_of(url: str) -> Path | str:
     """Turn a URL into the path of its SQLite file. That of PostgreSQL stays as it is."""
     try:
         address = address_of(url)
+        address.get_dialect()
     except UsageError:
         raise
     except (sql.exc.ArgumentError, ValueError):

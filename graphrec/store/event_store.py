@@ -1,7 +1,6 @@
 """The database that holds what was posted to a server. docs/event-store.md has its tables."""
 
 import json
-import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -86,6 +85,8 @@ class EventStore:
     def probe(self, write: bool) -> None:
         """Fail as a post would on a store that is locked, or if `write` on a disk that is full."""
         with self._transaction() as db:
+            if isinstance(self.place, Path):  # a commit waits for SQLite's readers too
+                db.exec_driver_sql("BEGIN EXCLUSIVE")
             _reserve(db, 0)
             if not write:
                 db.rollback()
@@ -110,7 +111,7 @@ class EventStore:
 
         Any whose `id` or key is known is skipped, and so is one that an erasure covers.
         """
-        keyed = [e._replace(key=e.key or e.key_from_id() or _random_key()) for e in events]
+        keyed = [event.keyed() for event in events]
         with self._transaction() as db:
             first, rows = _reserve(db, len(events)), list[dict[str, Any]]()
             erasures = self._current_erasures(db)
@@ -220,10 +221,6 @@ def _reserve(db: sql.Connection, count: int) -> int:
     start = sql.case((STATE.c.last > now, STATE.c.last), else_=sql.literal(now, sql.BigInteger))
     db.execute(STATE.update().values(last=start + count))
     return db.execute(sql.select(STATE.c.last)).scalar_one() - count + 1
-
-
-def _random_key() -> int:
-    return secrets.randbits(62) + 1
 
 
 def _in_parts(values: list[Any], size: int = _VALUES_IN_A_QUERY) -> Iterator[list[Any]]:

@@ -24,8 +24,11 @@ def fingerprints(*sources: Any) -> list[Fingerprint]:
 
 def time_written(source: Any) -> int:
     """Tell when a table's file was last written, in nanoseconds. One in memory is as of now."""
+    statuses = (path.stat() for path in files_among([source]))
+    # A time that is ahead of the clock would beat every post, so the file's arrival stands in.
     now = time.time_ns()
-    return min(now, max((path.stat().st_mtime_ns for path in files_among([source])), default=now))
+    times = (each.st_ctime_ns if each.st_mtime_ns > now else each.st_mtime_ns for each in statuses)
+    return max(times, default=now)
 
 
 def is_among(path: Path, known: Iterable[Fingerprint]) -> bool:

@@ -1,9 +1,11 @@
 """The files in a run's folder that say where its event stores are.
 
 A server writes one before it acknowledges a post, and `update` reads every store that they name.
-They are no part of the run itself, so they stay when the run in the folder is replaced.
+They are no part of the run itself, so they stay when the run in the folder is replaced. A symbolic
+link to a run has such files beside it too, which stay when it is pointed at another run.
 """
 
+import glob
 import json
 import os
 import time
@@ -12,7 +14,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from graphrec.errors import GraphrecError, StoreDown, installing_extra, option
+from graphrec.errors import GraphrecError, StoreDown, WriteFailed, installing_extra, option
 from graphrec.files import staged, writing
 from graphrec.store.record import checksum
 
@@ -31,12 +33,14 @@ class Link(NamedTuple):
         place: The path of a SQLite file, or a URL without its password.
         used: Whether anything may have been posted to it.
         since: When it was linked, in nanoseconds since 1970.
+        has_moved: Whether the store or the run is no longer where the link's file says.
     """
 
     identity: str
     place: Path | str
     used: bool
     since: int
+    has_moved: bool = False
 
     @property
     def is_missing(self) -> bool:
@@ -69,56 +73,53 @@ def open_store(place: Path | str, read_only: bool = False) -> "EventStore":
 
 def read_links(run: Path) -> list[Link]:
     """List a run's links, the latest last."""
-    return sorted(_links_by_file(run).values(), key=lambda link: link.since)
+    found = (link for pattern in _patterns(run) for link in _links_by_file(run, pattern).values())
+    return sorted(found, key=lambda link: link.since)
 
 
 def write_link(run: Path, identity: str, place: Path | str, used: bool) -> None:
     """Link a store to a run, unless it is already. A link to where it no longer is goes."""
-    run, found = run.resolve(), _links_by_file(run)
     # The default file alone is made without being asked for, so only its loss may be harmless.
-    used = used or place != default_file(run)
-    same_store = {file: link for file, link in found.items() if link.identity == identity}
-    if any(link.place == place and link.used >= used for link in same_store.values()):
-        return
-    used = used or any(link.used for link in same_store.values())
-    record = {"identity": identity, "used": used, "since": time.time_ns(), "url": place}
-    if isinstance(place, Path):
-        record |= {"url": None, "path": str(place), "relative": str(place)}
-        with suppress(ValueError):  # on Windows, there is no way from one drive to another
-            record["relative"] = os.path.relpath(place, run)
-    name = _PATTERN.replace("*", checksum(f"{identity} {place}".encode()))
-    with writing(run):
-        with staged(run / name) as draft, draft.open("w") as file:
-            json.dump(record, file)
-            file.flush()
-            os.fsync(file.fileno())
-        for other, link in same_store.items():
-            if other.name != name and (link.place == place or link.is_missing):
-                other.unlink(missing_ok=True)
+    link = Link(identity, place, used or place != default_file(run), time.time_ns())
+    inside, *beside = _patterns(run)
+    for pattern in beside:
+        with suppress(WriteFailed):
+            _write(run, pattern, link)
+    _write(run, inside, link)
 
 
-def copy_links(links: Iterable[Link], run: Path) -> None:
+def is_now_another(link: Link) -> bool:
+    """Tell whether the SQLite file that a link names holds a different store."""
+    if isinstance(link.place, Path):
+        with suppress(StoreDown), closing(open_store(link.place, read_only=True)) as store:
+            return bool(link.place.exists() and link.place.stat().st_size) and (
+                store.state().identity != link.identity
+            )
+    return False
+
+
+def copy_links(links: Collection[Link], run: Path) -> None:
     """Let a copy of a run share the stores of the original."""
     for link in links:
         if link.identity:
             write_link(run, link.identity, link.place, link.used)
-        else:
+        elif all(other.place != link.place for other in links if other.identity):
             with closing(open_store(link.place, read_only=True)) as store:
                 write_link(run, store.state().identity, link.place, used=True)
 
 
 def remove_links(run: Path, identities: Collection[str]) -> None:
     with writing(run):
-        for file, link in _links_by_file(run).items():
-            if link.identity in identities:
-                file.unlink()
+        for pattern in _patterns(run):
+            for file, link in _links_by_file(run, pattern).items():
+                if link.identity in identities:
+                    file.unlink()
 
 
 def links_with_default(run: Path) -> list[Link]:
     """Add the default SQLite file, to which a server that cannot write the run posts unlinked."""
     links, file = read_links(run), default_file(run)
-    unlinked = file.is_file() and all(link.place != file for link in links)
-    return [Link("", file, False, 0), *links] if unlinked else links
+    return [Link("", file, False, 0), *links] if file.is_file() else links
 
 
 def reach(
@@ -141,7 +142,9 @@ def reach(
         try:
             if all(store.place != link.place for store in stores):
                 store = held.enter_context(closing(open_store(link.place, read_only)))
-                stores[store] = store.state().identity
+                identity = store.state().identity
+                # Another run's store may have come to the same place.
+                stores |= {store: identity} if link.identity in ("", identity) else {}
             if link.used:
                 failures[link.identity] = f"The event store at {link.place} is now another one."
         except StoreDown as error:
@@ -159,13 +162,53 @@ def cure_for_a_lost_store() -> str:
     )
 
 
-def _links_by_file(run: Path) -> dict[Path, Link]:
-    found = {}
-    for file in sorted(run.glob(_PATTERN)):
+def _patterns(run: Path) -> list[Path]:
+    """Say where the links' files are: in the run's folder, and beside a symbolic link to it."""
+    beside = [run.parent.resolve() / f"{run.name}.{_PATTERN}"] if run.is_symlink() else []
+    return [run.resolve() / _PATTERN, *beside]
+
+
+def _write(run: Path, pattern: Path, link: Link) -> None:
+    found = _links_by_file(run, pattern)
+    same_store = {file: other for file, other in found.items() if other.identity == link.identity}
+    current = (other for other in same_store.values() if not other.has_moved)
+    if any(other.place == link.place and other.used >= link.used for other in current):
+        return
+    used = link.used or any(other.used for other in same_store.values())
+    record = {"identity": link.identity, "used": used, "since": link.since, "url": link.place}
+    if isinstance(link.place, Path):
+        relative = _relative(link.place, pattern.parent)
+        record |= {"url": None, "path": str(link.place), "relative": relative}
+    code = checksum(f"{link.identity} {link.place}".encode())
+    target = pattern.with_name(pattern.name.removesuffix("*.json") + f"{code}.json")
+    with writing(pattern.parent):
+        with staged(target) as draft, draft.open("w") as file:
+            json.dump(record, file)
+            file.flush()
+            os.fsync(file.fileno())
+        for earlier, other in same_store.items():
+            if earlier != target and (other.place == link.place or other.is_missing):
+                earlier.unlink(missing_ok=True)
+
+
+def _relative(file: Path, folder: Path) -> str:
+    try:
+        return os.path.relpath(file, folder)
+    except ValueError:  # on Windows, there is no way from one drive to another
+        return str(file)
+
+
+def _links_by_file(run: Path, pattern: Path) -> dict[Path, Link]:
+    found, names = {}, glob.escape(pattern.name.removesuffix("*.json")) + "*.json"
+    for file in sorted(pattern.parent.glob(names)):
         try:
             record = json.loads(file.read_bytes())
-            place = record["url"] or _find_file(run, record["relative"], record["path"])
-            found[file] = Link(record["identity"], place, record["used"], record["since"])
+            link = Link(record["identity"], record["url"], record["used"], record["since"])
+            if not link.place:
+                recorded = (file.parent / record["relative"]).resolve(), Path(record["path"])
+                place = _find_file(run, recorded)
+                link = link._replace(place=place, has_moved=set(recorded) != {place})
+            found[file] = link
         except FileNotFoundError:  # another process has replaced it
             continue
         except (ValueError, KeyError, TypeError):
@@ -175,9 +218,8 @@ def _links_by_file(run: Path) -> dict[Path, Link]:
     return found
 
 
-def _find_file(run: Path, relative: str, path: str) -> Path:
+def _find_file(run: Path, recorded: tuple[Path, Path]) -> Path:
     """The file may have moved with the run, have stayed behind, or have been renamed with it."""
-    places = ((run.resolve() / relative).resolve(), Path(path))
-    if found := [place for place in places if place.exists()]:
+    if found := [place for place in recorded if place.exists()]:
         return found[0]
-    return default_file(run) if path.endswith(_INSIDE) else Path(path)
+    return default_file(run) if recorded[1].name.endswith(_INSIDE) else recorded[1]

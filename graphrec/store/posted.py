@@ -1,6 +1,7 @@
 """What can be posted to a server, and what a run has absorbed of it."""
 
 import hashlib
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,7 +25,7 @@ class PostedEvent(NamedTuple):
         event: Its kind.
         id: The client's name for it.
         rejects: Whether its kind meant a rejection when it was posted.
-        key: What tells it from every other event, in any store. The store gives it one.
+        key: What tells it from every other event, in any store. `keyed` gives it one.
     """
 
     user: str
@@ -39,6 +40,9 @@ class PostedEvent(NamedTuple):
     def key_from_id(self) -> int | None:
         """An event that is sent again gets the same key, even from a store that has lost it."""
         return None if self.id is None else key_of(self.id, self.user, self.item)
+
+    def keyed(self) -> "PostedEvent":
+        return self._replace(key=self.key or self.key_from_id() or secrets.randbits(62) + 1)
 
 
 class Cell(NamedTuple):

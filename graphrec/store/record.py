@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from graphrec.errors import GraphrecError
+from graphrec.errors import DamagedRun, GraphrecError
 from graphrec.files import has_current, read_current
 from graphrec.store.reports import is_report
 
@@ -78,5 +78,5 @@ def checksum_of_file(path: Path) -> str:
     return f"{value:08x}"
 
 
-def _damaged(path: Path) -> GraphrecError:
-    return GraphrecError(f"{path} is missing or damaged. Copy the run again, or train it again.")
+def _damaged(path: Path) -> DamagedRun:
+    return DamagedRun(f"{path} is missing or damaged. Copy the run again, or train it again.")

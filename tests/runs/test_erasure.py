@@ -1,5 +1,6 @@
 """A user who is forgotten stays forgotten, and is in no file."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -63,8 +64,9 @@ def test_rows_without_a_time_stay_out_and_later_ones_count():
 def test_a_run_that_holds_the_user_cannot_be_saved_over_their_erasure():
     old = graphrec.train("ease", LOG, **PLAIN)
     graphrec.update("run", forget_user="secret-person")
-    with pytest.raises(graphrec.GraphrecError, match="forgotten in run"):
-        old.save("run", overwrite=True)
+    for folder in ("run", "copy"):
+        with pytest.raises(graphrec.GraphrecError, match="forgotten in run"):
+            old.save(folder, overwrite=True)
     assert "secret-person" not in users_of(graphrec.update(old, LOG, out="run", overwrite=True))
     assert traces() == []
 
@@ -89,6 +91,23 @@ def test_only_the_exact_id_is_erased_where_both_spellings_are_users():
         *(("17.0", item) for item in "bc"),
         *(("19", item) for item in "abcw"),
     }
+    assert run.recommend("17")["fallback"].all()
+    with serving() as client:
+        client.post("/events", [{"user": "17", "item": "a"}])
+        assert client.items(user="17.0") == ["a", "w"]
+    assert ("17", "a") in events_of(graphrec.update("run"))
+
+
+def test_an_erasure_outlasts_the_runs_folder_and_reaches_the_stores_of_out():
+    graphrec.train("ease", LOG, **PLAIN | {"out": "green"})
+    with serving("green") as client:
+        client.post("/events", [{"user": "secret-person", "item": "tea-1"}])
+    graphrec.train("ease", LOG, **PLAIN)
+    graphrec.update("run", forget_user="secret-person")
+    shutil.rmtree("run")
+    graphrec.train("ease", LOG, **PLAIN)
+    graphrec.update("run", forget_user="secret-person", out="green", overwrite=True)
+    assert traces() == []
 
 
 def test_with_a_reader_on_the_store_the_id_is_gone_or_the_command_fails(monkeypatch):

@@ -11,6 +11,7 @@ import graphrec
 from commands import call
 from graphrec.errors import WriteFailed
 from graphrec.store import links
+from graphrec.store.event_store import EventStore
 from servers import JSON, serving, until
 from small_logs import events_of, files, seasons
 
@@ -167,3 +168,52 @@ def test_a_store_from_a_backup_neither_hides_new_events_nor_counts_retried_ones_
     with serving("stale") as client:  # a server that knows nothing of that update
         assert post(client, 5, 3, 6, 7).value == {"accepted": 4}
     assert learned("run") == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_post_is_not_acknowledged_if_the_store_is_lost_before_it_is_read_back(run, monkeypatch):
+    def add_and_lose(store, events):
+        monkeypatch.setattr(EventStore, "add_events", add)
+        count = add(store, events)
+        Path("run.events.sqlite").unlink()
+        return count
+
+    add = EventStore.add_events
+    with serving() as client:
+        post(client, 1)
+        monkeypatch.setattr(EventStore, "add_events", add_and_lose)
+        assert post(client, 2).status == 503
+        until(lambda: post(client, 2).status == 200)
+    assert learned("run") == [1, 2]
+
+
+def test_a_link_that_is_pointed_at_a_new_training_while_no_server_runs_keeps_its_store(run):
+    Path("current").symlink_to("run")
+    graphrec.update("current", forget_user="u1")
+    with serving("current") as client:
+        post(client, 1)
+    graphrec.train("pop", seasons(600), out="v2")
+    repoint("current", "v2")
+    assert learned("current") == [1]
+    assert "u1" not in graphrec.load("v2").graph["user"].ids
+
+
+def test_a_renamed_run_does_not_take_up_the_store_of_the_next_run_of_its_name(run):
+    with serving() as client:
+        post(client, 1)
+    for name in ("run", "run.events.sqlite"):
+        shutil.move(name, name.replace("run", "shop"))
+    graphrec.train("pop", seasons(600), out="run")
+    for folder, number in (("run", 2), ("shop", 3)):
+        with serving(folder) as client:
+            post(client, number)
+    assert (learned("shop"), learned("run")) == ([1, 3], [2])
+
+
+def test_no_rollback_loses_events_that_only_the_present_run_has(run):
+    with serving() as client:
+        shutil.copy("run.events.sqlite", "backup")
+        post(client, 1)
+    graphrec.update("run")
+    shutil.copy("backup", "run.events.sqlite")
+    with pytest.raises(graphrec.GraphrecError, match="a rollback would lose them"):
+        graphrec.rollback("run")

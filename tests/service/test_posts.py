@@ -107,6 +107,35 @@ def test_a_post_after_the_exports_end_is_a_new_event_and_a_new_training_counts_n
     assert len(events_of(graphrec.update("run"))) == len(LOG) + 1
 
 
+def test_a_post_with_no_kind_is_a_purchase_and_no_view_replaces_it():
+    graphrec.train("trending", LOG, event_weight="view=0.1", out="run")
+    with serving() as client:
+        client.post(
+            "/events", [{"user": "ann", "item": f"tea-{n}", "time": str(NOON)} for n in "12"]
+        )
+    run = graphrec.update(
+        "run",
+        frame("ann:tea-1,tea-2").assign(
+            time=NOON - pd.Timedelta("30m"), qty=1, event=["view", "buy"]
+        ),
+    )
+    found = {(item, kind) for user, item, _, _, kind in events_of(run) if user == "ann"}
+    assert found == {("tea-1", ""), ("tea-1", "view"), ("tea-2", "buy")}
+
+
+def test_without_times_a_new_training_counts_an_earlier_post_once():
+    graphrec.train("pop", frame("u1:a,b u2:a,c"), out="run")
+    with serving() as client:
+        client.post("/events", [{"user": "u1", "item": "c"}])
+        graphrec.train("pop", frame("u1:a,b,c u2:a,c"), out="run", overwrite=True)
+        client.post("/events", [{"user": "u2", "item": "c"}])
+    assert events_of(graphrec.update("run")) == events_of_text("u1:a,b,c u2:a,c,c")
+
+
+def events_of_text(text):
+    return sorted(frame(text).itertuples(index=False, name=None))
+
+
 def in_stock(client):
     return set(client.items(user="ann", where="stock>0", allow=["tea-1", "tea-2"]))
 
@@ -161,10 +190,12 @@ def test_a_post_of_items_describes_only_its_own_and_ends_as_one_post_would(run, 
     assert again == pytest.approx(scores, abs=1e-5)
 
 
-def test_health_tells_of_a_store_that_is_locked_before_any_post_fails(run, monkeypatch, caplog):
+@pytest.mark.parametrize("begin", ["BEGIN IMMEDIATE", "BEGIN"])
+def test_health_tells_of_a_locked_store_before_any_post_fails(run, monkeypatch, caplog, begin):
     monkeypatch.setattr(engines, "PATIENCE", 0.05)
     with serving() as client, closing(sqlite3.connect("run.events.sqlite")) as other:
-        other.execute("BEGIN IMMEDIATE")
+        other.execute(begin)
+        other.execute("SELECT * FROM graphrec_state")
         until(lambda: client.get("/health")["store"] == "down")
         assert (client.get("/health")["status"], status(client, EVENT)[0]) == ("degraded", 503)
         assert "database is locked" in caplog.text
@@ -199,7 +230,7 @@ def test_a_bad_item_table_is_told_of_and_does_not_keep_an_old_run_serving(run, c
         assert "The last good item table stays" in caplog.text
         write("stock.csv", "item,stock\ntea-1,0\ntea-2,10\n")
         until(lambda: client.get("/health")["status"] == "ok")
-        assert in_stock(client) == {"tea-2"}
+        until(lambda: in_stock(client) == {"tea-2"})
 
 
 def test_posted_events_never_vanish_while_a_new_training_takes_over(run):

@@ -119,7 +119,7 @@ def read_rows(
 ) -> tuple[str, Cleaned]:
     """Read a source as `read_log` does, but before any intake. Return its name too.
 
-    A source that is `later` than a run's ledger continues it, so it may be of one instant or one class.
+    A source that is `later` than a run's ledger may be of one instant or one class.
     """
     first, *others = parts_of(source)
     if not others and kind_of(first) in ("matrix", "graph"):

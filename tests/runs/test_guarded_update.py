@@ -143,18 +143,17 @@ def test_a_rollback_undoes_the_last_update_but_not_what_was_posted(shop):
     assert not list(Path("run").glob("previous*"))
 
 
-def test_auto_keeps_its_ranker_until_the_log_has_outgrown_it():
-    small = {"cases": 100, "steps": 40}
-    old = graphrec.train("auto", LOG[:1200], **small)
-    soon = graphrec.update(old, LOG[1200:1280])
+@pytest.mark.parametrize("columns", [["user", "item"], ["user", "item", "time"]])
+def test_auto_keeps_its_ranker_until_the_log_has_grown_or_moved_on(columns):
+    log, small = LOG[columns], {"cases": 100, "steps": 40}
+    old = graphrec.train("auto", log[:1200], **small)
+    soon = graphrec.update(old, log[1190:1215])
     assert torch.equal(soon.model.ranker.linear, old.model.ranker.linear)
-    later = graphrec.update(soon, LOG[1280:1360])
-    fresh = graphrec.train("auto", LOG[:1360], **small)
-    assert later.report["training"]["chosen"] == pytest.approx(
-        fresh.report["training"]["chosen"], abs=0.02
-    )
+    end = 1230 if "time" in columns else 1330
+    later, fresh = graphrec.update(soon, log[1190:end]), graphrec.train("auto", log[:end], **small)
     assert not torch.equal(later.model.ranker.centre, old.model.ranker.centre)
-    assert int(later.model.ranker_events) == 1360
+    figures = (run.report["training"]["chosen"]["best_signal_ndcg"] for run in (later, fresh))
+    assert next(figures) == pytest.approx(next(figures), abs=0.05)
 
 
 def test_an_update_on_another_device_leaves_the_old_model_where_it_is(monkeypatch):

@@ -26,6 +26,7 @@ _UNTESTED = "walk, whole"  # for a log that is too small to learn anything from
 _FEWEST_CUTS, _MOST_CUTS = 3, 12
 _USERS_IN_A_CUT = 2500
 _STALE_GROWTH = 0.1  # of the log, since the ranker was fitted
+_STALE_AGE = 0.2  # periods, which is a week in a year's log
 
 
 class Auto(Model):
@@ -69,13 +70,17 @@ class Auto(Model):
 
     def warm_start(self, old: Self) -> None:
         """Keep the ranker, unless it is stale or the signals differ. Those are computed afresh."""
-        learned_from = int(getattr(old, "ranker_events", 0))  # which a run of format 2 lacks
-        is_stale = abs(self._events - learned_from) > _STALE_GROWTH * learned_from
-        if old.signals.questions == self.signals.questions and not is_stale:
+        if old.signals.questions == self.signals.questions and not self._has_outgrown(old):
             self.ranker, self._warm = copy.deepcopy(old.ranker), True
-            self.register_buffer(
-                "ranker_events", self.repeats.new_tensor(learned_from, dtype=torch.long)
-            )
+            self.register_buffer("ranker_log", old.get_buffer("ranker_log").clone())
+
+    def _has_outgrown(self, old: Self) -> bool:
+        """Tell whether the log has grown or moved on too far since the old ranker was fitted."""
+        if not hasattr(old, "ranker_log"):  # a run of format 2, whose ranker saw future items
+            return True
+        (events, now), clock = old.get_buffer("ranker_log").tolist(), self.signals.clock
+        has_grown = abs(self._events - events) > _STALE_GROWTH * events
+        return has_grown or bool(clock and abs(clock.now - now) > _STALE_AGE * clock.period)
 
     def fit(self, events: Events, context: FitContext) -> History:
         self.repeats.fill_(context.repeats)
@@ -97,7 +102,8 @@ class Auto(Model):
                 self.ranker.learn(cases, self.settings.steps)
             else:
                 self._follow(chosen["ranking"], names)
-        self.register_buffer("ranker_events", torch.tensor(len(events), device=context.device))
+        now = self.signals.clock.now if self.signals.clock else 0
+        self.register_buffer("ranker_log", torch.tensor([len(events), now], device=context.device))
         return History(chosen=chosen)
 
     def scorer(self) -> Scorer:

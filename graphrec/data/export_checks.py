@@ -40,18 +40,19 @@ _OF_MANY_ITEMS = {"have no digit": r"^\D*$"}  # a few new ones may well be `vase
 
 
 def faults_of(
-    export: Export, known: Events, trained: dict[str, Any], policy: IntakePolicy
+    export: Export, known: Events, log: Events, trained: dict[str, Any], policy: IntakePolicy
 ) -> list[str]:
     """List the evidence that an export is broken. It is empty for one that looks sound.
 
     Args:
         export: The new rows.
         known: The run's events.
+        log: All of the run's rows, those that it does not learn from too.
         trained: How the training's log was read.
         policy: The run's intake.
     """
     rows = export.ledger.rows.spelled_like(known)
-    faults = [*_missing_columns(export, trained), *_lost_rows(export, known, trained)]
+    faults = [*_missing_columns(export, trained), *_lost_rows(export, log, trained)]
     faults += _new_kinds(rows, policy)
     faults += _wrong_times(rows, known)
     rows = rows.select((rows.user >= 0) & (rows.item >= 0))
@@ -67,8 +68,12 @@ def _missing_columns(export: Export, trained: dict[str, Any]) -> Iterator[str]:
     """Without quantities, a return would count as a purchase, and so on."""
     for role in ("quantity", "event"):
         name = trained.get("columns", {}).get(role)
-        if name and role not in export.reading["columns"]:
-            yield f"it lacks the column {name!r}, which the training's log had, or has it blank"
+        is_blank = export.reading.get("filled", {}).get(role) == 0
+        if name and role not in export.reading["columns"] and not is_blank:
+            yield f"it lacks the column {name!r}, which the training's log had"
+        was_filled = trained.get("filled", {}).get(role, 0) > 0.5
+        if name and is_blank and was_filled and export.reading["rows"] >= _FEWEST_ROWS:
+            yield f"it has the column {name!r} blank or 0, and the training's log had it filled"
 
 
 def _lost_rows(export: Export, known: Events, trained: dict[str, Any]) -> Iterator[str]:
@@ -165,12 +170,14 @@ def _other_ids(rows: Events, known: Events) -> Iterator[str]:
         by_row = ids.text[numbers[new_rows][:: 1 + len(numbers) // 10_000].numpy()]
         if len(new) < _FEWEST_IDS or new_rows.float().mean() <= 0.5 or not len(old):
             continue
-        signs = [
-            f"{'they' if ours else 'unlike those, few'} {trait}"
-            for trait, pattern in traits.items()
-            if (ours := by_row.str.contains(pattern).mean() > 0.5) or new_rows.float().mean() > 0.9
-            if abs(by_row.str.contains(pattern).mean() - old.str.contains(pattern).mean()) > 0.6
-        ]
+        signs, nearly_all = [], len(new) >= 5 and new_rows.float().mean() > 0.9
+        for trait, pattern in traits.items():
+            ours, theirs = (each.str.contains(pattern).mean() for each in (by_row, old))
+            if ours > 0.6 + theirs and (theirs < 0.1 or nearly_all):
+                signs.append(f"they {trait}")
+            # A catalogue's numbers grow, so it is only the other way that small ones are a sign.
+            elif theirs > 0.6 + ours and nearly_all and trait not in _OF_ITEMS_ALONE:
+                signs.append(f"unlike those, few {trait}")
         if is_among(_bare(new), _bare(old)).mean() > 0.5:
             signs.append("they are the run's own in another spelling")
         if side == "item" and (table := known.items.features) is not None:

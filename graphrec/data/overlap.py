@@ -88,6 +88,7 @@ def posted_and_exported(
     pair_up(of_main_kind(left), kindless(right), pair, WINDOW)
     if posts.rows.time is not None:
         pair_up(kindless(left), right, pair, 0)
+        pair_up(left, kindless(right), pair, 0)
     return paired[0], paired[1]
 
 
@@ -98,8 +99,7 @@ def end_of_exports(log: Ledger) -> int:
     exported = log.rows.select((log.origin != POSTED) & (log.rows.time != UNDATED))
     if not len(exported):
         return UNDATED
-    only_dates = not (exported.columns["time"][-1000:] % WINDOW).any()
-    return true_end(exported) + (WINDOW if only_dates else _CLOCK_SKEW)
+    return true_end(exported) + _vagueness(exported.columns["time"])
 
 
 def posted_after_their_export(
@@ -108,12 +108,25 @@ def posted_after_their_export(
     """As `posted_and_exported`, for posts that arrive when the log may have their rows already.
 
     A post from after the `end` of the exports is a new event, however like an earlier row it is.
+    The few rows beyond that end may be misdated, so they answer only for posts of their own time.
     """
-    paired, covered = torch.zeros(len(posts), dtype=torch.bool), posts.rows.columns["time"] < end
-    if not covered.any():
-        return paired, torch.zeros(len(log), dtype=torch.bool)
-    paired[covered], rows = posted_and_exported(posts.select(covered), log, policy)
+    paired, rows = (torch.zeros(len(each), dtype=torch.bool) for each in (posts, log))
+    if log.rows.time is None:
+        return paired, rows
+    times = posts.rows.columns["time"]
+    if (covered := times < end).any():
+        paired[covered], rows = posted_and_exported(posts.select(covered), log, policy)
+    if (beyond := (log.rows.time >= end) & (log.origin != POSTED) & ~rows).any():
+        last = log.rows.time[beyond]
+        late = ~paired & (times < last.max() + _vagueness(last))
+        found = posted_and_exported(posts.select(late), log.select(beyond), policy)
+        paired[late], rows[beyond] = found
     return paired, rows
+
+
+def _vagueness(times: Tensor) -> int:
+    """Tell how long after its row's time an event may have been: a day, if rows have only dates."""
+    return _CLOCK_SKEW if (times[-1000:] % WINDOW).any() else WINDOW
 
 
 def _as_frame(ledger: Ledger, chosen: Tensor) -> pd.DataFrame:
@@ -194,8 +207,9 @@ def _resorted_overlap(new: np.ndarray, old: np.ndarray) -> np.ndarray:
 
     # Or it matches far more often than the old rows match each other.
     matched, chance = _matched(new, old), 1 - is_single.mean()
-    is_again = matched.mean() > 0.95 and chance < 0.8 and len(new) >= 10
-    far_more = chance < 0.1 and matched.sum() > 3 * chance * len(new) + 10
+    unlikely = chance < 0.8 and chance ** matched.sum() < _BY_CHANCE**3
+    is_again = matched.mean() > 0.95 and len(new) >= 10 and unlikely
+    far_more = matched.sum() > 3 * chance * len(new) + 10
     return matched & (is_again or far_more)
 
 

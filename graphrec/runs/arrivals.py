@@ -2,7 +2,10 @@
 
 import logging
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from graphrec.core.events import Events
 from graphrec.data.erasures import Erasures
@@ -19,7 +22,7 @@ from graphrec.runs.update_job import UpdateJob
 from graphrec.settings.data import DataOptions
 from graphrec.store.contents import Contents, options_in
 from graphrec.store.inputs import time_written
-from graphrec.store.posted import Absorbed, as_ledger
+from graphrec.store.posted import Absorbed, PostedEvent, as_ledger
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +65,7 @@ def grow(
     log = GrowingLog(before, policy, adds_items="text" in takes)
     log.erase(erased)
     log.add_posts(posts)
+    absorbed = _without_erased(absorbed, posts, erased)
     for export in exports:
         log.add_export(export)
     log.add_posted_items(posted_items)
@@ -77,6 +81,14 @@ def grow(
     return Grown(log, report, absorbed, found)
 
 
+def _without_erased(absorbed: Absorbed, posts: list[PostedEvent], erased: Erasures) -> Absorbed:
+    """An erasure deletes these posts from the store, and a rollback must not miss them."""
+    if absorbed.keys is None or not (posts and erased):
+        return absorbed
+    gone = [post.key for post in posts if post.time <= erased.instant(post.user)]
+    return replace(absorbed, keys=np.setdiff1d(absorbed.keys, np.array(gone, np.int64)))
+
+
 def _kinds_of(parts: list[Events]) -> frozenset[str]:
     return frozenset(kind for rows in parts for kind in rows.kinds if kind)
 
@@ -90,7 +102,7 @@ def _require_sound(export: Export, contents: Contents, policy: IntakePolicy, for
             f"{export.name} has no rows, which is more often a failed export than a quiet day."
         )
     trained = contents.report["dataset"].get("reading", {})
-    if faults := "; ".join(faults_of(export, contents.seen, trained, policy)):
+    if faults := "; ".join(faults_of(export, contents.seen, contents.log.rows, trained, policy)):
         if not force:
             raise GraphrecError(
                 f"{export.name} is refused, and the run is unchanged: {faults}. If the export is "

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from graphrec.data.erasures import Erasures
-from graphrec.errors import GraphrecError, option
+from graphrec.errors import GraphrecError, StoreDown, option
 from graphrec.store import links
 from graphrec.store.folder import read_erasures
 from graphrec.store.posted import Absorbed, PostedEvent, PostedItems, newer_items
@@ -122,12 +122,16 @@ def require_still_stored(run: Path, learned: Absorbed, earlier: Absorbed) -> Non
     if learned.keys is None:
         return
     since = {key for key in learned.keys.tolist() if not earlier.has(key)}
+    linked = links.links_with_default(run)
     with ExitStack() as held:
-        stores, failures = links.reach(links.links_with_default(run), None, held, read_only=True)
+        stores, failures = links.reach(linked, None, held, read_only=True)
         for store in stores if since else ():
             since -= {event.key for _, event in store.events(0, store.state().last)}
-    if since and failures:
-        logger.warning("%s Its events return with the next update.", next(iter(failures.values())))
+    # A database that does not answer, or wants a password, has not lost anything.
+    causes = (failures.get(link.identity) for link in linked if isinstance(link.place, str))
+    down = [cause for cause in causes if isinstance(cause, StoreDown)]
+    if since and down:
+        logger.warning("%s Its events return with the next update.", down[0])
     elif since:
         raise GraphrecError(
             f"The last update learned {len(since):,} posted events that are no longer in the event "

@@ -124,13 +124,13 @@ def links_with_default(run: Path) -> list[Link]:
 
 def reach(
     links: Iterable[Link], url: str | None, held: ExitStack, read_only: bool
-) -> tuple[dict["EventStore", str], dict[str, str]]:
+) -> tuple[dict["EventStore", str], dict[str, str | StoreDown]]:
     """Open the store at `url` and those of some links, until `held` closes.
 
     Return the stores with their identities, and by identity why each needed one is not there.
     """
     stores: dict[EventStore, str] = {}
-    failures: dict[str, str] = {}
+    failures: dict[str, str | StoreDown] = {}
     if url is not None:
         store = held.enter_context(closing(open_store(str(url), read_only)))
         stores[store] = store.state().identity
@@ -150,7 +150,7 @@ def reach(
         except StoreDown as error:
             if not link.identity:
                 raise
-            failures[link.identity] = str(error)
+            failures[link.identity] = error
     return stores, {name: why for name, why in failures.items() if name not in stores.values()}
 
 

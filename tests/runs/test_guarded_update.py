@@ -34,7 +34,7 @@ BROKEN = {
     "the same id as their user": TODAY.assign(item=TODAY["user"]),
     "are small numbers": TODAY.assign(item=TODAY["qty"]),
     "200 with no item": TODAY.assign(item="undefined"),
-    "or has it blank": TODAY.assign(event=""),
+    "'event' blank": TODAY.assign(event=""),
     "of nothing bought": TODAY.assign(qty=-1),
     "one user each": TODAY.assign(item=TODAY.index + 50_000),
     "200 with no user": TODAY.assign(user=""),
@@ -62,6 +62,8 @@ def test_a_broken_export_is_refused_with_the_evidence_unless_forced(shop, eviden
     ("past", "export", "evidence"),
     [
         (PAST, TODAY.drop(columns="qty"), "lacks the column 'qty'"),
+        (PAST.assign(qty=1), TODAY.assign(qty=0), "'qty' blank or 0"),
+        (PAST.assign(qty=""), TODAY.drop(columns="qty"), "lacks the column 'qty'"),
         (PAST, TODAY[:4].rename(columns={"user": "item", "item": "user"}), "swapped"),
         (
             PAST.assign(user=PAST["user"].where(PAST.index % 9 > 0)),
@@ -95,6 +97,34 @@ def test_an_ordinary_export_passes_and_its_rows_add_up(shop, name):
     assert update["added_rows"] >= 100
     assert sum(update[f"{fate}_rows"] for fate in ("added", "known", "dropped")) == len(TODAY)
     assert update["dropped_rows"] == sum(update["dropped"].values())
+
+
+def seldom(rows, **cells):
+    return rows.assign(**{name: np.where(rows.index % 50, "", cells[name]) for name in cells})
+
+
+def mostly(rows, column, value):
+    return rows.assign(**{column: rows[column].where(rows.index % 5 < 2, value)})
+
+
+AS_THE_TRAINING_WAS = {
+    "seldom a quantity": (seldom(PAST, qty="2"), LOG[1850:].assign(qty="")),
+    "no quantity but 0": (PAST.assign(qty=0), LOG[1850:].assign(qty=0)),
+    "seldom a kind": (seldom(PAST, event="buy"), LOG[1850:].assign(event="")),
+    "one id for guests": tuple(mostly(rows, "user", "anonymous") for rows in (PAST, LOG[1850:])),
+    "the next numbers": (NUMBERED[:1850], NUMBERED[1850:].assign(item=LOG.index[1850:] % 9 + 121)),
+    "one hit with a space": (
+        PAST.assign(item=PAST["item"].str.replace("tea-", "tea ")),
+        mostly(LOG[1850:].assign(item=["hit"] + ["tea 1"] * 149), "item", "tea 500"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AS_THE_TRAINING_WAS)
+def test_an_export_that_is_odd_only_as_the_training_was_passes(name):
+    past, export = AS_THE_TRAINING_WAS[name]
+    update = graphrec.update(graphrec.train("pop", past), export).report["update"]
+    assert update["added_rows"] == (export["user"] != "anonymous").sum()
 
 
 def test_each_update_scores_the_run_on_the_new_rows_before_it_learns_them(shop):

@@ -245,6 +245,27 @@ def test_without_times_only_real_overlap_is_dropped_in_update_and_train_alike(ex
     assert not graphrec.update(run, export).report["update"]["changed"]
 
 
+def test_without_times_sorted_exports_of_two_days_are_not_learned_twice():
+    random = np.random.default_rng(0)
+    log = pd.DataFrame(
+        {"user": random.integers(300, size=3400), "item": random.integers(80, size=3400)}
+    )
+    run = graphrec.train("pop", log[:3000].sort_values(["user", "item"]))
+    for start in (2800, 3000):
+        run = graphrec.update(run, log[start : start + 400].sort_values(["user", "item"]))
+        # A repeat of an old row may pass for overlap.
+        assert start + 360 <= len(events_of(run)) <= start + 400
+
+
+def test_without_times_a_few_repeats_are_not_taken_for_an_export_sent_again():
+    random = np.random.default_rng(0)
+    log = pd.DataFrame(
+        {"user": random.integers(50, size=3000), "item": random.integers(40, size=3000)}
+    )
+    repeats = log.drop_duplicates().sample(10, random_state=0)
+    assert graphrec.update(graphrec.train("pop", log), repeats).report["update"]["added_rows"] == 10
+
+
 def test_an_id_is_itself_if_the_run_has_it_and_else_its_twin():
     graphrec.train("pop", frame("1:7,8,9.0 2:7,8.0 3:7"), out="run")
     with serving() as client:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -209,11 +210,21 @@ def test_a_renamed_run_does_not_take_up_the_store_of_the_next_run_of_its_name(ru
     assert (learned("shop"), learned("run")) == ([1, 3], [2])
 
 
-def test_no_rollback_loses_events_that_only_the_present_run_has(run):
+@pytest.mark.parametrize("lose", [partial(shutil.copy, "backup"), os.remove])
+def test_no_rollback_loses_events_that_only_the_present_run_has(run, lose):
     with serving() as client:
         shutil.copy("run.events.sqlite", "backup")
         post(client, 1)
     graphrec.update("run")
-    shutil.copy("backup", "run.events.sqlite")
+    lose("run.events.sqlite")
     with pytest.raises(graphrec.GraphrecError, match="a rollback would lose them"):
         graphrec.rollback("run")
+
+
+def test_a_rollback_does_not_miss_the_events_that_an_erasure_deleted(run):
+    with serving() as client:
+        post(client, 1)
+        graphrec.update("run", forget_user="ann")
+        client.post("/items", [{"item": "tea-1", "stock": 0}])
+    graphrec.update("run")
+    assert events_of(graphrec.rollback("run")) == events_of(run)

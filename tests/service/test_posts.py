@@ -281,3 +281,23 @@ def test_the_store_uses_nothing_that_an_old_sqlite_or_a_network_disk_lacks(run, 
     assert modes == {("delete", 1, 3)}
     assert any(each.startswith("DELETE") for each in statements)
     assert not any("RETURNING" in each for each in statements)
+
+
+def post_all(rows):
+    with serving() as client:
+        client.post("/events", rows.astype({"time": str}).to_dict("records"))
+
+
+def test_a_row_without_a_kind_replaces_a_post_of_any_kind_at_the_very_same_time():
+    log = LOG[["user", "item", "time"]]
+    graphrec.train("ease", log[:880], event_weight=["buy=1", "wish=3"], out="run")
+    post_all(log[880:].assign(event="buy"))
+    assert len(events_of(graphrec.update("run", log[880:]))) == len(log)
+
+
+def test_posts_that_the_training_had_count_once_even_after_a_pause():
+    log = seasons(3000)[["user", "item", "time"]]
+    log.loc[2980:, "time"] += pd.Timedelta("60D")
+    graphrec.train("pop", log, out="run")
+    post_all(log[2980:])
+    assert len(events_of(graphrec.update("run"))) == len(log)

@@ -18,7 +18,6 @@ from graphrec.data.files.columns import Wanted
 from graphrec.data.files.layouts import BY_POSITION
 from graphrec.data.files.table import Table
 from graphrec.data.logs.clicks import read_labels, read_weights, require_ignored
-from graphrec.data.logs.content import is_blank
 from graphrec.data.logs.event_kinds import holds_kinds, kind_columns
 from graphrec.data.logs.roles import find_columns
 from graphrec.data.logs.suspects import warn_of_labels
@@ -29,7 +28,7 @@ from graphrec.settings.data import DataOptions
 logger = logging.getLogger(__name__)
 
 PREVIEW_ROWS = 5
-_ENOUGH_TO_TELL = 10
+_SAID = {"event": r"\S", "quantity": "[1-9]"}  # what a cell has, unless it is as good as blank
 
 
 class Cleaned(NamedTuple):
@@ -76,9 +75,7 @@ def ledger_from(
     drop("no item", rows["item"] == "")
     if not table.guess:
         drop("repeated header", (rows["user"] == titles["user"]) & (rows["item"] == titles["item"]))
-    for role in ("event", "quantity") if wanted.later and len(rows) >= _ENOUGH_TO_TELL else ():
-        if role in rows and is_blank(rows[role]):
-            del rows[role], titles[role]
+    filled = {role: _share_filled(rows[role], said) for role, said in _SAID.items() if role in rows}
     asked_for_kinds = options.event_col or options.event_weight or options.reject
     no_kinds_in = None
     if "event" in rows and not (asked_for_kinds or holds_kinds(rows["event"], titles["event"])):
@@ -140,10 +137,18 @@ def ledger_from(
     reading = table.describe(titles, dropped, merged=0)
     if "time" in columns and (first := dates_start_with(table.frame[places["time"]])):
         reading["dates_start_with"] = first
+    if filled:
+        reading["filled"] = filled
     if no_kinds_in:
         reading["no_kinds_in"] = no_kinds_in
     shown = ((ledger.units > 0) & ~ledger.rejects).numpy().nonzero()[0][:PREVIEW_ROWS]
     return Cleaned(ledger, reading, rows.index.to_numpy(), _preview(rows.iloc[shown]))
+
+
+def _share_filled(column: pd.Series, pattern: str) -> float:
+    cells = values.texts(column)
+    says = np.asarray(cells.cat.categories.str.contains(pattern), bool)[cells.cat.codes]
+    return float(says.mean()) if len(says) else 0.0
 
 
 def _with_guests(rows: pd.DataFrame, title: str) -> pd.Series:

@@ -46,7 +46,10 @@ def read_later(source: Any, report: dict[str, Any], log: Ledger, given: dict[str
 
     def read(options: DataOptions) -> Export:
         context = known.context_names if labelled else None
-        name, cleaned = read_rows(source, options, True, labelled, context, True, later=log)
+        counts_units = "units" in log.marks or trained.get("filled", {}).get("quantity", 0) > 0
+        name, cleaned = read_rows(
+            source, options, True, labelled, context, True, later=True, counts_units=counts_units
+        )
         return Export(name, cleaned.ledger, cleaned.reading)
 
     try:

@@ -115,16 +115,18 @@ def read_rows(
     clicks: bool = False,
     context: tuple[str, ...] | None = None,
     held_out: bool = False,
-    later: Ledger | None = None,
+    later: bool = False,
+    counts_units: bool = False,
 ) -> tuple[str, Cleaned]:
     """Read a source as `read_log` does, but before any intake. Return its name too.
 
-    A source that is `later` than a run's ledger may be of one instant or one class.
+    A source that is `later` than a run's log may be of one instant or one class. If that log
+    `counts_units`, a quantity of 0 means that nothing was bought, even where all are 0.
     """
     first, *others = parts_of(source)
     if not others and kind_of(first) in ("matrix", "graph"):
         require_usable(first, options)
-        events, reading = read_object(first, options, held_out and later is None)
+        events, reading = read_object(first, options, held_out and not later)
         return type(first).__name__, Cleaned(Ledger.of(events), reading, np.zeros(0), [])
 
     def wanted(options: DataOptions) -> Wanted:
@@ -134,11 +136,7 @@ def read_rows(
             found = replace(Wanted.for_log(options), context=context)
         may_lack = ("event",) if held_out else ()
         found = replace(found, needs_times=needs_times, may_lack=may_lack)
-        return (
-            found
-            if later is None
-            else replace(found, later=True, counts_units="units" in later.marks)
-        )
+        return replace(found, later=later, counts_units=counts_units)
 
     table, name = open_source(source, wanted(options), options, held_out)
     warn_of_malformed(table, name)

@@ -79,11 +79,20 @@ class Ids:
         added = new.text[self._places_of(new) < 0]
         return replace(self, text=self.text.append(added) if len(added) else self.text)
 
-    def respelled(self, numbers: Tensor, other: "Ids") -> tuple[Self, Tensor]:
+    def spelled_like(self, other: "Ids") -> Self:
         """Add or drop a final `.0` where only that finds an id among `other`.
 
-        Also number some rows again, since two ids may become one.
+        Each id keeps its number, so `7` and `7.0` stay as they are if both are here.
+
+        Example:
+            >>> Ids(pd.Index(["7", "8", "8.0"])).spelled_like(Ids(pd.Index(["7.0", "8"]))).tolist()
+            ['7.0', '8', '8.0']
         """
+        text = own_spellings(self.text, other.text)
+        return replace(self, text=text.where(~text.duplicated(keep=False), self.text))
+
+    def respelled(self, numbers: Tensor, other: "Ids") -> tuple[Self, Tensor]:
+        """As `spelled_like`, but two ids may become one, so also number some rows again."""
         codes, distinct = pd.factorize(own_spellings(self.text, other.text))
         places = torch.from_numpy(np.append(codes, -1).astype(np.int32))
         return replace(self, text=distinct), places[numbers]

@@ -18,7 +18,7 @@ import pyarrow.parquet
 import torch
 
 from graphrec.bench.worker import peak_gb
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.runs.request import Request
@@ -56,7 +56,7 @@ def measure(folder: Path) -> dict:
     rows, settings = data.train, request.settings_for(data)
     model = stage("build", *timed(lambda: request.kind(settings, rows)))
     stage("step", None, step_seconds(model, rows, repeats=7))
-    protocol, scorer = FullRanking(Past(rows, device), data.test), model.frozen()
+    protocol, scorer = FullRanking(HistoryIndex(rows, device), data.test), model.frozen()
     stage("rank", *timed(lambda: protocol.figures(scorer, [20], protocol.users)))
     sizes = {"edges": len(rows.graph()), "nodes": len(rows.users) + len(rows.items)}
     return sizes | {"batch_size": settings.batch_size, "ranked": len(protocol.users)} | found

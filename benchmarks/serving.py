@@ -19,7 +19,7 @@ import pyarrow.csv
 import torch
 
 import graphrec
-from graphrec.data.logs.log import read_log
+from graphrec.data.schema.log import read_log
 from graphrec.data.splits import AtRandom
 from graphrec.settings.data import DataOptions
 from measure import record, run_process

@@ -18,7 +18,7 @@ import torch
 from matplotlib.figure import Figure
 
 from graphrec import EmbeddingModel, Query, Scorer
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import among
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import rank
@@ -49,7 +49,7 @@ class Sitting:
     def __init__(self, device: torch.device) -> None:
         self.device, self.data = device, Request("pop", Sources("gowalla"), {}).load(open_test=True)
         self.rows, self.graph = self.data.train, self.data.train.graph().to_hetero()
-        self.protocol = FullRanking(Past(self.rows, device), self.data.test)
+        self.protocol = FullRanking(HistoryIndex(self.rows, device), self.data.test)
         self.pyg = PyG(self.graph)
 
     def build(self, name: str, preset: str = "fast", **given) -> EmbeddingModel:

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from graphrec.runs.scoring_lists import score
     from graphrec.runs.train import train
     from graphrec.runs.update import update
-    from graphrec.service.server import serve
+    from graphrec.web.server import serve
 
 __version__ = "0.1.0"
 # fmt: off
@@ -73,7 +73,7 @@ _HOMES = {
     "runs.scoring_lists": ["score"],
     "runs.train": ["train"],
     "runs.update": ["update"],
-    "service.server": ["serve"],
+    "web.server": ["serve"],
 }
 
 _passwords.mask_log_records()

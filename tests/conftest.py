@@ -12,7 +12,7 @@ from hypothesis import settings
 
 import graphrec
 from graphrec.bench import jobs, worker
-from graphrec.data.logs.database import address_of
+from graphrec.data.read.database import address_of
 from graphrec.errors import spelling_options
 from graphrec.models.registry import find_model
 

@@ -3,7 +3,7 @@
 import torch
 
 from graphrec import FitContext, Scorer
-from graphrec.core.query import Fresh, Past
+from graphrec.core.query import Fresh, HistoryIndex
 from graphrec.data.splits import AtRandom
 from graphrec.models.registry import find_model
 from small_logs import events, frame, pairs_of, read, write
@@ -27,12 +27,14 @@ def fit_context(device=CPU, **given):
 def known(rows, users=None):
     """A query for some of the users of `rows`, or for all."""
     users = range(len(rows.users)) if users is None else users
-    return Past(rows, CPU).query(torch.as_tensor(users))
+    return HistoryIndex(rows, CPU).query(torch.as_tensor(users))
 
 
 def newcomer(rows, items):
     """A query for someone who is not in `rows`, and has these items."""
-    return Past(rows, CPU).continued(-1, Fresh(items, [None] * len(items), [1.0] * len(items)))
+    return HistoryIndex(rows, CPU).continued(
+        -1, Fresh(items, [None] * len(items), [1.0] * len(items))
+    )
 
 
 def same_weights(first, second):

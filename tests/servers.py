@@ -14,8 +14,8 @@ from urllib.parse import urlencode
 
 import uvicorn
 
-from graphrec.service.app import make_app
-from graphrec.service.live import Live, Sources
+from graphrec.web.app import make_app
+from graphrec.web.live import Live, Sources
 
 JSON = {"Content-Type": "application/json"}
 

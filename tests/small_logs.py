@@ -7,7 +7,7 @@ import pandas as pd
 
 from graphrec.core.events import Events
 from graphrec.data.loading import load_dataset
-from graphrec.data.logs.log import read_log
+from graphrec.data.schema.log import read_log
 from graphrec.settings.data import DataOptions
 
 _AISLES = ("tea", "yarn", "tent", "vinyl")

@@ -53,7 +53,7 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train a model, measure it on held-out data, and save the run."""
-    from graphrec.data.logs.kinds import source_name
+    from graphrec.data.read.source_kinds import source_name
     from graphrec.ops.team import joining_team
     from graphrec.store.workspace import default_folder
 

@@ -14,10 +14,10 @@ import pyarrow as pa
 from safetensors.torch import load_file, save_file
 
 from graphrec.core.relations import Relations
-from graphrec.data.logs.kinds import kind_of, parts_of, source_name
-from graphrec.data.logs.objects import read_object
-from graphrec.data.logs.relations import without_relations
-from graphrec.data.logs.sources import as_frame
+from graphrec.data.read.source_kinds import kind_of, parts_of, source_name
+from graphrec.data.read.sources import as_frame
+from graphrec.data.schema.objects import read_object
+from graphrec.data.schema.relations import without_relations
 from graphrec.errors import UsageError, option
 from graphrec.models.own_code import find_class
 from graphrec.models.registry import ModelName

@@ -21,8 +21,8 @@ from graphrec.bench.jobs import Job, JobFailed
 from graphrec.bench.outputs import PATIENCE, TABLES, as_frame, folder_for, write_outputs
 from graphrec.bench.planning import Planner, Row
 from graphrec.bench.worker import IN_WORKER
-from graphrec.data.logs.kinds import source_name
 from graphrec.data.named.catalogue import CATALOGUE
+from graphrec.data.read.source_kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import require_apart, sole_writer

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from graphrec.bench.entrants import Entrant, require_distinct
-from graphrec.data.logs.database import is_url
 from graphrec.data.named.catalogue import CATALOGUE
+from graphrec.data.read.database import is_url
 from graphrec.errors import UsageError, option, unknown_name
 from graphrec.settings.data import METRIC, USUAL_METRICS
 from graphrec.settings.resolve import read_config

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from graphrec.bench.sources import own_model_files
 from graphrec.bench.space import Space, read_space
 from graphrec.core.scorer import Scorer
-from graphrec.data.logs.kinds import source_name
+from graphrec.data.read.source_kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.files import require_apart, sole_writer, staged, writing
 from graphrec.models.registry import ModelName

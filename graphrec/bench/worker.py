@@ -16,7 +16,7 @@ from graphrec.bench import handover, sources
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.groups import count_by_popularity
 from graphrec.bench.jobs import CASES, unspelled
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.errors import GraphrecError, TooLarge, spelling_options
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.variety import variety
@@ -55,7 +55,7 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     protocol = reports.describe_protocol(parts, stages.settings) | {"sampler": history.sampler}
     lists, items = measurement.bias, measurement.per_item
     if type(parts.protocol) is FullRanking:
-        past = Past(learned, parts.device, data.cut)
+        past = HistoryIndex(learned, parts.device, data.cut)
         lists |= variety(model.frozen(), past, parts.protocol, parts.ks)
     return measurement.figures | {
         "metrics": measurement.figures["metrics"] | lists,

@@ -21,7 +21,7 @@ class Histories:
     included. They are grouped by row of the query, and within a row the oldest comes first.
     """
 
-    def __init__(self, past: "Past | _Continued", users: Tensor) -> None:
+    def __init__(self, past: "HistoryIndex | _Continued", users: Tensor) -> None:
         self._past, self._users, self._lent = past, users, False
 
     @cached_property
@@ -116,7 +116,7 @@ class Fresh(NamedTuple):
         return cls(torch.tensor(items), times, weights)
 
 
-class Past:
+class HistoryIndex:
     """The events that a model has learned from, arranged to make its queries.
 
     `tie_order` lists the items in the order that breaks ties, if that is not their own.
@@ -172,7 +172,7 @@ class Past:
 class _Continued:
     """One user's past and their fresh events. Every row of a query gets the same."""
 
-    def __init__(self, past: Past, user: int, fresh: Fresh) -> None:
+    def __init__(self, past: HistoryIndex, user: int, fresh: Fresh) -> None:
         self.past, self.user, self.fresh = past, user, fresh
 
     def pairs_of(self, users: Tensor) -> tuple[Tensor, Tensor]:

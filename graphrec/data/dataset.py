@@ -15,10 +15,10 @@ from graphrec.core.split import Splitter
 from graphrec.data import splits
 from graphrec.data.erasures import Erasures
 from graphrec.data.holding_out import hold_out, require_one_question
-from graphrec.data.logs.clicks import require_both_classes, without_seen
-from graphrec.data.logs.kinds import options_of
-from graphrec.data.logs.log import Log, read_log, read_test, starts_after, too_thin
-from graphrec.data.logs.negative_file import is_negative_file
+from graphrec.data.read.negative_file import is_negative_file
+from graphrec.data.read.source_kinds import options_of
+from graphrec.data.schema.clicks import require_both_classes, without_seen
+from graphrec.data.schema.log import Log, read_log, read_test, starts_after, too_thin
 from graphrec.data.timeline import Timeline
 from graphrec.data.windows import Window
 from graphrec.errors import UsageError, option

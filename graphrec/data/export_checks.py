@@ -18,9 +18,9 @@ from graphrec.core.events import Events
 from graphrec.core.ids import Ids, is_among
 from graphrec.core.ledger import UNDATED
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.logs.later import Export
-from graphrec.data.logs.suspects import MISSING_VALUE, UNREADABLE
 from graphrec.data.outliers import DAY
+from graphrec.data.schema.later import Export
+from graphrec.data.schema.suspects import MISSING_VALUE, UNREADABLE
 from graphrec.errors import option
 
 _FEWEST_ROWS, _FEWEST_SWAPPED, _FEWEST_IDS = 10, 3, 2  # that are evidence

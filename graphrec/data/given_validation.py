@@ -11,9 +11,9 @@ from graphrec.core.events import Events
 from graphrec.core.ids import Ids
 from graphrec.core.ledger import Ledger
 from graphrec.data.dataset import Dataset
-from graphrec.data.logs.clicks import without_seen
-from graphrec.data.logs.log import read_in_full, read_test
-from graphrec.data.logs.negative_file import is_negative_file
+from graphrec.data.read.negative_file import is_negative_file
+from graphrec.data.schema.clicks import without_seen
+from graphrec.data.schema.log import read_in_full, read_test
 from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
 

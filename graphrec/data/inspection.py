@@ -9,7 +9,7 @@ from torch import Tensor
 
 from graphrec.core.graph import Graph
 from graphrec.data.loading import entry_for, load_dataset
-from graphrec.data.logs.log import read_log
+from graphrec.data.schema.log import read_log
 from graphrec.errors import option
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions

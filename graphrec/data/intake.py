@@ -13,7 +13,7 @@ from graphrec.core.events import Events
 from graphrec.core.ledger import POSTED, Ledger, with_weights
 from graphrec.core.relations import Relations
 from graphrec.data.erasures import Erasures
-from graphrec.data.logs.exclusion import excluded
+from graphrec.data.schema.exclusion import excluded
 from graphrec.settings.data import DataOptions
 
 

@@ -12,11 +12,11 @@ from graphrec.data.dataset import Dataset, load_own
 from graphrec.data.erasures import Erasures
 from graphrec.data.given_validation import require_room_for_valid, with_validation
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.logs.database import is_url
-from graphrec.data.logs.feature_files import read_features, require_matching_ids
-from graphrec.data.logs.kinds import options_of, parts_of
 from graphrec.data.named.catalogue import CATALOGUE, Entry, find_entry
 from graphrec.data.named.loading import load_named
+from graphrec.data.read.database import is_url
+from graphrec.data.read.source_kinds import options_of, parts_of
+from graphrec.data.schema.feature_files import read_features, require_matching_ids
 from graphrec.data.side_data import SideData
 from graphrec.errors import UsageError, option, unknown_name
 from graphrec.progress import OnProgress, silent

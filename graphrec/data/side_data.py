@@ -13,7 +13,7 @@ from graphrec.core.events import Events
 from graphrec.core.features.values import plain
 from graphrec.core.ids import Ids, is_among
 from graphrec.core.relations import Place, Relations
-from graphrec.data.logs.times import MISSING, parse_times
+from graphrec.data.schema.times import MISSING, parse_times
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.settings.data import DataOptions
 

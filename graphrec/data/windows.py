@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 from torch import Tensor
 
-from graphrec.data.logs.times import MISSING, parse_times
+from graphrec.data.schema.times import MISSING, parse_times
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 

@@ -4,7 +4,7 @@ import pandas as pd
 import torch
 
 from graphrec.core.events import Events
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.evaluation.labelled import LabelledRows
 from graphrec.evaluation.protocol import FullRanking, Protocol
 from graphrec.evaluation.sampled import SampledRanking
@@ -21,7 +21,7 @@ def choose_protocol(
     repeats: bool = False,
 ) -> Protocol:
     """`cut` is the instant of a split by time, and `rate` the share of 1s in labelled training."""
-    past = Past(known, device, cut)
+    past = HistoryIndex(known, device, cut)
     if (guests := held.users.guests).any():  # nobody will ask for their lists
         held = held.select(~guests[held.user.long()])
     protocol: Protocol

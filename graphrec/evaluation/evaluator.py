@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.ranking import rank
@@ -19,7 +19,7 @@ BY_ITEM = "by_item"  # (2, items): how many lists have each item, and in how man
 
 def user_values(
     scorer: Scorer,
-    past: Past,
+    past: HistoryIndex,
     seen: PairSet,
     truth: PairSet,
     ks: Sequence[int],

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import option
 from graphrec.evaluation.metrics import auc, logloss, row_metrics
@@ -22,7 +22,7 @@ from graphrec.progress import OnProgress, silent
 class LabelledRows(Protocol):
     """`rate` is the share of 1s in training, for a past that no longer has its labels."""
 
-    def __init__(self, past: Past, held: Events, rate: float | None = None) -> None:
+    def __init__(self, past: HistoryIndex, held: Events, rate: float | None = None) -> None:
         self.past, self.counted, self.labels = past, held, held.columns["label"]
         if self.labels.all() or not self.labels.any() or not len(past.events) + bool(rate):
             raise NothingToScore(
@@ -57,7 +57,7 @@ class LabelledRows(Protocol):
     def measure(
         self,
         scorer: Scorer,
-        past: Past,
+        past: HistoryIndex,
         ks: list[int],
         baselines: Mapping[str, Scorer],
         progress: OnProgress = silent,

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from graphrec.core.events import Events
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.evaluation.evaluator import BY_ITEM, ITEM_USERS, means, user_values
@@ -53,7 +53,7 @@ class Protocol(ABC):
 
     offers: tuple[str, ...]  # how the names of its metrics start
     facts: dict[str, Any]  # what a result records about it
-    past: Past  # the known events, from which a check makes its queries
+    past: HistoryIndex  # the known events, from which a check makes its queries
     counted: Events  # the held-out rows
     negatives: Events | None = None  # those of sampled ranking
     monitor = ""  # the figure that a check gives first, if the user chose one
@@ -66,7 +66,7 @@ class Protocol(ABC):
     def measure(
         self,
         scorer: Scorer,
-        past: Past,
+        past: HistoryIndex,
         ks: list[int],
         baselines: Mapping[str, Scorer],
         progress: OnProgress = silent,
@@ -101,7 +101,7 @@ class FullRanking(Protocol):
 
     offers: tuple[str, ...] = tuple(f"{name}@" for name in LIST_METRICS)
 
-    def __init__(self, past: Past, held: Events, repeats: bool = False) -> None:
+    def __init__(self, past: HistoryIndex, held: Events, repeats: bool = False) -> None:
         self.past, self.counted, self.device, known = past, held, past.device, past.events.graph()
         self.known, self.held = known, held.numbered_like(known).graph()
         seen = known.by_user().resized(len(self.held.users), len(self.held.items))
@@ -132,7 +132,7 @@ class FullRanking(Protocol):
     def values(
         self,
         scorer: Scorer,
-        past: Past,
+        past: HistoryIndex,
         ks: list[int],
         users: Tensor,
         progress: OnProgress = silent,
@@ -168,7 +168,7 @@ class FullRanking(Protocol):
     def measure(
         self,
         scorer: Scorer,
-        past: Past,
+        past: HistoryIndex,
         ks: list[int],
         baselines: Mapping[str, Scorer],
         progress: OnProgress = silent,

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrec.core.query import Past, Query
+from graphrec.core.query import HistoryIndex, Query
 from graphrec.core.scorer import Scorer, SharedScorer
 from graphrec.errors import GraphrecError, option
 from graphrec.ops.machine import reusing_memory
@@ -78,7 +78,7 @@ def best_items(
 
 def rank(
     scorer: Scorer,
-    past: Past,
+    past: HistoryIndex,
     users: Tensor,
     k: int,
     seen: PairSet,
@@ -103,7 +103,12 @@ def rank(
 
 
 def _rank_shared(
-    scorer: Scorer, past: Past, users: Tensor, k: int, seen: PairSet, ruled_out: Tensor | None
+    scorer: Scorer,
+    past: HistoryIndex,
+    users: Tensor,
+    k: int,
+    seen: PairSet,
+    ruled_out: Tensor | None,
 ) -> Iterator[Ranked]:
     """With one list for all, a user's best lie among its first k + (their number of items)."""
     row, most = scores_of(scorer, past.query(users[:1]), seen.columns), k + int(seen.degree.max())

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.metrics import user_metrics
@@ -27,7 +27,9 @@ class SampledRanking(FullRanking):
 
     offers = ("hr@", "ndcg@", "mrr@")
 
-    def __init__(self, past: Past, held: Events, negatives: Events | int, seed: int) -> None:
+    def __init__(
+        self, past: HistoryIndex, held: Events, negatives: Events | int, seed: int
+    ) -> None:
         super().__init__(past, held)
         if self.truth.degree.max() > 1:
             raise GraphrecError(
@@ -62,7 +64,7 @@ class SampledRanking(FullRanking):
     def values(
         self,
         scorer: Scorer,
-        past: Past,
+        past: HistoryIndex,
         ks: list[int],
         users: Tensor,
         progress: OnProgress = silent,
@@ -77,7 +79,7 @@ class SampledRanking(FullRanking):
         names = [(k, f"{name}@{k}") for k in ks for name in ("hr", "ndcg", "mrr")]
         return {name: figures[k][name] for k, name in names}
 
-    def _places(self, scorer: Scorer, past: Past, users: Tensor, width: int) -> Tensor:
+    def _places(self, scorer: Scorer, past: HistoryIndex, users: Tensor, width: int) -> Tensor:
         """How many candidates stand before each user's held-out item."""
         positive = self.truth.col[self.truth.rowptr[users]].long().unsqueeze(1)
         items = positive.repeat(1, width)  # it fills short lists, as it never beats itself

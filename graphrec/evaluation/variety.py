@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.evaluation.protocol import CHECKED_USERS_IF_COSTLY, FullRanking
 from graphrec.evaluation.ranking import rank
@@ -13,7 +13,9 @@ _USERS = 2048  # always the same ones
 _LISTS_IN_A_BLOCK = 64
 
 
-def variety(scorer: Scorer, past: Past, protocol: FullRanking, ks: list[int]) -> dict[str, float]:
+def variety(
+    scorer: Scorer, past: HistoryIndex, protocol: FullRanking, ks: list[int]
+) -> dict[str, float]:
     """Compute `novelty@K` and `diversity@K`, as means over a sample of the counted users.
 
     An item's novelty is -log₂((its users + 1) / (all users + 1)). A list's diversity is 1 less the

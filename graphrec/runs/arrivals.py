@@ -11,9 +11,9 @@ from graphrec.core.events import Events
 from graphrec.data.erasures import Erasures
 from graphrec.data.export_checks import faults_of
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.logs.feature_files import read_features
-from graphrec.data.logs.kinds import parts_of
-from graphrec.data.logs.later import Export, read_later
+from graphrec.data.read.source_kinds import parts_of
+from graphrec.data.schema.feature_files import read_features
+from graphrec.data.schema.later import Export, read_later
 from graphrec.errors import GraphrecError, option
 from graphrec.runs import forgetting
 from graphrec.runs.growing_log import GrowingLog

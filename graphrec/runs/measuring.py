@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, cast
 import pandas as pd
 
 from graphrec.core.events import Events
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.report import Report
 from graphrec.core.scorer import Scorer
-from graphrec.data.logs.clicks import without_seen
-from graphrec.data.logs.log import read_test
+from graphrec.data.schema.clicks import without_seen
+from graphrec.data.schema.log import read_test
 from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.choice import choose_protocol
 from graphrec.runs.baselines import Baselines
@@ -39,7 +39,7 @@ class SplitFrames(NamedTuple):
 def measure_again(
     contents: Contents,
     scorer: Scorer,
-    past: Past,
+    past: HistoryIndex,
     ks: list[int],
     test: tuple[Any, DataOptions] | None,
 ) -> tuple[Report, pd.DataFrame | None]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.model import Model
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.state import load_state
 from graphrec.errors import GraphrecError, option
 from graphrec.models.registry import MODELS, ModelName, find_model
@@ -86,7 +86,7 @@ def vectors_to_store(model: Model, events: Events) -> dict[str, Tensor] | None:
     return None
 
 
-def warn_unless_it_reopens(model: Model, contents: Contents, past: Past) -> None:
+def warn_unless_it_reopens(model: Model, contents: Contents, past: HistoryIndex) -> None:
     """What a user's model keeps outside its `state_dict` is lost, and would change its answers."""
     users = past.events.graph().first_user()
     if not len(users):

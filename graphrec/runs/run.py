@@ -14,11 +14,11 @@ from torch_geometric.data import HeteroData
 
 from graphrec.core.ids import is_among
 from graphrec.core.model import Model
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.report import Report
 from graphrec.core.scorer import Scorer
 from graphrec.data.erasures import Erasures
-from graphrec.data.logs.kinds import options_like
+from graphrec.data.read.source_kinds import options_like
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import sole_writer
@@ -80,7 +80,7 @@ class Run:
         folder: Path | None = None,
         home: Path | None = None,
     ) -> None:
-        self._past = Past(contents.learned, device, contents.cut, contents.tie_order)
+        self._past = HistoryIndex(contents.learned, device, contents.cut, contents.tie_order)
         self._model, self._contents, self._folder = model, contents, folder
         self._home = home or folder  # the folder that says where its event stores are
 

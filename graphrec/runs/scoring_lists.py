@@ -11,10 +11,10 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.core.features import values
-from graphrec.data.files.columns import Wanted
-from graphrec.data.logs.kinds import options_of
-from graphrec.data.logs.log import read_log, read_test
-from graphrec.data.logs.sources import as_frame
+from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.source_kinds import options_of
+from graphrec.data.read.sources import as_frame
+from graphrec.data.schema.log import read_log, read_test
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.choice import choose_protocol
 from graphrec.evaluation.metrics import user_metrics
@@ -124,7 +124,7 @@ def _in_order(source: Any, options: DataOptions) -> pd.DataFrame:
         places = (
             [plain.index(named)]
             if named and named in plain
-            else Wanted((), (), {}).matches(role, names)
+            else ColumnSpec((), (), {}).matches(role, names)
         )
         if len(places) != 1:
             raise GraphrecError(f"The lists have the columns {names}. Call one of them {role!r}.")

@@ -7,9 +7,9 @@ from typing import Any
 
 from graphrec.core.relations import Relations
 from graphrec.data.loading import entry_for
-from graphrec.data.logs.node_features import features_in, without_node_features
-from graphrec.data.logs.recbole import recbole_files
-from graphrec.data.logs.relations import without_relations
+from graphrec.data.read.recbole import recbole_files
+from graphrec.data.schema.node_features import features_in, without_node_features
+from graphrec.data.schema.relations import without_relations
 from graphrec.errors import UsageError, option
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ import torch
 from graphrec.core.context import FitContext, History, Validate
 from graphrec.core.events import Events
 from graphrec.core.model import Model
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.evaluation.protocol import Measurement
 from graphrec.ops.seeds import seeded
@@ -123,7 +123,7 @@ class Stages:
         fallback = self.baselines.fallback(parts.for_baselines)
         rivals = self.baselines.scorers(parts.for_baselines, fallback, parts.device)
         past = parts.protocol.past
-        past = past if past.events is learned else Past(learned, parts.device, data.cut)
+        past = past if past.events is learned else HistoryIndex(learned, parts.device, data.cut)
         measurement = parts.protocol.measure(scorer, past, parts.ks, rivals, self.progress)
         return Measured(model, learned, history, measurement, seconds, parts)
 

@@ -11,7 +11,7 @@ import torch
 
 from graphrec.core.model import Model
 from graphrec.data.erasures import Erasures
-from graphrec.data.logs.suspects import warn_of_outliers
+from graphrec.data.schema.suspects import warn_of_outliers
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.files import require_apart, sole_writer
 from graphrec.models.registry import ModelName

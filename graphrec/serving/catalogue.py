@@ -11,7 +11,7 @@ import pandas as pd
 
 from graphrec.core.features.values import id_text
 from graphrec.core.ids import own_spelling, with_aliases
-from graphrec.data.logs.item_files import listed_items, read_titles
+from graphrec.data.schema.item_files import listed_items, read_titles
 from graphrec.errors import GraphrecError, UsageError
 from graphrec.serving.notes import warn_of_unknown
 from graphrec.store.contents import Contents

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from graphrec.core.features import values
-from graphrec.data.logs.times import MISSING, AmbiguousTimes, are_dates, parse_times
+from graphrec.data.schema.times import MISSING, AmbiguousTimes, are_dates, parse_times
 from graphrec.errors import GraphrecError
 
 _THOUSAND_OR_FRACTION = r"-?[1-9]\d{0,2},\d{3}"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.ranking import rank, require_finite
@@ -30,7 +30,7 @@ _WANTED_RECALL = 0.99
 
 
 def export_vectors(
-    scorer: Scorer, past: Past, folder: Path, overwrite: bool, index: bool
+    scorer: Scorer, past: HistoryIndex, folder: Path, overwrite: bool, index: bool
 ) -> dict[str, Any]:
     """The vectors are a whole export before Faiss is imported, which can abort the process."""
     with sole_writer(folder):
@@ -50,7 +50,7 @@ def export_vectors(
     return summary
 
 
-def _write_vectors(scorer: Scorer, past: Past, folder: Path) -> dict[str, Any]:
+def _write_vectors(scorer: Scorer, past: HistoryIndex, folder: Path) -> dict[str, Any]:
     user_vectors, item_vectors = (table.detach().cpu().numpy() for table in scorer.vectors())
     users, named = past.events.users.text, ~past.events.users.unlisted.numpy()
     users, user_vectors = users[named], user_vectors[named]
@@ -84,7 +84,7 @@ def _faiss_loads() -> bool:
     return True
 
 
-def _build_index(scorer: Scorer, past: Past) -> tuple[bytes, dict[str, Any]]:
+def _build_index(scorer: Scorer, past: HistoryIndex) -> tuple[bytes, dict[str, Any]]:
     """An HNSW index, searched just widely enough to find 99% of exact search's top 20."""
     import faiss
 

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from graphrec.core.features import values
-from graphrec.data.logs.feature_files import read_features
-from graphrec.data.logs.times import are_dates, parse_times
+from graphrec.data.schema.feature_files import read_features
+from graphrec.data.schema.times import are_dates, parse_times
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.serving.catalogue import Catalogue
 from graphrec.serving.cells import Parsed, as_numbers, as_times

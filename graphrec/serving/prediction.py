@@ -10,12 +10,12 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.core.features.values import feature_texts
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
-from graphrec.data.files.columns import Wanted
-from graphrec.data.logs.clicks import field_frame, unlabelled
-from graphrec.data.logs.roles import find_columns
-from graphrec.data.logs.sources import open_source
+from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.sources import open_source
+from graphrec.data.schema.clicks import field_frame, unlabelled
+from graphrec.data.schema.roles import find_columns
 from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.ranking import require_finite, scores_of
 from graphrec.models.terms.term import TermScorer
@@ -29,12 +29,12 @@ _SCORES_IN_A_BLOCK = 4_000_000
 
 
 @torch.no_grad()
-def predict(scorer: Scorer, past: Past, source: Any, options: DataOptions) -> pd.DataFrame:
+def predict(scorer: Scorer, past: HistoryIndex, source: Any, options: DataOptions) -> pd.DataFrame:
     """Return the rows as text, in their order, with a `score`."""
     learned, clicks = past.events, _gives_logits(scorer)
     context, paired = learned.context_names if clicks else (), len(learned.users) > 0
     options = unlabelled(options)
-    wanted = Wanted.for_clicks(options, label=False, context=context)
+    wanted = ColumnSpec.for_clicks(options, label=False, context=context)
     if paired:
         wanted = replace(wanted, required=("user", "item"), optional=())
     table, name = open_source(source, wanted, options, held_out=True)
@@ -74,7 +74,7 @@ def _probabilities(scorer: Scorer, rows: Events, learned: Events) -> tuple[np.nd
     return logits.double().sigmoid().numpy(), scorer.unknown_values(rows)
 
 
-def _scores(scorer: Scorer, rows: Events, past: Past) -> tuple[np.ndarray, Unknown]:
+def _scores(scorer: Scorer, rows: Events, past: HistoryIndex) -> tuple[np.ndarray, Unknown]:
     """Give each pair the score that `recommend` would, or NaN if the run lacks one of its ids."""
     learned, unknown = past.events, Unknown()
     rows = rows.spelled_like(learned).numbered_like(learned)

@@ -12,7 +12,7 @@ import torch
 
 from graphrec.core.ids import own_spelling
 from graphrec.core.ledger import UNDATED
-from graphrec.core.query import Fresh, Past
+from graphrec.core.query import Fresh, HistoryIndex
 from graphrec.core.scorer import Scorer, SharedScorer
 from graphrec.evaluation.ranking import require_finite
 from graphrec.models.solved.again import AgainScorer
@@ -56,7 +56,7 @@ class Row(NamedTuple):
 
 
 class Recommender:
-    def __init__(self, scorer: Scorer, contents: Contents, past: Past) -> None:
+    def __init__(self, scorer: Scorer, contents: Contents, past: HistoryIndex) -> None:
         self.contents, self.past, self.catalogue = contents, past, Catalogue(contents)
         self.scoring = Scoring(scorer, past, len(self.catalogue.items))
         self.seen = contents.seen.graph().by_user(past.device)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphrec.core.query import Fresh, Past, Query
+from graphrec.core.query import Fresh, HistoryIndex, Query
 from graphrec.core.scorer import Reasons, Scorer
 from graphrec.errors import GraphrecError
 from graphrec.evaluation.ranking import scores_of
@@ -45,7 +45,7 @@ class Scoring:
     the user's scores and those of someone new who has only the fresh events.
     """
 
-    def __init__(self, scorer: Scorer, past: Past, width: int) -> None:
+    def __init__(self, scorer: Scorer, past: HistoryIndex, width: int) -> None:
         self.scorer, self.past, self.width = scorer, past, width
 
     @cached_property

@@ -41,6 +41,7 @@ class DataOptions:
         (), "Kinds that mean 'not this item', as dislike always does."
     )
     basket_col: str = setting("", "Column of orders or sessions, so that guests' rows count too.")
+    missing: tuple[str, ...] = setting((), "Spellings of a missing id, such as NA.")
     label_col: str = setting(
         "", "Column of 1 and 0, such as clicks. Ranking models keep only the rows with 1."
     )

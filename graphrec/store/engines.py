@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from graphrec.data.logs.database import address_of
+from graphrec.data.read.database import address_of
 from graphrec.errors import UsageError, option
 
 PATIENCE = 5  # seconds, for a connection or a lock

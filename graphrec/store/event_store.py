@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 
 from graphrec.data.erasures import Erasures
-from graphrec.data.logs.database import public_url, without_secrets
+from graphrec.data.read.database import public_url, without_secrets
 from graphrec.errors import GraphrecError, StoreDown
 from graphrec.store import engines
 from graphrec.store.event_tables import (

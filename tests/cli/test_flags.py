@@ -350,7 +350,7 @@ def outcome(attempt, line):
     return _OUTCOMES[line]
 
 
-# `serve` does not end, so tests/service has its flags.
+# `serve` does not end, so tests/web has its flags.
 EVERY = [(command, flag) for command in COMMANDS if command != "serve" for flag in flags(command)]
 
 

@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy
 
 from graphrec import GraphrecError
-from graphrec.data.logs import database
+from graphrec.data.read import database
 from small_logs import ORDERS, as_from_csv, frame, load, outcome, pairs_of, read
 
 SECRET = "Zx9secret"

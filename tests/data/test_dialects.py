@@ -10,8 +10,8 @@ import pytest
 from openpyxl import Workbook
 
 from graphrec import GraphrecError
-from graphrec.data.files.columns import Wanted
-from graphrec.data.files.formats import read_table
+from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.formats import read_table
 from graphrec.settings.data import DataOptions
 from small_logs import write
 
@@ -51,7 +51,7 @@ def as_text(rows, rng, separator):
 
 def read_back(name, **options):
     options = DataOptions(**options)
-    table = read_table(Path(name), Wanted.for_log(options), options)
+    table = read_table(Path(name), ColumnSpec.for_log(options), options)
     rows = [[cell.strip() for cell in row] for row in table.frame.to_numpy().tolist()]
     return [table.names, *filter(any, rows)]
 

@@ -15,7 +15,7 @@ import pytest
 from openpyxl import Workbook
 
 from graphrec import GraphrecError
-from graphrec.data.files import unpack
+from graphrec.data.read import unpack
 from small_logs import pairs_of, read
 
 CLEAN = "user,item,rating\nu1,café,4.5\nu1,b 2,3\nu2,café,5\nu3,007,1\n"

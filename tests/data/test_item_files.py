@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from graphrec import GraphrecError
-from graphrec.data.logs.feature_files import read_features
-from graphrec.data.logs.item_files import listed_items, read_titles
+from graphrec.data.schema.feature_files import read_features
+from graphrec.data.schema.item_files import listed_items, read_titles
 from small_logs import frame, load, write
 
 KNOWN = {"jam", "rye", "oat", "1"}

@@ -11,10 +11,10 @@ import scipy.io
 import scipy.sparse
 
 from graphrec import GraphrecError, UsageError
-from graphrec.data.files import table, unpack
-from graphrec.data.files.format_options import options_for
-from graphrec.data.logs.feature_files import read_features
-from graphrec.data.logs.item_files import read_titles
+from graphrec.data.read import table, unpack
+from graphrec.data.read.format_options import options_for
+from graphrec.data.schema.feature_files import read_features
+from graphrec.data.schema.item_files import read_titles
 from graphrec.settings.data import DataOptions
 from small_logs import frame, pairs_of, read, rows_of, write
 

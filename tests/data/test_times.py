@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphrec import GraphrecError
-from graphrec.data.logs.times import MISSING, parse_times
+from graphrec.data.schema.times import MISSING, parse_times
 from small_logs import read
 
 EXPECTED = [pd.Timestamp("2011-04-03 09:05").value, pd.Timestamp("2011-04-25 17:00").value]

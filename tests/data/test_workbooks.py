@@ -4,8 +4,8 @@ import pytest
 from openpyxl import Workbook
 
 from graphrec import GraphrecError
-from graphrec.data.files import table
-from graphrec.data.logs.item_files import read_titles
+from graphrec.data.read import table
+from graphrec.data.schema.item_files import read_titles
 from small_logs import read, rows_of
 
 

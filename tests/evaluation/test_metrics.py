@@ -9,7 +9,7 @@ from sklearn.metrics import ndcg_score
 from torch_geometric import metrics as pyg
 
 import graphrec
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.evaluation.evaluator import means, user_values
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking
@@ -25,7 +25,7 @@ def pair_set(table):
 
 
 def measure(known, held, scores, k=20):
-    past = Past(events(known), CPU)
+    past = HistoryIndex(events(known), CPU)
     protocol = FullRanking(past, events(held))
     baselines = {"popularity": graphrec.SharedScorer(popularity(past.events))}
     return protocol.measure(FixedScores(scores), past, [k], baselines).figures | protocol.facts
@@ -34,7 +34,7 @@ def measure(known, held, scores, k=20):
 def figures_of(scores, seen, truth, ks):
     """The metrics of a table of scores, given tables of the seen and of the held-out pairs."""
     users, items = (graphrec.Ids(pd.RangeIndex(size).astype(str)) for size in seen.shape)
-    past = Past(graphrec.Events(users, items, *seen.nonzero().T.int()), CPU)
+    past = HistoryIndex(graphrec.Events(users, items, *seen.nonzero().T.int()), CPU)
     return means(user_values(FixedScores(scores), past, pair_set(seen), pair_set(truth), ks))
 
 
@@ -119,7 +119,11 @@ def test_blocks_of_any_size_give_equal_metrics_from_one_propagation(monkeypatch)
     hops, spmm = [], normalized_graph.spmm
     monkeypatch.setattr(normalized_graph, "spmm", lambda *a: hops.append(1) or spmm(*a))
 
-    scorer, past, seen = build("lightgcn", rows).scorer(), Past(rows, CPU), rows.graph().by_user()
+    scorer, past, seen = (
+        build("lightgcn", rows).scorer(),
+        HistoryIndex(rows, CPU),
+        rows.graph().by_user(),
+    )
     found = [means(user_values(scorer, past, seen, truth, [5], block_size=n)) for n in (1, 7, 30)]
     assert found[0] == pytest.approx(found[1], abs=1e-12)
     assert found[0] == pytest.approx(found[2], abs=1e-12)

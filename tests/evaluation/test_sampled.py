@@ -5,13 +5,13 @@ import pytest
 import torch
 
 import graphrec
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.evaluation.sampled import SampledRanking
 from helpers import CPU, FixedScores, events, frame, pairs_of, write
 
 
 def figures(known, held, negatives, scores, k):
-    protocol = SampledRanking(Past(events(known), CPU), events(held), events(negatives), 0)
+    protocol = SampledRanking(HistoryIndex(events(known), CPU), events(held), events(negatives), 0)
     return protocol.figures(FixedScores(scores), [k], protocol.users)
 
 

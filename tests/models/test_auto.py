@@ -5,7 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import graphrec
 from commands import call
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.models.auto import scorer
 from graphrec.models.auto.candidates import Reading
 from graphrec.models.auto.ranker import Ranker
@@ -74,7 +74,7 @@ def test_its_relations_are_the_dense_formulas():
     rows = read(LOG).rows
     signals = Signals(rows, most_items=1000)
     signals.fit(rows)
-    reading = Reading(signals, Past(rows, CPU).query(torch.arange(9)), repeats=False)
+    reading = Reading(signals, HistoryIndex(rows, CPU).query(torch.arange(9)), repeats=False)
     ratings = np.zeros((len(rows.users), len(rows.items)))
     ratings[rows.user, rows.item] = 1
     scaled = ratings / np.sqrt(np.outer(ratings.sum(1), ratings.sum(0)))

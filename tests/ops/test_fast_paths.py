@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from graphrec import Events, SharedScorer
 from graphrec.core.features import values
-from graphrec.core.query import Past
-from graphrec.data.files import parsing
-from graphrec.data.logs.log import read_log
+from graphrec.core.query import HistoryIndex
 from graphrec.data.named.synthetic import synthetic_shop
+from graphrec.data.read import parsing
+from graphrec.data.schema.log import read_log
 from graphrec.evaluation.ranking import rank
 from graphrec.models.embedding import normalized_graph
 from graphrec.models.embedding.losses import scores
@@ -167,7 +167,7 @@ def test_one_list_for_all_is_ranked_as_any_scores_are(seed, k, blocking, reorder
     items, random = len(SHOP.items), torch.manual_seed(seed)
     row = (SHOP.graph().item_degrees() + torch.randint(9, (items,), generator=random)) // 5
     order = torch.randperm(items, generator=random)
-    past, users = Past(SHOP, CPU, tie_order=order if reordered else None), torch.arange(150)
+    past, users = HistoryIndex(SHOP, CPU, tie_order=order if reordered else None), torch.arange(150)
     rules = {"ruled_out": order[:40] if blocking else None, "block_size": 50}
     ours, theirs = (
         zip(*rank(kind(row), past, users, k, SHOP.graph().by_user(), **rules), strict=True)

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy
 
 import graphrec
-from graphrec.data.logs.database import address_of
+from graphrec.data.read.database import address_of
 from graphrec.store.event_store import EventStore
 from graphrec.store.posted import PostedEvent
 from promise.answers import differences

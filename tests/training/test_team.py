@@ -34,7 +34,7 @@ JOBS = {
 }
 PROGRAM = """
 import json, os, sys, torch, graphrec
-from graphrec.data.logs import divided
+from graphrec.data.schema import divided
 from graphrec.ops import distinct_pairs
 from graphrec.training import division
 from graphrec.training.optimizer import Optimizer

@@ -5,7 +5,7 @@ from torch.nn.functional import logsigmoid
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import graphrec
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.evaluation.evaluator import user_values
 from graphrec.training.optimizer import Optimizer, rate_factor
 from helpers import CPU, build, dense_adjacency, events, fit_context, known
@@ -140,7 +140,7 @@ def test_nothing_of_users_by_items_is_built():
     assert 400_000 < largest.size <= 20 * len(rows)
     with LargestTensor() as largest:
         seen = rows.graph().by_user()
-        user_values(model.scorer(), Past(rows, CPU), seen, seen, [20], nodes[:300])
+        user_values(model.scorer(), HistoryIndex(rows, CPU), seen, seen, [20], nodes[:300])
     assert len(nodes) < largest.size <= 16_000_000  # one block of scores
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import pooch
 
 from graphrec.core.events import Events
-from graphrec.data.files.unpack import require_size
-from graphrec.data.logs.database import public_url, without_secrets
-from graphrec.data.logs.log import read_log
 from graphrec.data.named.catalogue import Entry
+from graphrec.data.read.database import public_url, without_secrets
+from graphrec.data.read.unpack import require_size
+from graphrec.data.schema.log import read_log
 from graphrec.errors import GraphrecError
 from graphrec.files import staged
 from graphrec.ops.team import in_step

@@ -9,7 +9,7 @@ import torch
 from graphrec.core.context import FitContext, History
 from graphrec.core.events import Events
 from graphrec.core.model import Model
-from graphrec.core.query import Past
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import option
 from graphrec.models.auto.candidates import TEXT, Reading
@@ -91,7 +91,7 @@ class Auto(Model):
             cuts = self._earlier_cases(events, context)
             users = events.graph().first_user()
             sample = Reading(
-                self.signals, Past(events, context.device).query(users), context.repeats
+                self.signals, HistoryIndex(events, context.device).query(users), context.repeats
             )
             names = sample.names
             chosen = self._compare(cuts, names, sample.members)
@@ -140,7 +140,10 @@ class Auto(Model):
         users = users[torch.randperm(len(users))[:_USERS_IN_A_CUT]].to(device)
         if not len(users):
             return []
-        signals, past = Signals(known, self.settings.table_items).to(device), Past(known, device)
+        signals, past = (
+            Signals(known, self.settings.table_items).to(device),
+            HistoryIndex(known, device),
+        )
         signals.fit(known)
         parts = []
         for block in blocks_of(users, signals.size):

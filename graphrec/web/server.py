@@ -1,0 +1,165 @@
+"""`graphrec.serve`: starting the processes that answer requests."""
+
+import gc
+import json
+import logging
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphrec.errors import GraphrecError, UsageError, installing_extra, option
+from graphrec.models.registry import ModelName
+from graphrec.processes import end_with_parent
+from graphrec.settings.data import DataOptions
+
+if TYPE_CHECKING:
+    from graphrec.web.live import Live, Sources
+
+logger = logging.getLogger(__name__)
+
+KEY = "GRAPHREC_API_KEY"
+_SOURCES = "GRAPHREC_WORKER"  # how a worker learns what to serve
+_UVICORN: dict[str, Any] = {
+    **{"log_level": "warning", "access_log": False, "server_header": False},
+    **{"ws": "none", "timeout_graceful_shutdown": 10},
+}
+
+
+def serve(
+    run: str | Path,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    workers: int = 1,
+    events: str | None = None,
+    items: Any = None,
+    encoding: str = DataOptions.encoding,
+    device: str = "cpu",
+    model: ModelName | None = None,
+    ready: Callable[[str], None] | None = None,
+) -> None:
+    """Answer HTTP requests from a saved run, until the process is interrupted.
+
+    It follows the folder, and switches to the run that an `update` leaves there. It needs the extra
+    `serve`. With `GRAPHREC_API_KEY` in the environment, requests must give that key.
+
+    Args:
+        run: A folder that `train` wrote.
+        host: The address to listen on. Any but loopback needs `GRAPHREC_API_KEY`.
+        port: The port. With 0, the system picks a free one.
+        workers: Processes, each with its own copy of the run.
+        events: The SQLAlchemy URL of the event store, in SQLite or PostgreSQL. By default it is the
+            one that the run knows, or else a SQLite file beside it.
+        items: The table that `where` and `max_per` look at. By default it is the run's item
+            features. A file is read again when it changes.
+        encoding: The encoding of that file.
+        device: Where to score: `cpu`, `cuda`, `cuda:N` or `auto`.
+        model: For a run of your own model, that class or its `file.py:Class`.
+        ready: Called with the server's URL, once the run is open.
+
+    Raises:
+        UsageError: If `host` is not loopback and there is no key, or a value is out of range.
+        GraphrecError: If the run, the item table or the port cannot be used.
+    """
+    for package in ("fastapi", "uvicorn", "prometheus_client", "sqlalchemy"):
+        if not find_spec(package):
+            raise GraphrecError(
+                f"Serving needs the package {package}. {installing_extra('serve')}."
+            )
+    import uvicorn
+
+    from graphrec.web.connections import TimedProtocol
+    from graphrec.web.gate import is_loopback
+    from graphrec.web.live import Sources
+
+    if not (is_loopback(host) or _key()):
+        raise UsageError(
+            f"On {host!r}, others could read your users' lists and post events. Set {KEY} to a "
+            f"long random text, or leave {option('host')} out."
+        )
+    if workers < 1 or port not in range(65_536):
+        raise UsageError(f"{option('workers')} is at least 1, and {option('port')} 0 to 65535.")
+    if workers > 1 and not all(isinstance(each, str | Path | None) for each in (items, model)):
+        raise UsageError(
+            f"For several workers, give {option('items')} and {option('model')} as files."
+        )
+    if items is None and encoding != DataOptions.encoding:
+        logger.warning("No file is read here, so %s does nothing.", option("encoding"))
+
+    sources = Sources(str(run), events, items, encoding, str(device), model)
+    with _bound(host, port) as listener:
+        (live, app), port = _open(sources, host), listener.getsockname()[1]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        if workers == 1:
+            config = uvicorn.Config(app, http=TimedProtocol, **_UVICORN)
+            listener.listen(config.backlog)
+            if ready:
+                ready(url)
+            uvicorn.Server(config).run([listener])
+            return
+    live.close()  # it has shown that the workers can start
+    del live, app
+    if ready:
+        ready(url)
+    before = {**os.environ}
+    patient: dict[str, Any] = _UVICORN | {"timeout_worker_healthcheck": 120}  # for torch's import
+    patient["http"] = TimedProtocol
+    with tempfile.TemporaryDirectory() as shared:
+        bell = Path(shared, "bell")
+        bell.touch()
+        sources = replace(sources, bell=str(bell))
+        task = {"host": host, "sources": asdict(sources), "parent": os.getpid()}
+        told = json.dumps(task, default=str)
+        os.environ |= {_SOURCES: told, "PROMETHEUS_MULTIPROC_DIR": shared}
+        try:
+            uvicorn.run(
+                f"{__name__}:worker", factory=True, host=host, port=port, workers=workers, **patient
+            )
+        finally:
+            os.environ.clear()
+            os.environ |= before
+
+
+def worker() -> Any:
+    """Make the application of one of several processes."""
+    told = json.loads(os.environ[_SOURCES])
+    end_with_parent(told["parent"])  # before the slow imports, since it already holds the port
+    from graphrec.web.live import Sources
+
+    return _open(Sources(**told["sources"]), told["host"])[1]
+
+
+def _open(sources: "Sources", host: str) -> tuple["Live", Any]:
+    from graphrec.web.app import make_app
+    from graphrec.web.gate import is_loopback
+    from graphrec.web.live import Live
+
+    gc.freeze()  # or each full collection stops all requests to go through torch's objects
+    live = Live(sources)
+    return live, make_app(live, _key(), is_loopback(host))
+
+
+def _key() -> str:
+    return os.environ.get(KEY, "").strip()
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Take the port, and refuse connections until the run is open."""
+    listener = socket.socket(
+        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
+    )
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise GraphrecError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another "
+            f"{option('port')} or {option('host')}."
+        ) from None
+    return listener

@@ -116,3 +116,11 @@ def test_a_list_may_be_json(content):
 def test_a_malformed_row_of_a_list_is_a_warning(caplog):
     assert listed(write("list.csv", "sku,why\njam,old\nrye,wet,torn\noat,old\n")) == ["jam", "oat"]
     assert "left out 1 malformed rows" in caplog.text
+
+
+@pytest.mark.parametrize("column", ["Remark", "3"])
+def test_the_user_may_choose_the_column_of_titles(column):
+    table = pd.DataFrame({"item": ["jam"], "title": ["Jam"], "remark": ["Sweet"]})
+    assert read_titles(table, "utf-8", "item", KNOWN, title_col=column) == {"jam": "Sweet"}
+    with pytest.raises(GraphrecError, match="no column 'absent'.*`title_col`"):
+        read_titles(table, "utf-8", "item", KNOWN, title_col="absent")

@@ -238,7 +238,7 @@ class ColumnSpec:
         cure = f"Choose with {option(f'{role}_col')}"
         if role == "time":
             cure += f", or pass {option('time_col', 'none')}"
-        elif role not in _NAMED_ROLES:
+        elif role not in (*_NAMED_ROLES, "title"):
             cure = "Rename all but one" if places else f"Call it {role!r}"
         if places:
             rivals = " or ".join(f"{names[place]!r} (column {place + 1})" for place in places[:10])

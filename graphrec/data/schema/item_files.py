@@ -35,7 +35,12 @@ _FILE_NAME = re.compile(r"(?i).+\.(csv|tsv|txt|dat|jsonl?|parquet|pq|xls[xm]?|gz
 
 
 def read_titles(
-    source: Any, encoding: str, in_log: str, known: Container[str] = (), users_in_log: str = ""
+    source: Any,
+    encoding: str,
+    in_log: str,
+    known: Container[str] = (),
+    users_in_log: str = "",
+    title_col: str = "",
 ) -> dict[str, str]:
     """Read each item's title from a table of items, or from a log.
 
@@ -49,14 +54,19 @@ def read_titles(
         in_log: The name of the items' column in the training log.
         known: The run's items, which tell the column of ids from others.
         users_in_log: The name of the users' column in the training log.
+        title_col: The column of titles: a name, or a position from 1.
     """
-    wanted = ColumnSpec(("item", "title"), (), {}, keyed=True, context=("id", in_log or "item"))
+    chosen = {"title": title_col} if title_col else {}
+    wanted = ColumnSpec(("item", "title"), (), chosen, keyed=True, context=("id", in_log or "item"))
     table, name = open_source(source, wanted, DataOptions(encoding=encoding))
     warn_of_malformed(table, name)
     key = find_key(table, "item", in_log, known)
     users = ColumnSpec(("user",), (), {"user": users_in_log}).matches("user", table.names)
     users = (users or ColumnSpec((), (), {}).matches("user", table.names))[:1]
     items, kept = texts(table.frame[key]), _kept_in_a_log(table, users)
+    if title_col:
+        place = ColumnSpec(("title",), (), chosen).locate(table.names, name)["title"]
+        return _commonest(items, texts(table.frame[place]), kept)[0]
     named = [n for tier in wanted.candidates("title", table.names) for n in tier if n != key]
     others = [n for n in table.frame if n not in (key, *users, *named)][:SEARCHED_COLUMNS]
     others.sort(key=lambda n: not any(map(_LETTER.search, sample(table.frame[n]))))

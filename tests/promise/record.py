@@ -1,8 +1,8 @@
-"""Store runs with their answers, and the public surface, for later versions to be held to.
+"""Store runs with their answers, for later versions to be held to.
 
     python tests/promise/record.py format-N [CASE ...]
 
-N is the format that this graphrec writes. Without names it records every case, and `surface`.
+N is the format that this graphrec writes. Without names it records every case.
 What is stored is never replaced.
 """
 
@@ -18,7 +18,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from promise import answers, cases, surface
+from promise import answers, cases
 from promise.inputs import write_inputs
 
 HERE = Path(__file__).resolve().parent
@@ -28,8 +28,8 @@ _SMALLEST_GAP = 5e-6  # as a share of a user's largest score; some 40 times floa
 
 def main(version, *names):
     folder, calls = HERE / version, cases.calls()
-    names = names or [*calls, "surface"]
-    if unknown := [name for name in names if name not in (*calls, "surface")]:
+    names = names or list(calls)
+    if unknown := [name for name in names if name not in calls]:
         sys.exit(f"There is no case {', '.join(unknown)}.")
     endings = ("", ".json", ".checkpoint")
     if taken := [n for n in names if any((folder / f"{n}{end}").exists() for end in endings)]:
@@ -47,7 +47,7 @@ def main(version, *names):
         with chdir(work):
             _require_format(version, calls["pop"])
             for name in names:
-                found = surface.observe() if name == "surface" else _case(draft / name, calls[name])
+                found = _case(draft / name, calls[name])
                 (draft / f"{name}.json").write_bytes(_a_line_each(found).encode())
         _require_no_paths(draft, [scratch, HERE.parent.parent, sys.prefix])
         shutil.copytree(draft, folder, dirs_exist_ok=True)

@@ -23,6 +23,11 @@ from graphrec.settings.base import Shape
 COLUMNS = ("user", "item", "time", "weight", "label")
 
 
+def damped(sums: Tensor) -> Tensor:
+    """Weigh a pair by log₂(1 + its events' summed weight), so that no bulk order dominates."""
+    return torch.log2(1 + sums)
+
+
 @dataclass(frozen=True, eq=False)
 class Events:
     """What happened, a row each, in the order of the log. Repeats stay. Tensors are on the CPU.
@@ -169,6 +174,7 @@ class Events:
         return replace(self, users=new.users, items=new.items, **joined)
 
     def _kinds_among(self, names: tuple[str, ...]) -> Tensor:
+        """Give each row's kind as its place in `names`."""
         places = torch.tensor([names.index(kind) for kind in self.kinds or [""]], dtype=torch.int32)
         return places.expand(len(self)) if self.kind is None else places[self.kind]
 
@@ -192,35 +198,27 @@ class Events:
 
     @cached_property
     def _graph(self) -> Graph:
-        rows = self._positives
+        rows = self.select(self.positive)
         found = distinct_pairs(rows.user, rows.item, rows.time, len(self.users), len(self.items))
         return Graph(self.users, self.items, *found, relations=self.relations)
 
     @cached_property
     def _pair_of_row(self) -> Tensor:
         """For each positive row, the place of its pair in the graph."""
-        rows = self._positives
+        rows = self.select(self.positive)
         return places_of_pairs(rows.user, rows.item, len(self.users), len(self.items))
-
-    @property
-    def _positives(self) -> Self:
-        return self.select(self.positive)
 
     def frame(self) -> pd.DataFrame:
         """Spell each row's `user`, `item` and context as text. A missing id is empty."""
-        ids = {
-            side: pd.Categorical.from_codes(rows.numpy() + 1, ids.text.insert(0, ""))
-            for side, ids, rows in (
-                ("user", self.users, self.user),
-                ("item", self.items, self.item),
-            )
-        }
-        frame = pd.DataFrame(ids)
+        frame = pd.DataFrame({"user": _spelled(self.user, self.users)})
+        frame["item"] = _spelled(self.item, self.items)
         return frame if self.context is None else frame.join(self.context.to_pandas())
 
     def hashes(self) -> Tensor:
         """Compute one integer for each labelled row, from its text and its label."""
-        frame = self.frame().iloc[:, 0 if len(self.users) or len(self.items) else 2 :]
+        frame = self.frame()
+        if not len(self.users) and not len(self.items):
+            frame = frame.drop(columns=["user", "item"])
         rows = pd.util.hash_pandas_object(frame, index=False).to_numpy().view(np.int64)
         return torch.tensor(rows) ^ self.columns["label"]
 
@@ -235,3 +233,7 @@ class Events:
         return {
             name: zlib.crc32(rows.contiguous().numpy().data) for name, rows in self.columns.items()
         }
+
+
+def _spelled(numbers: Tensor, ids: Ids) -> pd.Categorical:
+    return pd.Categorical.from_codes(numbers.numpy() + 1, ids.text.insert(0, ""))

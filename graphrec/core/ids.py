@@ -1,6 +1,7 @@
 """The ids of users or of items, and the numbers that stand for them."""
 
-from collections.abc import Container, Iterator
+import re
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ from graphrec.core.features.values import used_categories
 
 GUEST = "(guest) "  # starts the id of a basket that stands for an unknown user
 FORGOTTEN = "(forgotten) "  # starts the id that holds the number of a user who was erased
+
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(\.0)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,18 +40,12 @@ class Ids:
     @classmethod
     def number(cls, column: pd.Series) -> tuple[Self, Tensor]:
         """Number a column's ids in sorted order: digits by size, then text. A blank gets -1."""
-        codes, distinct, used = _factorized(column)
-        if not isinstance(distinct.dtype, pd.StringDtype):
-            distinct = pd.Index(np.asarray(distinct), dtype=object)
-        text = distinct.astype(str)
-        cells = _in_arrow(text)
-        digits = pc.if_else(pc.utf8_is_digit(cells), pc.utf8_length(cells), None)
-        by = [("digits", "ascending"), ("text", "ascending")]  # nulls come last
-        order = pc.sort_indices(pa.table({"digits": digits, "text": cells}), by).to_numpy()
+        codes, text, used = _factorized(column)
+        order = _sort_order(text)
         order = order[(used & (text != ""))[order]]
-        places = np.full(len(text) + 1, -1, np.int32)  # the last is for a missing value
-        places[order] = np.arange(len(order))
-        return cls(text[order]), torch.from_numpy(places[codes])
+        numbers = np.full(len(text) + 1, -1, np.int32)  # the last is for a missing value
+        numbers[order] = np.arange(len(order))
+        return cls(text[order]), torch.from_numpy(numbers[codes])
 
     def __len__(self) -> int:
         return len(self.text)
@@ -76,7 +73,7 @@ class Ids:
 
     def append(self, new: "Ids") -> Self:
         """Add at the end those of `new` that are not here yet."""
-        added = new.text[self._places_of(new) < 0]
+        added = new.text[~is_among(new.text, self.text)]
         return replace(self, text=self.text.append(added) if len(added) else self.text)
 
     def spelled_like(self, other: "Ids") -> Self:
@@ -99,19 +96,71 @@ class Ids:
 
     def translate(self, numbers: Tensor, source: "Ids") -> Tensor:
         """Turn numbers of `source` into ours. -1, or an id that we lack, gives -1."""
-        return torch.from_numpy(np.append(self._places_of(source), np.int32(-1)))[numbers]
-
-    def _places_of(self, others: "Ids") -> np.ndarray:
-        """pandas would make a Python string of every id, and keep them."""
-        if others.text is self.text:
-            return np.arange(len(self), dtype=np.int32)
-        found = pc.index_in(_in_arrow(others.text), value_set=_in_arrow(self.text))
-        return found.fill_null(-1).to_numpy()
+        ours = np.append(_find(source.text, self.text), np.int32(-1))
+        return torch.from_numpy(ours)[numbers]
 
 
 def is_among(texts: pd.Index, known: pd.Index) -> np.ndarray:
-    """As `texts.isin(known)`, which would make a Python string of every known id."""
-    return Ids(known)._places_of(Ids(texts)) >= 0
+    """Mark the texts that `known` has. `isin` would make a Python string of every known id."""
+    return _find(texts, known) >= 0
+
+
+def short_spelling(text: str) -> str:
+    """Drop the `.0` that pandas and spreadsheets add to whole numbers in a column with blanks."""
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return number[1] if number else text
+
+
+def twin_of(text: str) -> str:
+    """Give a whole number's other spelling: `7` for `7.0`, and back. Other ids have only one."""
+    if not _WHOLE_NUMBER.fullmatch(text):
+        return text
+    return short_spelling(text) if "." in text else f"{text}.0"
+
+
+def own_spelling(text: str, known: Container[str]) -> str:
+    """Spell an id as `known` does: as it is given if that is known, or else as its twin."""
+    return twin_of(text) if text not in known and twin_of(text) in known else text
+
+
+def own_spellings(texts: pd.Index, known: pd.Index) -> pd.Index:
+    """Apply `own_spelling` to many ids, without making a Python string of every known one."""
+    unknown = texts[~is_among(texts, known)]
+    twins = pd.Index(map(twin_of, unknown), dtype=str)
+    found = is_among(twins, known)
+    respelled = dict(zip(unknown[found], twins[found], strict=True))
+    return texts.map(lambda text: respelled.get(text, text)) if respelled else texts
+
+
+class IdLookup(Mapping[str, int]):
+    """The number of each id, found by its `own_spelling`. `exact` has only the ids as they are."""
+
+    def __init__(self, exact: dict[str, int]) -> None:
+        self.exact = exact
+
+    def __getitem__(self, text: str) -> int:
+        return self.exact[own_spelling(text, self.exact)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.exact)
+
+    def __len__(self) -> int:
+        return len(self.exact)
+
+
+def _find(texts: pd.Index, known: pd.Index) -> np.ndarray:
+    """Give each text's place in `known`, or -1."""
+    if texts is known:
+        return np.arange(len(known), dtype=np.int32)
+    return pc.index_in(_in_arrow(texts), value_set=_in_arrow(known)).fill_null(-1).to_numpy()
+
+
+def _sort_order(text: pd.Index) -> np.ndarray:
+    """Order ids of digits by their length and then as text, and put all other ids after them."""
+    cells = _in_arrow(text)
+    digits = pc.if_else(pc.utf8_is_digit(cells), pc.utf8_length(cells), None)
+    by = [("digits", "ascending"), ("text", "ascending")]  # nulls come last
+    return pc.sort_indices(pa.table({"digits": digits, "text": cells}), by).to_numpy()
 
 
 def _in_arrow(text: pd.Index) -> Any:
@@ -119,27 +168,15 @@ def _in_arrow(text: pd.Index) -> Any:
 
 
 def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index, np.ndarray | bool]:
-    """Codes, their values, and which of those occur. A categorical column needs no hashing."""
-    if not isinstance(column.dtype, pd.CategoricalDtype):
+    """Return each cell's code, each code's text, and which codes occur."""
+    used: np.ndarray | bool = True
+    if isinstance(column.dtype, pd.CategoricalDtype):  # it needs no hashing
+        codes, distinct, used = column.array.codes, column.array.categories, used_categories(column)
+    else:
         codes, distinct = pd.factorize(column)
-        return codes, distinct, True
-    return column.array.codes, column.array.categories, used_categories(column)
-
-
-def twin_of(text: str) -> str:
-    """Spell an id with or without the `.0` that pandas and spreadsheets add to a number."""
-    return text[:-2] if text.endswith(".0") else f"{text}.0"
-
-
-def own_spelling(text: str, known: Container[str]) -> str:
-    """An id that is known is itself. Any other is its twin, if that is known."""
-    return twin_of(text) if text not in known and twin_of(text) in known else text
-
-
-def own_spellings(texts: pd.Index, known: pd.Index) -> pd.Index:
-    """Apply `own_spelling` to many ids at once."""
-    twins = (texts + ".0").where(~np.asarray(texts.str.endswith(".0"), bool), texts.str[:-2])
-    return texts.where(is_among(texts, known) | ~is_among(twins, known), twins)
+    if not isinstance(distinct.dtype, pd.StringDtype):
+        distinct = pd.Index(np.asarray(distinct), dtype=object)
+    return codes, distinct.astype(str), used
 
 
 def with_aliases(numbers: dict[str, int]) -> dict[str, int]:

@@ -21,23 +21,29 @@ class Histories:
     included. They are grouped by row of the query, and within a row the oldest comes first.
     """
 
-    def __init__(self, past: "HistoryIndex | _Continued", users: Tensor) -> None:
-        self._past, self._users, self._lent = past, users, False
+    def __init__(self, index: "HistoryIndex | _ExtendedHistory", users: Tensor) -> None:
+        self._index, self._users = index, users
+        self._was_selected_from = False
 
     @cached_property
     def pairs(self) -> tuple[Tensor, Tensor]:
         """The distinct items, as (row of the query, item), sorted."""
-        return self._past.pairs_of(self._users)
+        return self._index.pairs_of(self._users)
 
     @property
     def was_read(self) -> bool:
         """Whether anything has been gathered."""
-        return self._lent or "pairs" in vars(self) or "_events" in vars(self)
+        return self._was_selected_from or "pairs" in vars(self) or "_events" in vars(self)
 
     def select(self, rows: Tensor) -> "Histories":
         """Take the histories of some rows. They count as read."""
-        self._lent = True
-        return Histories(self._past, self._users[rows.to(self._users.device)])
+        self._was_selected_from = True
+        return Histories(self._index, self._users[rows.to(self._users.device)])
+
+    def by_pair(self, values: Tensor, reduce: str = "sum") -> Tensor:
+        """Fold a value for each event into one for each of `pairs`, by `sum`, `amin` or `amax`."""
+        folded = values.new_zeros(len(self.pairs[0]))
+        return folded.scatter_reduce_(0, self._pair_of_event, values, reduce, include_self=False)
 
     def of(self, row: int) -> Tensor:
         """Return the distinct items of one row of the query."""
@@ -65,8 +71,13 @@ class Histories:
 
     @cached_property
     def _events(self) -> dict[str, Tensor]:
-        columns = self._past.events_of(self._users.cpu())
-        return {name: rows.to(self._users.device) for name, rows in columns.items()}
+        columns = self._index.events_of(self._users.cpu())
+        return {name: cells.to(self._users.device) for name, cells in columns.items()}
+
+    @cached_property
+    def _pair_of_event(self) -> Tensor:
+        rows, items = self.pairs
+        return torch.searchsorted((rows << 32) + items, (self.rows << 32) + self.items)
 
 
 @dataclass(frozen=True)
@@ -117,9 +128,12 @@ class Fresh(NamedTuple):
 
 
 class HistoryIndex:
-    """The events that a model has learned from, arranged to make its queries.
+    """The events that a model has learned from, arranged by user to make its queries.
 
-    `tie_order` lists the items in the order that breaks ties, if that is not their own.
+    Attributes:
+        cut: The instant of a split by time, or None.
+        now: The moment of asking: the cut, or else the last event's time. None without times.
+        tie_order: The items in the order that breaks ties, if that is not their own.
     """
 
     def __init__(
@@ -129,77 +143,85 @@ class HistoryIndex:
         cut: int | None = None,
         tie_order: Tensor | None = None,
     ) -> None:
-        self.events, self.device, self.now, self.tie_order = events, device, cut, tie_order
+        self.events, self.device, self.tie_order = events, device, tie_order
+        self.cut = self.now = cut
         if cut is None and events.time is not None and len(events):
             self.now = int(events.time.max())
 
+    def query(self, users: Tensor) -> Query:
+        """Ask for some known users."""
+        return self._query(self, users)
+
+    def continued(self, user: int, new: Fresh) -> Query:
+        """Ask for one user who has had new events since, or with -1 for someone new."""
+        return self._query(_ExtendedHistory(self, user, new), torch.tensor([user]))
+
     @cached_property
     def pairs(self) -> PairSet:
-        graph = self.events.graph()  # -1 finds the extra row, which is empty
+        """Each user's distinct items. The user -1 finds an extra last row, which is empty."""
+        graph = self.events.graph()
         return graph.by_user(self.device).resized(len(graph.users) + 1)
-
-    @cached_property
-    def timeline(self) -> tuple[Tensor, Tensor]:
-        """The positive rows by user and then by time, and where each user's start."""
-        events, order = self.events, self.events.positive.nonzero().flatten()
-        for key in (events.user,) if events.time is None else (events.time, events.user):
-            order = order[key[order].argsort(stable=True)]
-        return order, pointers(events.user[order].long(), len(events.users) + 1)
-
-    def query(self, users: Tensor) -> Query:
-        users = users.to(self.device)
-        return Query(users, Histories(self, users), self._moment(users))
-
-    def continued(self, user: int, fresh: Fresh) -> Query:
-        """Ask for one user who has had more since, or with -1 for someone new."""
-        users = torch.tensor([user], device=self.device)
-        return Query(users, Histories(_Continued(self, user, fresh), users), self._moment(users))
 
     def pairs_of(self, users: Tensor) -> tuple[Tensor, Tensor]:
         return self.pairs.select(users)
 
     def events_of(self, users: Tensor) -> dict[str, Tensor]:
-        order, starts = self.timeline
+        """Gather the columns of the users' events, and as `row` each one's place in `users`."""
+        order, starts = self._by_user
         users = users % (len(starts) - 1)
         row, places = expand_ranges(starts[users], starts[users + 1] - starts[users])
-        rows = order[places]
-        return {name: cells[rows] for name, cells in self.events.columns.items()} | {"row": row}
+        chosen = order[places]
+        return {name: cells[chosen] for name, cells in self.events.columns.items()} | {"row": row}
 
-    def _moment(self, like: Tensor) -> Tensor | None:
-        return None if self.now is None else torch.full_like(like, self.now)
+    @cached_property
+    def _by_user(self) -> tuple[Tensor, Tensor]:
+        """The events in `user_time_order`, and where each user's start. -1 has none here too."""
+        order = user_time_order(self.events)
+        return order, pointers(self.events.user[order].long(), len(self.events.users) + 1)
+
+    def _query(self, index: "HistoryIndex | _ExtendedHistory", users: Tensor) -> Query:
+        users = users.to(self.device)
+        time = None if self.now is None else torch.full_like(users, self.now)
+        return Query(users, Histories(index, users), time)
 
 
-class _Continued:
-    """One user's past and their fresh events. Every row of a query gets the same."""
+def user_time_order(events: Events) -> Tensor:
+    """List the positive rows by user, then by time, and then in the order of the log."""
+    order = events.positive.nonzero().flatten()
+    if events.time is not None:
+        order = order[events.time[order].argsort(stable=True)]
+    return order[events.user[order].argsort(stable=True)]
 
-    def __init__(self, past: HistoryIndex, user: int, fresh: Fresh) -> None:
-        self.past, self.user, self.fresh = past, user, fresh
+
+class _ExtendedHistory:
+    """One user's learned events and their new ones. Every row of a query gets this history."""
+
+    def __init__(self, learned: HistoryIndex, user: int, new: Fresh) -> None:
+        self.learned, self.user, self.new = learned, user, new
 
     def pairs_of(self, users: Tensor) -> tuple[Tensor, Tensor]:
-        items = self.fresh.items.to(users.device)
+        items = self.new.items.to(users.device)
         if self.user >= 0:
-            items = torch.cat([self.past.pairs.row(self.user), items])
+            items = torch.cat([self.learned.pairs.row(self.user), items])
         items = items.unique()
-        return _rows(users, len(items)), items.repeat(len(users))
+        rows = torch.arange(len(users), device=users.device).repeat_interleave(len(items))
+        return rows, items.repeat(len(users))
 
     def events_of(self, users: Tensor) -> dict[str, Tensor]:
-        earlier, (items, times, weights) = (
-            self.past.events_of(torch.tensor([self.user])),
-            self.fresh,
-        )
-        added = {"item": items.int(), "weight": torch.tensor(weights)}
-        if (now := self.past.now) is not None:  # a nanosecond apart, which keeps their order
-            latest = max([now, *(time for time in times if time is not None)])
-            stamps = [latest + n if time is None else time for n, time in enumerate(times, 1)]
-            added["time"] = torch.tensor(stamps)
-        columns = {k: torch.cat([earlier[k], v]) for k, v in added.items() if k in earlier}
-        count = len(columns["item"])
-        order = columns["time"].argsort(stable=True) if "time" in columns else torch.arange(count)
-        order = order.repeat(len(users))
-        return {name: cells[order] for name, cells in columns.items()} | {
-            "row": _rows(users, count)
-        }
+        learned = self.learned.events_of(torch.tensor([self.user]))
+        new = {"item": self.new.items.int(), "weight": torch.tensor(self.new.weights)}
+        if self.learned.now is not None:
+            new["time"] = self._new_times(self.learned.now)
+        columns = {name: torch.cat([learned[name], new[name]]) for name in new if name in learned}
 
+        order = torch.arange(len(columns["item"]))
+        if "time" in columns:
+            order = columns["time"].argsort(stable=True)
+        repeated = {name: cells[order].repeat(len(users)) for name, cells in columns.items()}
+        return repeated | {"row": torch.arange(len(users)).repeat_interleave(len(order))}
 
-def _rows(users: Tensor, each: int) -> Tensor:
-    return torch.arange(len(users), device=users.device).repeat_interleave(each)
+    def _new_times(self, now: int) -> Tensor:
+        """Date the undated events after all others, a nanosecond apart to keep their order."""
+        times = self.new.times
+        latest = max([now, *(time for time in times if time is not None)])
+        return torch.tensor([latest + n if at is None else at for n, at in enumerate(times, 1)])

@@ -10,6 +10,41 @@ from graphrec.evaluation.protocol import FullRanking, Protocol
 from graphrec.evaluation.sampled import SampledRanking
 
 
+def protocol_for(
+    past: HistoryIndex,
+    held: Events,
+    *,
+    negatives: Events | int = 0,
+    seed: int = 0,
+    training_rate: float | None = None,
+    repeats: bool = False,
+) -> Protocol:
+    """Choose how the held-out rows are measured: by their labels, by sampled or by full ranking.
+
+    Args:
+        past: The known events, with the cut of a split by time.
+        held: The held-out rows.
+        negatives: The items to rank a held-out one among, or how many to draw. 0 ranks all.
+        seed: The seed for drawing them.
+        training_rate: The share of 1s in the training rows, if `past` no longer has their labels.
+        repeats: Whether the items that a user already has count as hits.
+    """
+    if (guests := held.users.guests).any():  # nobody will ask for their lists
+        held = held.select(~guests[held.user.long()])
+    protocol: Protocol
+    if held.label is not None:
+        protocol = LabelledRows(past, held, training_rate)
+    elif negatives:
+        protocol = SampledRanking(past, held, negatives, seed)
+    elif repeats or past.cut is None:
+        protocol = FullRanking(past, held, repeats)
+    else:  # after a cut, repeats of known pairs are to be expected, and no sign of a leak
+        protocol = FullRanking(past, held.without(past.events))
+    protocol.facts["cut"] = None if past.cut is None else pd.Timestamp(past.cut).isoformat()
+    protocol.facts["repeats"] = repeats
+    return protocol
+
+
 def choose_protocol(
     known: Events,
     held: Events,
@@ -20,19 +55,7 @@ def choose_protocol(
     rate: float | None = None,
     repeats: bool = False,
 ) -> Protocol:
-    """`cut` is the instant of a split by time, and `rate` the share of 1s in labelled training."""
     past = HistoryIndex(known, device, cut)
-    if (guests := held.users.guests).any():  # nobody will ask for their lists
-        held = held.select(~guests[held.user.long()])
-    protocol: Protocol
-    if held.label is not None:
-        protocol = LabelledRows(past, held, rate)
-    elif negatives:
-        protocol = SampledRanking(past, held, negatives, seed)
-    elif repeats:
-        protocol = FullRanking(past, held, repeats=True)
-    else:  # after a cut, repeats of known pairs are to be expected, and no sign of a leak
-        protocol = FullRanking(past, held if cut is None else held.without(known))
-    protocol.facts["cut"] = None if cut is None else pd.Timestamp(cut).isoformat()
-    protocol.facts["repeats"] = repeats
-    return protocol
+    return protocol_for(
+        past, held, negatives=negatives, seed=seed, training_rate=rate, repeats=repeats
+    )

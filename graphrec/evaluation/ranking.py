@@ -124,3 +124,8 @@ def _rank_shared(
         scores[owner[had < width], had[had < width]] = -torch.inf
         scores, best = top_k(scores, k)
         yield Ranked(block, items[best].where(best >= 0, -1), scores)
+
+
+def no_pairs(like: PairSet) -> PairSet:
+    """Make an empty set of the same size, for `rank` to leave out none of the users' items."""
+    return PairSet(torch.zeros_like(like.rowptr), like.col[:0], like.columns)

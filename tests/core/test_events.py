@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from graphrec import GraphrecError, UsageError
 from graphrec.core.events import Events
 from graphrec.core.graph import INTERACTS, REV_INTERACTS
-from graphrec.core.ids import Ids
+from graphrec.core.ids import IdLookup, Ids, own_spellings
+from graphrec.core.query import HistoryIndex
 from graphrec.settings.data import DataOptions
 from small_logs import events, load, pairs_of, read, rows_of
 
@@ -151,3 +152,22 @@ def test_under_a_time_split_validation_is_a_cut_in_time(choice, by_time):
     assert held.float().mean() == pytest.approx(0.1, abs=0.02)
     assert (data.train.time[~held].max() < data.train.time[held].min()) == by_time
     assert data.train.time.max() < data.cut <= data.test.time.min()
+
+
+def test_only_a_whole_number_has_a_second_spelling():
+    known = {"7": 0, "8.0": 1, "9": 2, "9.0": 3, "phone 2": 4, "v1.0": 5, "-3": 6}
+    asked = ["7.0", "8", "9", "9.0", "phone 2.0", "v1", "-3.0", "7.00", "new"]
+    assert [IdLookup(known).get(text) for text in asked] == [0, 1, 2, 3, None, None, 6, None, None]
+    spelled = own_spellings(pd.Index(asked), pd.Index(known)).tolist()
+    assert spelled == ["7", "8.0", "9", "9.0", "phone 2.0", "v1", "-3", "7.00", "new"]
+
+
+@given(LOGS)
+def test_a_history_folds_its_events_into_its_pairs(rows):
+    log = logged(rows)
+    users = torch.arange(len(log.users)).flip(0)
+    history = HistoryIndex(log, torch.device("cpu")).query(users).history
+    table = pd.DataFrame({"row": len(users) - 1 - log.user, "item": log.item, "weight": log.weight})
+    for ours, theirs in (("sum", "sum"), ("amin", "min"), ("amax", "max")):
+        expected = table.groupby(["row", "item"])["weight"].agg(theirs)
+        assert history.by_pair(history.weights, ours).tolist() == expected.tolist()

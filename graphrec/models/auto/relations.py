@@ -10,7 +10,7 @@ from torch import Tensor
 from graphrec.core.events import Events
 from graphrec.core.features.content import Content
 from graphrec.core.graph import Graph
-from graphrec.core.query import HistoryIndex
+from graphrec.core.query import user_time_order
 from graphrec.ops.pairs import expand_ranges
 from graphrec.ops.sparse import normalized_weights, pointers, spmm
 
@@ -175,7 +175,7 @@ class Table(Relation):
 
     def count_following(self, events: Events) -> None:
         """Count what comes soon after each item, and half as much what comes soon before."""
-        size, order = len(self.reach) + 1, HistoryIndex(events, torch.device("cpu")).timeline[0]
+        size, order = len(self.reach) + 1, user_time_order(events)
         user, place = events.user[order], self.places.cpu()[events.item[order].long()]
         counts = torch.zeros(size * size)
         for gap in range(1, _STEPS_AHEAD + 1):

@@ -8,7 +8,6 @@ from torch import Tensor
 import graphrec
 from graphrec import Clock, Events, FitContext, Model, Range, Scorer, SharedScorer, setting
 
-_DAY = 86_400e9  # nanoseconds
 _HALF_LIVES = (0.25, 1.0, 2.0, 4.0, 7.0, 14.0, 30.0, 90.0, 365.0, 3650.0)
 
 
@@ -45,20 +44,23 @@ class Trending(Model):
             self.heat.copy_(heat(events, half_life))
             return SharedScorer(self.heat)
 
-        half_life = self.settings.half_life if events.time is not None else 0.0
-        solve(half_life if half_life >= 0 else context.choose("half_life", _HALF_LIVES, solve))
+        half_life = 0.0 if events.time is None else self.settings.half_life
+        if half_life < 0:
+            half_life = context.choose("half_life", _HALF_LIVES, solve)
+        solve(half_life)
 
     def scorer(self) -> Scorer:
         return SharedScorer(self.heat)
 
 
 def heat(events: Events, half_life: float) -> Tensor:
+    """Sum each item's faded weights."""
     return events.item.bincount(faded_weights(events, half_life), len(events.items)).float()
 
 
 def faded_weights(events: Events, half_life: float) -> Tensor:
-    ages = torch.zeros(len(events), dtype=torch.float64)
+    """Halve each event's weight for every `half_life` days of its age."""
+    weights = torch.ones(len(events), dtype=torch.float64)
     if clock := Clock.of(events):
-        ages += (clock.now - events.columns["time"]).clamp_min(0)
-    fade = torch.exp2(-ages / _DAY / (half_life or torch.inf))
-    return fade if events.weight is None else fade * events.weight
+        weights = clock.fade(events.columns["time"], half_life)
+    return weights if events.weight is None else weights * events.weight

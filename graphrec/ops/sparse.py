@@ -44,18 +44,21 @@ def spmm(rowptr: Tensor, col: Tensor, value: Tensor | None, x: Tensor) -> Tensor
     return _HigherOrders.apply(product, rowptr, col, weights, x)
 
 
+def inverse_root(degree: Tensor) -> Tensor:
+    """Return 1 / √degree, the factor of symmetric normalisation, with 0 for a degree of 0."""
+    return degree.masked_fill(degree == 0, torch.inf).rsqrt()
+
+
 def normalized_weights(
     src: Tensor, dst: Tensor, weight: Tensor, size: tuple[int, int], loops: int = 0
 ) -> Tensor:
-    """Each edge's weight over √(its source's degree × its target's degree), with 1 / 0 as 0.
+    """Divide each edge's weight by √(its source's degree × its target's degree).
 
     `loops` is added to every degree.
     """
-    for index, nodes, edges in ((src, size[0], weight), (dst, size[1], weight)):
-        degree = edges.new_full((nodes,), loops).index_add(0, index, edges)
-        scale = degree.masked_fill(degree == 0, torch.inf).rsqrt()
-        weight = weight * scale[index]
-    return weight
+    of_source = weight.new_full((size[0],), loops).index_add(0, src, weight)
+    of_target = weight.new_full((size[1],), loops).index_add(0, dst, weight)
+    return weight * inverse_root(of_source)[src] * inverse_root(of_target)[dst]
 
 
 class Adjacency(NamedTuple):

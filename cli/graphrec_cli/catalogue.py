@@ -6,7 +6,6 @@ import typer
 
 import graphrec
 from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import parse
 from graphrec_cli import options as o
 from graphrec_cli.reports import print_inspection
 from graphrec_cli.terminal import note, print_json, print_table, say, showing_progress
@@ -60,37 +59,16 @@ def fetch(
         say(fetched["folder"] or f"{name} is synthetic, and needs no download.")
 
 
+@o.with_data_flags
 def inspect(
     context: typer.Context,
     source: Annotated[list[str], typer.Argument(metavar="NAME|FILE...", help=o.SOURCES)],
     as_json: o.Json = False,
-    user_col: o.UserCol = None,
-    item_col: o.ItemCol = None,
-    time_col: o.TimeCol = None,
-    rating_col: o.RatingCol = None,
-    weight_col: o.WeightCol = None,
-    event_col: o.EventCol = None,
-    event_weight: o.EventWeight = None,
-    reject: o.Reject = None,
-    basket_col: o.BasketCol = None,
-    exclude: o.Exclude = None,
-    keep_returned: o.KeepReturned = False,
-    label_col: o.LabelCol = None,
-    positive_from: o.PositiveFrom = None,
-    min_rating: o.MinRating = None,
-    min_count: o.MinCount = None,
-    format: o.Format = None,
-    encoding: o.Encoding = None,
-    time_format: o.TimeFormat = None,
-    separator: o.Separator = None,
-    quotes: o.Quotes = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
 ) -> None:
     """Show how data is read and what it holds."""
     from graphrec.data import inspection
 
-    options = DataOptions(**parse(DataOptions, o.given(context, DataOptions), "data"))
+    options = DataOptions.parsed(o.data_flags(context))
     with showing_progress() as progress:
         found = inspection.inspect(o.source(source), options, progress)
     (print_json if as_json else print_inspection)(found)

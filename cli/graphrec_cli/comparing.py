@@ -32,6 +32,8 @@ def bench(
     dataset: o.Dataset = None,
     test: o.Test = None,
     valid: o.Valid = None,
+    user_features: o.UserFeatures = None,
+    item_features: o.ItemFeatures = None,
     device: o.Device = "auto",
     models: Annotated[list[str] | None, o.option(_MODEL, o.MODEL, "M", "--model")] = None,
     added: Annotated[
@@ -74,6 +76,8 @@ def bench(
             add_models=added or (),
             test=test,
             valid=valid,
+            user_features=user_features,
+            item_features=item_features,
             preset=preset,
             grid=grid or (),
             baseline=baseline,
@@ -134,6 +138,8 @@ def tune(
         str | None, typer.Option(metavar="FILE", help="As for train. It is never opened.")
     ] = None,
     valid: o.Valid = None,
+    user_features: o.UserFeatures = None,
+    item_features: o.ItemFeatures = None,
     device: o.Device = "auto",
     trials: Annotated[
         int | None, o.option("Stop at this many in all; 30 with no budget.", o.MODEL, "N")
@@ -155,6 +161,8 @@ def tune(
             o.source(dataset),
             test=test,
             valid=valid,
+            user_features=user_features,
+            item_features=item_features,
             config=o.configured(config, assignments),
             space=space,
             trials=trials,

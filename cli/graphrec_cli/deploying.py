@@ -19,6 +19,7 @@ Events = Annotated[
 ]
 
 
+@o.with_data_flags
 def update(
     context: typer.Context,
     run: o.RunFolder,
@@ -53,24 +54,6 @@ def update(
     device: o.Device = "auto",
     model: o.OwnModel = None,
     as_json: o.Json = False,
-    user_col: o.UserCol = None,
-    item_col: o.ItemCol = None,
-    time_col: o.TimeCol = None,
-    rating_col: o.RatingCol = None,
-    weight_col: o.WeightCol = None,
-    event_col: o.EventCol = None,
-    event_weight: o.EventWeight = None,
-    reject: o.Reject = None,
-    listed_col: o.ListedCol = None,
-    basket_col: o.BasketCol = None,
-    label_col: o.LabelCol = None,
-    format: o.Format = None,
-    encoding: o.Encoding = None,
-    time_format: o.TimeFormat = None,
-    separator: o.Separator = None,
-    quotes: o.Quotes = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
 ) -> None:
     """Add new rows, users and items to a run, without training it from the start."""
     with showing_progress() as progress:
@@ -88,7 +71,7 @@ def update(
             device=device,
             model=model,
             progress=progress,
-            **o.given(context, DataOptions),
+            **o.data_flags(context),
         )
     (print_json if as_json else print_update)(updated.report)
 

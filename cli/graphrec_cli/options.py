@@ -11,7 +11,7 @@ import typer
 
 from graphrec.errors import UsageError
 from graphrec.settings.base import RankingSettings
-from graphrec.settings.data import DataOptions
+from graphrec.settings.data import DataOptions, Usage, options_taken_by
 from graphrec.settings.fields import specs
 from graphrec.settings.resolve import read_config
 from graphrec_cli.terminal import warn
@@ -19,6 +19,9 @@ from graphrec_cli.terminal import warn
 _FIELDS = specs(DataOptions) | specs(RankingSettings)
 
 MODEL, RUN, FILE, CLICKS = "Model and training", "Result", "Your own file", "Features and clicks"
+_PANELS = {"monitor": MODEL} | dict.fromkeys(
+    ("label_col", "positive_from", "listed_col", "ignore_cols", "categorical_cols"), CLICKS
+)
 
 
 def option(about: str, panel: str, metavar: str | None = None, *names: str) -> Any:
@@ -32,7 +35,7 @@ def flag(name: str, panel: str, metavar: str | None, *names: str) -> Any:
 
 
 def given(context: typer.Context, kind: type) -> dict[str, Any]:
-    """The flags on the command line that are settings of `kind`."""
+    """Collect the flags on the command line that are settings of `kind`."""
     names = {spec.name for spec in fields(kind)}
     return {key: value for key, value in context.params.items() if key in names and _is_set(value)}
 
@@ -43,28 +46,11 @@ def _is_set(value: Any) -> bool:
 
 UserCol = Annotated[str | None, flag("user_col", FILE, "C")]
 ItemCol = Annotated[str | None, flag("item_col", FILE, "C")]
-TimeCol = Annotated[str | None, flag("time_col", FILE, "C")]
-RatingCol = Annotated[str | None, flag("rating_col", FILE, "C")]
-WeightCol = Annotated[str | None, flag("weight_col", FILE, "C")]
-EventCol = Annotated[str | None, flag("event_col", FILE, "C")]
-EventWeight = Annotated[list[str] | None, flag("event_weight", FILE, "NAME=X")]
-Reject = Annotated[list[str] | None, flag("reject", FILE, "KIND")]
-ListedCol = Annotated[str | None, flag("listed_col", CLICKS, "C")]
-BasketCol = Annotated[str | None, flag("basket_col", FILE, "C")]
-Exclude = Annotated[list[str] | None, flag("exclude", FILE, "PATTERN")]
-KeepReturned = Annotated[bool, flag("keep_returned", FILE, None, "--keep-returned")]
-MinRating = Annotated[float | None, flag("min_rating", FILE, "X")]
-MinCount = Annotated[int | None, flag("min_count", FILE, "N")]
 Format = Annotated[str | None, flag("format", FILE, "F")]
 Encoding = Annotated[str | None, flag("encoding", FILE, "E")]
-TimeFormat = Annotated[str | None, flag("time_format", FILE, "F")]
 Separator = Annotated[str | None, flag("separator", FILE, "S")]
 Quotes = Annotated[str | None, flag("quotes", FILE, "Q")]
 Sheet = Annotated[str | None, flag("sheet", FILE, "NAME")]
-Query = Annotated[str | None, flag("query", FILE, "SQL")]
-LabelCol = Annotated[str | None, flag("label_col", CLICKS, "C")]
-PositiveFrom = Annotated[float | None, flag("positive_from", CLICKS, "X")]
-
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that train wrote.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.", rich_help_panel=RUN)]
 Cutoffs = Annotated[
@@ -105,6 +91,8 @@ Test = Annotated[  # text, since a Path would spoil a URL
 Valid = Annotated[
     str | None, typer.Option(metavar="FILE", help="Validation interactions, never learned from.")
 ]
+UserFeatures = Annotated[Path | None, option("A row for each user.", CLICKS, "FILE")]
+ItemFeatures = Annotated[Path | None, option("A row for each item.", CLICKS, "FILE")]
 Preset = Annotated[
     str, option("fast; best, which is slow; or paper, its authors' recipe.", MODEL, "P")
 ]
@@ -121,7 +109,7 @@ Assignments = Annotated[
 def configured(
     config: Path | None, assignments: list[str] | None, flags: dict[str, Any] | None = None
 ) -> dict[str, Any]:
-    """The settings of --config, under those of --set, under those that have `flags`."""
+    """Merge the settings. Their own `flags` beat --set, which beats --config."""
     typed: dict[str, Any] = {}
     for name, value in (*map(_assignment, assignments or []), *(flags or {}).items()):
         if name in typed:
@@ -137,68 +125,42 @@ def _assignment(text: str) -> tuple[str, str]:
     return key.strip().replace("-", "_"), value.strip()
 
 
-def _data_flags(
-    *,
-    user_col: UserCol = None,
-    item_col: ItemCol = None,
-    time_col: TimeCol = None,
-    rating_col: RatingCol = None,
-    weight_col: WeightCol = None,
-    event_col: EventCol = None,
-    event_weight: EventWeight = None,
-    reject: Reject = None,
-    basket_col: BasketCol = None,
-    exclude: Exclude = None,
-    keep_returned: KeepReturned = False,
-    label_col: LabelCol = None,
-    positive_from: PositiveFrom = None,
-    min_rating: MinRating = None,
-    min_count: MinCount = None,
-    split: Annotated[str | None, flag("split", FILE, "S")] = None,
-    fractions: Annotated[str | None, flag("fractions", FILE, "8:1:1")] = None,
-    cut: Annotated[str | None, flag("cut", FILE, "TIME")] = None,
-    horizon: Annotated[str | None, flag("horizon", FILE, "30d")] = None,
-    repeats: Annotated[bool, flag("repeats", FILE, None, "--repeats")] = False,
-    validation_split: Annotated[str | None, flag("validation_split", FILE, "S")] = None,
-    monitor: Annotated[str | None, flag("monitor", MODEL, "METRIC")] = None,
-    split_seed: Annotated[int | None, flag("split_seed", FILE, "N")] = None,
-    sampled_negatives: Annotated[int | None, flag("sampled_negatives", FILE, "N")] = None,
-    user_features: Annotated[Path | None, option("A row for each user.", CLICKS, "FILE")] = None,
-    item_features: Annotated[Path | None, option("A row for each item.", CLICKS, "FILE")] = None,
-    listed_col: ListedCol = None,
-    ignore_cols: Annotated[str | None, flag("ignore_cols", CLICKS, "C,C")] = None,
-    categorical_cols: Annotated[str | None, flag("categorical_cols", CLICKS, "C,C")] = None,
-    format: Format = None,
-    encoding: Encoding = None,
-    time_format: TimeFormat = None,
-    separator: Separator = None,
-    quotes: Quotes = None,
-    sheet: Sheet = None,
-    query: Query = None,
-) -> None:
-    """Its parameters are the flags that say how to read and split the user's data."""
-
-
-_DATA_FLAGS = inspect.signature(_data_flags).parameters
+def source(given: list[str] | None) -> Any:
+    """Turn the values of --dataset into what the library takes: one source, or a list."""
+    if not given:
+        return None
+    return given if len(given) > 1 else given[0]
 
 
 def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command those flags. It reads them with `data_flags`."""
+    """Give a command a flag for each data option that it takes. It reads them with `data_flags`."""
+    taken = options_taken_by(command.__name__)
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        command(**{key: value for key, value in arguments.items() if key not in _DATA_FLAGS})
+        command(**{name: value for name, value in arguments.items() if name not in taken})
 
     own = inspect.signature(command)
-    whole = own.replace(parameters=[*own.parameters.values(), *_DATA_FLAGS.values()])
-    setattr(run, "__signature__", whole)  # noqa: B010
+    added = [_data_flag(name, usage) for name, usage in taken.items()]
+    run.__signature__ = own.replace(parameters=[*own.parameters.values(), *added])  # type: ignore[attr-defined]
     return run
 
 
-def source(given: list[str] | None) -> Any:
-    """The values of --dataset as the library takes them: one source, or a list of several."""
-    return (given if len(given) > 1 else given[0]) if given else None
-
-
 def data_flags(context: typer.Context) -> dict[str, Any]:
-    return {key: context.params[key] for key in _DATA_FLAGS if _is_set(context.params[key])}
+    """Collect the data options that are on the command line."""
+    return given(context, DataOptions)
+
+
+def _data_flag(name: str, usage: Usage) -> inspect.Parameter:
+    default = getattr(DataOptions, name)
+    kind: Any = type(default)
+    if kind is tuple:  # such a flag is repeated, unless its values are separated by commas
+        kind = str if "," in str(usage.metavar) else list[str]
+    spelled = "--" + name.replace("_", "-")
+    declared = flag(name, _PANELS.get(name, FILE), usage.metavar, spelled)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if kind is bool else None,
+        annotation=Annotated[kind | None, declared],
+    )

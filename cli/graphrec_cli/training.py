@@ -8,7 +8,6 @@ import typer
 
 import graphrec
 from graphrec.settings.base import RankingSettings
-from graphrec.settings.data import DataOptions
 from graphrec_cli import options as o
 from graphrec_cli.reports import print_report
 from graphrec_cli.terminal import fail, keeping_quiet, print_json, showing_progress, warn
@@ -21,6 +20,8 @@ def train(
     dataset: o.Dataset = o.DEMO,
     test: o.Test = None,
     valid: o.Valid = None,
+    user_features: o.UserFeatures = None,
+    item_features: o.ItemFeatures = None,
     device: o.Device = "auto",
     loss: Annotated[str | None, o.flag("loss", o.MODEL, "L")] = None,
     hops: Annotated[int | None, o.flag("hops", o.MODEL, "N")] = None,
@@ -73,6 +74,8 @@ def train(
             o.source(dataset),
             test=test,
             valid=valid,
+            user_features=user_features,
+            item_features=item_features,
             preset=preset,
             config=settings,
             k=k or None,
@@ -95,6 +98,7 @@ def train(
         fail(f"Interrupted{saved}. Add --resume to carry on.")
 
 
+@o.with_data_flags
 def evaluate(
     context: typer.Context,
     run: o.RunFolder,
@@ -105,24 +109,9 @@ def evaluate(
     model: o.OwnModel = None,
     k: o.Cutoffs = None,
     as_json: o.Json = False,
-    user_col: o.UserCol = None,
-    item_col: o.ItemCol = None,
-    rating_col: o.RatingCol = None,
-    event_col: o.EventCol = None,
-    event_weight: o.EventWeight = None,
-    reject: o.Reject = None,
-    label_col: o.LabelCol = None,
-    positive_from: o.PositiveFrom = None,
-    min_rating: o.MinRating = None,
-    format: o.Format = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    quotes: o.Quotes = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
 ) -> None:
     """Measure a saved run again, on its own held-out part or on a test file."""
     report = graphrec.load(run, device=device, model=model).evaluate(
-        test, k or None, **o.given(context, DataOptions)
+        test, k or None, **o.data_flags(context)
     )
     (print_json if as_json else print_report)(report)

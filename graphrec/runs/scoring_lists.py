@@ -19,14 +19,11 @@ from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.choice import choose_protocol
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking, cutoffs
-from graphrec.runs.update_job import READING
-from graphrec.settings.data import DataOptions
+from graphrec.settings.data import DataOptions, options_taken_by
 from graphrec.settings.fields import parse
 
 logger = logging.getLogger(__name__)
 
-_OPTIONS: tuple[str, ...] = (*READING, "repeats", "min_rating", "positive_from", "keep_returned")
-_OPTIONS += ("event_weight", "reject")
 _ORDERS = {"rank": 1, "position": 1, "score": -1, "prediction": -1}  # the sign of "best first"
 
 
@@ -73,7 +70,7 @@ def score(
     """
     require_bools(per_user=per_user)
     ks, given = cutoffs(k), parse(DataOptions, options, "data")
-    if idle := given.keys() - {*_OPTIONS}:
+    if idle := given.keys() - options_taken_by("score").keys():
         raise UsageError(f"The data is split already, so {option(min(idle))} does not apply.")
     reading = DataOptions(**given)
     known = read_log(train, options_of(train, test, reading), needs_times=False).rows

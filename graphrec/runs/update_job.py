@@ -7,16 +7,12 @@ from typing import Any, Self
 
 from graphrec.errors import UsageError, option
 from graphrec.serving.catalogue import Ids, id_texts
-from graphrec.settings.data import DataOptions
+from graphrec.settings.data import DataOptions, options_taken_by
 from graphrec.settings.fields import parse
 from graphrec.store.contents import Contents
 
 logger = logging.getLogger(__name__)
 
-READING = (
-    *("user_col", "item_col", "time_col", "rating_col", "weight_col", "event_col", "basket_col"),
-    *("label_col", "format", "encoding", "time_format", "separator", "quotes", "sheet", "query"),
-)
 _DECLARING = ("event_weight", "reject", "listed_col")
 
 
@@ -50,7 +46,7 @@ class UpdateJob:
         given = parse(DataOptions, options, "data")
         reading = {name: value for name, value in given.items() if name not in _DECLARING}
         for name in reading:
-            if name not in READING:
+            if name not in options_taken_by("update"):
                 raise UsageError(
                     f"An update keeps the run's {option(name)}. To change it, train again."
                 )

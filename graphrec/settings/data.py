@@ -1,10 +1,13 @@
-"""How a user's own data is read and split."""
+"""The options for reading and splitting a user's own data. Each is declared here, once."""
 
+import math
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
 
 from graphrec.errors import UsageError, option, unknown_name
-from graphrec.settings.fields import setting
+from graphrec.settings.fields import parse, setting
 
 FORMATS = (
     "csv",
@@ -25,63 +28,154 @@ METRIC = re.compile(rf"auc|logloss|({'|'.join(LIST_METRICS)})@[1-9]\d{{0,8}}")
 USUAL_METRICS = (*(f"{name}@20" for name in LIST_METRICS), "auc", "logloss")
 LOWER_IS_BETTER = {"logloss"}
 
+# `train`, `bench` and `tune` take every option. These are the other commands that take one.
+_ANY_TABLE = ("inspect", "update", "score", "evaluate", "predict")
+_ANY_LOG = ("inspect", "update", "score", "evaluate")
+_TRAINING_LOG = ("inspect", "update", "score")  # of a test part, only the pairs are read
+_FILTERS = ("inspect", "score", "evaluate")  # an update keeps the run's filters
+
+
+class Usage(NamedTuple):
+    """How the commands offer an option.
+
+    Attributes:
+        metavar: What stands for its value in the help.
+        commands: Those that take it, besides `train`, `bench` and `tune`.
+    """
+
+    metavar: str | None
+    commands: tuple[str, ...]
+
+
+def data_option(
+    default: Any, about: str, metavar: str | None, commands: tuple[str, ...] = (), **limits: Any
+) -> Any:
+    """Declare a field of `DataOptions`. The `limits` are those of `setting`."""
+    metadata = setting(default, about, **limits).metadata | {"usage": Usage(metavar, commands)}
+    return field(default=default, metadata=metadata)
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
     """The options for reading and splitting a log. Any left empty is worked out from the data."""
 
-    user_col: str = setting("", "Column of users: a name, or a position from 1.")
-    item_col: str = setting("", "Column of items: a name, or a position from 1.")
-    time_col: str = setting("", "Column of times; 'none' ignores them.")
-    rating_col: str = setting("", "Column of ratings.")
-    weight_col: str = setting("", "Column of weights, such as quantities or play counts.")
-    event_col: str = setting("", "Column of the kinds of event, such as view; 'none' ignores it.")
-    event_weight: tuple[str, ...] = setting((), "Declare a kind's weight, as NAME=X; 0 drops it.")
-    reject: tuple[str, ...] = setting(
-        (), "Kinds that mean 'not this item', as dislike always does."
+    # What the columns mean
+    user_col: str = data_option(
+        "", "Column of users: a name, or a position from 1.", "C", _ANY_TABLE
     )
-    basket_col: str = setting("", "Column of orders or sessions, so that guests' rows count too.")
-    missing: tuple[str, ...] = setting((), "Spellings of a missing id, such as NA.")
-    label_col: str = setting(
-        "", "Column of 1 and 0, such as clicks. Ranking models keep only the rows with 1."
+    item_col: str = data_option(
+        "", "Column of items: a name, or a position from 1.", "C", _ANY_TABLE
     )
-    positive_from: float = setting(
-        float("-inf"), "Label a row 1 if rated at least this, and else 0.", least=float("-inf")
+    time_col: str = data_option("", "Column of times; 'none' ignores them.", "C", _TRAINING_LOG)
+    rating_col: str = data_option("", "Column of ratings.", "C", _ANY_LOG)
+    weight_col: str = data_option(
+        "", "Column of weights, such as quantities or play counts.", "C", _TRAINING_LOG
     )
-    min_rating: float = setting(
-        float("-inf"), "Take rows rated below this as rejections.", least=float("-inf")
+    event_col: str = data_option(
+        "", "Column of the kinds of event, such as view; 'none' ignores it.", "C", _ANY_LOG
     )
-    min_count: int = setting(1, "Drop users and items with fewer interactions.", least=1)
-    exclude: tuple[str, ...] = setting((), "Item ids to leave out, with wildcards such as POST*.")
-    keep_returned: bool = setting(False, "Keep a purchase that a return reverses.")
+    event_weight: tuple[str, ...] = data_option(
+        (), "Declare a kind's weight, as NAME=X; 0 drops it.", "NAME=X", _ANY_LOG
+    )
+    reject: tuple[str, ...] = data_option(
+        (), "Kinds that mean 'not this item', as dislike always does.", "KIND", _ANY_LOG
+    )
+    basket_col: str = data_option(
+        "", "Column of orders or sessions, so that guests' rows count too.", "C", _TRAINING_LOG
+    )
+    missing: tuple[str, ...] = data_option(
+        (), "Spellings of a missing id, such as NA.", "TEXT", _ANY_TABLE
+    )
+    label_col: str = data_option(
+        "",
+        "Column of 1 and 0, such as clicks. Ranking models keep only the rows with 1.",
+        "C",
+        _ANY_LOG,
+    )
 
-    split: str = setting("", "How to hold out the test part.", choices=SPLITS)
-    fractions: str = setting("", "Shares of training, validation and test, such as 8:1:1.")
-    cut: str = setting("", "Hold out all from this instant, such as 2024-03-01.")
-    horizon: str = setting("", "Hold out this long, such as 12h, 30d or 4w.")
-    repeats: bool = setting(False, "Items that a user already has count, and are recommended.")
-    validation_split: str = setting(
+    # Which rows count
+    positive_from: float = data_option(
+        -math.inf,
+        "Label a row 1 if rated at least this, and else 0.",
+        "X",
+        _FILTERS,
+        least=-math.inf,
+    )
+    min_rating: float = data_option(
+        -math.inf, "Take rows rated below this as rejections.", "X", _FILTERS, least=-math.inf
+    )
+    min_count: int = data_option(
+        1, "Drop users and items with fewer interactions.", "N", ("inspect",), least=1
+    )
+    exclude: tuple[str, ...] = data_option(
+        (), "Item ids to leave out, with wildcards such as POST*.", "PATTERN", _FILTERS
+    )
+    keep_returned: bool = data_option(
+        False, "Keep a purchase that a return reverses.", None, _FILTERS
+    )
+
+    # What is held out, and how it is scored
+    split: str = data_option("", "How to hold out the test part.", "S", choices=SPLITS)
+    fractions: str = data_option(
+        "", "Shares of training, validation and test, such as 8:1:1.", "8:1:1"
+    )
+    cut: str = data_option("", "Hold out all from this instant, such as 2024-03-01.", "TIME")
+    horizon: str = data_option("", "Hold out this long, such as 12h, 30d or 4w.", "30d")
+    repeats: bool = data_option(
+        False, "Items that a user already has count, and are recommended.", None, ("score",)
+    )
+    validation_split: str = data_option(
         "",
         "How to cut validation; by default as the test part is cut.",
-        choices=(*SPLITS[:2], "order"),
+        "S",
+        choices=("time", "random", "order"),
     )
-    monitor: str = setting("", "The figure that validation maximises, such as ndcg@10.")
-    split_seed: int = setting(0, "Seed of the split, apart from the model's.", most=2**32 - 1)
-    sampled_negatives: int = setting(0, "Rank each held-out item against this many others only.")
-
-    listed_col: str = setting("", "Column of the item table: when each item became available.")
-    ignore_cols: tuple[str, ...] = setting((), "Columns to leave out of the features.")
-    categorical_cols: tuple[str, ...] = setting((), "Columns whose numbers are categories.")
-
-    format: str = setting("", "The file's format, if its name does not tell.", choices=FORMATS)
-    encoding: str = setting("utf-8-sig", "Encoding of a text file, such as cp1252.")
-    time_format: str = setting("", "Spelling of the times, such as '%d/%m/%Y %H:%M'.")
-    separator: str = setting("", "What separates the fields of a text file.")
-    quotes: str = setting(
-        "", "Whether quotes in a text file enclose fields.", choices=("enclose", "literal")
+    monitor: str = data_option(
+        "", "The figure that validation maximises, such as ndcg@10.", "METRIC"
     )
-    sheet: str = setting("", "The sheet to read from a workbook.")
-    query: str = setting("", "The SQL that selects the log from a database URL.")
+    split_seed: int = data_option(
+        0, "Seed of the split, apart from the model's.", "N", most=2**32 - 1
+    )
+    sampled_negatives: int = data_option(
+        0, "Rank each held-out item against this many others only.", "N"
+    )
+
+    # Features
+    listed_col: str = data_option(
+        "", "Column of the item table: when each item became available.", "C", ("update",)
+    )
+    ignore_cols: tuple[str, ...] = data_option((), "Columns to leave out of the features.", "C,C")
+    categorical_cols: tuple[str, ...] = data_option(
+        (), "Columns whose numbers are categories.", "C,C"
+    )
+
+    # How a file is saved
+    format: str = data_option(
+        "", "The file's format, if its name does not tell.", "F", _ANY_TABLE, choices=FORMATS
+    )
+    encoding: str = data_option(
+        "utf-8-sig", "Encoding of a text file, such as cp1252.", "E", _ANY_TABLE
+    )
+    time_format: str = data_option(
+        "", "Spelling of the times, such as '%d/%m/%Y %H:%M'.", "F", _TRAINING_LOG
+    )
+    separator: str = data_option("", "What separates the fields of a text file.", "S", _ANY_TABLE)
+    quotes: str = data_option(
+        "",
+        "Whether quotes in a text file enclose fields.",
+        "Q",
+        _ANY_TABLE,
+        choices=("enclose", "literal"),
+    )
+    sheet: str = data_option("", "The sheet to read from a workbook.", "NAME", _ANY_TABLE)
+    query: str = data_option(
+        "", "The SQL that selects the log from a database URL.", "SQL", _ANY_TABLE
+    )
+
+    @classmethod
+    def parsed(cls, given: Mapping[str, Any]) -> "DataOptions":
+        """Make the options from values that are typed or are text, and check each of them."""
+        return cls(**parse(cls, given, "data"))
 
     @property
     def ignores_times(self) -> bool:
@@ -169,4 +263,12 @@ class DataOptions:
     @property
     def labelled(self) -> bool:
         """Whether each row is to get a label of 1 or 0."""
-        return bool(self.label_col) or self.positive_from > float("-inf")
+        return bool(self.label_col) or self.positive_from > -math.inf
+
+
+def options_taken_by(command: str) -> dict[str, Usage]:
+    """List the data options that a command takes, such as `update` or `inspect`."""
+    every = {each.name: each.metadata["usage"] for each in fields(DataOptions)}
+    if command in ("train", "bench", "tune"):
+        return every
+    return {name: usage for name, usage in every.items() if command in usage.commands}

@@ -9,26 +9,19 @@ watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, datasets]
 
 nav:
   - Home: README.md
-  - Guide:
+  - Tutorials:
       - From a log to recommendations: docs/guide.md
       - Update a run: docs/update.md
       - Serve a run: docs/deploy.md
-      - The event store: docs/event-store.md
-      - Which model?: docs/which-model.md
-      - Time, repeats, weights and features: docs/time.md
-      - The model auto: docs/auto.md
-      - Models: docs/models.md
-      - Click models: docs/clicks.md
-      - Evaluation: docs/evaluation.md
-      - Comparing and tuning: docs/bench.md
-      - Runs: docs/runs.md
-  - Your own model:
+      - Predict clicks: docs/clicks.md
+      - Run a study: docs/study.md
       - Write your own model: docs/own-model.md
       - Layers: docs/layers.md
-  - Data:
+  - Reference:
       - Reading a log: docs/reading.md
       - File formats: docs/formats.md
-      - Named data sets:
+      - Time, repeats, weights and features: docs/time.md
+      - Data sets:
           - Overview: docs/datasets.md
           - datasets/demo.md
           - datasets/gowalla.md
@@ -39,15 +32,22 @@ nav:
           - datasets/ml-1m-ncf.md
           - datasets/pinterest-ncf.md
           - datasets/frappe.md
-  - Measurements:
-      - Results: docs/results.md
-      - Speed: docs/speed.md
-      - Scaling: docs/scaling.md
-  - Reference:
+      - Models: docs/models.md
+      - The model auto: docs/auto.md
+      - Lists and rules: docs/lists.md
+      - Evaluation: docs/evaluation.md
+      - bench and tune: docs/bench.md
+      - Runs: docs/runs.md
+      - The event store: docs/event-store.md
       - Settings: docs/settings.md
       - Python API: docs/api.md
       - Glossary: docs/glossary.md
       - Changelog: CHANGELOG.md
+  - Measurements:
+      - Which model?: docs/which-model.md
+      - Results: docs/results.md
+      - Speed: docs/speed.md
+      - Scaling: docs/scaling.md
   - Development:
       - Contributing: CONTRIBUTING.md
       - Architecture: docs/architecture.md

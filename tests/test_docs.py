@@ -54,9 +54,8 @@ def test_a_layer_head_or_loss_shows_an_example(name):
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_examples_run(page, request):
-    if page.name == "bench.md":  # it has many runs, and tests/bench tries their processes
-        request.getfixturevalue("in_process")
+@pytest.mark.usefixtures("in_process")  # tests/bench tries a benchmark's own processes
+def test_examples_run(page):
     names = {"__name__": __name__}
     for language, file, code in BLOCK.findall(page.read_text("utf-8")):
         if file:  # later examples use it

@@ -7,8 +7,9 @@ import graphrec
 from commands import call
 from graphrec.core.query import HistoryIndex
 from graphrec.models.auto import scorer
-from graphrec.models.auto.candidates import Reading
+from graphrec.models.auto.candidates import CandidateGenerator
 from graphrec.models.auto.ranker import Ranker
+from graphrec.models.auto.retrievers import NeighborTable, WeightedHistories
 from graphrec.models.auto.signals import Signals
 from helpers import CPU, build, fit_context, frame, read
 from small_logs import seasons, titles
@@ -30,8 +31,8 @@ def test_it_beats_the_trend_and_the_graph_where_both_matter(run):
     assert chosen["blend_ndcg"] > chosen["best_signal_ndcg"]
 
 
-def test_a_blend_that_loses_on_validation_gives_way_to_its_best_member(monkeypatch):
-    monkeypatch.setattr(Ranker, "learn", lambda self, *_: self.linear.fill_(-1))
+def test_a_blend_that_loses_on_validation_gives_way_to_its_best_signal(monkeypatch):
+    monkeypatch.setattr(Ranker, "fit", lambda self, *_: self.linear.fill_(-1))
     LOG.to_csv("log.csv", index=False)
     result = call("train auto --dataset log.csv --horizon 15d --set cases=50 --out run")
     report = graphrec.load("run").report
@@ -70,36 +71,38 @@ def test_an_explanation_adds_up_by_signal_and_by_item(run):
     assert why.contributions[0]["item"].startswith("yarn")
 
 
-def test_its_relations_are_the_dense_formulas():
+def test_its_retrievers_are_the_dense_formulas():
     rows = read(LOG).rows
-    signals = Signals(rows, most_items=1000)
+    signals = Signals(rows, table_items=1000)
     signals.fit(rows)
-    reading = Reading(signals, HistoryIndex(rows, CPU).query(torch.arange(9)), repeats=False)
+    query = HistoryIndex(rows, CPU).query(torch.arange(9))
+    retrieved = CandidateGenerator(signals, query, repeats=False).retrieved
     ratings = np.zeros((len(rows.users), len(rows.items)))
     ratings[rows.user, rows.item] = 1
     scaled = ratings / np.sqrt(np.outer(ratings.sum(1), ratings.sum(0)))
     walked = ratings[:9] @ scaled.T @ scaled
-    np.testing.assert_allclose(reading.personal["walk, whole"], walked, atol=1e-5)
+    np.testing.assert_allclose(retrieved["walk, whole"], walked, atol=1e-5)
 
     gram = ratings.T @ ratings
     penalty = 5 * gram.diagonal().mean() + 1e-3 * gram.max()
     inverse = np.linalg.inv(gram + penalty * np.eye(len(gram)))
     regressed = ratings[:9] @ (np.eye(len(gram)) - inverse / inverse.diagonal())
     reach = signals.table("ease").reach
-    np.testing.assert_allclose(reading.personal["ease, whole"], regressed[:, reach], atol=1e-5)
+    np.testing.assert_allclose(retrieved["ease, whole"], regressed[:, reach], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["walk", "recent walk", "ease", "follows"])
-def test_a_relations_short_cuts_give_what_the_whole_product_does(name, monkeypatch):
+def test_a_retrievers_short_cuts_give_what_the_whole_product_does(name, monkeypatch):
     rows = read(LOG).rows
-    signals, items = Signals(rows, most_items=30), torch.arange(len(rows.items))
+    signals, items = Signals(rows, table_items=30), torch.arange(len(rows.items))
     signals.fit(rows)
-    relation = signals.relation(name)
-    whole = relation(items, items, torch.ones(len(items)), len(items))
-    targets = items if relation.reach is None else relation.reach
-    torch.testing.assert_close(relation.between(items, targets), whole.T)
-    monkeypatch.setattr("graphrec.models.auto.relations._PUSH_COST", 0)
-    alone = relation(torch.tensor([0, 0]), torch.tensor([3, 40]), torch.tensor([1.0, 2.0]), 1)
+    retriever = signals.retriever(name)
+    whole = retriever(WeightedHistories.of_single(items))
+    targets = retriever.reach if isinstance(retriever, NeighborTable) else items
+    torch.testing.assert_close(retriever.between(items, targets), whole.T)
+    monkeypatch.setattr("graphrec.models.auto.retrievers._PUSH_COST", 0)
+    row, item, weight = map(torch.tensor, ([0, 0], [3, 40], [1.0, 2.0]))
+    alone = retriever(WeightedHistories(row, item, weight, 1))
     torch.testing.assert_close(alone[0], whole[3] + 2 * whole[40])
 
 

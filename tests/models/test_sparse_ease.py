@@ -9,6 +9,7 @@ import torch
 import graphrec
 from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.models.solved.ease import EASE
+from graphrec.models.solved.item_weights import interaction_matrix
 from helpers import build, fit_context, known
 
 SHOP = synthetic_shop(900, 600, 15_000)
@@ -16,7 +17,7 @@ SHOP = synthetic_shop(900, 600, 15_000)
 
 def exact_and_sparse(rows, neighbors):
     (model := build("ease", rows, l2=30.0, neighbors=neighbors)).fit(rows, fit_context())
-    ratings = model.as_matrix().toarray().astype(float)
+    ratings = interaction_matrix(model.edges).toarray().astype(float)
     inverse = np.linalg.inv(ratings.T @ ratings + 30 * np.eye(ratings.shape[1]))
     exact = ratings @ (np.eye(len(inverse)) - inverse / inverse.diagonal())
     return exact, model.scorer().scores(known(rows)).numpy(), ratings > 0

@@ -22,12 +22,12 @@ _LABELS = {
 
 
 def plain(name: str) -> str:
-    """`Customer Id`, `customer_id` and RecBole's `customer_id:token` are one name."""
+    """Reduce a column's name, so that `Customer Id` and RecBole's `customer_id:token` match."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
 
 
 def id_text(value: Any) -> str:
-    """An id as text: `7`, `7.0` and `"7"` are the same."""
+    """Spell a typed value as an id. The numbers 7 and 7.0 both give `"7"`."""
     if isinstance(value, str):
         return value
     value = value.item() if hasattr(value, "item") else value
@@ -37,14 +37,14 @@ def id_text(value: Any) -> str:
 
 
 def cell_text(value: Any) -> str:
-    """A spreadsheet's cell, spelled as a text file would have it."""
+    """Spell a spreadsheet's cell as a text file would have it."""
     if value != value:  # an error, such as #N/A
         return ""
     return value.isoformat(sep=" ") if isinstance(value, datetime) else id_text(value).strip()
 
 
 def texts(column: pd.Series) -> pd.Series:
-    """A column as categorical text without padding, and "" where it is missing.
+    """Turn a column into categorical text without padding, and "" where it is missing.
 
     The work is done once for each distinct value.
     """
@@ -79,8 +79,10 @@ def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def _as_whole_numbers(cells: Any) -> Any:
     """Return full cells of digits as numbers, unless that would turn `007` into `7`. Or None."""
-    if cells.null_count or pa.types.is_integer(cells.type):
-        return None if cells.null_count else cells
+    if cells.null_count:
+        return None
+    if pa.types.is_integer(cells.type):
+        return cells
     if not (pa.types.is_large_string(cells.type) or pa.types.is_string(cells.type)):
         return None
     if not all(pc.all(pc.ascii_is_decimal(part)).as_py() for part in (cells[:100], cells)):
@@ -113,7 +115,7 @@ def feature_texts(column: pd.Series) -> pd.Series:
 
 
 def ids(column: pd.Series, name: str) -> pd.Series:
-    """A column of ids as text. It refuses what cannot be the ids that the user meant."""
+    """Turn a column of ids into text. Refuse what cannot be the ids that the user meant."""
     if pd.api.types.is_float_dtype(column):
         exact = 2.0 ** (24 if column.dtype.itemsize == 4 else 53)
         if column.abs().max() >= exact:
@@ -133,34 +135,46 @@ def ids(column: pd.Series, name: str) -> pd.Series:
 
 
 def numbers(column: pd.Series, name: str, strict: bool) -> np.ndarray:
-    """A column as floats, with a decimal comma or point. A blank is NaN.
+    """Read a column as floats, with a decimal comma or point. A blank is NaN.
 
     So is any other text, unless `strict`, when it is an error.
     """
     cells = texts(column)
     distinct = cells.cat.categories
     values = pd.to_numeric(distinct.str.replace(",", ".").str.replace("−", "-"), errors="coerce")
-    doubtful = distinct.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")  # a thousand, or a fraction?
-    if (
-        strict
-        and (wrong := (values.isna() & ~distinct.str.lower().isin(NO_VALUE)) | doubtful).any()
-    ):
-        raise GraphrecError(
-            f"{distinct[wrong][0]!r} in column {name!r} is not a plain number. Write it like "
-            "1234.5, or choose another column."
-        )
+    if strict:
+        wrong = (values.isna() & ~distinct.str.lower().isin(NO_VALUE)) | _in_doubt(distinct)
+        if wrong.any():
+            raise GraphrecError(
+                f"{distinct[wrong][0]!r} in column {name!r} is not a plain number. Write it like "
+                "1234.5, or choose another column."
+            )
     return values.to_numpy(float)[cells.cat.codes]
 
 
+def _in_doubt(cells: pd.Index) -> np.ndarray:
+    """Mark the numbers such as `3,125` that may be thousands, going by the column's other cells."""
+
+    def grouped_by(mark: str) -> np.ndarray:
+        return np.asarray(cells.str.fullmatch(rf"[-−]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"))
+
+    def has_decimal(mark: str) -> bool:
+        return (cells.str.fullmatch(rf"[-−]?\d*[{mark}]\d+") & ~grouped_by(mark)).any()
+
+    if not has_decimal(","):
+        return grouped_by(",")
+    return grouped_by(".,") if has_decimal(".") else grouped_by(".")
+
+
 def is_negative(column: pd.Series) -> np.ndarray:
-    """By the sign alone, in any of the ways that accounts write it: -5, 5- or (5)."""
+    """Mark the negative numbers, in any of the ways that accounts write them: -5, 5- or (5)."""
     cells = texts(column)
     negative = cells.cat.categories.str.fullmatch(r"[-−(].*[1-9].*|.*[1-9].*-")
     return np.asarray(negative)[cells.cat.codes]
 
 
 def labels(column: pd.Series) -> pd.Series | None:
-    """A column of 1 and 0, true and false, or yes and no, as booleans; None for any other."""
+    """Read 1 and 0, true and false, or yes and no as booleans. Any other column gives None."""
     cells = texts(column)
     distinct = [text.lower() for text in cells.cat.categories]
     three_levels = {"-1", "0", "1"} <= {text.removesuffix(".0") for text in distinct}

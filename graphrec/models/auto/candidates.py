@@ -1,4 +1,4 @@
-"""The signals for a block of users, the candidates that they vote for, and their features."""
+"""The first stage: signals vote for each user's candidates, and become their features."""
 
 from typing import NamedTuple
 
@@ -7,125 +7,143 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from graphrec.core.query import Query
-from graphrec.models.auto.habits import Habits
-from graphrec.models.auto.relations import TextMatch
-from graphrec.models.auto.signals import Signals
+from graphrec.models.auto.history import UserHistoryFeatures
+from graphrec.models.auto.retrievers import NeighborTable, TextMatch
+from graphrec.models.auto.signals import Signals, family
 from graphrec.ops.topk import top_k
 
-LIST = 20  # each member's own list is among the candidates, and so are this many cold items
-TEXT = "text, whole"
-_LISTS = ("popularity", "trending", "own count", "own share")  # the families that rank alone
-_SHARED_VOTE = 2.0  # such a list has few variants, so each counts more than a relation's
-_FAVOUR = 1e3
-_VALUES_AT_ONCE = 1 << 18  # for few users the time goes into calls, so members vote together
+TOP = 20  # each voter's best so many items are candidates, and so are this many cold items
+TEXT, WALK = "text, whole", "walk, whole"
+
+_SIMPLE_VOTERS = ("popularity", "trending", "own count", "own share")
+_SIMPLE_VOTE = 2.0  # they have few variants, so each counts more than one of a retriever's
+_SURE_PLACE = 1e3  # added to the votes of a voter's best items
+_VALUES_AT_ONCE = 1 << 18  # for few users the time goes into calls, so voters are stacked
 
 
-class Described(NamedTuple):
-    """Some items for each of b users, with all that the ranker may know of them.
+class CandidateFeatures(NamedTuple):
+    """The ranker's input, for c candidates of each of b users.
 
     Attributes:
         items: Of shape (b, c). -1 fills a row that has too few.
         features: Of shape (b, c, f).
-        context: Features of the users, of shape (b, g).
-        cold: Which of the items nobody has had.
+        user_features: Of shape (b, g).
+        cold: Of shape (b, c): which of the items nobody has had.
     """
 
     items: Tensor
     features: Tensor
-    context: Tensor
+    user_features: Tensor
     cold: Tensor
 
 
-class Reading:
-    """What the signals say to the users of one query.
+class CandidateGenerator:
+    """Runs every signal for the users of one query.
 
     Attributes:
-        names: The name of each feature that `describe` gives.
-        members: Those of them that are a ranking of their own.
-        votes: Of shape (b, items): the sum of the members, each over the mean of its best.
+        retrieved: By signal, the retrievers' scores. A table's have a column for its `reach` alone.
+        own: By signal, the features of the users' own items. It is empty unless repeats count.
+        names: The signal behind each of the features that `features` gives.
+        voters: The signals that are a ranking by themselves.
+        votes: Of shape (b, items): the sum of the voters' scores, each over the mean of its best.
     """
 
     def __init__(self, signals: Signals, query: Query, repeats: bool) -> None:
-        self.signals, self.repeats = signals, repeats
-        self.habits = habits = Habits(query.history, len(query), signals.size, signals.clock)
-        self.personal: dict[str, Tensor] = {}
-        for name, ways in signals.questions.items():
-            relation, question = signals.relation(name), habits.question(*ways)
-            if isinstance(relation, TextMatch):
-                answers = relation.after(self.personal["walk, whole"], *question)
-            else:
-                answers = relation(*question)
-            names = (f"{name}, {way}" for way in ways)
-            self.personal |= zip(names, answers.tensor_split(len(ways)), strict=True)
-        self.own = habits.of_pairs if repeats else {}
-        self.names = [*self.personal, *signals.item_names, *self.own]
-        self.members = [n for n in self.names if n in self.personal or n.startswith(_LISTS)]
+        self.signals = signals
+        self.history = UserHistoryFeatures(query, signals.clock)
+        self.retrieved = self._retrieve()
+        self.own = self.history.pair_features if repeats else {}
+        self.names = [*self.retrieved, *signals.item_feature_names, *self.own]
+        self.voters = [n for n in self.names if n in self.retrieved or family(n) in _SIMPLE_VOTERS]
 
-        self.votes = signals.of_items.new_zeros(len(query), signals.size)
-        self._barred = self.votes.masked_fill(signals.cold, -torch.inf)
+        self.votes = signals.item_features.new_zeros(len(query), signals.items)
+        self._barred = self.votes.masked_fill(signals.cold, -torch.inf)  # added to scores
         if not repeats:
-            self._barred[habits.row, habits.item] = -torch.inf
-        self._scales: dict[str, Tensor] = {}
-        self._count_votes()
+            self._barred[self.history.row, self.history.item] = -torch.inf
+        self._scales: dict[str, Tensor] = {}  # by voter, the mean of each user's best scores
+        self._nominees = self._hold_vote()
 
     def candidates(self, count: int) -> Tensor:
-        """Pick `count` items for each user, and a few cold ones if they are described."""
-        favoured = pad(self.votes + self._barred, (0, 1))  # the last column takes the filler, -1
-        listed = self._listed % favoured.size(1)
-        favoured.scatter_add_(1, listed, favoured.new_full(listed.shape, _FAVOUR))
-        items = top_k(favoured[:, :-1], count)[1]
-        if TEXT in self.personal and self.signals.cold.any():
-            matches = self.personal[TEXT].masked_fill(~self.signals.cold, -torch.inf)
-            items = torch.cat([items, top_k(matches, LIST)[1]], 1)
+        """Pick `count` items for each user, and a few cold ones if the items have text."""
+        priority = pad(self.votes + self._barred, (0, 1))  # the last column takes the filler, -1
+        nominees = self._nominees % priority.size(1)
+        priority.scatter_add_(1, nominees, priority.new_full(nominees.shape, _SURE_PLACE))
+        items = top_k(priority[:, :-1], count)[1]
+        if TEXT in self.retrieved and self.signals.cold.any():
+            matches = self.retrieved[TEXT].masked_fill(~self.signals.cold, -torch.inf)
+            items = torch.cat([items, top_k(matches, TOP)[1]], 1)
         return items
 
-    def describe(self, items: Tensor) -> Described:
-        at, columns = items.clamp_min(0), []
-        in_reach = self.signals.table("ease").places[at]
-        for name, values in self.personal.items():
-            narrow = self._reach(name) is not None
-            found = pad(values, (0, 1)).gather(1, in_reach) if narrow else values.gather(1, at)
-            columns.append(torch.asinh(4 * found / self._scales[name]))
-        features = [torch.stack(columns, 2), self.signals.of_items[at]]
+    def features(self, items: Tensor) -> CandidateFeatures:
+        """Compute the ranker's input for some items of each user, of shape (b, c)."""
+        index = items.clamp_min(0)
+        table_index = self.signals.table().places[index]
+        columns = []
+        for name, scores in self.retrieved.items():
+            if self._is_table(name):
+                picked = pad(scores, (0, 1)).gather(1, table_index)
+            else:
+                picked = scores.gather(1, index)
+            columns.append(torch.asinh(4 * picked / self._scales[name]))
+        features = [torch.stack(columns, 2), self.signals.item_features[index]]
         if self.own:
-            features.append(self.habits.look_up(torch.stack([*self.own.values()], 1), at))
-        strengths = (self._scales[name][:, 0].log().clamp_min(-12) for name in self.personal)
-        context = torch.stack([*self.habits.of_users, *strengths], 1)
-        return Described(items, torch.cat(features, 2), context, self.signals.cold[at])
+            features.append(self.history.features_of(index))
 
-    def _reach(self, name: str) -> Tensor | None:
-        return self.signals.relation(name.partition(",")[0]).reach
+        # A retriever's scale tells the ranker how much that retriever knows of the user.
+        scales = [self._scales[name][:, 0].log().clamp_min(-12) for name in self.retrieved]
+        of_users = torch.stack([*self.history.user_features, *scales], 1)
+        return CandidateFeatures(items, torch.cat(features, 2), of_users, self.signals.cold[index])
 
-    def _count_votes(self) -> None:
-        signals, reach = self.signals, self.signals.table("ease").reach
-        narrow = [name for name in self.personal if self._reach(name) is not None]
-        best = self._vote(near := self.votes[:, reach], narrow, self._barred[:, reach])
-        others = self._vote(self.votes, [n for n in self.members if n not in narrow], self._barred)
-        self._listed = torch.cat([reach[best].where(best >= 0, -1), others], 1)
-        self.votes.index_add_(1, reach, near)
-        if TEXT in self.personal:  # cold items are in the order of their text alone
-            self.votes = self.votes.where(~signals.cold, self.personal[TEXT] / self._scales[TEXT])
+    def _retrieve(self) -> dict[str, Tensor]:
+        retrieved: dict[str, Tensor] = {}
+        for name, weightings in self.signals.weightings.items():
+            retriever, histories = self.signals.retriever(name), self.history.weighted(weightings)
+            if isinstance(retriever, TextMatch):
+                stacked = retriever(histories, retrieved[WALK])
+            else:
+                stacked = retriever(histories)
+            parts = stacked.tensor_split(len(weightings))
+            for weighting, scores in zip(weightings, parts, strict=True):
+                retrieved[f"{name}, {weighting}"] = scores
+        return retrieved
 
-    def _vote(self, votes: Tensor, members: list[str], barred: Tensor) -> Tensor:
-        """Add the members' values to `votes`, and return the best columns of each, side by side."""
-        step, lists = max(1, _VALUES_AT_ONCE // votes.numel()), []
-        for names in (members[start : start + step] for start in range(0, len(members), step)):
-            values = torch.stack([self._values(name) for name in names], 1)
-            shares = votes.new_tensor(
-                [[1.0 if n in self.personal else _SHARED_VOTE] for n in names]
-            )
-            best, columns = top_k((values + barred.unsqueeze(1)).flatten(0, 1), LIST)
+    def _is_table(self, signal: str) -> bool:
+        return isinstance(self.signals.retriever(family(signal)), NeighborTable)
+
+    def _hold_vote(self) -> Tensor:
+        """Fill in `votes`, and return the best items of all voters, side by side."""
+        reach = self.signals.table().reach
+        tables = [name for name in self.retrieved if self._is_table(name)]
+        others = [name for name in self.voters if name not in tables]
+
+        table_votes = self.votes[:, reach]
+        best_places = self._add_votes(table_votes, tables, self._barred[:, reach])
+        best_items = self._add_votes(self.votes, others, self._barred)
+        self.votes.index_add_(1, reach, table_votes)
+        if TEXT in self.retrieved:  # cold items are in the order of their text alone
+            matches = self.retrieved[TEXT] / self._scales[TEXT]
+            self.votes = torch.where(self.signals.cold, matches, self.votes)
+        return torch.cat([reach[best_places].where(best_places >= 0, -1), best_items], 1)
+
+    def _add_votes(self, votes: Tensor, voters: list[str], barred: Tensor) -> Tensor:
+        """Add the voters' scaled scores to `votes`, and return the best columns of each."""
+        step, best_columns = max(1, _VALUES_AT_ONCE // votes.numel()), []
+        for start in range(0, len(voters), step):
+            names = voters[start : start + step]
+            scores = torch.stack([self._scores_of(name) for name in names], 1)
+            best, columns = top_k((scores + barred.unsqueeze(1)).flatten(0, 1), TOP)
             scales = best.clamp_min(0).mean(1).view(len(votes), -1, 1) + 1e-9
             self._scales |= zip(names, scales.unbind(1), strict=True)
-            votes += values.mul_(shares / scales).sum(1)
-            lists.append(columns.view(len(votes), -1))
-        return torch.cat(lists, 1)
+            weights = [[1.0 if name in self.retrieved else _SIMPLE_VOTE] for name in names]
+            votes += scores.mul_(votes.new_tensor(weights) / scales).sum(1)
+            best_columns.append(columns.view(len(votes), -1))
+        return torch.cat(best_columns, 1)
 
-    def _values(self, member: str) -> Tensor:
-        if member in self.personal:
-            return self.personal[member]
-        if member in self.own:
-            pairs = self.habits.row, self.habits.item
-            return torch.zeros_like(self.votes).index_put_(pairs, self.own[member])
-        column = self.signals.of_items[:, self.signals.item_names.index(member)]
-        return column.exp().expand_as(self.votes)
+    def _scores_of(self, voter: str) -> Tensor:
+        if voter in self.retrieved:
+            return self.retrieved[voter]
+        if voter in self.own:
+            pairs = self.history.row, self.history.item
+            return torch.zeros_like(self.votes).index_put_(pairs, self.own[voter])
+        log_share = self.signals.item_features[:, self.signals.item_feature_names.index(voter)]
+        return log_share.exp().expand_as(self.votes)

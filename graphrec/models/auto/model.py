@@ -12,17 +12,16 @@ from graphrec.core.model import Model
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import option
-from graphrec.models.auto.candidates import TEXT, Reading
-from graphrec.models.auto.ranker import Cases, Ranker
+from graphrec.models.auto.candidates import TEXT, WALK, CandidateFeatures, CandidateGenerator
+from graphrec.models.auto.ranker import Ranker, RankerExamples
 from graphrec.models.auto.scorer import AutoScorer, blocks_of
-from graphrec.models.auto.signals import Signals
+from graphrec.models.auto.signals import TRENDING, Signals
 from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.progress import Progress
 from graphrec.settings.base import Shape, SolvedSettings
 from graphrec.settings.fields import Around, setting
 
 BLEND = "blend"
-_UNTESTED = "walk, whole"  # for a log that is too small to learn anything from
 _FEWEST_CUTS, _MOST_CUTS = 3, 12
 _USERS_IN_A_CUT = 2500
 _STALE_GROWTH = 0.1  # of the log, since the ranker was fitted
@@ -52,13 +51,13 @@ class Auto(Model):
     accepts, role = frozenset({"time", "weight", "features", "text"}), "blend"
     settings: Settings
     repeats: torch.Tensor
-    _warm = False
+    ranker_log: torch.Tensor  # the size and the last time of the log that the ranker learned from
 
     def __init__(self, settings: Settings, events: Events) -> None:
         super().__init__(settings, events)
         self.signals, self.ranker = Signals(events, settings.table_items), Ranker()
         self.register_buffer("repeats", torch.tensor(False))
-        self._events = len(events)
+        self._log_size, self._keeps_ranker = len(events), False
 
     @classmethod
     def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
@@ -69,39 +68,23 @@ class Auto(Model):
         require_memory(4 * (tables + features), device, cure)
 
     def warm_start(self, old: Self) -> None:
-        """Keep the ranker, unless it is stale or the signals differ. Those are computed afresh."""
-        if old.signals.questions == self.signals.questions and not self._has_outgrown(old):
-            self.ranker, self._warm = copy.deepcopy(old.ranker), True
-            self.register_buffer("ranker_log", old.get_buffer("ranker_log").clone())
-
-    def _has_outgrown(self, old: Self) -> bool:
-        """Tell whether the log has grown or moved on too far since the old ranker was fitted."""
-        if not hasattr(old, "ranker_log"):  # a run of format 2, whose ranker saw future items
-            return True
-        (events, now), clock = old.get_buffer("ranker_log").tolist(), self.signals.clock
-        has_grown = abs(self._events - events) > _STALE_GROWTH * events
-        return has_grown or bool(clock and abs(clock.now - now) > _STALE_AGE * clock.period)
+        """Keep the old ranker, unless it is stale or the signals differ."""
+        if old.signals.weightings == self.signals.weightings and not self._has_outgrown(old):
+            self.ranker, self._keeps_ranker = copy.deepcopy(old.ranker), True
+            self.register_buffer("ranker_log", old.ranker_log.clone())
 
     def fit(self, events: Events, context: FitContext) -> History:
         self.repeats.fill_(context.repeats)
         with reusing_memory(), torch.no_grad():
             self.signals.fit(events)
-            if self._warm:
+            if self._keeps_ranker:
                 return History()
-            cuts = self._earlier_cases(events, context)
-            users = events.graph().first_user()
-            sample = Reading(
-                self.signals, HistoryIndex(events, context.device).query(users), context.repeats
-            )
-            names = sample.names
-            chosen = self._compare(cuts, names, sample.members)
-            cases = Cases.join(cuts) if cuts else None
-            described = cases.described if cases else sample.describe(sample.candidates(1))
-            self.ranker.start(described, names.index(TEXT) if TEXT in names else 0)
-            if cases and chosen["ranking"] == BLEND:
-                self.ranker.learn(cases, self.settings.steps)
-            else:
-                self._follow(chosen["ranking"], names)
+            cuts = self._backtest(events, context)
+            # Any one user shows which features and voters this log has.
+            query = HistoryIndex(events, context.device).query(events.graph().first_user())
+            sample = CandidateGenerator(self.signals, query, context.repeats)
+            chosen = self._choose_ranking(cuts, sample)
+            self._fit_ranker(chosen["ranking"], cuts, sample)
         now = self.signals.clock.now if self.signals.clock else 0
         self.register_buffer("ranker_log", torch.tensor([len(events), now], device=context.device))
         return History(chosen=chosen)
@@ -110,76 +93,103 @@ class Auto(Model):
         count, shrink = self.settings.candidates, self.settings.similar_shrink
         return AutoScorer(self.signals, self.ranker, count, bool(self.repeats), shrink)
 
-    def _earlier_cases(self, events: Events, context: FitContext) -> list[Cases]:
-        """Cut ever further back, until there are enough users. The latest cut comes first."""
-        cuts: list[Cases] = []
+    def _has_outgrown(self, old: Self) -> bool:
+        """Tell whether the log has grown or moved on too far since the old ranker was fitted."""
+        if not hasattr(old, "ranker_log"):  # then nothing says what it learned from
+            return True
+        (size, now), clock = old.ranker_log.tolist(), self.signals.clock
+        has_grown = abs(self._log_size - size) > _STALE_GROWTH * size
+        has_moved_on = clock is not None and abs(clock.now - now) > _STALE_AGE * clock.period
+        return has_grown or has_moved_on
+
+    def _backtest(self, events: Events, context: FitContext) -> list[RankerExamples]:
+        """Cut the log ever further back until there are enough examples. The latest come first."""
+        cuts: list[RankerExamples] = []
         for number in range(_MOST_CUTS):
-            found = sum(len(cases.wanted) for cases in cuts)
-            if len(cuts) >= _FEWEST_CUTS and found >= self.settings.cases:
+            users = sum(cut.users for cut in cuts)
+            if len(cuts) >= _FEWEST_CUTS and users >= self.settings.cases:
                 break
-            planned = max(self.settings.cases, found + 1)
-            context.progress(Progress(context.name, found, planned, f"cut {number + 1}"))
+            planned = max(self.settings.cases, users + 1)
+            context.progress(Progress(context.name, users, planned, f"cut {number + 1}"))
+
             split = context.splitter(events, self.settings.seed + number)
-            events, later = context.before(events, split), events.select(split.held)
+            later = events.select(split.held)
+            events = context.before(events, split)
             if not len(events):
                 break
-            cuts += self._cases(
-                events, later if context.repeats else later.without(events), context
-            )
+            if not context.repeats:
+                later = later.without(events)
+            if (examples := self._examples(events, later, context)) is not None:
+                cuts.append(examples)
         context.progress(Progress(context.name, 1, 1, "ranker"))
         return cuts
 
-    def _cases(self, known: Events, later: Events, context: FitContext) -> list[Cases]:
-        truth, device = later.numbered_like(known).graph().by_user(context.device), context.device
-        asked = (
-            (truth.degree.cpu()[: len(known.users)] > 0)
-            & (known.graph().user_degrees() > 0)
-            & ~known.users.guests
-        )
-        users = asked.nonzero().flatten()
-        users = users[torch.randperm(len(users))[:_USERS_IN_A_CUT]].to(device)
+    def _examples(self, known: Events, later: Events, context: FitContext) -> RankerExamples | None:
+        """Generate candidates from the `known` events, and label them by the `later` ones."""
+        truth = later.numbered_like(known).graph().by_user(context.device)
+        has_future = truth.degree.cpu()[: len(known.users)] > 0
+        has_past = known.graph().user_degrees() > 0
+        users = (has_past & has_future & ~known.users.guests).nonzero().flatten()
+        users = users[torch.randperm(len(users))[:_USERS_IN_A_CUT]].to(context.device)
         if not len(users):
-            return []
-        signals, past = (
-            Signals(known, self.settings.table_items).to(device),
-            HistoryIndex(known, device),
-        )
+            return None
+
+        signals = Signals(known, self.settings.table_items).to(context.device)
         signals.fit(known)
-        parts = []
-        for block in blocks_of(users, signals.size):
-            reading = Reading(signals, past.query(block), context.repeats)
-            described = reading.describe(reading.candidates(self.settings.candidates))
-            hits = truth.contains(block.unsqueeze(1), described.items)
-            parts.append(Cases(described, hits, truth.degree[block]))
-        return [Cases.join(parts)]
+        past, blocks = HistoryIndex(known, context.device), []
+        for block in blocks_of(users, signals.items):
+            generator = CandidateGenerator(signals, past.query(block), context.repeats)
+            candidates = generator.features(generator.candidates(self.settings.candidates))
+            hits = truth.contains(block.unsqueeze(1), candidates.items)
+            blocks.append(RankerExamples(candidates, hits, truth.degree[block]))
+        return RankerExamples.join(blocks)
 
-    def _compare(self, cuts: list[Cases], names: list[str], members: list[str]) -> dict[str, Any]:
-        """Choose the blend or its best member, on the latest cuts with a quarter of the users."""
-        if not cuts:
-            return {"ranking": _UNTESTED}
-        sizes = torch.tensor([len(cases.wanted) for cases in cuts])
-        latest = 1 + int((sizes.cumsum(0) < sizes.sum() / 4).sum())
-        validation, text = Cases.join(cuts[:latest]), names.index(TEXT) if TEXT in names else 0
-        self.ranker.start(validation.described, text)
+    def _choose_ranking(
+        self, cuts: list[RankerExamples], sample: CandidateGenerator
+    ) -> dict[str, Any]:
+        """Choose between the trained ranker and the best single signal, as the report tells it.
 
-        def alone(member: str, among: list[Cases]) -> float:
-            self._follow(member, names)
-            totals = (
-                cases.ndcg(self.ranker(cases.described)) * len(cases.wanted) for cases in among
-            )
-            return sum(totals) / sum(len(cases.wanted) for cases in among)
+        The latest cuts that hold a quarter of the users are the validation part.
+        """
+        if not cuts:  # the log is too small to learn anything from
+            return {"ranking": WALK}
+        users = torch.tensor([cut.users for cut in cuts])
+        latest = 1 + int((users.cumsum(0) < users.sum() / 4).sum())
+        validation = RankerExamples.join(cuts[:latest])
+        self._reset_ranker(validation.candidates, sample.names)
 
-        best = max(members, key=lambda member: alone(member, cuts))  # one cut would favour luck
-        figure = alone(best, [validation])
-        chosen = {"ranking": best, "best_signal": best, "best_signal_ndcg": figure}
+        def ndcg_of(signal: str, parts: list[RankerExamples]) -> float:
+            self._rank_by(signal, sample.names)
+            total = sum(self.ranker.ndcg(part) * part.users for part in parts)
+            return total / sum(part.users for part in parts)
+
+        best = max(sample.voters, key=lambda voter: ndcg_of(voter, cuts))  # one cut favours luck
+        best_ndcg = ndcg_of(best, [validation])
+        chosen = {"ranking": best, "best_signal": best, "best_signal_ndcg": round(best_ndcg, 4)}
         if cuts[latest:]:
-            earlier = Cases.join(cuts[latest:])
-            self.ranker.start(earlier.described, text)
-            self.ranker.learn(earlier, self.settings.steps)
-            chosen["blend_ndcg"] = blend = validation.ndcg(self.ranker(validation.described))
-            chosen["ranking"] = BLEND if blend > figure else best
-        return {name: round(v, 4) if isinstance(v, float) else v for name, v in chosen.items()}
+            self._fit_ranker(BLEND, cuts[latest:], sample)
+            blend_ndcg = self.ranker.ndcg(validation)
+            chosen["blend_ndcg"] = round(blend_ndcg, 4)
+            chosen["ranking"] = BLEND if blend_ndcg > best_ndcg else best
+        return chosen
 
-    def _follow(self, member: str, names: list[str]) -> None:
-        popular = "trending, 1/2" if "trending, 1/2" in names else "popularity"
-        self.ranker.follow(names.index(member), names.index(popular))
+    def _fit_ranker(
+        self, ranking: str, cuts: list[RankerExamples], sample: CandidateGenerator
+    ) -> None:
+        """Train a new ranker on the cuts if `ranking` is `BLEND`, or let that signal rank alone."""
+        if cuts:
+            examples = RankerExamples.join(cuts)
+            self._reset_ranker(examples.candidates, sample.names)
+        else:
+            self._reset_ranker(sample.features(sample.candidates(1)), sample.names)
+        if ranking == BLEND:
+            self.ranker.fit(examples, self.settings.steps)
+        else:
+            self._rank_by(ranking, sample.names)
+
+    def _reset_ranker(self, like: CandidateFeatures, names: list[str]) -> None:
+        self.ranker.reset(like, text_feature=names.index(TEXT) if TEXT in names else 0)
+
+    def _rank_by(self, signal: str, names: list[str]) -> None:
+        tie_break = TRENDING if TRENDING in names else "popularity"
+        self.ranker.rank_by(names.index(signal), names.index(tie_break))

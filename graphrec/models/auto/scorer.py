@@ -1,6 +1,7 @@
-"""Ranking with `auto`, and splitting one of its scores among signals and items."""
+"""Ranking with `auto`, and splitting one of its scores among the signals and the user's items."""
 
 from collections import defaultdict
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -8,18 +9,19 @@ from torch.nn.functional import normalize, pad
 
 from graphrec.core.query import Query
 from graphrec.core.scorer import Reasons, Scorer, among
-from graphrec.models.auto.candidates import Described, Reading
+from graphrec.models.auto.candidates import CandidateFeatures, CandidateGenerator
 from graphrec.models.auto.ranker import Ranker
-from graphrec.models.auto.relations import Walk
-from graphrec.models.auto.signals import Signals
+from graphrec.models.auto.retrievers import RandomWalk, WeightedHistories
+from graphrec.models.auto.signals import Signals, family
 
 _SCORES_IN_A_BLOCK = 1_500_000  # for each of some twenty signals
-_MOST_IN_A_BLOCK = 512
+_USERS_IN_A_BLOCK = 512
 _ATTRIBUTION_STEPS = 64
 
 
-def blocks_of(rows: Tensor, items: int) -> tuple[Tensor, ...]:
-    return rows.split(max(1, min(_MOST_IN_A_BLOCK, _SCORES_IN_A_BLOCK // items)))
+def blocks_of(users: Tensor, items: int) -> tuple[Tensor, ...]:
+    """Split users into blocks whose scores for so many items fit in memory."""
+    return users.split(max(1, min(_USERS_IN_A_BLOCK, _SCORES_IN_A_BLOCK // items)))
 
 
 class AutoScorer(Scorer):
@@ -28,87 +30,91 @@ class AutoScorer(Scorer):
     def __init__(
         self, signals: Signals, ranker: Ranker, candidates: int, repeats: bool, shrink: float
     ) -> None:
-        self.signals, self.ranker, self.count, self.repeats = signals, ranker, candidates, repeats
-        self.shrink = shrink
+        self.signals, self.ranker = signals, ranker
+        self.candidates, self.repeats, self.shrink = candidates, repeats, shrink
 
     @torch.no_grad()
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
-        scores = self.signals.of_items.new_empty(len(query), self.signals.size)
-        for rows in blocks_of(torch.arange(len(query), device=scores.device), self.signals.size):
-            scores[rows] = self._scores(Reading(self.signals, query.select(rows), self.repeats))
+        scores = self.signals.item_features.new_empty(len(query), self.signals.items)
+        for rows in blocks_of(torch.arange(len(query), device=scores.device), self.signals.items):
+            scores[rows] = self._scores(self._generator(query.select(rows)))
         return among(scores, items)
-
-    def _scores(self, reading: Reading) -> Tensor:
-        items = reading.candidates(self.count)
-        logits = self.ranker(reading.describe(items))
-        floor = logits.masked_fill(items < 0, 0).amin(1, keepdim=True)
-        scores = pad(floor - 2 + reading.votes / (1 + reading.votes.abs()), (0, 1))
-        return scores.scatter_(1, items % scores.size(1), logits)[:, :-1]
 
     def similarities(self, item: int) -> Tensor:
         content = self.signals.content
         return content.similarities(item, self._walk_from) if content else self._walk_from(item)
 
+    def reasons(self, query: Query, item: int) -> Reasons:
+        """Split the score by integrated gradients, from an average candidate to this item."""
+        generator, items = self._generator(query), query.users.new_tensor([item])
+        candidate = generator.features(items.unsqueeze(0))
+        by_feature = self._by_feature(candidate)
+        parts = by_feature[0].tolist()
+
+        by_family: dict[str, float] = defaultdict(float)
+        for name, part in zip(generator.names, parts, strict=True):
+            by_family[family(name)] += part
+        logit = self.ranker(candidate).item()
+        by_family["average candidate"] = logit - sum(parts)
+        if item not in generator.candidates(self.candidates):
+            by_family["no candidate"] = self._scores(generator)[0, item].item() - logit
+
+        by_item = self._by_history_item(generator, items, by_feature)[0]
+        return Reasons(by_item, False, {name: part for name, part in by_family.items() if part})
+
+    def support(self, query: Query, items: Tensor) -> Tensor:
+        """Name none of the user's items for an item that owes more to its own features."""
+        generator = self._generator(query)
+        by_feature = self._by_feature(generator.features(items.unsqueeze(0)))
+        sizes = [len(generator.retrieved), len(self.signals.item_feature_names), len(generator.own)]
+        from_retrievers, from_item, _ = by_feature.split(sizes, 1)
+        is_personal = from_retrievers.sum(1) >= from_item.sum(1)
+        return self._by_history_item(generator, items, by_feature) * is_personal.unsqueeze(1)
+
+    def _generator(self, query: Query) -> CandidateGenerator:
+        return CandidateGenerator(self.signals, query, self.repeats)
+
+    def _scores(self, generator: CandidateGenerator) -> Tensor:
+        items = generator.candidates(self.candidates)
+        logits = self.ranker(generator.features(items))
+        lowest = logits.masked_fill(items < 0, 0).amin(1, keepdim=True)
+        others = lowest - 2 + generator.votes / (1 + generator.votes.abs())  # all below `lowest`
+        scores = pad(others, (0, 1))  # the last column takes the filler, -1
+        return scores.scatter_(1, items % scores.size(1), logits)[:, :-1]
+
     def _walk_from(self, item: int) -> Tensor:
-        """The walk from one item, times n / (n + shrink) for an item that shares n users with it.
+        """Walk from one item, and multiply by n / (n + shrink) for an item that shares n users.
 
         The walk divides by degrees, so one shared user could put a rare item beside a best seller.
         """
-        walk = self.signals.relation("walk")
-        assert isinstance(walk, Walk)
-        row, items = torch.tensor([[0], [item]], device=self.signals.cold.device)
-        walked = walk(row, items, row + 1.0, 1)[0]
+        walk = cast(RandomWalk, self.signals.retriever("walk"))
+        start = torch.tensor([item], device=self.signals.cold.device)
+        walked = walk(WeightedHistories.of_single(start))[0]
         if not self.shrink:
             return walked
         shared = walk.shared_users(item)
         return walked * shared / (shared + self.shrink)
 
-    def reasons(self, query: Query, item: int) -> Reasons:
-        """Integrated gradients from an average candidate. A relation's part goes to its items."""
-        reading = Reading(self.signals, query, self.repeats)
-        described = reading.describe(query.users.new_tensor([[item]]))
-        attributed = self._attribute(described)
-        parts = dict(zip(reading.names, attributed[0].tolist(), strict=True))
-        of_items = self._of_items(reading, described.items[0], attributed)[0]
-
-        signals: dict[str, float] = defaultdict(float)
-        for name, part in parts.items():
-            signals[name.partition(",")[0]] += part
-        score, logit = self._scores(reading)[0, item].item(), self.ranker(described).item()
-        signals["average candidate"] = logit - sum(parts.values())
-        if item not in reading.candidates(self.count):
-            signals["no candidate"] = score - logit
-        return Reasons(of_items, False, {name: part for name, part in signals.items() if part})
-
-    def support(self, query: Query, items: Tensor) -> Tensor:
-        reading = Reading(self.signals, query, self.repeats)
-        parts = self._attribute(reading.describe(items.unsqueeze(0)))
-        personal, shared, _ = parts.tensor_split(
-            [len(reading.personal), len(reading.names) - len(reading.own)], 1
-        )
-        return self._of_items(reading, items, parts) * (personal.sum(1) >= shared.sum(1)).unsqueeze(
-            1
-        )
-
-    def _attribute(self, described: Described) -> Tensor:
-        """Split the logits of one user's k items among the features: (k, f)."""
-        x = self.ranker.standard(described.features)
+    def _by_feature(self, candidates: CandidateFeatures) -> Tensor:
+        """Split the logits of one user's k candidates among the f features: (k, f)."""
+        x = self.ranker.standardize(candidates.features)
         shares = (torch.arange(_ATTRIBUTION_STEPS, device=x.device) + 0.5) / _ATTRIBUTION_STEPS
         with torch.enable_grad():
             path = (shares.view(-1, 1, 1) * x).requires_grad_()
-            (slopes,) = torch.autograd.grad(self.ranker.logits(path, described).sum(), path)
+            (slopes,) = torch.autograd.grad(self.ranker.logits(path, candidates).sum(), path)
         return slopes.mean(0) * x[0]
 
-    def _of_items(self, reading: Reading, items: Tensor, parts: Tensor) -> Tensor:
-        """Pass each personal feature's part on to the user's m items that raise it: (k, m)."""
-        history, by_name = (
-            reading.habits.item,
-            dict(zip(reading.names, parts.T.unsqueeze(2), strict=True)),
-        )
-        found = (history == items.unsqueeze(1)) * sum((by_name[name] for name in reading.own), 0.0)
-        for name, ways in self.signals.questions.items():
-            between = self.signals.relation(name).between(history, items).clamp_min(0)
-            for way in ways:
-                terms = between * reading.habits.emphasis[way]
-                found += by_name[f"{name}, {way}"] * normalize(terms, p=1, eps=1e-30)
-        return found
+    def _by_history_item(
+        self, generator: CandidateGenerator, items: Tensor, by_feature: Tensor
+    ) -> Tensor:
+        """Pass the features' parts of k scores on to the user's m items that raise them: (k, m)."""
+        history = generator.history
+        parts = dict(zip(generator.names, by_feature.T.unsqueeze(2), strict=True))
+        is_same_item = history.item == items.unsqueeze(1)
+        by_item = is_same_item * sum((parts[name] for name in generator.own), 0.0)
+        for name, weightings in self.signals.weightings.items():
+            links = self.signals.retriever(name).between(history.item, items).clamp_min(0)
+            for weighting in weightings:
+                shares = normalize(links * history.weightings[weighting], p=1, eps=1e-30)
+                by_item += parts[f"{name}, {weighting}"] * shares
+        return by_item

@@ -23,14 +23,16 @@ class Again(Trending):
 
 
 class AgainScorer(Scorer):
+    """A user's own item scores its count, plus up to ½ for recency. Others score up to ½."""
+
     def __init__(self, heat: Tensor) -> None:
         self.filling = heat / heat.max().clamp_min(1e-30) / 2
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
-        row, item = query.history.rows, query.history.items
-        starts, keys = pointers(row, len(query)), row * len(self.filling) + item
-        lateness = (torch.arange(len(row), device=row.device) - starts[row]) / starts.diff()[row]
-        scores = self.filling.repeat(len(query))
-        scores.scatter_reduce_(0, keys, lateness / 2, "amax", include_self=False)
-        scores.index_add_(0, keys, torch.ones_like(lateness))
-        return among(scores.view(len(query), -1), items)
+        history = query.history
+        row, starts = history.rows, pointers(history.rows, len(query))
+        recency = (torch.arange(len(row), device=row.device) - starts[row]) / starts.diff()[row]
+        counts = history.by_pair(torch.ones_like(recency))
+        scores = self.filling.repeat(len(query), 1)
+        scores[history.pairs] = counts + history.by_pair(recency, "amax") / 2
+        return among(scores, items)

@@ -24,7 +24,7 @@ from graphrec.core.scorer import Scorer, among, cosines
 from graphrec.errors import option
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.ranking_model import RankingModel
-from graphrec.models.solved.least_squares import Rows, improved
+from graphrec.models.solved.least_squares import Rows, improve
 from graphrec.ops.dense import inner_products
 from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.progress import Progress
@@ -36,7 +36,7 @@ _FINAL_STEPS = 8
 
 
 class LeastSquares(RankingModel):
-    """The solver. As it stands, w = 1, and c and λ are each one number."""
+    """What ALS and eALS share. Unless they say otherwise, w = 1, and c and λ are one number."""
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(TimeSettings):
@@ -70,6 +70,7 @@ class LeastSquares(RankingModel):
 
     @staticmethod
     def penalty_unit(shape: Shape, missing_weight: float) -> float:
+        """Return the default `l2` for each unit of noise in the graph."""
         return missing_weight
 
     @classmethod
@@ -78,15 +79,16 @@ class LeastSquares(RankingModel):
         require_memory(4 * values, device, f"Lower {option('dim')}.")
 
     def penalty(self, degree: Tensor, others: int) -> Tensor:
-        """λ for rows with these degrees, which face `others` rows on the far side."""
+        """Compute λ for rows with these degrees, when the other table has `others` rows."""
         return self.settings.l2 * torch.ones(degree.shape, device=degree.device)
 
     def fit(self, events: Events, context: FitContext) -> None:
+        # The solver works in an order that keeps linked rows near each other in memory.
         count, sweeps = len(self.users), self.settings.epochs
-        graph = NormalizedGraph(self.edges).to(context.device)
-        nearby = graph.renumbered(normalized=False)
-        (by_user, by_item), item_order = nearby.sides(count), nearby.order[count:] - count
-        users, items = self.users[nearby.order[:count]], self.items[item_order]
+        nearby = NormalizedGraph(self.edges).to(context.device).renumbered(normalized=False)
+        by_user, by_item = nearby.sides(count)
+        user_order, item_order = nearby.order[:count], nearby.order[count:] - count
+        users, items = self.users[user_order], self.items[item_order]
         missing, seen = self.missing[item_order].unsqueeze(1), self.seen[item_order]
         of_users = Rows(
             by_user,
@@ -101,18 +103,14 @@ class LeastSquares(RankingModel):
             self.penalty(by_item.rowptr.diff(), len(users)),
         )
         with reusing_memory():
-            for sweep in range(sweeps + 1):  # the users are solved first and last
-                if sweep:
-                    items, users = improved(items, users, of_items, users.T @ users, _STEPS)
+            users, items = improve(users, items, of_users, items.T @ (missing * items), _STEPS)
+            for sweep in range(1, sweeps + 1):
+                items, users = improve(items, users, of_items, users.T @ users, _STEPS)
                 steps = _FINAL_STEPS if sweep == sweeps else _STEPS
-                users, items = improved(users, items, of_users, items.T @ (missing * items), steps)
-                if sweep:
-                    context.progress(Progress("Solving", sweep, sweeps))
-                    context.tell_epoch({"epoch": sweep})
+                users, items = improve(users, items, of_users, items.T @ (missing * items), steps)
+                context.progress(Progress("Solving", sweep, sweeps))
+                context.tell_epoch({"epoch": sweep})
         self.users, self.items = users[nearby.place[:count]], items[nearby.place[count:] - count]
-
-    def item_gram(self) -> Tensor:
-        return self.items.T @ (self.missing.unsqueeze(1) * self.items)
 
     def scorer(self) -> Scorer:
         return _FactorScorer(self)
@@ -152,15 +150,18 @@ class EALS(LeastSquares):
 
 class _FactorScorer(Scorer):
     def __init__(self, model: LeastSquares) -> None:
-        self.model, self.gram = model, model.item_gram()
+        self.model = model
+        self.gram = model.items.T @ (model.missing.unsqueeze(1) * model.items)
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
         users = self.model.users[query.users]
-        weights = self.model.history_weights(query) if query.new_rows else None
-        for row in query.new_rows:
-            history, own = query.history.of(row), query.history.pairs[0] == row
-            theirs = users.new_ones(len(history)) if weights is None else weights[own]
-            users[row] = self._shares(history, theirs).sum(1)
+        new_rows = query.new_rows
+        weights = self.model.history_weights(query) if new_rows else None
+        for row in new_rows:
+            rows, had = query.history.pairs
+            history = had[rows == row]
+            theirs = users.new_ones(len(history)) if weights is None else weights[rows == row]
+            users[row] = self._fold_in(history, theirs).sum(1)
         return among(inner_products(users, self.model.items), items)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -170,12 +171,11 @@ class _FactorScorer(Scorer):
         return cosines(self.model.items, item)
 
     def contributions(self, user: int, history: Tensor, item: int) -> tuple[Tensor, bool]:
-        return self.model.items[item] @ self._shares(
-            history, self.model.weights_of(user, history)
-        ), True
+        terms = self._fold_in(history, self.model.weights_of(user, history))
+        return self.model.items[item] @ terms, True
 
-    def _shares(self, history: Tensor, weights: Tensor) -> Tensor:
-        """A user's exact vector is A⁻¹ Σ e q over their items; these are its terms, as columns."""
+    def _fold_in(self, history: Tensor, weights: Tensor) -> Tensor:
+        """Solve for a user's exact vector, A⁻¹ Σ e q, with a column for each item's term."""
         model, rows = self.model, self.model.items[history]
         system = self.gram + rows.T @ ((weights * model.seen[history]).unsqueeze(1) * rows)
         system.diagonal().add_(model.penalty(torch.tensor(len(history)), len(model.items)))

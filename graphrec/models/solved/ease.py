@@ -12,7 +12,7 @@ from graphrec.core.events import Events
 from graphrec.errors import option
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.recipes import power_of_two
-from graphrec.models.solved.item_weights import ItemWeightModel
+from graphrec.models.solved.item_weights import ItemWeightModel, interaction_matrix
 from graphrec.models.solved.sparse_ease import WeightBlocks, cholesky
 from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.ops.nearby import nearby_order
@@ -65,13 +65,13 @@ class EASE(ItemWeightModel):
         if self.blocks is not None:
             graph, users = NormalizedGraph(self.edges), self.shape[0]
             order = nearby_order(graph.rowptr, graph.col, graph.value, users)[users:] - users
+            by_user = interaction_matrix(self.edges)
             with reusing_memory():
-                self.blocks.solve(self.as_matrix(), order, self.settings.l2, context.progress)
+                self.blocks.solve(by_user, order, self.settings.l2, context.progress)
             return
-        for rows, shared in self.co_occurrence(context.progress):
+        for rows, shared in self.co_occurrence(context):
             self.weights[rows] = shared
-        inverse = torch.cholesky_inverse(cholesky(self.weights, self.settings.l2))
-        torch.div(inverse, -inverse.diagonal(), out=self.weights).fill_diagonal_(0)
+        self.weights = ease_weights(self.weights, self.settings.l2)
 
     def weigh(
         self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None = None
@@ -81,6 +81,12 @@ class EASE(ItemWeightModel):
         return spmm(pointers(owners, rows), items, weights, self.weights)
 
 
+def ease_weights(gram: Tensor, l2: float) -> Tensor:
+    """Turn RᵀR into W, in place."""
+    inverse = torch.cholesky_inverse(cholesky(gram, l2))
+    return torch.div(inverse, -inverse.diagonal(), out=gram).fill_diagonal_(0)
+
+
 def _neighbors(shape: Shape) -> int:
-    """More of them are more accurate, but the time of a group grows with their cube."""
+    """Choose the sparse solution's `neighbors`. More are more accurate, but cost their cube."""
     return min(max(_USUAL_WEIGHTS // shape.items // 1024, 1), 5) * 1024

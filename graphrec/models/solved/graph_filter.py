@@ -8,14 +8,14 @@ GF-CF's polynomial is P itself, with β = 0 and γ = ½. ChebyCF fits one, and h
 ever applied, as two sparse products.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.polynomial import chebyshev
+from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 from torch import Tensor
 
 from graphrec.core.context import FitContext
@@ -24,13 +24,15 @@ from graphrec.errors import option
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.recipes import power_of_two
 from graphrec.models.solved.item_weights import ItemWeightModel
-from graphrec.models.solved.polynomial import PowerSeries, in_powers
 from graphrec.ops.dense import inner_products
 from graphrec.ops.machine import require_memory, reusing_memory
+from graphrec.ops.nearby import Renumbered, scaled_rows
 from graphrec.ops.sparse import pointers, spmm
 from graphrec.ops.spectrum import COLUMNS_IN_A_BLOCK, chebyshev_series, top_eigenvectors
 from graphrec.settings.base import Shape, TimeSettings
 from graphrec.settings.fields import Around, Range, setting
+
+_MOST_CANCELLING = 5000  # the sum of the powers' weights; above it, float32 loses too many digits
 
 
 class GFCF(ItemWeightModel):
@@ -49,7 +51,8 @@ class GFCF(ItemWeightModel):
     def __init__(self, settings: Settings, events: Events) -> None:
         super().__init__(settings, events)
         self.coefficients, self.beta, self.gamma = [0.5, -0.5], 0.0, 0.5
-        self.graph, (users, items) = NormalizedGraph(self.edges), self.shape
+        self.graph = NormalizedGraph(self.edges)
+        users, items = self.shape
         rank = min(settings.rank, users, items) if settings.alpha else 0
         self.register_buffer("basis", torch.zeros(items, rank))
         col = self.graph.col
@@ -66,7 +69,7 @@ class GFCF(ItemWeightModel):
         require_memory(4 * 5 * shape.items * rank, device, f"Lower {option('rank')}.")
 
     def through_users(self, x: Tensor) -> Tensor:
-        """P times columns over the items."""
+        """Multiply `x`, which has a row for each item, by P."""
         rowptr, value = self.graph.rowptr, self.graph.value
         users, edges = self.shape[0], len(value) // 2
         by_user = spmm(rowptr[: users + 1], self.col[:edges], value[:edges], x)
@@ -86,22 +89,24 @@ class GFCF(ItemWeightModel):
     def weigh(
         self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None = None
     ) -> Tensor:
-        scores, rowptr = self.basis.new_zeros(rows, self.shape[1]), pointers(owners, rows)
-        weights = scores.new_ones(len(items)) if weights is None else weights
+        rowptr = pointers(owners, rows)
+        weights = self.basis.new_ones(len(items)) if weights is None else weights
+
+        # The low-rank term.
+        scores = self.basis.new_zeros(rows, self.shape[1])
         if self.basis.size(1):
             scaled = self.settings.alpha * self._degrees_to(-self.gamma)[items] * weights
             scores = inner_products(spmm(rowptr, items, scaled, self.basis), self.basis)
             scores *= self._degrees_to(self.gamma)
-        weights = self._degrees_to(-self.beta)[items] * weights
-        outward = self._degrees_to(self.beta)
-        many = rows >= COLUMNS_IN_A_BLOCK and self.graph.outgrows_the_cache
-        series = (many and self._power_series) or self._chebyshev_series
+
+        # The polynomial, for a block of histories at a time.
+        scaled, outward = self._degrees_to(-self.beta)[items] * weights, self._degrees_to(self.beta)
+        is_large = rows >= COLUMNS_IN_A_BLOCK and self.graph.outgrows_the_cache
+        series = (is_large and self._power_series) or self._chebyshev_series
         for start in range(0, rows, COLUMNS_IN_A_BLOCK):
             end = min(rows, start + COLUMNS_IN_A_BLOCK)
             part = slice(*rowptr[[start, end]].tolist())
-            filtered = series(
-                items[part], owners[part] - start, weights[part], end - start, outward
-            )
+            filtered = series(items[part], owners[part] - start, scaled[part], end - start, outward)
             scores[start:end] += filtered.T.contiguous()
         return scores
 
@@ -112,10 +117,11 @@ class GFCF(ItemWeightModel):
         return chebyshev_series(self.through_users, self.coefficients, x).mul_(scale.unsqueeze(1))
 
     @cached_property
-    def _power_series(self) -> PowerSeries | None:
+    def _power_series(self) -> "_PowerSeries | None":
+        """The faster form of `_chebyshev_series`, unless it would round badly."""
         if (powers := in_powers(self.coefficients)) is None:
             return None
-        return PowerSeries(self.graph.renumbered(normalized=True), self.shape[0], powers)
+        return _PowerSeries(self.graph.renumbered(normalized=True), self.shape[0], powers)
 
 
 class ChebyCF(GFCF):
@@ -138,7 +144,7 @@ class ChebyCF(GFCF):
 
 
 def plateau_coefficients(order: int, flatness: float) -> list[float]:
-    """A Chebyshev series for ½ - ½ sign(z) |z|^flatness.
+    """Fit a Chebyshev series to ½ - ½ sign(z) |z|^flatness.
 
     The curve is sampled at the polynomial's extrema and fitted as if at its zeros. That gives the
     coefficients of ChebyCF's authors, so their settings mean the same here.
@@ -147,3 +153,28 @@ def plateau_coefficients(order: int, flatness: float) -> list[float]:
     gains = 0.5 - 0.5 * np.sign(z) * np.abs(z) ** flatness
     series = chebyshev.chebfit(chebyshev.chebpts1(order + 1), gains, order)
     return np.trim_zeros(series.round(9), "b").tolist()  # even terms vanish, which saves a hop
+
+
+def in_powers(coefficients: Sequence[float]) -> list[float] | None:
+    """Rewrite Σ c_k T_k(1 - 2p) in powers of p. Return None if that would round badly."""
+    powers = Chebyshev(coefficients, domain=[1, 0]).convert(kind=Polynomial).coef
+    return [*map(float, powers)] if np.abs(powers).sum() < _MOST_CANCELLING else None
+
+
+class _PowerSeries:
+    """Applies Σ a_k P^k by Horner's rule. A history is sparse, so adding it costs nothing."""
+
+    def __init__(self, graph: Renumbered, users: int, powers: list[float]) -> None:
+        self.to_users, self.to_items = graph.sides(users)
+        self.powers, self.place = powers, graph.place[users:] - users
+
+    def __call__(
+        self, items: Tensor, owners: Tensor, weights: Tensor, histories: int, scale: Tensor
+    ) -> Tensor:
+        """Return items × histories, with each item's row multiplied by its `scale`."""
+        at, total = (self.place[items].long(), owners), torch.zeros(len(self.place), histories)
+        for done, power in enumerate(reversed(self.powers)):
+            if done:
+                total = spmm(*self.to_items, spmm(*self.to_users, total))
+            total.index_put_(at, power * weights, accumulate=True)
+        return scaled_rows(total, self.place, scale)

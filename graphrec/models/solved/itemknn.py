@@ -50,7 +50,7 @@ class ItemKNN(ItemWeightModel):
         squares = None if self.edges.weight is None else self.edges.weight.square()
         norms = self.edges.item.bincount(squares, self.shape[1]).to(context.device).sqrt()
         norms = norms.where(norms > 0, 1)
-        for rows, shared in self.co_occurrence(context.progress):
+        for rows, shared in self.co_occurrence(context):
             cosines = shared / (norms[rows].unsqueeze(1) * norms + self.settings.shrink)
             cosines[:, rows].fill_diagonal_(0)
             self.cosines[rows], self.neighbors[rows] = top_k(cosines, self.cosines.size(1))

@@ -20,54 +20,58 @@ class Rows(NamedTuple):
     penalties: Tensor  # λ
 
 
-def improved(
+def improve(
     x: Tensor, other: Tensor, rows: Rows, gram: Tensor, steps: int
 ) -> tuple[Tensor, Tensor]:
-    """Return both tables, with `x` after some steps.
+    """Take some steps on `x`, with the table `other` held fixed. Return both tables.
 
-    Both are first turned, which changes no score, so that `gram` is diagonal. Then no step needs a
+    Both are first rotated, which changes no score, so that `gram` is diagonal. Then no step needs a
     dense product, and each system's diagonal is a good preconditioner.
     """
     # With fewer rows than factors most eigenvalues are 0, and float32 then fails or gives NaN.
     spectrum, basis = (part.float() for part in torch.linalg.eigh(gram.double()))
-    x, other, (rowptr, col, targets) = x @ basis, other @ basis, rows.links
-    squares, size = other.square(), max(1, _VALUES_IN_A_BLOCK // x.size(1)) if x.is_cpu else len(x)
+    x, other = x @ basis, other @ basis
+    squares = other.square()
+    rowptr, col, targets = rows.links
+    size = max(1, _VALUES_IN_A_BLOCK // x.size(1)) if x.is_cpu else len(x)
     for start in range(0, len(x), size):
-        block, pointers = slice(start, start + size), rowptr[start : start + size + 1]
-        edges = slice(*pointers[[0, -1]].tolist())
-        links = Matrix(pointers - pointers[0], col[edges], rows.weights[edges])
+        block, bounds = slice(start, start + size), rowptr[start : start + size + 1]
+        edges = slice(*bounds[[0, -1]].tolist())
+        links = Matrix(bounds - bounds[0], col[edges], rows.weights[edges])
         own = torch.addcmul(rows.penalties[block, None], rows.gram_weights[block], spectrum.relu())
-        inverse = spmm(*links, squares).add_(own).reciprocal_()
-        _descend(x[block], other, links, targets[edges], own, inverse, steps)
+        preconditioner = spmm(*links, squares).add_(own).reciprocal_()
+        _descend(x[block], other, _Systems(links, targets[edges], own, preconditioner), steps)
     return x, other
 
 
-def _descend(
-    x: Tensor,
-    other: Tensor,
-    links: Matrix,
-    targets: Tensor,
-    own: Tensor,
-    inverse: Tensor,
-    steps: int,
-) -> None:
-    """Move `x` in place. `own` is the diagonal part of each system, and `inverse` conditions it."""
-    pattern = links.rowptr, links.col
+class _Systems(NamedTuple):
+    """The equations of a block of rows, after the rotation."""
 
-    def along(v: Tensor) -> Tensor:
-        return sampled_products(*pattern, v, other).mul_(links.value)
+    links: Matrix  # its values are w
+    targets: Tensor  # e
+    own: Tensor  # c · gram + λ, which is now diagonal
+    preconditioner: Tensor  # 1 / each system's whole diagonal
 
-    residual = spmm(*pattern, targets - along(x), other).addcmul_(own, x, value=-1)
-    direction = residual * inverse
-    size = _row_products(residual, direction)
-    for left in reversed(range(steps)):
-        image = spmm(*pattern, along(direction), other).addcmul_(own, direction)
-        length = size / _row_products(direction, image).clamp_min(1e-30)
+
+def _descend(x: Tensor, other: Tensor, systems: _Systems, steps: int) -> None:
+    """Take steps of preconditioned conjugate gradients, in place."""
+    (rowptr, col, weights), targets, own, preconditioner = systems
+
+    def weighted_scores(v: Tensor) -> Tensor:
+        return sampled_products(rowptr, col, v, other).mul_(weights)
+
+    residual = spmm(rowptr, col, targets - weighted_scores(x), other).addcmul_(own, x, value=-1)
+    direction = residual * preconditioner
+    error = _row_products(residual, direction)
+    for steps_left in reversed(range(steps)):
+        image = spmm(rowptr, col, weighted_scores(direction), other).addcmul_(own, direction)
+        length = error / _row_products(direction, image).clamp_min(1e-30)
         x.addcmul_(length, direction)
-        if left:
-            scaled = torch.mul(residual.addcmul_(length, image, value=-1), inverse, out=image)
-            size, before = _row_products(residual, scaled), size
-            direction = scaled.addcmul_(size / before.clamp_min(1e-30), direction)
+        if steps_left:
+            residual.addcmul_(length, image, value=-1)
+            scaled = torch.mul(residual, preconditioner, out=image)
+            error, last_error = _row_products(residual, scaled), error
+            direction = scaled.addcmul_(error / last_error.clamp_min(1e-30), direction)
 
 
 def _row_products(x: Tensor, y: Tensor) -> Tensor:

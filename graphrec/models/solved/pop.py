@@ -34,7 +34,7 @@ class Popularity(Model):
 
 
 def popularity(events: Events, recent: bool = False) -> Tensor:
-    """Each item's number of users, or if `recent` that number in the latest tenth of the pairs."""
+    """Count each item's users, or if `recent` only those in the latest tenth of the pairs."""
     graph = events.graph()
     counts, times = graph.item_degrees().float(), graph.time
     if not recent or times is None or not len(times):

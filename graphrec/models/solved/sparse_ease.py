@@ -50,51 +50,55 @@ class WeightBlocks(torch.nn.Module):
     def solve(
         self, by_user: scipy.sparse.csr_array, order: Tensor, l2: float, progress: OnProgress
     ) -> None:
-        """`order` lists the items so that related ones follow each other."""
-        (groups, neighbors, members), by_item = self.weights.shape, by_user.T.tocsr()
-        norms, device = by_item.power(2).sum(1) + l2, self.weights.device
+        """Solve each group. `order` lists the items so that related ones follow each other."""
+        groups, neighbors, members = self.weights.shape
+        by_item = by_user.T.tocsr()
+        norms = by_item.power(2).sum(1) + l2
         self.places.copy_(order.argsort())
         for number, group in enumerate(part.numpy() for part in order.split(members)):
+            # The items around a group have the largest sum of squared cosines with its members.
             shared = (by_item[group] @ by_user).power(2)
-            cosines = scipy.sparse.csr_array(1 / norms[group][None]) @ shared
-            others = ~np.isin(cosines.indices, group)
-            around, closeness = cosines.indices[others], cosines.data[others]
-            closest = np.argsort(-closeness / norms[around])[: neighbors - len(group)]
-            around = np.append(around[closest], group)
+            sums = scipy.sparse.csr_array(1 / norms[group][None]) @ shared
+            outside = ~np.isin(sums.indices, group)
+            others = sums.indices[outside]
+            closest = np.argsort(-sums.data[outside] / norms[others])[: neighbors - len(group)]
+            around = np.append(others[closest], group)
+
             columns = by_item[around]
-            gram = torch.from_numpy((columns @ columns.T).toarray()).to(device)
+            gram = torch.from_numpy((columns @ columns.T).toarray()).to(self.weights.device)
             self.weights[number, : len(around), : len(group)] = _last_columns(gram, len(group), l2)
             self.sources[number, : len(around)] = torch.from_numpy(around)
             progress(Progress("Solving", number + 1, groups))
 
     def weigh(self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None) -> Tensor:
-        """A history reads only the rows that its own items have in the blocks."""
-        (groups, neighbors, _), (starts, of_items, table) = self.weights.shape, self._by_source
+        """Score all items. A history reads only the rows that its own items have in the blocks."""
+        groups, neighbors, _ = self.weights.shape
+        starts, rows_by_item, table = self._by_source
         pair, places = expand_ranges(starts[items], starts[items + 1] - starts[items])
-        read = of_items.index_select(0, places)
-        bags = (owners * groups).index_select(0, pair).add_(read // neighbors)
-        order = stable_sort(bags, rows * groups)[1]
+        read = rows_by_item.index_select(0, places)
+
+        # One sum of rows for each history and group gives the scores of that group's members.
+        sums = (owners * groups).index_select(0, pair).add_(read // neighbors)
+        order = stable_sort(sums, rows * groups)[1]
         factors = None if weights is None else weights[pair[order]]
-        scores = spmm(pointers(bags, rows * groups), read[order], factors, table)
+        scores = spmm(pointers(sums, rows * groups), read[order], factors, table)
         return scores.view(rows, -1).gather(1, self.places.expand(rows, -1))
 
     @cached_property
     def _by_source(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Where each item's rows start in a list of them, that list, and all rows in float32."""
+        """The blocks' rows by item: where each item's start, their numbers, and their weights."""
         sources, bound = self.sources.flatten().long(), len(self.places) + 1
         table = self.weights.flatten(0, 1).float()
         return pointers(sources, bound), stable_sort(sources, bound)[1], table
 
 
 def _last_columns(gram: Tensor, count: int, l2: float) -> Tensor:
-    """The last columns of W = I - C / diag C, with C = (gram + λI)⁻¹."""
-    own = gram.new_zeros(len(gram), count)
-    own[-count:].fill_diagonal_(1)
+    """Solve for just the last columns of W = I - C / diag C, with C = (gram + λI)⁻¹."""
     factor = cholesky(gram, l2)
+    identity = gram.new_zeros(len(gram), count)  # its last columns
+    identity[-count:].fill_diagonal_(1)
     # The first of the two triangular systems has zeros above its last rows.
-    corner = own.clone()
-    corner[-count:] = torch.linalg.solve_triangular(
-        factor[-count:, -count:], own[-count:], upper=False
-    )
-    inverse = torch.linalg.solve_triangular(factor.T, corner, upper=True)
-    return own - inverse / inverse[-count:].diagonal()
+    halfway, corner = identity.clone(), factor[-count:, -count:]
+    halfway[-count:] = torch.linalg.solve_triangular(corner, identity[-count:], upper=False)
+    inverse = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
+    return identity - inverse / inverse[-count:].diagonal()

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from graphrec.core.query import Histories, Query
     from graphrec.core.scorer import Reasons, Scorer, SharedScorer
     from graphrec.core.split import Split, Splitter
+    from graphrec.models.embedding.encoder import Encoder
+    from graphrec.models.embedding.losses.base import Loss
     from graphrec.models.embedding.model import EmbeddingModel
     from graphrec.models.ranking_model import RankingModel
     from graphrec.models.registry import list_models
@@ -44,9 +46,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 # fmt: off
 __all__ = [
-    "Around", "Clock", "EmbeddingModel", "EmbeddingSettings", "Events", "FitContext", "Graph",
-    "GraphrecError", "Histories", "History", "Ids", "Model", "Progress", "Query", "Range",
-    "RankingModel", "RankingSettings", "Reasons", "Run", "Scorer", "Settings", "Shape",
+    "Around", "Clock", "EmbeddingModel", "EmbeddingSettings", "Encoder", "Events", "FitContext",
+    "Graph", "GraphrecError", "Histories", "History", "Ids", "Loss", "Model", "Progress", "Query",
+    "Range", "RankingModel", "RankingSettings", "Reasons", "Run", "Scorer", "Settings", "Shape",
     "SharedScorer", "SolvedSettings", "Split", "Splitter", "TimeSettings", "UsageError",
     "benchmark", "list_models", "load", "redefault", "rollback", "score", "serve", "setting",
     "train", "tune", "update",
@@ -65,6 +67,8 @@ _HOMES = {
     "core.query": ["Histories", "Query"],
     "core.scorer": ["Reasons", "Scorer", "SharedScorer"],
     "core.split": ["Split", "Splitter"],
+    "models.embedding.encoder": ["Encoder"],
+    "models.embedding.losses.base": ["Loss"],
     "models.embedding.model": ["EmbeddingModel"],
     "models.ranking_model": ["RankingModel"],
     "models.registry": ["list_models"],
@@ -80,6 +84,8 @@ _passwords.mask_log_records()
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("models", "nn", "training"):
+        return import_module(f"graphrec.{name}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"graphrec.{home}"), name)

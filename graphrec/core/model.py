@@ -13,7 +13,7 @@ from graphrec.core.graph import Graph
 from graphrec.core.scorer import Scorer
 from graphrec.settings import base
 from graphrec.settings.base import Shape
-from graphrec.settings.fields import Around, Range, parse, specs
+from graphrec.settings.fields import Around, Range, parse, redeclared, specs
 
 INPUTS = ("time", "weight", "label", "features", "text", "relations")
 
@@ -116,6 +116,11 @@ class Model(torch.nn.Module, ABC):
     def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
         """Refuse, before anything is built, a fit that cannot have enough memory."""
 
+    @classmethod
+    def shape_in_memory(cls, events: Events) -> Shape:
+        """Return the shape for `require_room`. By default it is that of the events."""
+        return events.shape
+
     def frozen(self) -> Scorer:
         """Return the scorer as graphrec asks for it: in evaluation mode, without gradients."""
         with torch.no_grad():
@@ -123,29 +128,17 @@ class Model(torch.nn.Module, ABC):
 
 
 def fitted_defaults(kind: type[Model], shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A model's `defaults`, but a default that a class declares anew beats one that it inherits."""
-    found, pinned = kind.defaults(shape, given), dict[str, Any]()
-    for each in kind.__mro__[: kind.__mro__.index(Model)]:
-        parent: Any = super(each, kind)
-        if "Settings" in vars(each) and not issubclass(parent.Settings, vars(each)["Settings"]):
-            inherited = _without_rules_of(each, kind).defaults(shape, given)
-            declared = inspect.get_annotations(vars(each)["Settings"]).keys() & inherited.keys()
-            declared &= specs(parent.Settings).keys()
-            pinned |= {
-                k: getattr(kind.Settings, k) for k in declared if found.get(k) == inherited[k]
-            }
-    found = kind.defaults(shape, {**pinned, **given}) | pinned
+    """Choose the settings that the user has not given, for data with no preset.
+
+    Each takes the first of these that has a value:
+
+    1. A default that the model's `Settings` declare again.
+    2. What the model's `defaults` returns for data of this shape.
+    3. For the half-life and the trend under a cut in time, validation's choice.
+    """
+    by_validation: dict[str, Any] = {}
     if shape.timed and not shape.labelled and issubclass(kind.Settings, base.TimeSettings):
-        unset = (name for name in ("half_life", "trend") if not getattr(kind.Settings, name))
-        found = dict.fromkeys(unset, base.CHOOSE) | found
-    return parse(kind.Settings, found, kind.__name__)
-
-
-def _without_rules_of(each: type, kind: type[Model]) -> type[Model]:
-    """`kind` with the class methods of the parents of `each`, since `defaults` calls others."""
-    parent: Any = super(each, kind)
-    own = (name for name, member in vars(each).items() if isinstance(member, classmethod))
-    names = {"defaults", *(name for name in own if hasattr(parent, name))}
-    return type(
-        kind.__name__, (kind,), {n: classmethod(getattr(parent, n).__func__) for n in names}
-    )
+        by_validation = {"half_life": base.CHOOSE, "trend": base.CHOOSE}
+    declared = {name: getattr(kind.Settings, name) for name in redeclared(kind.Settings)}
+    fitted = kind.defaults(shape, {**declared, **given})
+    return parse(kind.Settings, by_validation | fitted, kind.__name__) | declared

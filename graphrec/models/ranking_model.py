@@ -5,16 +5,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from graphrec.core.clock import DAY, Clock
+from graphrec.core.clock import Clock
 from graphrec.core.context import FitContext
-from graphrec.core.events import Events
+from graphrec.core.events import Events, damped
 from graphrec.core.features.content import Content
 from graphrec.core.graph import Graph
 from graphrec.core.model import Model
 from graphrec.core.query import Query
 from graphrec.core.scorer import Scorer
-from graphrec.models.terms.cold import ColdScorer
-from graphrec.models.terms.trend import TrendScorer, choose_trend
+from graphrec.models.terms import ColdScorer, TrendScorer, choose_trend
 from graphrec.settings.base import TimeSettings
 
 _LEAST_FADE = 1 / 32  # so that someone who has been away for long still has a history
@@ -45,8 +44,8 @@ class RankingModel(Model):
         if self._clock or self._weighted:
             self.edges = events.graph(self._faded(events.time, events.weight))
             assert self.edges.weight is not None
-            self._unit = _damped(self.edges.weight).mean().clamp_min(1e-30).item()
-            self.edges.weight.copy_(_damped(self.edges.weight) / self._unit)
+            self._unit = damped(self.edges.weight).mean().clamp_min(1e-30).item()
+            self.edges.weight.copy_(damped(self.edges.weight) / self._unit)
         described = "text" in self.accepts and events.items.features is not None
         self.content = Content(events) if described else None
 
@@ -54,7 +53,7 @@ class RankingModel(Model):
     def alternatives(cls, settings: Any, events: Events) -> list[dict[str, Any]]:
         if settings.half_life >= 0 or not (clock := Clock.of(events)):
             return []
-        days = (float(f"{periods * clock.period / DAY:.2g}") for periods in cls.half_lives)
+        days = (clock.days(periods) for periods in cls.half_lives)
         return [{"half_life": each} for each in (0.0, *days)]
 
     def adjust(self, events: Events, context: FitContext) -> None:
@@ -80,10 +79,8 @@ class RankingModel(Model):
         if self.edges.weight is None:
             return None
         history = query.history
-        pair = (history.rows * len(self.edges.items) + history.items).unique(return_inverse=True)[1]
-        weights = torch.ones_like(pair) * self._faded(history.times, history.weights)
-        sums = weights.new_zeros(len(history.pairs[0])).index_add_(0, pair, weights)
-        return _damped(sums) / self._unit
+        weights = torch.ones_like(history.items) * self._faded(history.times, history.weights)
+        return damped(history.by_pair(weights)) / self._unit
 
     def weights_of(self, user: int, like: Tensor) -> Tensor:
         """Return the weights of a known user's edges, in the order of their items `like`."""
@@ -93,13 +90,9 @@ class RankingModel(Model):
         return self.edges.weight[start : start + len(like)].to(like.device)
 
     def _faded(self, times: Tensor | None, weights: Tensor | None) -> Any:
+        """Weigh events by their own weights and by their age, as far as this model uses those."""
         faded: Any = weights if self._weighted and weights is not None else 1.0
         if self._clock and times is not None:
-            ages = self._clock.ages(times) * (self._clock.period / DAY)
-            faded = faded * torch.exp2(-ages / self.settings.half_life).clamp_min(_LEAST_FADE)
+            fade = self._clock.fade(times, self.settings.half_life)
+            faded = faded * fade.float().clamp_min(_LEAST_FADE)
         return faded
-
-
-def _damped(sums: Tensor) -> Tensor:
-    """An order of a thousand must not outweigh a thousand other pairs. A sum of 1 stays 1."""
-    return torch.log2(1 + sums)

@@ -1,10 +1,13 @@
-"""Every model by name. A new model is one file, and one line here."""
+"""From a model's name, or a user's class, to the class that trains."""
 
 import inspect
 from typing import Any
 
+import torch
+
 from graphrec.core.model import INPUTS, Model
 from graphrec.errors import UsageError, unknown_name
+from graphrec.models import MODELS
 from graphrec.models.embedding.own import as_model
 from graphrec.models.own_code import find_class, is_reference
 from graphrec.settings.base import Settings
@@ -12,43 +15,11 @@ from graphrec.settings.fields import specs
 
 ModelName = str | type
 
-MODELS = {
-    "ngcf": "graph.ngcf:NGCF",
-    "lightgcn": "graph.lightgcn:LightGCN",
-    "lrgccf": "graph.lrgccf:LRGCCF",
-    "sgl": "graph.sgl:SGL",
-    "simgcl": "graph.simgcl:SimGCL",
-    "xsimgcl": "graph.simgcl:XSimGCL",
-    "directau": "graph.directau:DirectAU",
-    "ultragcn": "graph.ultragcn:UltraGCN",
-    "ncl": "graph.ncl:NCL",
-    "lightgcl": "graph.lightgcl:LightGCL",
-    "gfcf": "solved.graph_filter:GFCF",
-    "chebycf": "solved.graph_filter:ChebyCF",
-    "hybrid": "blends.hybrid:Hybrid",
-    "auto": "auto.model:Auto",
-    "mf": "factor.mf:MF",
-    "gmf": "factor.mf:GMF",
-    "mlp": "factor.mlp:MLP",
-    "neumf": "factor.neumf:NeuMF",
-    "two-tower": "factor.two_tower:TwoTower",
-    "lr": "clicks.models:LR",
-    "fm": "clicks.models:FM",
-    "wide-deep": "clicks.models:WideDeep",
-    "deepfm": "clicks.models:DeepFM",
-    "itemknn": "solved.itemknn:ItemKNN",
-    "als": "solved.als:ALS",
-    "eals": "solved.als:EALS",
-    "ease": "solved.ease:EASE",
-    "trending": "solved.trending:Trending",
-    "again": "solved.again:Again",
-    "pop": "solved.pop:Popularity",
-}
 _NAMES = {f"{__package__}.{place}": name for name, place in MODELS.items()}
 
 
 def find_model(model: ModelName) -> tuple[str, type[Model]]:
-    """The name and the class of a built-in model, or of the user's own model, layer or head."""
+    """Return the name and class of a built-in model, or of a user's model, layer or head."""
     if isinstance(model, str) and not is_reference(model):
         if model.endswith(".py"):
             raise UsageError(f"Name the class too, as in {model}:MyModel.")
@@ -59,6 +30,10 @@ def find_model(model: ModelName) -> tuple[str, type[Model]]:
     name = _NAMES.get(f"{kind.__module__}:{kind.__name__}", kind.__name__)
     if kind.__name__ in MODELS:
         raise UsageError(f"{name} is a model of graphrec's. Give your class another name.")
+    if not issubclass(kind, torch.nn.Module):
+        raise UsageError(
+            f"A model is a name, or the class of a model, a layer or a head, not {name}."
+        )
     if not issubclass(kind, Model):
         return name, as_model(kind)
     if inspect.isabstract(kind):
@@ -74,7 +49,7 @@ def find_model(model: ModelName) -> tuple[str, type[Model]]:
 
 
 def describe_model(model: ModelName) -> dict[str, Any]:
-    """One entry of `list_models`, for a user's own model too."""
+    """Make one entry of `list_models`, for a user's own model too."""
     name, kind = find_model(model)
     return {
         "name": name,

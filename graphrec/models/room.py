@@ -19,11 +19,9 @@ def device_with_room(
     """Return `device`, or the CPU if it is a GPU that cannot hold a fit on `rows`."""
     if device.type != "cuda":
         return device
-    # A model whose table has rows for more than users and items says so.
-    shape = kind.shape_with_fields(rows) if hasattr(kind, "shape_with_fields") else rows.shape
     obstacle = ""
     try:
-        kind.require_room(settings, shape, device)
+        kind.require_room(settings, kind.shape_in_memory(rows), device)
     except TooLarge as refusal:
         obstacle = str(refusal)
     # All processes take the same kind of device, or they could not exchange anything.

@@ -1,6 +1,7 @@
 """Layers, heads and losses for use in any PyTorch Geometric model."""
 
 from graphrec.nn.contrastive import contrast_with_all, contrastive_loss
+from graphrec.nn.edges import normalize_edges
 from graphrec.nn.heads import (
     DotHead,
     GMFHead,
@@ -14,8 +15,8 @@ from graphrec.nn.lightgcn_conv import LightGCNConv
 from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
 from graphrec.nn.lrgccf_conv import LRGCCFConv
 from graphrec.nn.ngcf_conv import NGCFConv
-from graphrec.nn.normalization import normalize_edges
 from graphrec.nn.simgcl_conv import SimGCLConv
+from graphrec.ops.dense import join_normalized, table_dropout
 
 __all__ = [
     "DotHead",
@@ -33,8 +34,10 @@ __all__ = [
     "contrast_with_all",
     "contrastive_loss",
     "hinge_loss",
+    "join_normalized",
     "log_loss",
     "normalize_edges",
     "softmax_loss",
     "squared_loss",
+    "table_dropout",
 ]

@@ -1,17 +1,43 @@
-"""The choice between one sparse product and a message for each edge."""
+"""The guard that lets a layer take its fused paths only when they skip none of the user's code."""
 
 import warnings
 from inspect import Parameter
-from typing import Any, Final
+from typing import Any, Final, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.modules import module as torch_module
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, SumAggregation
 from torch_geometric.nn.resolver import aggregation_resolver
 from torch_geometric.typing import Size
 
+from graphrec.errors import UsageError
 from graphrec.nn.edges import edge_ends
+
+# The methods that one hop runs through, all of which several fused hops stand for.
+_STEPS_OF_A_HOP = (
+    "forward",
+    "sum_neighbors",
+    "propagate",
+    "message",
+    "aggregate",
+    "message_and_aggregate",
+    "update",
+)
+
+
+class PreparedGraph(Protocol):
+    """A normalised graph that can run several hops as one operation."""
+
+    def mean_of_hops(self, x: Tensor, hops: int, first: int = 0) -> Tensor: ...
+
+
+class FusedHops(NamedTuple):
+    """Given to `LightGCNConv` in place of edges, it asks for the mean of layers 0 to `hops`."""
+
+    graph: PreparedGraph
+    hops: int
 
 
 class GuardedFusion(MessagePassing):
@@ -47,7 +73,33 @@ class GuardedFusion(MessagePassing):
             edge_index = edge_index.long()
         return super().propagate(edge_index, size, **kwargs)
 
+    @property
+    def fuses_hops(self) -> bool:
+        """Whether several hops may run as one operation: no step is overridden or has a hook."""
+        hooks = (
+            self._forward_pre_hooks,
+            self._forward_hooks,
+            self._backward_pre_hooks,
+            self._backward_hooks,
+            self._propagate_forward_pre_hooks,
+            self._propagate_forward_hooks,
+            self._message_and_aggregate_forward_pre_hooks,
+            self._message_and_aggregate_forward_hooks,
+            torch_module._global_forward_pre_hooks,
+            torch_module._global_forward_hooks,
+        )
+        homes = (getattr(getattr(self, step), "__module__", None) for step in _STEPS_OF_A_HOP)
+        built_in = all(str(home).startswith(("graphrec.nn.", "torch_geometric.")) for home in homes)
+        return built_in and not any(hooks) and self._may_fuse()
+
+    def _require_fused_hops(self) -> None:
+        if not self.fuses_hops:
+            raise UsageError(
+                f"This {type(self).__name__} is changed or has a hook, so call it for each hop."
+            )
+
     def _may_fuse(self) -> bool:
+        """Tell whether one sparse product may stand for `message` and `aggregate`."""
         plain_sum = type(self.aggr_module) is SumAggregation
         if not (self.fuse and plain_sum and self.flow == "source_to_target") or self.explain:
             return False

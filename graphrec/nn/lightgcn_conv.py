@@ -3,6 +3,7 @@
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor, Size
 
+from graphrec.nn.fusion import FusedHops
 from graphrec.nn.neighbor_sum import NeighborSum
 from graphrec.ops.sparse import Adjacency
 
@@ -37,7 +38,7 @@ class LightGCNConv(NeighborSum):
     def forward(
         self,
         x: Tensor | OptPairTensor,
-        edge_index: Tensor | Adjacency,
+        edge_index: Tensor | Adjacency | FusedHops,
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
@@ -61,4 +62,7 @@ class LightGCNConv(NeighborSum):
         """
         if isinstance(x, Tensor):
             x = (x, x)
+        if isinstance(edge_index, FusedHops):
+            self._require_fused_hops()
+            return edge_index.graph.mean_of_hops(x[0], edge_index.hops)
         return self.sum_neighbors(x, edge_index, edge_weight, size)

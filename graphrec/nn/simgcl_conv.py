@@ -1,12 +1,15 @@
 """The layer of SimGCL and XSimGCL."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor, Size
 
+from graphrec.nn.fusion import PreparedGraph
 from graphrec.nn.neighbor_sum import NeighborSum
-from graphrec.ops.dense import signed_noise
+from graphrec.ops.dense import add_shared_noise, signed_noise, with_gradient_of
+from graphrec.ops.focus import Focus
 from graphrec.ops.sparse import Adjacency
 
 
@@ -76,3 +79,38 @@ class SimGCLConv(NeighborSum):
         if not self.training:
             return out
         return out + signed_noise(out, self.eps, shared=self.shared_noise)
+
+    @property
+    def fuses_hops(self) -> bool:
+        """Whether `fused_views` and `fused_layers` may run. They need `shared_noise` too."""
+        return self.shared_noise and super().fuses_hops
+
+    def fused_views(
+        self, x: Tensor, graph: PreparedGraph, adjacency: Adjacency, hops: int
+    ) -> list[Tensor]:
+        """Run SimGCL's three passes: the mean of layers 1 to `hops` without noise, then twice with.
+
+        The passes share their first hop. Noise has no gradient, so they share one backward pass
+        too. `graph` and `adjacency` are two forms of one graph.
+        """
+        self._require_fused_hops()
+        first = self.sum_neighbors((x, x), adjacency, None, None)
+        clean = graph.mean_of_hops(first, hops - 1)
+        first, views = first.detach(), [clean]
+        for _ in range(2):
+            total = layer = signed_noise(first, self.eps, shared=True).add_(first)
+            for _ in range(hops - 1):
+                layer = self(layer, adjacency)
+                total += layer
+            views.append(with_gradient_of(clean, total.div_(hops)))
+        return views
+
+    def fused_layers(self, x: Tensor, focus: Focus, hops: int, noisy: list[bool]) -> Tensor:
+        """Run a pass for each of `noisy`, at the nodes of `focus` alone.
+
+        Returns:
+            Layers 0 to `hops` of each pass, of shape (passes, hops + 1, nodes, width).
+        """
+        self._require_fused_hops()
+        add_noise = partial(add_shared_noise, length=self.eps, size=len(x))
+        return focus.layers(x, hops, [add_noise if each else None for each in noisy])

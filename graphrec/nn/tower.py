@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from graphrec.ops.dense import dropout
+from graphrec.ops.dense import table_dropout
 
 _VALUES_IN_A_CHUNK = 2_000_000
 
@@ -39,7 +39,7 @@ class Tower(torch.nn.Module):
         """Turn the first layer's output, of shape (*, H), into scores of shape (*)."""
         shape, x = x.shape[:-1], x.reshape(-1, x.size(-1))
         for layer in self.rest:
-            x = layer(dropout(x.relu(), self.dropout) if self.training else x.relu())
+            x = layer(table_dropout(x.relu(), self.dropout) if self.training else x.relu())
         return x.view(shape)
 
     def finish_all_pairs(self, users: Tensor, items: Tensor) -> Tensor:

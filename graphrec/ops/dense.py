@@ -10,27 +10,35 @@ _PATTERNS = 1024
 _ROWS_FOR_CONVOLUTION = 64
 
 
-def dropout(x: Tensor, p: float) -> Tensor:
-    """Dropout in which each row takes one of 1,024 fresh masks.
+def table_dropout(x: Tensor, p: float) -> Tensor:
+    """Apply dropout to a large table quickly: each row takes one of 1,024 fresh masks.
 
-    Every entry is still dropped with probability `p`. Drawing a number for each entry of a large
-    table would take longer than the rest of a layer.
+    Every entry is still dropped with probability `p`, and the rest are scaled by 1 / (1 - p).
+    Drawing a number for each entry would take longer than the rest of a layer.
+
+    Args:
+        x: The table, of shape (rows, width).
+        p: The share of the entries to drop. Call it in training only.
+
+    Example:
+        >>> table_dropout(torch.ones(5000, 8), 0.5).unique()
+        tensor([0., 2.])
     """
     if p == 0 or len(x) <= _PATTERNS:
         return functional.dropout(x, p)
     patterns = functional.dropout(x.new_ones(_PATTERNS, x.size(1)), p)
-    return x * _dealt(patterns, len(x))
+    return x * _random_rows(patterns, len(x))
 
 
 def signed_noise(x: Tensor, length: float, *, shared: bool = False) -> Tensor:
     """For each row, a uniform vector of this length with the row's signs. It has no gradient.
 
-    If `shared`, the rows of a large table share 1,024 fresh vectors, as in `dropout`.
+    If `shared`, the rows of a large table share 1,024 fresh vectors, as in `table_dropout`.
     """
     rows = x.numel() // x.size(-1)
     drawn = min(rows, _PATTERNS) if shared else rows
     patterns = _uniform_vectors(drawn, length, x)
-    noise = patterns if drawn == rows else _dealt(patterns, rows)
+    noise = patterns if drawn == rows else _random_rows(patterns, rows)
     return noise.view_as(x).mul_(x.detach().sign())
 
 
@@ -48,13 +56,13 @@ def _uniform_vectors(count: int, length: float, like: Tensor) -> Tensor:
     return (length * functional.normalize(vectors)).to(like.dtype)
 
 
-def _dealt(patterns: Tensor, rows: int) -> Tensor:
+def _random_rows(patterns: Tensor, rows: int) -> Tensor:
     return patterns.index_select(0, torch.randint(len(patterns), (rows,), device=patterns.device))
 
 
-def with_slope_of(x: Tensor, value: Tensor) -> Tensor:
+def with_gradient_of(x: Tensor, value: Tensor) -> Tensor:
     """`x + (value - x).detach()`, with no pass over either."""
-    return _WithSlopeOf.apply(x, value)
+    return _WithGradientOf.apply(x, value)
 
 
 def unit_rows(x: Tensor) -> Tensor:
@@ -64,7 +72,16 @@ def unit_rows(x: Tensor) -> Tensor:
 
 
 def join_normalized(first: Tensor, *rest: Tensor) -> Tensor:
-    """`first`, with a copy of each other table beside it whose rows have unit length."""
+    """Put tables side by side, as NGCF's readout does. All but the first get rows of unit length.
+
+    Args:
+        first: A table of shape (rows, width), which is kept as it is.
+        *rest: Tables with the same rows.
+
+    Example:
+        >>> join_normalized(torch.tensor([[7.0]]), torch.tensor([[3.0, 4.0]]))
+        tensor([[7.0000, 0.6000, 0.8000]])
+    """
     return _JoinNormalized.apply(first, *rest)[0]
 
 
@@ -90,7 +107,7 @@ def block_max(scores: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return largest.squeeze(2).mT, rows.squeeze(2).mT
 
 
-class _WithSlopeOf(torch.autograd.Function):
+class _WithGradientOf(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, value: Tensor) -> Tensor:
         return value.detach()

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from graphrec.ops.machine import is_huge, release_memory
-from graphrec.ops.sparse import spmm
+from graphrec.ops.sparse import inverse_root, spmm
 
 _BITS, _HOPS = 16, 6
 
@@ -79,9 +79,11 @@ class Walks:
     """
 
     def __init__(self, graph: Renumbered, degree: Tensor) -> None:
-        self.graph, degree = graph, degree.where(degree > 0, 1)
-        moved = degree[graph.order]
-        self.inward, self.step, self.outward = moved.rsqrt(), 1 / moved[:, None], degree.sqrt()
+        degree = degree.where(degree > 0, 1)  # a node with no edge keeps its own row
+        self.graph = graph
+        self.inward = inverse_root(degree[graph.order])
+        self.step = 1 / degree[graph.order, None]
+        self.outward = degree.sqrt()
 
     def mean(self, x: Tensor, hops: int, first: int = 0) -> Tensor:
         """The mean of S^k x for k from `first` to `hops`. Its backward pass stores nothing."""

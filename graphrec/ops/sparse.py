@@ -67,6 +67,10 @@ class Adjacency(NamedTuple):
     matrix: Tensor
     transpose: Tensor
 
+    def mean_of_hops(self, x: Tensor, hops: int, first: int = 0) -> Tensor:
+        """Average `matrix^k @ x` for k from `first` to `hops`. Its backward pass stores nothing."""
+        return _MeanOfHops.apply(x, self, hops, first)
+
 
 def csr(rowptr: Tensor, col: Tensor, value: Tensor, columns: int) -> Tensor:
     """A CSR tensor over these arrays, without copies or checks."""
@@ -86,11 +90,6 @@ def sampled_products(rowptr: Tensor, col: Tensor, left: Tensor, right: Tensor) -
 def hop(matrix: Tensor, transpose: Tensor, x: Tensor) -> Tensor:
     """`matrix @ x`, whose backward pass is one product with `transpose` and stores nothing."""
     return _Hop.apply(x, Adjacency(matrix, transpose))
-
-
-def mean_of_hops(adjacency: Adjacency, x: Tensor, hops: int, first: int = 0) -> Tensor:
-    """The mean of `matrix^k @ x` for k from `first` to `hops`. It stores nothing."""
-    return _MeanOfHops.apply(x, adjacency, hops, first)
 
 
 def known_products(table: Tensor, left: Tensor, right: Tensor, values: Tensor) -> Tensor:

@@ -1,23 +1,33 @@
 """The settings that models share. A model's own settings stand in its file."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
 
-from graphrec.errors import UsageError, option
-from graphrec.settings.fields import Around, Range, setting
+from graphrec.errors import UsageError, option, unknown_name
+from graphrec.settings.fields import Around, Range, Spec, setting, specs
 
 CHOOSE = -1.0  # as a half-life or a weight, it leaves the value to validation
-_ON_SCORES, _ON_COSINES = ("bpr", "log", "hinge", "squared"), ("softmax", "ccl", "slk")
-_LOSSES_THAT_USE = {
-    "hardest_of": _ON_SCORES,
-    "negative_weight": ("log", "squared", "ccl"),
-    "rank_by": _ON_COSINES,
-    "temperature": ("softmax", "slk"),
-    **dict.fromkeys(("second_temperature", "in_batch", "popularity_weight"), ("softmax",)),
-    **dict.fromkeys(("ccl_margin", "ccl_dropout"), ("ccl",)),
-    **dict.fromkeys(("slk_k", "slk_temperature", "slk_every"), ("slk",)),
+
+# Each built-in loss's `Loss.reads`. It is repeated here, where settings are checked without torch.
+_LOSS_READS = {
+    "bpr": (),
+    "log": ("negative_weight",),
+    "hinge": (),
+    "squared": ("negative_weight",),
+    "softmax": ("temperature", "second_temperature", "in_batch", "popularity_weight"),
+    "ccl": ("negative_weight", "ccl_margin", "ccl_dropout"),
+    "slk": ("temperature", "slk_k", "slk_temperature", "slk_every"),
 }
+_COSINE_LOSSES = ("softmax", "ccl", "slk")
+_SETTINGS_OF_LOSSES = ("hardest_of", "rank_by", *chain.from_iterable(_LOSS_READS.values()))
+
+
+class OwnLoss(str):
+    """A user's loss as the value of a setting: the name that a run stores, with its class."""
+
+    kind: Any
 
 
 class Shape(NamedTuple):
@@ -155,9 +165,18 @@ class EmbeddingSettings(TimeSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RankingSettings(EmbeddingSettings):
-    """`EmbeddingSettings`, with a choice of the built-in losses and of their negatives."""
+    """`EmbeddingSettings`, with a choice of the loss and of its negatives."""
 
-    loss: str = setting("bpr", "The loss.", choices=_ON_SCORES + _ON_COSINES)
+    loss: str = field(
+        default="bpr",
+        metadata={
+            "spec": Spec(
+                "The loss: a name, or file.py:Class for your own.",
+                choices=tuple(_LOSS_READS),
+                or_class=True,
+            )
+        },
+    )
     draw: str = setting(
         "users", "Draw positives uniformly over users, or over edges.", choices=("users", "edges")
     )
@@ -219,13 +238,27 @@ class RankingSettings(EmbeddingSettings):
     )
     slk_every: int = setting(1, "slk: epochs between estimates of those lists.", least=1, before=1)
 
+    def __post_init__(self) -> None:
+        # An opened run has only the name of a user's loss, so `rank_by` must tell how it ranks.
+        if isinstance(self.loss, OwnLoss) and not self.loss.kind.cosines:
+            object.__setattr__(self, "rank_by", "dot")
+
     @property
     def ranking(self) -> "RankingSettings":
         return self
 
     @property
     def compares_cosines(self) -> bool:
-        return self.loss in _ON_COSINES
+        if isinstance(self.loss, OwnLoss):
+            return self.loss.kind.cosines
+        if self.loss in _LOSS_READS:
+            return self.loss in _COSINE_LOSSES
+        return self.rank_by == "cosine"
+
+    @property
+    def ranking_temperature(self) -> float:
+        """What the cosines are divided by in ranking. With a user's loss they stay as they are."""
+        return self.temperature if "temperature" in _LOSS_READS.get(self.loss, ()) else 1.0
 
     @property
     def ranks_by_cosine(self) -> bool:
@@ -237,8 +270,12 @@ class RankingSettings(EmbeddingSettings):
         return self.loss == "softmax" and self.in_batch
 
     def unused(self) -> dict[str, str]:
-        unused = (name for name, losses in _LOSSES_THAT_USE.items() if self.loss not in losses)
-        reasons = dict.fromkeys(unused, f"with the {self.loss} loss")
+        loss = self.loss
+        read = {*(loss.kind.reads if isinstance(loss, OwnLoss) else _LOSS_READS.get(loss, ()))}
+        read.add("rank_by" if self.compares_cosines else "hardest_of")
+        reasons = {
+            name: f"with the {loss} loss" for name in _SETTINGS_OF_LOSSES if name not in read
+        }
         if self.ranks_by_cosine:
             reasons["fold_in"] = "unless rank_by=dot"
         if self.contrasts_positives:
@@ -248,14 +285,21 @@ class RankingSettings(EmbeddingSettings):
         return reasons
 
     def check(self, given: Collection[str]) -> None:
+        self._require_known_loss()
         if self.contrasts_positives and "shared_by" in given and self.shared_by == 1:
             raise UsageError("In a group of one there is no other positive. Raise shared_by.")
         super().check(given)
 
     def refuse_cosines(self) -> None:
-        """For the `check` of a model whose score is no dot product."""
+        """Refuse a loss on cosines, in the `check` of a model whose score is no dot product."""
+        self._require_known_loss()
         if self.compares_cosines:
             raise UsageError(
                 f"The {self.loss} loss needs a model that scores by a dot product, such as mf, "
                 f"two-tower or lightgcn. Use {option('loss', 'bpr')} or log."
             )
+
+    def _require_known_loss(self) -> None:
+        choices = specs(type(self))["loss"].choices
+        if not isinstance(self.loss, OwnLoss) and self.loss not in choices:
+            raise unknown_name("loss", str(self.loss), choices)

@@ -1,8 +1,10 @@
 """Declaring a setting once, for the constructor, the help, the search and the saved run."""
 
 import ast
+import inspect
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields, replace
@@ -48,6 +50,7 @@ class Spec:
     choices: tuple[str, ...] = ()
     search: Range | Around | None = None
     before: Any = field(default_factory=lambda: MISSING)
+    or_class: bool = False  # it may also name the user's code, so `parse` leaves it as it is
 
 
 def setting(
@@ -92,14 +95,14 @@ def redefault(settings: type, name: str, default: Any, **changes: Any) -> Any:
     Args:
         settings: The class that has the setting.
         name: The setting's name.
-        default: Its new default. This also beats any inherited `Model.defaults`.
+        default: Its new default. This also beats what `Model.defaults` returns.
         **changes: Other arguments of `setting` to change.
     """
     return field(default=default, metadata={"spec": replace(specs(settings)[name], **changes)})
 
 
 def specs(settings: type) -> dict[str, Spec]:
-    """Each setting of a class. One redeclared as a plain field keeps its help and limits."""
+    """Return each setting's spec. One that is declared again as a plain field keeps its spec."""
     found = {each.name: Spec() for each in fields(settings)}
     for kind in reversed(settings.__mro__):
         declared = vars(kind).get("__dataclass_fields__", {}).values()
@@ -107,9 +110,16 @@ def specs(settings: type) -> dict[str, Spec]:
     return found
 
 
+def redeclared(settings: type) -> set[str]:
+    """Name the settings that a class, or a parent of it, has inherited and declared again."""
+    counts = Counter(name for kind in settings.__mro__ for name in inspect.get_annotations(kind))
+    return {name for name in specs(settings) if counts[name] > 1}
+
+
 def parse(settings: type, values: Mapping[str, Any], owner: str) -> dict[str, Any]:
     """Check `values`, typed or as text, against a settings class, and return them typed."""
-    known, kinds, parsed = specs(settings), get_type_hints(settings), {}
+    known, kinds = specs(settings), get_type_hints(settings)
+    parsed: dict[str, Any] = {}
     for key, value in values.items():
         name = key.replace("-", "_")
         if name == "layers" and name not in known and "hops" in known:
@@ -119,17 +129,29 @@ def parse(settings: type, values: Mapping[str, Any], owner: str) -> dict[str, An
             )
         if name not in known:
             raise unknown_name(f"{owner} setting", key, known, OTHER_NAMES)
-        if get_origin(kinds[name]) is not tuple:
-            parsed[name] = _checked(name, known[name], _typed(name, kinds[name], value))
-            continue
-        parts = value.split(",") if isinstance(value, str) else value
-        parts = [f"{k}={v}" for k, v in parts.items()] if isinstance(parts, Mapping) else parts
-        parts = parts if isinstance(parts, list | tuple) else [parts]
-        if not parts and getattr(settings, name):
-            raise UsageError(f"{name} cannot be empty.")
-        kind = get_args(kinds[name])[0]
-        parsed[name] = tuple(_checked(name, known[name], _typed(name, kind, p)) for p in parts)
+        spec, kind = known[name], kinds[name]
+        if spec.or_class:
+            if not isinstance(value, str | type):
+                raise UsageError(f"{name} must be a name or a class, not {value!r}.")
+            parsed[name] = value
+        elif get_origin(kind) is tuple:
+            parts = _parts(value)
+            if not parts and getattr(settings, name):
+                raise UsageError(f"{name} cannot be empty.")
+            typed = (_typed(name, get_args(kind)[0], part) for part in parts)
+            parsed[name] = tuple(_checked(name, spec, part) for part in typed)
+        else:
+            parsed[name] = _checked(name, spec, _typed(name, kind, value))
     return parsed
+
+
+def _parts(value: Any) -> list[Any]:
+    """Split the value of a setting that is a tuple. A mapping becomes texts of `key=value`."""
+    if isinstance(value, str):
+        return list(value.split(","))
+    if isinstance(value, Mapping):
+        return [f"{key}={each}" for key, each in value.items()]
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _typed(name: str, kind: Any, value: Any) -> Any:

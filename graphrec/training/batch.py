@@ -52,7 +52,11 @@ class Batch:
 
     def rule_out(self, scores: Tensor) -> Tensor:
         """Copy scores of shape (groups, group size, n), with -inf where a user has a candidate."""
-        rule_out(scores := scores.clone(), self.masked)
+        return self.rule_out_(scores.clone())
+
+    def rule_out_(self, scores: Tensor) -> Tensor:
+        """Do the same in place."""
+        rule_out(scores, self.masked)
         return scores
 
 
@@ -87,7 +91,13 @@ class Encoded:
 
 
 def rows_of(table: Tensor, nodes: list[Tensor]) -> list[Tensor]:
-    """`table[index]` for each index, with one backward pass for all."""
+    """Look up `table[index]` for each index in `nodes`, with one fast backward pass for all.
+
+    Example:
+        >>> rows_of(torch.tensor([[5.0], [7.0]]), [torch.tensor([1]), torch.tensor([[0, 0]])])
+        [tensor([[7.]]), tensor([[[5.],
+                 [5.]]])]
+    """
     rows = gather_rows(table, torch.cat([index.flatten() for index in nodes]))
     parts = rows.split([index.numel() for index in nodes])
     return [part.unflatten(0, index.shape) for part, index in zip(parts, nodes, strict=True)]

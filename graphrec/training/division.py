@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
+from graphrec.errors import UsageError
 from graphrec.ops.sparse import summed_rows
 from graphrec.ops.team import Team, current_team
 from graphrec.training.batch import Batch, Encoded
@@ -27,6 +28,8 @@ class Division:
     def backward(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Leave the whole batch's gradient on this process's weights. Gives its loss and uses."""
         loss, uses = self.model.loss_and_uses(batch, dtype)
+        if not (isinstance(loss, Tensor) and loss.dim() == 0):
+            raise UsageError("A loss must be a tensor of one number. Take the mean of its terms.")
         loss.backward()
         return loss.detach(), uses
 

@@ -6,18 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphrec.core.graph import Graph
 from graphrec.core.model import Model
 from graphrec.errors import UsageError
+from graphrec.nn.heads import Head
 from graphrec.ops.sparse import occurrences
 from graphrec.settings.base import EmbeddingSettings
 from graphrec.training.batch import Batch, Encoded
 
 
 class Trainable(Model):
-    """All that the trainer needs of a model. `EmbeddingModel` supplies it."""
+    """All that the trainer and a `Loss` need of a model. `EmbeddingModel` supplies it."""
 
     settings: EmbeddingSettings
     embedding: torch.nn.Parameter
+    head: Head
+    edges: Graph
+    num_users: int
     weight_decay = 0.0  # a penalty on every embedding, in the batch or not
 
     @property
@@ -57,7 +62,7 @@ class Trainable(Model):
 
 
 def uses_in(batch: Batch, encoded: Encoded, rows: int) -> Tensor:
-    """A positive's negatives together count as one use."""
+    """Count each row's uses for each example of the batch. All its negatives count as one use."""
     users, positives, candidates = encoded.nodes(batch)
     negatives = candidates if encoded.negatives is None else encoded.negatives + encoded.first_item
     parts = (part for part in (users, positives, negatives) if part.numel())

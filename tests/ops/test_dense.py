@@ -3,7 +3,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.nn.functional import normalize
 
-from graphrec.ops.dense import block_max, dropout, inner_products, join_normalized
+from graphrec.ops.dense import block_max, inner_products, join_normalized, table_dropout
 
 
 def random(*shape):
@@ -49,7 +49,7 @@ def test_block_max_equals_max(columns):
 def test_dropout_drops_its_share_keeps_the_mean_and_is_fresh_each_time():
     torch.manual_seed(0)
     ones = torch.ones(20_000, 64)
-    first, second = dropout(ones, 0.3), dropout(ones, 0.3)
+    first, second = table_dropout(ones, 0.3), table_dropout(ones, 0.3)
     assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.01)
     assert first.mean() == pytest.approx(1, abs=0.015)
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.09, abs=0.01)

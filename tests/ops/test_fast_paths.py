@@ -14,17 +14,14 @@ from graphrec import Events, SharedScorer
 from graphrec.core.features import values
 from graphrec.core.query import HistoryIndex
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.data.read import parsing
-from graphrec.data.schema.log import read_log
 from graphrec.evaluation.ranking import rank
 from graphrec.models.embedding import normalized_graph
-from graphrec.models.embedding.losses import scores
+from graphrec.models.embedding.losses import base
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.solved import least_squares
 from graphrec.models.solved.graph_filter import plateau_coefficients
 from graphrec.models.solved.polynomial import in_powers
 from graphrec.ops import machine, sorting
-from graphrec.settings.data import DataOptions
 from graphrec.training import negatives
 from helpers import CPU, build, dense_adjacency, fit_context, known
 
@@ -153,7 +150,7 @@ def test_a_step_in_blocks_equals_one_at_once(monkeypatch):
         return *batch.masked, model.embedding.grad
 
     at_once = step()
-    monkeypatch.setattr(scores, "_PAIRS_IN_A_BLOCK", 48)
+    monkeypatch.setattr(base, "_PAIRS_IN_A_BLOCK", 48)
     monkeypatch.setattr(negatives, "_PAIRS_AT_ONCE", 80)
     assert len(at_once[0])
     torch.testing.assert_close(step(), at_once)
@@ -168,11 +165,13 @@ def test_one_list_for_all_is_ranked_as_any_scores_are(seed, k, blocking, reorder
     row = (SHOP.graph().item_degrees() + torch.randint(9, (items,), generator=random)) // 5
     order = torch.randperm(items, generator=random)
     past, users = HistoryIndex(SHOP, CPU, tie_order=order if reordered else None), torch.arange(150)
-    rules = {"ruled_out": order[:40] if blocking else None, "block_size": 50}
-    ours, theirs = (
-        zip(*rank(kind(row), past, users, k, SHOP.graph().by_user(), **rules), strict=True)
-        for kind in (SharedScorer, Unrecognised)
-    )
+    rules = {"ruled_out": order[:40] if blocking else None}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("graphrec.evaluation.ranking._SCORES_IN_A_BLOCK", 50 * items)
+        ours, theirs = (
+            zip(*rank(kind(row), past, users, k, SHOP.graph().by_user(), **rules), strict=True)
+            for kind in (SharedScorer, Unrecognised)
+        )
     for one, other in zip(ours, theirs, strict=True):
         assert torch.equal(torch.cat(one), torch.cat(other))
 
@@ -202,16 +201,3 @@ def test_long_columns_of_numbers_or_categories_are_spelled_as_short_ones(monkeyp
     monkeypatch.setattr(values, "_LONG", 0)
     assert (long := values.texts(column)).tolist() == plain.tolist()
     assert set(long.cat.categories) == set(plain.cat.categories)
-
-
-@pytest.mark.parametrize("last", ["", "1,2,3\n", '"a,b",c,\n'])
-def test_a_file_that_is_parsed_in_threads_gives_the_same_rows(monkeypatch, tmp_path, last):
-    path = tmp_path / "log.csv"
-    path.write_text(
-        "user,item\n" + "".join(f"u{n % 97},é{n}\n" for n in range(900)) + last, "utf-8"
-    )
-    plain = read_log(path, DataOptions())
-    monkeypatch.setattr(parsing, "_PIECE", 256)
-    threaded = read_log(path, DataOptions())
-    assert threaded.reading == plain.reading
-    assert threaded.rows.frame().equals(plain.rows.frame())

@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 import graphrec
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.models.embedding.losses import scores
+from graphrec.models.embedding.losses import base
 from graphrec.nn import contrastive_loss, softmax_loss
 from helpers import build
 
@@ -103,13 +103,11 @@ def test_settings_that_make_no_sense_are_refused(model, settings, message):
 def test_the_sparse_backward_pass_of_hard_negatives_equals_the_dense_one(name, loss, monkeypatch):
     model = build(name, ROWS, dim=4, shared_by=8, negatives=2, hardest_of=8, loss=loss).eval()
     batch = next(model.sampler(ROWS).epoch(torch.Generator().manual_seed(0)))
-    sparse_passes, products = [], scores.known_products
-    monkeypatch.setattr(
-        scores, "known_products", lambda *a: sparse_passes.append(1) or products(*a)
-    )
+    sparse_passes, products = [], base.known_products
+    monkeypatch.setattr(base, "known_products", lambda *a: sparse_passes.append(1) or products(*a))
     sparse, uses = model.loss_and_uses(batch, torch.float32)
     assert len(sparse_passes) == 1
-    monkeypatch.setattr(scores, "_SPARSE_FROM", 9)
+    monkeypatch.setattr(base, "_SPARSE_FROM", 9)
     dense, same_uses = model.loss_and_uses(batch, torch.float32)
     assert len(sparse_passes) == 1
     assert torch.equal(uses, same_uses)

@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import graphrec
 from graphrec.core.query import HistoryIndex
-from graphrec.evaluation.evaluator import user_values
+from graphrec.evaluation.protocol import FullRanking
 from graphrec.training.optimizer import Optimizer, rate_factor
 from helpers import CPU, build, dense_adjacency, events, fit_context, known
 
@@ -139,8 +139,8 @@ def test_nothing_of_users_by_items_is_built():
         model.fit(rows, fit_context())
     assert 400_000 < largest.size <= 20 * len(rows)
     with LargestTensor() as largest:
-        seen = rows.graph().by_user()
-        user_values(model.scorer(), HistoryIndex(rows, CPU), seen, seen, [20], nodes[:300])
+        ranking = FullRanking(HistoryIndex(rows, CPU), rows, repeats=True)
+        ranking.figures(model.scorer(), [20], nodes[:300])
     assert len(nodes) < largest.size <= 16_000_000  # one block of scores
 
 

@@ -1,11 +1,12 @@
 """What the click models share: one table of feature embeddings under a `FieldHead`."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from graphrec.core.context import FitContext, History
@@ -13,7 +14,6 @@ from graphrec.core.events import Events
 from graphrec.core.features.schema import Bags, Schema
 from graphrec.core.scorer import Scorer, cosines
 from graphrec.errors import UsageError, option
-from graphrec.models.clicks.labelled import LabelledBatch, LabelledSampler
 from graphrec.models.embedding.model import EmbeddingModel
 from graphrec.models.embedding.scorers import VectorScorer
 from graphrec.nn.field_head import FieldHead
@@ -26,6 +26,34 @@ from graphrec.training import Batch, Encoded, Sampler
 _ROWS_IN_A_BLOCK = 16_384
 _FEW_FIELDS = 8
 _OF_NEGATIVES = ("draw", "negatives", "negative_weight", "hardest_of", "shared_by", "mask_seen")
+
+
+@dataclass(frozen=True)
+class LabelledBatch:
+    bags: Bags
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Tensor | slice) -> "LabelledBatch":
+        return LabelledBatch(self.bags.select(rows), self.labels[rows])
+
+
+class LabelledSampler(Sampler):
+    def __init__(self, rows: LabelledBatch, batch_size: int) -> None:
+        self.rows, self.steps = rows, math.ceil(len(rows) / batch_size)
+
+    def to(self, device: torch.device) -> Self:
+        self.rows = LabelledBatch(self.rows.bags.to(device), self.rows.labels.to(device))
+        return self
+
+    def epoch(self, generator: Generator) -> Iterator[LabelledBatch]:
+        order = torch.randperm(len(self.rows), generator=generator, device=generator.device)
+        return (self.rows[part] for part in order.tensor_split(self.steps))
+
+    def __str__(self) -> str:
+        return "the labelled rows, shuffled"
 
 
 class FieldModel(EmbeddingModel):
@@ -60,7 +88,8 @@ class FieldModel(EmbeddingModel):
     def __init__(self, settings: Settings, events: Events, fields: list | None = None) -> None:
         self.schema = Schema.of(events, fields)
         super().__init__(settings, events)
-        self.nodes, self.weight_decay = self.schema.encode_nodes(), settings.weight_decay
+        self.nodes = self.schema.encode_nodes()
+        self.weight_decay = settings.weight_decay
         with torch.no_grad():
             self.embedding[:, -1] = 0
             self.embedding[self.schema.unknown_slots()] = 0  # neutral, unless blanks train them
@@ -96,18 +125,16 @@ class FieldModel(EmbeddingModel):
 
     @classmethod
     def search_space(cls, settings: Any, shape: Shape | None = None) -> dict[str, Range]:
-        space, idle = (
-            super().search_space(settings),
-            _OF_NEGATIVES if shape and shape.labelled else (),
-        )
+        space = super().search_space(settings)
+        idle = _OF_NEGATIVES if shape and shape.labelled else ()
         return {name: span for name, span in space.items() if name not in idle}
 
     def warm_start(self, old: Self) -> None:
         """New rows bring new values of the fields, which moves the table's rows, so it refits."""
 
     @classmethod
-    def shape_with_fields(cls, events: Events) -> Shape:
-        """The shape that memory depends on: each value of each field has a row in the table."""
+    def shape_in_memory(cls, events: Events) -> Shape:
+        """Each value of each field has a row in the table."""
         return events.shape._replace(users=Schema.of(events).size, items=0)
 
     def fit(self, events: Events, context: FitContext) -> History:
@@ -136,14 +163,14 @@ class FieldModel(EmbeddingModel):
         return loss, batch.bags.features()[1].bincount(minlength=len(self.embedding)) / len(batch)
 
     def table(self) -> Tensor:
-        """Every feature's row, with the users' and the items' after any hops."""
+        """Return every feature's row, with the users' and the items' after any hops."""
         if not (self.encoder.hops or self.overrides("encode")):
             return self.embedding
         nodes, features = self.embedding.tensor_split([self.num_nodes])
         return torch.cat([self.encode(nodes).table, features])
 
     def embed(self, bags: Bags, table: Tensor) -> Tensor:
-        """Rows as the head takes them."""
+        """Turn rows of features into the vectors that `FieldHead` takes."""
         cell, slots, weights = bags.to(table.device).features()
         rows, fields = bags.cells.shape
         features = gather_rows(table, slots) * weights.unsqueeze(1)
@@ -155,7 +182,7 @@ class FieldModel(EmbeddingModel):
         return torch.cat([pooled.view(rows, fields * pooled.size(1)), terms.unsqueeze(1)], 1)
 
     def encoded(self, dtype: torch.dtype) -> Encoded:
-        """Each user's and each item's part of a row. A user's has the usual context."""
+        """Embed each user's and each item's part of a row. A user's has the usual context."""
         return Encoded(self.embed(self.nodes, self.table()).to(dtype), self.num_users)
 
     @torch.no_grad()
@@ -171,7 +198,7 @@ class FieldScorer(VectorScorer):
             return Scorer.similarities(self, item)
         return cosines(self.items[:, :-1], item)
 
-    def _traced(self, user: int, history: Tensor, items: Tensor) -> Tensor:
+    def _attributions(self, user: int, history: Tensor, items: Tensor) -> Tensor:
         return Scorer.contributions(self, user, history, 0)[0]  # which refuses
 
     @torch.no_grad()

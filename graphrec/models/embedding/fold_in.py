@@ -52,7 +52,7 @@ class LeastSquaresScorer(VectorScorer):
         known = self._statistics
 
         fitted = known.inverse @ (weights @ (offered[items] - known.mean_item))
-        similar, shares = self._lookalikes(items)
+        similar, shares = self._similar_users(items)
         prior = (shares[0] @ users[similar] + known.mean_user) / 2
         trust = len(items) / (len(items) + _PRIOR_ITEMS)
         vector = self._rescaled(prior.lerp(self._rescaled(fitted), trust))

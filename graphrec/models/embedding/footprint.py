@@ -15,7 +15,14 @@ from graphrec.settings.base import EmbeddingSettings, Shape
 
 @dataclass(frozen=True)
 class Footprint:
-    """Counts of numbers: in an embedding, in other weights, and for each row or pair of a step."""
+    """How many numbers a model holds in training.
+
+    Attributes:
+        dim: In each node's embedding.
+        weights: In all other weights.
+        for_each_row: In a step, for each positive pair.
+        for_each_pair: In a step, for each user and candidate that meet.
+    """
 
     dim: int
     weights: int = 0
@@ -23,11 +30,13 @@ class Footprint:
     for_each_pair: int = 1
 
     def with_tower(self, hidden: Sequence[int], on_pairs: bool = True) -> Self:
+        """Add an MLP with these widths, which runs on each pair or else on each node."""
         weights = self.weights + sum(a * b for a, b in pairwise([self.dim, *hidden]))
         return replace(self, weights=weights, for_each_pair=1 + on_pairs * sum(hidden))
 
     def require_room(self, settings: EmbeddingSettings, shape: Shape, device: torch.device) -> None:
-        table, rows = (shape.users + shape.items) * self.dim, min(settings.batch_size, shape.rows)
+        table = (shape.users + shape.items) * self.dim
+        rows = min(settings.batch_size, shape.rows)
         # Weights, gradients, Adam's two moments and the best copy; then an output and its gradient
         # for each layer.
         model = 5 * (table + self.weights) + 2 * (settings.hops + 1) * table

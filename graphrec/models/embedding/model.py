@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import torch
@@ -16,13 +17,15 @@ from graphrec.models.embedding import recipes
 from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
 from graphrec.models.embedding.fold_in import LeastSquaresScorer
 from graphrec.models.embedding.footprint import Footprint
-from graphrec.models.embedding.losses import LOSSES, Loss
-from graphrec.models.embedding.losses.scores import is_plain_product
+from graphrec.models.embedding.losses import Loss, is_at_hand, loss_class
+from graphrec.models.embedding.losses.base import is_plain_product
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.own_head import as_head
 from graphrec.models.embedding.scorers import CosineScorer, VectorScorer
 from graphrec.models.ranking_model import RankingModel
+from graphrec.nn import LightGCNConv
 from graphrec.nn.heads import DotHead, Head, InnerProductHead
+from graphrec.ops.focus import Focus
 from graphrec.ops.machine import computing_in
 from graphrec.settings.base import EmbeddingSettings, RankingSettings, Shape
 from graphrec.settings.fields import Range, specs
@@ -36,13 +39,14 @@ class EmbeddingModel(RankingModel, Trainable):
     """A model that learns a vector for each user and each item. As it stands, it is LightGCN.
 
     It supplies the training loop, early stopping, checkpoints, the L2 penalty and serving.
-    Override the hooks in which your model differs: `prepare`, `sampler`, `encode`, `loss` or
-    `make_head`. With a loss of your own, derive your `Settings` from `EmbeddingSettings`. To keep
-    the choice of built-in losses, derive them from `RankingSettings`.
+    Override the hooks in which your model differs: `make_conv`, `make_encoder`, `make_head`,
+    `prepare`, `sampler`, `encode` or `loss`. If you replace `loss`, derive your `Settings` from
+    `EmbeddingSettings`. To keep the choice of losses, derive them from `RankingSettings`.
 
     Attributes:
         embedding: The table that is learned, of shape (users + items, dim), with the users first.
         graph: The training graph, as a `NormalizedGraph`.
+        encoder: The `Encoder` that runs the hops. Its layers are `encoder.convs`.
         head: What turns a user's and an item's final vectors into a score.
         num_users: The number of users, which is the row of item 0.
 
@@ -60,7 +64,8 @@ class EmbeddingModel(RankingModel, Trainable):
 
     def __init__(self, settings: Any, events: Events) -> None:
         super().__init__(settings, events)
-        self.num_users, self.num_nodes = len(events.users), len(events.users) + len(events.items)
+        self.num_users = len(events.users)
+        self.num_nodes = len(events.users) + len(events.items)
         self.encoder: Encoder = self.make_encoder()
         self.head: Head = as_head(self.make_head())
         may_round = settings.precision == "auto"
@@ -71,14 +76,26 @@ class EmbeddingModel(RankingModel, Trainable):
                 torch.nn.init.normal_(block, std=settings.init_std)
             elif len(block):
                 torch.nn.init.xavier_uniform_(block)
-        self._remember(self._built_in_loss.buffers())
+        if is_at_hand(settings.ranking.loss):  # otherwise the run that is opened has the buffers
+            self._register_buffers(self._make_loss().buffers())
+
+    def make_conv(self, dim: int) -> torch.nn.Module:
+        """Build the layer of one hop, for embeddings of width `dim`.
+
+        To change how a built-in model passes messages, return a subclass of its layer.
+        """
+        return LightGCNConv()
+
+    def make_convs(self, dim: int | None = None) -> list[torch.nn.Module]:
+        """Call `make_conv` for each of `settings.hops`. `dim` is by default `settings.dim`."""
+        return [self.make_conv(dim or self.settings.dim) for _ in range(self.settings.hops)]
 
     def make_encoder(self) -> Encoder:
         """Build the hops and the readout that `encode` runs. By default they are LightGCN's."""
-        return LightGCNEncoder(self.settings.hops)
+        return LightGCNEncoder(self.make_convs())
 
     def make_head(self) -> torch.nn.Module:
-        """Build the head, which the built-in losses and ranking use. By default it is a dot.
+        """Build the head, which the losses and ranking use. By default it is a dot.
 
         It is any module that gives one score for each pair of rows. A `graphrec.nn.Head` ranks
         faster, since it also knows how to score all pairs at once.
@@ -96,7 +113,7 @@ class EmbeddingModel(RankingModel, Trainable):
     def encode(self, table: Tensor) -> Encoded:
         """Turn the embeddings into final vectors, in each step of training and once for ranking.
 
-        `self.training` tells which it is. By default this is the mean of `settings.hops` hops.
+        `self.training` tells which it is. By default this runs `self.encoder`.
 
         Args:
             table: The embeddings, of shape (users + items, dim). Use it, not `self.embedding`.
@@ -108,19 +125,27 @@ class EmbeddingModel(RankingModel, Trainable):
 
     def loss(self, batch: Batch, encoded: Encoded) -> Tensor:
         """Return one number to minimise: a mean over the batch's groups. L2 is added for you."""
-        return self._built_in_loss(batch, encoded)
+        return self._chosen_loss(batch, encoded)
+
+    @property
+    def loss_reads_batch_only(self) -> bool:
+        """Whether `loss` does what `Loss.reads_batch_only` says. An overridden one may claim so."""
+        return not self.overrides("loss")
 
     @classmethod
     def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
         """Return the part of `defaults` that is no schedule: negatives, rates and penalties."""
-        built_in = isinstance(settings, RankingSettings)
-        return recipes.for_loss(settings, shape) if built_in else recipes.OWN_LOSS
+        if not isinstance(settings, RankingSettings):
+            return recipes.OWN_LOSS
+        return recipes.SHARED | loss_class(settings.loss).recipe(settings, shape)
 
     @classmethod
     def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
         chosen = cls.Settings(**given)
         found = cls.recipe(chosen, shape) | recipes.schedule(chosen.hops, shape, given)
-        if cls.overrides("encode"):  # it may not expect fewer bits
+        builders = (cls.make_conv, cls.make_encoder)
+        users_layers = not all(each.__module__.startswith("graphrec.") for each in builders)
+        if users_layers or cls.overrides("encode"):  # that code may not expect fewer bits
             found["precision"] = "float32"
         return {name: value for name, value in found.items() if name in specs(cls.Settings)}
 
@@ -133,6 +158,7 @@ class EmbeddingModel(RankingModel, Trainable):
 
     @classmethod
     def footprint(cls, settings: Any) -> Footprint:
+        """Count the numbers that training holds, so that `require_room` can refuse too many."""
         return Footprint(settings.dim)
 
     @classmethod
@@ -150,10 +176,13 @@ class EmbeddingModel(RankingModel, Trainable):
 
     @property
     def by_columns(self) -> bool:
-        alone = self.encoder.by_column and len(list(self.parameters())) == 1
-        hooks = ("prepare", "sampler", "encode", "loss")
-        plain = is_plain_product(self.head) and self._built_in_loss.by_columns
-        return alone and plain and not self.overrides(*hooks)
+        return (
+            self.encoder.can("by_column")
+            and len(list(self.parameters())) == 1
+            and is_plain_product(self.head)
+            and self._chosen_loss.reads_batch_only
+            and not self.overrides("prepare", "sampler", "encode", "loss")
+        )
 
     def encoded(self, dtype: torch.dtype) -> Encoded:
         with computing_in(dtype, self.embedding.device):
@@ -165,43 +194,48 @@ class EmbeddingModel(RankingModel, Trainable):
 
     def loss_and_uses(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """A small batch on a large graph encodes its own nodes alone, to the same result."""
-        if not (self._needs_only_the_batchs_rows and dtype == self.embedding.dtype):
-            return super().loss_and_uses(batch, dtype)
-        nodes = Encoded(self.embedding, self.num_users).nodes(batch)
-        focus = self.graph.focus(torch.cat([part.flatten() for part in nodes]), self.embedding)
+        focus = self._focus_on(batch) if dtype == self.embedding.dtype else None
         if focus is None:
             return super().loss_and_uses(batch, dtype)
         vectors, *views = self.encoder.views_at(self.embedding, focus)
-        batch, encoded = batch.renumbered(focus.numbers), Encoded(vectors, 0, views)
-        loss, uses = self.loss(batch, encoded), uses_in(batch, encoded, len(vectors))
+        batch = batch.renumbered(focus.numbers)
+        encoded = Encoded(vectors, 0, views)
+        loss = self.loss(batch, encoded)
+        uses = uses_in(batch, encoded, len(vectors))
         return loss, uses.new_zeros(len(self.embedding)).index_copy_(0, focus.nodes, uses)
 
-    @property
-    def _needs_only_the_batchs_rows(self) -> bool:
-        plain = self.encoder.focuses and not self.overrides("sampler", "encode", "encoded")
-        any_numbers = self._own_loss_takes_any_numbers and self._built_in_loss.by_columns
-        return self.training and plain and any_numbers
-
-    @property
-    def _own_loss_takes_any_numbers(self) -> bool:
-        """Whether `loss` uses a node's number for nothing but to look up its vector."""
-        return not self.overrides("loss")
+    def _focus_on(self, batch: Batch) -> Focus | None:
+        """Prepare hops to the batch's nodes alone, if the step needs no others and that pays."""
+        possible = (
+            self.training
+            and self.encoder.hops > 0
+            and self.encoder.can("focus")
+            and self.loss_reads_batch_only
+            and self._chosen_loss.reads_batch_only
+            and not self.overrides("sampler", "encode", "encoded")
+        )
+        if not possible:
+            return None
+        nodes = Encoded(self.embedding, self.num_users).nodes(batch)
+        return self.graph.focus(torch.cat([part.flatten() for part in nodes]), self.embedding)
 
     def forward(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Compute every node's final vector, with the users first."""
         return self.encoded(dtype).table
 
     def fit(self, events: Events, context: FitContext) -> History:
+        chosen_loss = self._chosen_loss
         if self.settings.init_hops and not self._warm:
             self._smooth_start()
         trainer = Trainer(self, self.sampler(events).weighted_by(self.edges), context, self._warm)
-        folder, file = context.checkpoints, f"{context.name.lower()}.safetensors"
-        if checkpoint := folder and Checkpoint(folder / file):
+        checkpoint = None
+        if context.checkpoints:
+            checkpoint = Checkpoint(context.checkpoints / f"{context.name.lower()}.safetensors")
             checkpoint.restore(trainer)
 
         def after_epoch(trainer: Trainer) -> None:
             curve = trainer.history.curve
-            self._remember(self._built_in_loss.buffers_after(len(curve)))
+            self._register_buffers(chosen_loss.buffers_after(len(curve)))
             self._record_rounding(trainer.history)
             if checkpoint:
                 checkpoint.save_if_due(trainer)
@@ -210,6 +244,7 @@ class EmbeddingModel(RankingModel, Trainable):
         history = trainer.fit(after_epoch)
         self._record_rounding(history)  # Ctrl-C may have ended the first epoch
         self.graph.forget_training()
+        del self._chosen_loss  # it refers to the model, whose memory the cycle would hold
         return history
 
     def _record_rounding(self, history: History) -> None:
@@ -222,7 +257,8 @@ class EmbeddingModel(RankingModel, Trainable):
         """Copy the users' and the items' rows apart, since a new user moves every item's row."""
         for block, earlier in zip(self._blocks()[:2], old._blocks()[:2], strict=True):
             block[: len(earlier)] = earlier
-        own, self._warm = self.state_dict(), True
+        self._warm = True
+        own = self.state_dict()
         for name, weight in old.state_dict().items():
             if name != "embedding" and name in own and own[name].shape == weight.shape:
                 own[name].copy_(weight)
@@ -232,7 +268,9 @@ class EmbeddingModel(RankingModel, Trainable):
         kind = self.eval()._scorer_class()
         if self.overrides("encode"):
             return kind(self, self().detach())
-        return kind(self, *self.encoder.frozen(self.embedding.detach(), self.graph))
+        table = self.embedding.detach()
+        traceable = self.encoder.can("attach")
+        return kind(self, self.encoder.frozen(table, self.graph), table if traceable else None)
 
     def _scorer_class(self) -> type[VectorScorer]:
         # On cosines and on two towers, least squares ranks worse than similar users do.
@@ -243,15 +281,29 @@ class EmbeddingModel(RankingModel, Trainable):
             return LeastSquaresScorer
         return VectorScorer
 
-    @property
-    def _built_in_loss(self) -> Loss:
-        return LOSSES[self.settings.ranking.loss](self)
+    @cached_property
+    def _chosen_loss(self) -> Loss:
+        return self._make_loss()
 
-    def _remember(self, buffers: dict[str, Tensor]) -> None:
+    def _make_loss(self) -> Loss:
+        """Build the loss that the setting `loss` names."""
+        loss = loss_class(self.settings.ranking.loss)(self)
+        parts = vars(loss).values()
+        modules = torch.nn.ModuleList(part for part in parts if isinstance(part, torch.nn.Module))
+        weights = {part for part in parts if isinstance(part, torch.nn.Parameter)}
+        if weights.union(modules.parameters()).difference(self.parameters()):
+            raise UsageError(
+                f"{type(loss).__name__} has weights of its own, which would not be trained. "
+                "Put them into a subclass of the model, and override its `loss`."
+            )
+        return loss
+
+    def _register_buffers(self, buffers: dict[str, Tensor]) -> None:
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor)
 
     def _blocks(self) -> tuple[Tensor, ...]:
+        """Split the table into the users' rows, the items' and any further ones."""
         return self.embedding.data.tensor_split([self.num_users, self.num_nodes])
 
     @torch.no_grad()

@@ -15,13 +15,13 @@ from graphrec.ops.focus import Focus
 from graphrec.ops.machine import is_huge, widens_quickly
 from graphrec.ops.pairs import by_column, expand_ranges
 from graphrec.ops.sorting import stable_sort
-from graphrec.ops.sparse import Adjacency, csr, mean_of_hops, spmm
+from graphrec.ops.sparse import Adjacency, csr, inverse_root, spmm
 
 _MOST_ENTRIES = 2**31 - 1
 _LARGE_FROM = 16_384  # nodes
 _LAZY_FROM = 1 << 24  # interactions
 _COLUMNS_AT_ONCE = 16
-_FEW = 1 / 8  # of the nodes
+_FEW = 1 / 8  # the share of the nodes up to which a focus pays
 
 
 class _Entries(NamedTuple):
@@ -60,7 +60,9 @@ class NormalizedGraph(torch.nn.Module):
                 f"A graph may have {_MOST_ENTRIES // 2:,} interactions, as its indices have 32 "
                 f"bits. Leave out some rows, or raise {option('min_count')}."
             )
-        self._graph, self.users, self.loops = graph, len(graph.users), loops
+        self._graph = graph
+        self.users = len(graph.users)
+        self.loops = loops
         self.may_round = may_round
         self.has_rounded = False
         degree = torch.cat([graph.user_degrees(), graph.item_degrees()])
@@ -91,6 +93,7 @@ class NormalizedGraph(torch.nn.Module):
         return self._entries().value
 
     def _entries(self, keep: bool = True) -> _Entries:
+        """Build the matrix's columns and values, unless they are kept from an earlier call."""
         if self._col is not None and self._value is not None:
             return _Entries(self._col, self._weight, self._value)
         graph, device = self._graph, self.rowptr.device
@@ -99,8 +102,7 @@ class NormalizedGraph(torch.nn.Module):
         weight = graph.weight
         weight = None if weight is None else torch.cat([weight, weight[places]]).to(device)
         del of_items, places
-        total = self.strength + self.loops
-        scale = total.masked_fill_(total == 0, torch.inf).rsqrt_()
+        scale = inverse_root(self.strength + self.loops)
         value = scale.index_select(0, col)
         value = value if weight is None else value.mul_(weight)
         value *= scale.repeat_interleave(self.rowptr.diff())
@@ -116,7 +118,7 @@ class NormalizedGraph(torch.nn.Module):
     def spread(self, x: Tensor) -> Tensor:
         """Run one hop: multiply the matrix by `x`, of shape (nodes, width). It has a gradient."""
         if x.requires_grad:
-            return mean_of_hops(self.adjacency(x.dtype), x, 1, first=1)
+            return self.adjacency(x.dtype).mean_of_hops(x, 1, first=1)
         return spmm(self.rowptr, self.col, self.value.to(x.dtype), x)
 
     def mean_of_hops(self, x: Tensor, hops: int, first: int = 0) -> Tensor:
@@ -125,15 +127,17 @@ class NormalizedGraph(torch.nn.Module):
             rounds = self.may_round and self.training and not is_huge(x) and widens_quickly()
             self.has_rounded |= rounds
             return self._walks.mean(x.bfloat16() if rounds else x, hops, first).to(x.dtype)
-        return mean_of_hops(self.adjacency(x.dtype), x, hops, first)
+        return self.adjacency(x.dtype).mean_of_hops(x, hops, first)
 
     def settled_mean(self, x: Tensor, hops: int) -> Tensor:
         """Average 0 to `hops` hops for ranking, with no gradient and in little memory."""
-        (col, _, value), total = self._entries(keep=False), x.clone()
+        col, _, value = self._entries(keep=False)
+        total = x.clone()
         width = _COLUMNS_AT_ONCE if is_huge(x) else x.size(1)
         for part, layer in zip(total.split(width, 1), x.split(width, 1), strict=True):
             for _ in range(hops):
-                part += (layer := spmm(self.rowptr, col, value, layer))
+                layer = spmm(self.rowptr, col, value, layer)
+                part += layer
         return total.div_(hops + 1)
 
     @property
@@ -186,7 +190,7 @@ class NormalizedGraph(torch.nn.Module):
         return EdgeIndex(ends, sparse_size=(len(self.degree),) * 2, sort_order="col")
 
     def adjacency(self, dtype: torch.dtype, dropout: float = 0.0) -> Adjacency:
-        """The matrix, with each directed edge dropped at the rate `dropout` and the rest scaled."""
+        """Return the matrix, less a share `dropout` of its directed edges. The rest are scaled."""
         value = transposed = self.value.to(dtype)
         if dropout:
             value = torch.nn.functional.dropout(value, dropout)
@@ -194,13 +198,13 @@ class NormalizedGraph(torch.nn.Module):
         return Adjacency(self._matrix(value), self._matrix(transposed))
 
     def thinned(self, dtype: torch.dtype, dropout: float) -> Adjacency:
-        """The matrix of the graph less a share of its interactions, normalised afresh."""
+        """Drop a share of the interactions, and return the matrix of the rest, normalised anew."""
         half = len(self.col) // 2  # the users' rows hold each interaction once
         kept = (torch.rand(half, device=self.col.device) >= dropout).float()
         kept = torch.cat([kept, kept.index_select(0, self.reverse[half:])])
         kept = kept if self.weight is None else kept.mul_(self.weight)
         degree = torch.segment_reduce(kept, "sum", offsets=self.rowptr, unsafe=True)
-        one_end = degree.masked_fill_(degree == 0, 1).rsqrt_().index_select(0, self.col)
+        one_end = inverse_root(degree).index_select(0, self.col)
         one_end *= kept.sqrt_()
         matrix = self._matrix((one_end * one_end.index_select(0, self.reverse)).to(dtype))
         return Adjacency(matrix, matrix)

@@ -1,47 +1,82 @@
 """A user's own `MessagePassing` layer or head, as a model like any other."""
 
 import inspect
-from collections.abc import Collection
-from dataclasses import dataclass, make_dataclass
+import json
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields, make_dataclass
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
-from graphrec.errors import GraphrecError, UsageError
+from graphrec.errors import UsageError, option
 from graphrec.models.embedding.encoder import Encoder
 from graphrec.models.embedding.model import EmbeddingModel
-from graphrec.models.embedding.normalized_graph import NormalizedGraph
-from graphrec.models.embedding.own_arguments import Arguments
 from graphrec.ops.seeds import seeded
 from graphrec.settings.base import RankingSettings
-from graphrec.settings.fields import redefault
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import redefault, setting
+
+_WIDTH = (
+    r"(?!kernel).*(chan|dim|width|size|feat|hid|unit|emb|factor)"  # in_channels, hidden_dim
+    r"|(.*_)?(n?in|n?out|[cdfhn])(put)?(_(?!.*(head|layer|hop|step))|$)"  # f_in, d_model, n
+)
+_KEYWORDS = ("model", "dataset", "test", "preset", "config", "k", "device", "out", "validate")
 
 
-class _OwnEncoder(Encoder):
-    """The mean of layers 0 to L, over an edge list with each interaction in both directions."""
+class Arguments:
+    """The constructor arguments of a user's layer or head.
 
-    def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
-        layers, edges, weighted = [x], graph.edge_index(), graph.weight is not None
-        for conv in self.convs:
-            takes_weights = "edge_weight" in inspect.signature(conv.forward).parameters
-            weights = {"edge_weight": graph.weight} if takes_weights and weighted else {}
-            layers.append(conv(layers[-1], edges, **weights))
-            if layers[-1].shape != x.shape:
-                raise UsageError(
-                    f"{type(conv).__name__} must keep its input's shape, {tuple(x.shape)}, and it "
-                    f"gave {tuple(layers[-1].shape)}."
-                )
-        return layers
+    One that has no default and is named like a width gets that of the embeddings. Each other one
+    is a setting, so that it can be given, and so that a run stores its value.
+    """
 
-    def readout(self, layers: list[Tensor]) -> Tensor:
-        return sum(layers[1:], layers[0]) / len(layers)
+    def __init__(self, kind: type[torch.nn.Module]) -> None:
+        taken = {*dir(RankingSettings), *(each.name for each in fields(DataOptions)), *_KEYWORDS}
+        self.kind = kind
+        self.widths: list[str] = []
+        self.settable: dict[str, inspect.Parameter] = {}
+        for name, each in inspect.signature(kind).parameters.items():
+            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                continue
+            if each.default is each.empty and re.match(_WIDTH, name.lower()):
+                self.widths.append(name)
+            elif each.default is each.empty or _can_be_stored(each.default):
+                self.settable[f"own_{name}" if name in taken else name] = each
 
-    def attach(
-        self, x: Tensor, neighbors: list[Tensor], weights: Tensor, strength: float
-    ) -> Tensor:
-        raise GraphrecError("A score cannot be traced through your own layer.")
+    def fields(self) -> list[tuple[str, Any, Any]]:
+        """Declare the settings, as `make_dataclass` takes them."""
+        found = []
+        for name, each in self.settable.items():
+            required = each.default is each.empty
+            # Runs of format 1 gave `dim` to each argument that has no default.
+            before = (lambda stored: stored["dim"]) if required else each.default
+            about = f"The argument {each.name} of {self.kind.__name__}."
+            declared = setting(
+                None if required else each.default, about, least=-math.inf, before=before
+            )
+            found.append((name, str if isinstance(each.default, str) else Any, declared))
+        return found
+
+    def missing(self, values: Mapping[str, Any]) -> list[str]:
+        required = (name for name, each in self.settable.items() if each.default is each.empty)
+        return [name for name in required if values.get(name) is None]
+
+    def require(self, values: Mapping[str, Any]) -> None:
+        if missing := self.missing(values):
+            raise UsageError(
+                f"{self.kind.__name__} has no default for {' and '.join(missing)}, and only widths "
+                f"follow {option('dim')}. Give {' and '.join(option(n, ...) for n in missing)}."
+            )
+
+    def construct(self, values: Mapping[str, Any]) -> torch.nn.Module:
+        given = dict.fromkeys(self.widths, values["dim"])
+        for name, each in self.settable.items():
+            value = values.get(name, each.default)
+            given[each.name] = tuple(value) if isinstance(value, list) else value
+        return self.kind(**given)
 
 
 class _LayerModel(EmbeddingModel):
@@ -59,15 +94,11 @@ class _LayerModel(EmbeddingModel):
 
     settings: Settings
 
+    def make_conv(self, dim: int) -> torch.nn.Module:
+        return self.settings.own.construct(vars(self.settings))
+
     def make_encoder(self) -> Encoder:
-        settings = self.settings
-        encoder = _OwnEncoder(
-            [settings.own.construct(vars(settings)) for _ in range(settings.hops)]
-        )
-        for layer in encoder.modules():
-            if isinstance(layer, MessagePassing) and _fusing_skips_own_code(type(layer)):
-                layer.fuse = False
-        return encoder
+        return Encoder(self.make_convs())
 
 
 class _HeadModel(EmbeddingModel):
@@ -92,7 +123,7 @@ class _HeadModel(EmbeddingModel):
 
 
 def as_model(kind: type[torch.nn.Module]) -> type[EmbeddingModel]:
-    """The model that has this layer or this head, with its constructor's arguments as settings."""
+    """Make the model that has this layer or head, with its constructor's arguments as settings."""
     own = Arguments(kind)
     base: Any = _LayerModel if _is_layer(own) else _HeadModel
     settings = make_dataclass(
@@ -107,7 +138,7 @@ def as_model(kind: type[torch.nn.Module]) -> type[EmbeddingModel]:
 
 
 def _is_layer(own: Arguments) -> bool:
-    """Whether it is a `MessagePassing`, takes edges, or holds a `MessagePassing`."""
+    """Tell whether the class is a `MessagePassing`, takes edges, or holds a `MessagePassing`."""
     inputs = list(inspect.signature(own.kind.forward).parameters)[2:3]
     if issubclass(own.kind, MessagePassing) or any(n.startswith(("edge", "adj")) for n in inputs):
         return True
@@ -118,9 +149,8 @@ def _is_layer(own: Arguments) -> bool:
     return any(isinstance(part, MessagePassing) for part in parts)
 
 
-def _fusing_skips_own_code(kind: type) -> bool:
-    """PyG calls an inherited `message_and_aggregate` even if a subclass has another `message`."""
-    author = next(each for each in kind.__mro__ if "message_and_aggregate" in vars(each))
-    return any(
-        getattr(kind, step) is not getattr(author, step) for step in ("message", "aggregate")
-    )
+def _can_be_stored(value: Any) -> bool:
+    try:
+        return not isinstance(value, list | dict) and bool(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        return False

@@ -15,7 +15,7 @@ def as_head(module: torch.nn.Module) -> Head:
 
 
 class _AnyModule(Head):
-    """It gives the module two tables of matching rows, so that the module need not broadcast."""
+    """Wraps a module, and gives it two tables of matching rows, so that it need not broadcast."""
 
     costly = True
 

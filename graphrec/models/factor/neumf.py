@@ -12,9 +12,7 @@ from graphrec.core.events import Events
 from graphrec.models.embedding.encoder import Encoder
 from graphrec.models.embedding.footprint import Footprint
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
-from graphrec.models.factor.head_model import HeadModel, encoder_for
-from graphrec.models.factor.mf import GMF
-from graphrec.models.factor.mlp import MLP, start_tower, tower_for
+from graphrec.models.factor.models import GMF, MLP, HeadModel, start_tower, tower_for
 from graphrec.nn import NeuMFHead
 from graphrec.settings.base import Shape
 from graphrec.settings.fields import Around, Range, setting
@@ -26,13 +24,17 @@ _STAGED = ("alpha", "mlp_lr", "mlp_layer_lr", "mlp_l2", "mlp_negatives", "joint_
 class SideBySide(Encoder):
     """Several encoders with the same hops, each on its own columns of the table."""
 
+    abilities = frozenset({"attach"})
+
     def __init__(self, parts: list[Encoder], dims: list[int]) -> None:
         super().__init__([])
-        self.parts, self.dims = parts, dims
-        self.registered = torch.nn.ModuleList(parts)
+        self.parts = parts
+        self.dims = dims
+        self.registered = torch.nn.ModuleList(parts)  # under the name that stored runs have
         self.hops = parts[0].hops
 
     def _split(self, layers: list[Tensor]) -> Iterator[tuple[Encoder, list[Tensor]]]:
+        """Pair each encoder with its own columns of these layers."""
         columns = [layer.split(self.dims, 1) for layer in layers]
         for number, part in enumerate(self.parts):
             yield part, [layer[number].contiguous() for layer in columns]
@@ -86,7 +88,7 @@ class NeuMF(HeadModel):
 
     def make_encoder(self) -> SideBySide:
         dims = [self.settings.dim, self.settings.mlp_dim]
-        return SideBySide([encoder_for(replace(self.settings, dim=dim)) for dim in dims], dims)
+        return SideBySide([self._encoder_of_width(dim) for dim in dims], dims)
 
     def make_head(self) -> NeuMFHead:
         parts = zip(self.encoder.parts, self.encoder.dims, strict=True)
@@ -104,10 +106,13 @@ class NeuMF(HeadModel):
             super().warm_start(old)
 
     def fit(self, events: Events, context: FitContext) -> History:
-        if not (settings := self.settings).pretrain:
+        settings = self.settings
+        if not settings.pretrain:
             return super().fit(events, context)
         gmf = GMF(settings, events).to(context.device)
         mlp = MLP(_mlp_stage(settings), events).to(context.device)
+        if type(self).make_conv is not HeadModel.make_conv:  # a subclass's layers pre-train too
+            gmf.encoder, mlp.encoder = self.encoder.parts
         first = gmf.fit(events, context.stage("GMF", validate=False))
         if not first.interrupted:
             mlp.fit(events, context.stage("MLP", validate=False))
@@ -157,7 +162,7 @@ def _mlp_stage(settings: NeuMF.Settings) -> NeuMF.Settings:
 
 
 def _joint_stage(settings: NeuMF.Settings) -> NeuMF.Settings:
-    """Plain SGD, as in the paper: Adam's moments belong to the two separate models."""
+    """Train on with plain SGD, as in the paper: Adam's moments belong to the separate models."""
     return replace(
         _mlp_stage(settings),
         optimizer="sgd",

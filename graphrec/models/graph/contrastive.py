@@ -5,17 +5,20 @@ from typing import Any
 
 from torch import Tensor
 
-from graphrec.models.embedding import recipes
-from graphrec.models.embedding.footprint import Footprint
-from graphrec.models.embedding.model import EmbeddingModel
+from graphrec import Around, EmbeddingModel, RankingSettings, Shape, redefault, setting
+from graphrec.models import Footprint
 from graphrec.nn import contrastive_loss
-from graphrec.settings.base import RankingSettings, Shape
-from graphrec.settings.fields import Around, redefault, setting
-from graphrec.training.batch import Batch, Encoded, rows_of
+from graphrec.training import Batch, Encoded, rows_of
+
+_RECIPE: dict[str, Any] = {"draw": "edges", "shared_by": 256, "negatives": 16}
+_RECIPE |= {"lr": 0.03, "layer_lr": 0.1, "l2": 1e-4}
 
 
 class ContrastiveModel(EmbeddingModel):
-    """Adds InfoNCE over the distinct users of each group of positives, and over its items."""
+    """Adds InfoNCE over the distinct users of each group of positives, and over its items.
+
+    The `views` of its encoder give the vectors that rank, and then the two that are contrasted.
+    """
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(RankingSettings):
@@ -33,7 +36,8 @@ class ContrastiveModel(EmbeddingModel):
     settings: Settings
 
     def loss(self, batch: Batch, encoded: Encoded) -> Tensor:
-        ranking, settings = super().loss(batch, encoded), self.settings
+        settings = self.settings
+        ranking = super().loss(batch, encoded)
         size = min(settings.contrast_size, batch.users.numel())
         sides = encoded.nodes(batch)[:2]
         groups = [side.flatten().unfold(0, size, size).sort().values for side in sides]
@@ -45,14 +49,12 @@ class ContrastiveModel(EmbeddingModel):
         return ranking + settings.contrast_weight * (users + items)
 
     @property
-    def _own_loss_takes_any_numbers(self) -> bool:
+    def loss_reads_batch_only(self) -> bool:
         return type(self).loss is ContrastiveModel.loss
 
     @classmethod
     def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
-        recipe = recipes.SHARED | {"negatives": 16, "lr": 0.03, "l2": 1e-4}
-        if settings.compares_cosines:
-            recipe = super().recipe(settings, shape)
+        recipe = super().recipe(settings, shape) if settings.compares_cosines else _RECIPE
         # The contrast pushes all nodes apart, and among few nodes many of them belong together.
         weight = min(0.2, (shape.users + shape.items) / 2e5)
         return recipe | {"contrast_weight": float(f"{weight:.1g}")}
@@ -63,4 +65,5 @@ class ContrastiveModel(EmbeddingModel):
 
 
 def _first_of_each(ordered: Tensor) -> Tensor:
+    """Mark the first of each run of equal nodes, in every row."""
     return ordered.diff(prepend=ordered[:, :1] - 1) != 0

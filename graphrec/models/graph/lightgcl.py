@@ -59,9 +59,7 @@ class LightGCL(EmbeddingModel):
         return super().fit(events, context)
 
     def encode(self, table: Tensor) -> Encoded:
-        layers = [table]
-        for _ in range(self.settings.hops):
-            layers.append(self.graph.spread(layers[-1]))
+        layers = self.encoder.layers(table, self.graph)
         inputs = sum(layers[1:-1], table)  # of all hops together, since a hop is linear
         views = [table + self._low_rank_hop(inputs)] if self.training else []
         return Encoded(inputs + layers[-1], self.num_users, views)
@@ -81,7 +79,7 @@ class LightGCL(EmbeddingModel):
         return torch.cat([left @ (right.T @ items), right @ (left.T @ users)])
 
     def _decomposed(self) -> Tensor:
-        """A randomised SVD of the normalised users × items matrix, as the authors take one."""
+        """Take a randomised SVD of the normalised users × items matrix, as the authors do."""
         graph, device, rank = self.edges, self.embedding.device, self.settings.rank
         shape = len(graph.users), len(graph.items)
         values = self.graph.value[: len(graph)]  # the users' rows come first, in the pairs' order

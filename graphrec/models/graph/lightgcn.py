@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphrec.models.embedding.model import EmbeddingModel
+from graphrec import EmbeddingModel
 
 
 class LightGCN(EmbeddingModel):

@@ -3,23 +3,17 @@
 import torch
 from torch import Tensor
 
-from graphrec.models.embedding.encoder import Encoder
-from graphrec.models.embedding.model import EmbeddingModel
+from graphrec import EmbeddingModel, Encoder
+from graphrec.models import Adjacency, AdjacencyEncoder
 from graphrec.nn import LRGCCFConv
-from graphrec.ops.sparse import Adjacency
 
 
-class LRGCCFEncoder(Encoder):
+class LRGCCFEncoder(AdjacencyEncoder):
     """Linear propagation with self loops; the output joins layers 0 to L."""
 
-    linear = by_column = True
+    abilities = frozenset({"attach", "linear", "by_column"})
+    conv_class = LRGCCFConv
     loops = 1
-
-    def __init__(self, hops: int) -> None:
-        super().__init__([LRGCCFConv(normalize=False) for _ in range(hops)])
-
-    def width(self, dim: int) -> int:
-        return dim * (self.hops + 1)
 
     def hop(
         self,
@@ -29,8 +23,9 @@ class LRGCCFEncoder(Encoder):
         degree: Tensor,
         weights: Tensor | None = None,
     ) -> Tensor:
-        own = x[1] * (degree + 1).reciprocal().unsqueeze(1).to(x[1].dtype)
-        return self.convs[number]((x[0], own), links, weights)
+        sources, targets = x
+        self_loop = (degree + 1).reciprocal().unsqueeze(1).to(targets.dtype)
+        return self.convs[number]((sources, targets * self_loop), links, weights)
 
     def readout(self, layers: list[Tensor]) -> Tensor:
         return torch.cat(layers, 1)
@@ -39,5 +34,8 @@ class LRGCCFEncoder(Encoder):
 class LRGCCF(EmbeddingModel):
     """Linear propagation, with all hops joined."""
 
+    def make_conv(self, dim: int) -> LRGCCFConv:
+        return LRGCCFConv()
+
     def make_encoder(self) -> Encoder:
-        return LRGCCFEncoder(self.settings.hops)
+        return LRGCCFEncoder(self.make_convs())

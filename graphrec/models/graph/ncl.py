@@ -8,9 +8,10 @@ from scipy.cluster.vq import kmeans2
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from graphrec import Around, EmbeddingModel, RankingSettings, redefault, setting
+from graphrec import Around, EmbeddingModel, Events, RankingSettings, redefault, setting
+from graphrec.models import LightGCNEncoder
 from graphrec.nn import contrast_with_all
-from graphrec.training import Batch, Encoded
+from graphrec.training import Batch, Encoded, rows_of
 
 
 class NCL(EmbeddingModel):
@@ -42,20 +43,25 @@ class NCL(EmbeddingModel):
     settings: Settings
     clustered: tuple[tuple[Tensor, Tensor], ...] = ()  # for each side: centres, and each node's
 
+    def __init__(self, settings: Settings, events: Events) -> None:
+        super().__init__(settings, events)
+        self.two_hops = LightGCNEncoder([self.make_conv(settings.dim) for _ in range(2)])
+
     def prepare(self, epoch: int) -> None:
-        settings, sides = self.settings, self.embedding.detach().tensor_split([self.num_users])
+        settings = self.settings
+        sides = self.embedding.detach().tensor_split([self.num_users])
         due = settings.cluster_weight and epoch > settings.clusters_after * settings.epochs
         self.clustered = tuple(_k_means(side, settings.clusters) for side in sides) if due else ()
 
     def loss(self, batch: Batch, encoded: Encoded) -> Tensor:
-        settings, total = self.settings, super().loss(batch, encoded)
-        layer_2 = self.graph.spread(self.graph.spread(self.embedding))
-        first, second = (
-            normalize(layer).tensor_split([self.num_users]) for layer in (self.embedding, layer_2)
-        )
+        settings = self.settings
+        total = super().loss(batch, encoded)
+        layer_0, _, layer_2 = self.two_hops.layers(self.embedding, self.graph)
+        first = normalize(layer_0).tensor_split([self.num_users])
+        second = normalize(layer_2).tensor_split([self.num_users])
 
         def contrast(rows: Tensor, nodes: Tensor, keys: Tensor, own: Tensor) -> Tensor:
-            queries = Encoded(rows / settings.contrast_temperature, 0).users(nodes)
+            (queries,) = rows_of(rows / settings.contrast_temperature, [nodes])
             return contrast_with_all(queries, keys, own, settings.contrast_size)
 
         for side, nodes in enumerate((batch.users, batch.positives)):

@@ -1,40 +1,33 @@
 """Neural graph collaborative filtering (Wang et al., 2019)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from graphrec.models.embedding.encoder import Encoder
-from graphrec.models.embedding.footprint import Footprint
-from graphrec.models.embedding.model import EmbeddingModel
-from graphrec.models.embedding.normalized_graph import NormalizedGraph
-from graphrec.nn import NGCFConv
-from graphrec.ops.dense import dropout, join_normalized
-from graphrec.settings.base import RankingSettings, Shape
-from graphrec.settings.fields import Range, setting
+from graphrec import EmbeddingModel, Encoder, Range, RankingSettings, Shape, setting
+from graphrec.models import AdjacencyEncoder, Footprint, NormalizedGraph
+from graphrec.nn import NGCFConv, join_normalized, table_dropout
 
 RECIPE: dict[str, Any] = {"lr": 0.01, "layer_lr": 0.15, "degree_power": 0.5, "l2": 2e-2}
 RECIPE |= {"init_std": 0.01, "layer_init": "identity", "message_dropout": 0.05}
 
 
-class NGCFEncoder(Encoder):
+class NGCFEncoder(AdjacencyEncoder):
     """Joins layer 0 with a unit-length copy of each layer; the raw layer feeds the next."""
 
-    def __init__(self, settings: "NGCF.Settings") -> None:
-        convs = [
-            NGCFConv(settings.dim, settings.dim, normalize=False) for _ in range(settings.hops)
-        ]
+    abilities = frozenset({"attach"})
+    conv_class = NGCFConv
+
+    def __init__(self, convs: Sequence[Any], settings: "NGCF.Settings") -> None:
+        super().__init__(convs)
+        self.settings = settings
         if settings.layer_init == "identity":
             for conv in convs:
                 torch.nn.init.eye_(conv.lin_sum.weight)
                 conv.lin_product.weight.data.mul_(0.1)
-        super().__init__(convs)
-        self.settings = settings
-
-    def width(self, dim: int) -> int:
-        return dim * (len(self.convs) + 1)
 
     def layers(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         if not self.training:
@@ -42,7 +35,8 @@ class NGCFEncoder(Encoder):
         adjacency = graph.adjacency(x.dtype, self.settings.node_dropout)
         layers = [x]
         for conv in self.convs:
-            layers.append(dropout(conv(layers[-1], adjacency), self.settings.message_dropout))
+            layer = conv(layers[-1], adjacency)
+            layers.append(table_dropout(layer, self.settings.message_dropout))
         return layers
 
     def readout(self, layers: list[Tensor]) -> Tensor:
@@ -74,8 +68,11 @@ class NGCF(EmbeddingModel):
 
     settings: Settings
 
+    def make_conv(self, dim: int) -> NGCFConv:
+        return NGCFConv(dim, dim)
+
     def make_encoder(self) -> Encoder:
-        return NGCFEncoder(self.settings)
+        return NGCFEncoder(self.make_convs(), self.settings)
 
     @classmethod
     def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:

@@ -1,24 +1,27 @@
 """SGL with edge dropout (Wu et al., 2021): LightGCN, contrasted on two thinned graphs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from graphrec.models.embedding.encoder import LightGCNEncoder
-from graphrec.models.embedding.normalized_graph import NormalizedGraph
-from graphrec.models.graph.contrastive import ContrastiveModel
-from graphrec.ops.sparse import mean_of_hops
-from graphrec.settings.fields import Range, setting
+from graphrec import Encoder, Range, setting
+from graphrec.models import ContrastiveModel, LightGCNEncoder, NormalizedGraph
 
 
 class SGLEncoder(LightGCNEncoder):
-    def __init__(self, settings: "SGL.Settings") -> None:
-        super().__init__(settings.hops)
-        self.edge_dropout = settings.edge_dropout
+    """Ranks on the whole graph, and gives two views on graphs that each lack some interactions."""
+
+    abilities = frozenset({"attach", "linear", "fused"})
+
+    def __init__(self, convs: Sequence[torch.nn.Module], edge_dropout: float) -> None:
+        super().__init__(convs)
+        self.edge_dropout = edge_dropout
 
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         thinned = (graph.thinned(x.dtype, self.edge_dropout) for _ in range(2))
-        return [self(x, graph), *(mean_of_hops(each, x, self.hops) for each in thinned)]
+        return [self(x, graph), *(self(x, graph, adjacency) for adjacency in thinned)]
 
 
 class SGL(ContrastiveModel):
@@ -32,5 +35,5 @@ class SGL(ContrastiveModel):
 
     settings: Settings
 
-    def make_encoder(self) -> SGLEncoder:
-        return SGLEncoder(self.settings)
+    def make_encoder(self) -> Encoder:
+        return SGLEncoder(self.make_convs(), self.settings.edge_dropout)

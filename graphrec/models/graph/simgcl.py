@@ -1,73 +1,58 @@
 """SimGCL (Yu et al., 2022) and XSimGCL (Yu et al., 2023): noise in place of dropped edges."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from graphrec.errors import UsageError
-from graphrec.models.embedding.encoder import Encoder
-from graphrec.models.embedding.normalized_graph import NormalizedGraph
-from graphrec.models.graph.contrastive import ContrastiveModel
+from graphrec import Around, Encoder, UsageError, setting
+from graphrec.models import AdjacencyEncoder, ContrastiveModel, Focus, NormalizedGraph
 from graphrec.nn import SimGCLConv
-from graphrec.ops.dense import add_shared_noise, signed_noise, with_slope_of
-from graphrec.ops.focus import Disturb, Focus
-from graphrec.settings.fields import Around, setting
 
 
-class SimGCLEncoder(Encoder):
+class SimGCLEncoder(AdjacencyEncoder):
     """The mean of layers 1 to L. It ranks by a pass without noise, and contrasts two with it."""
 
-    linear = focuses = True
+    abilities = frozenset({"attach", "linear", "focus", "fused"})
+    conv_class = SimGCLConv
+    convs: Any
 
-    def __init__(self, settings: "SimGCL.Settings") -> None:
-        super().__init__(
-            [
-                SimGCLConv(settings.noise, normalize=False, shared_noise=True)
-                for _ in range(settings.hops)
-            ]
-        )
-        self.noise = settings.noise
+    def has_plain_layers(self) -> bool:
+        """The first layer's fused paths stand for all, so all must add as much noise."""
+        return super().has_plain_layers() and len({conv.eps for conv in self.convs}) == 1
 
     def readout(self, layers: list[Tensor]) -> Tensor:
         return sum(layers[2:], layers[1]) / self.hops
 
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
-        """Noise has no slope, so all three passes share the backward pass of the clean one."""
-        first = graph.spread(x)
-        clean = graph.mean_of_hops(first, self.hops - 1)
-        noisy = [self._noisy_output(first.detach(), graph) for _ in range(2)]
-        return [clean, *(with_slope_of(clean, view) for view in noisy)]
+        if self.can("fused"):
+            return self.convs[0].fused_views(x, graph, graph.adjacency(x.dtype), self.hops)
+        clean = self.eval()(x, graph)
+        self.train()
+        return [clean, self(x, graph), self(x, graph)]
 
     def views_at(self, x: Tensor, focus: Focus) -> list[Tensor]:
-        passes = focus.layers(x, self.hops, [None, *[self._noise_for(x)] * 2])
+        passes = self.convs[0].fused_layers(x, focus, self.hops, noisy=[False, True, True])
         return [self.readout(list(layers)) for layers in passes]
-
-    def _noise_for(self, x: Tensor) -> Disturb:
-        return partial(add_shared_noise, length=self.noise, size=len(x))
-
-    def _noisy_output(self, first: Tensor, graph: NormalizedGraph) -> Tensor:
-        """What the layers give in training, from the first hop that all passes have in common."""
-        total = layer = signed_noise(first, self.noise, shared=True).add_(first)
-        for _ in range(self.hops - 1):
-            layer = graph.spread(layer)
-            total += layer.add_(signed_noise(layer, self.noise, shared=True))
-        return total.div_(self.hops)
 
 
 class XSimGCLEncoder(SimGCLEncoder):
     """One noisy pass does both: its output ranks, and is contrasted with one of its layers."""
 
-    def __init__(self, settings: "XSimGCL.Settings") -> None:
-        super().__init__(settings)
-        self.contrast_layer = settings.contrast_layer
+    abilities = frozenset({"attach", "linear", "focus"})
+
+    def __init__(self, convs: Sequence[torch.nn.Module], contrast_layer: int) -> None:
+        super().__init__(convs)
+        self.contrast_layer = contrast_layer
 
     def views(self, x: Tensor, graph: NormalizedGraph) -> list[Tensor]:
         return self._views_in(self.layers(x, graph))
 
     def views_at(self, x: Tensor, focus: Focus) -> list[Tensor]:
-        return self._views_in(list(focus.layers(x, self.hops, [self._noise_for(x)])[0]))
+        (layers,) = self.convs[0].fused_layers(x, focus, self.hops, noisy=[True])
+        return self._views_in(list(layers))
 
     def _views_in(self, layers: list[Tensor]) -> list[Tensor]:
         output = self.readout(layers)
@@ -83,8 +68,11 @@ class SimGCL(ContrastiveModel):
 
     settings: Settings
 
+    def make_conv(self, dim: int) -> SimGCLConv:
+        return SimGCLConv(self.settings.noise, shared_noise=True)
+
     def make_encoder(self) -> Encoder:
-        return SimGCLEncoder(self.settings)
+        return SimGCLEncoder(self.make_convs())
 
 
 class XSimGCL(SimGCL):
@@ -102,4 +90,4 @@ class XSimGCL(SimGCL):
     settings: Settings
 
     def make_encoder(self) -> Encoder:
-        return XSimGCLEncoder(self.settings)
+        return XSimGCLEncoder(self.make_convs(), self.settings.contrast_layer)

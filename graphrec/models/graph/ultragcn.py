@@ -109,7 +109,7 @@ class UltraGCN(EmbeddingModel):
 
 
 def _summed_costs(users: Tensor, items: Tensor, factors: Tensor) -> Tensor:
-    """`softplus(users @ items.mT) @ factors`, a few groups at a time to stay in the cache."""
+    """Compute `softplus(users @ items.mT) @ factors`, in blocks that stay in the cache."""
     step = max(1, _SCORES_IN_A_BLOCK // (users.size(1) * items.size(1)))
     blocks = zip(users.split(step), items.split(step), factors.split(step), strict=True)
     return torch.cat([softplus(left @ right.mT) @ weights for left, right, weights in blocks])
@@ -124,7 +124,7 @@ def _as_target(degrees: Tensor) -> Tensor:
 
 
 def _neighbors(graph: Graph, count: int) -> tuple[Tensor, Tensor]:
-    """Each item's largest entries of RᵀR, scaled as ω is by that matrix's own degrees."""
+    """Find each item's largest entries of RᵀR, scaled as ω is by that matrix's own degrees."""
     weights = np.ones(len(graph), np.float32) if graph.weight is None else graph.weight.numpy()
     shape = len(graph.users), len(graph.items)
     by_user = scipy.sparse.csr_matrix((weights, tuple(graph.pairs.numpy())), shape)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from graphrec.models.embedding.losses.base import CosineLoss
+from graphrec import Loss
 from graphrec.ops.softmax import log_partition
 from graphrec.ops.sparse import pointers, sampled_products
 from graphrec.training import Batch, Encoded
@@ -11,13 +11,14 @@ from graphrec.training import Batch, Encoded
 _USERS_IN_A_BLOCK = 4096
 
 
-class SoftmaxAtKLoss(CosineLoss):
+class SoftmaxAtKLoss(Loss):
     """σ((c_ui - β_u) / τ_w) · log Σ_j exp((c_uj - c_ui) / τ), for the cosines c.
 
     β_u is the cosine that an item needs to be among the user's best K. It starts at 0.
     """
 
-    by_columns = False
+    reads = ("temperature", "slk_k", "slk_temperature", "slk_every")
+    cosines = True
 
     def __call__(self, batch: Batch, encoded: Encoded) -> Tensor:
         settings = self.settings
@@ -35,15 +36,15 @@ class SoftmaxAtKLoss(CosineLoss):
     def buffers_after(self, epoch: int) -> dict[str, Tensor]:
         if epoch % self.settings.slk_every:
             return {}
-        model, device = self.model, self.model.embedding.device
-        nodes = torch.arange(model.num_nodes, device=device).tensor_split([model.num_users])
-        users, items = self.directions(model.eval()(), list(nodes))
+        table = self.model.eval()()
+        nodes = torch.arange(len(table), device=table.device).tensor_split([self.model.num_users])
+        users, items = self.directions(table, list(nodes))
         order = torch.randperm(len(items), generator=torch.Generator().manual_seed(epoch))
-        drawn = order[: self.settings.negatives].to(device)
+        drawn = order[: self.settings.negatives].to(table.device)
         return {"top_k_cosine": self._kth_best(users, items, drawn)}
 
     def _kth_best(self, users: Tensor, items: Tensor, drawn: Tensor) -> Tensor:
-        """Each user's K-th best cosine, or their last, among their own items and the drawn ones."""
+        """Find each user's K-th best cosine, or their last, among their own and the drawn items."""
         own, k = self.model.edges.by_user(users.device), self.settings.slk_k
         blocks = [
             (block @ items[drawn].T).topk(min(k, len(drawn)))
@@ -57,5 +58,6 @@ class SoftmaxAtKLoss(CosineLoss):
         of_own = sampled_products(own.rowptr.int(), own.col, users, items)
         cosines = torch.cat([of_own, best[unseen]])
         cosines, order = cosines.sort(descending=True)
-        cosines, starts = cosines[owners[order].argsort(stable=True)], pointers(owners, len(users))
+        cosines = cosines[owners[order].argsort(stable=True)]  # by user, the best first
+        starts = pointers(owners, len(users))
         return cosines[starts[:-1] + starts.diff().clamp_max(k) - 1]

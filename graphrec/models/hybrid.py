@@ -6,7 +6,7 @@ is divided by the mean of the user's best unseen items, so one share suits every
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -30,7 +30,11 @@ Seen = tuple[Tensor, Tensor]  # (row, item)
 
 
 class Hybrid(RankingModel):
-    """A blend of chebycf and lightgcn."""
+    """A blend of chebycf and lightgcn.
+
+    Attributes:
+        trained_class: The model that learns the vectors. Yours may be a subclass of `LightGCN`.
+    """
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(RankingSettings, ChebyCF.Settings):
@@ -46,27 +50,30 @@ class Hybrid(RankingModel):
         def needs_validation(self) -> bool:
             return super().needs_validation or len(self.encoder_share) > 1
 
-    role, half_lives = "blend", LightGCN.half_lives
+    role = "blend"
+    half_lives = LightGCN.half_lives
+    trained_class: ClassVar[type[LightGCN]] = LightGCN
     share: Tensor  # the encoder's
 
     def __init__(self, settings: Settings, events: Events) -> None:
         super().__init__(settings, events)
-        self.trained, self.filter = LightGCN(settings, events), ChebyCF(settings, events)
+        self.trained = self.trained_class(settings, events)
+        self.filter = ChebyCF(settings, events)
         self.register_buffer("share", torch.tensor(settings.encoder_share[0]))
 
     @classmethod
     def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
         shared = {name: given[name] for name in specs(RankingSettings) if name in given}
-        trained = LightGCN.defaults(shape, {"loss": cls.Settings.loss, **shared})
+        trained = cls.trained_class.defaults(shape, {"loss": cls.Settings.loss, **shared})
         return ChebyCF.defaults(shape, {}) | trained
 
     @classmethod
     def search_space(cls, settings: Any, shape: Shape | None = None) -> dict[str, Range]:
-        return LightGCN.search_space(settings, shape)
+        return cls.trained_class.search_space(settings, shape)
 
     @classmethod
     def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
-        for part in (LightGCN, ChebyCF):
+        for part in (cls.trained_class, ChebyCF):
             part.require_room(settings, shape, device)
 
     def fit(self, events: Events, context: FitContext) -> History:
@@ -90,8 +97,10 @@ class Hybrid(RankingModel):
 
 class _BlendScorer(Scorer):
     def __init__(self, model: Hybrid) -> None:
-        self.filter, self.encoder = model.filter, model.trained.scorer()
-        self.share, self.sharpness = model.share.item(), model.settings.sharpness
+        self.filter = model.filter
+        self.encoder = model.trained.scorer()
+        self.share = model.share.item()
+        self.sharpness = model.settings.sharpness
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
         seen = query.history.pairs
@@ -102,7 +111,7 @@ class _BlendScorer(Scorer):
         return self.encoder.similarities(item)
 
     def reasons(self, query: Query, item: int) -> Reasons:
-        """The filter's terms. The encoder's probability is no sum, and is left in the remainder."""
+        """Give the filter's terms. The encoder's probability is no sum: it is the remainder."""
         seen = query.history.pairs
         filtered = self.filter.weigh(*seen, 1, self.filter.history_weights(query))
         terms = self.filter.scorer().reasons(query, item).items
@@ -124,7 +133,7 @@ class _BlendScorer(Scorer):
 
 
 def _best_unseen(scores: Tensor, seen: Seen) -> Tensor:
-    """Each row's best scores among its unseen items, filled with -inf."""
+    """Return each row's best scores among its unseen items, padded with -inf."""
     own = scores[seen]
     scores[seen] = -torch.inf
     best = top_k(scores, _BEST)[0]

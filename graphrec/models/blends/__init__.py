@@ -1,1 +1,0 @@
-"""Models that combine other models."""

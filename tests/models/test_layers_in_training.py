@@ -192,6 +192,7 @@ def test_each_built_in_class_is_public(name):
     assert find_model(kind)[0] == name
 
 
+PUBLIC_MODULES = ("graphrec", "graphrec.models", "graphrec.nn", "graphrec.training")
 HOME = Path(graphrec.models.__file__).parent
 PUBLIC_ONLY = [*sorted(HOME.glob("graph/[a-z]*.py")), HOME / "embedding" / "losses" / "ccl.py"]
 
@@ -203,12 +204,7 @@ def test_a_graph_model_uses_public_names_only(file):
         if isinstance(node, ast.Import):
             assert not any(each.name.startswith("graphrec") for each in node.names)
         if isinstance(node, ast.ImportFrom) and node.module.startswith("graphrec"):
-            assert node.module in (
-                "graphrec",
-                "graphrec.models",
-                "graphrec.nn",
-                "graphrec.training",
-            )
+            assert node.module in PUBLIC_MODULES
             public = importlib.import_module(node.module).__all__
             assert {each.name for each in node.names} <= set(public)
 

@@ -19,8 +19,7 @@ from graphrec.models.embedding import normalized_graph
 from graphrec.models.embedding.losses import base
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.solved import least_squares
-from graphrec.models.solved.graph_filter import plateau_coefficients
-from graphrec.models.solved.polynomial import in_powers
+from graphrec.models.solved.graph_filter import in_powers, plateau_coefficients
 from graphrec.ops import machine, sorting
 from graphrec.training import negatives
 from helpers import CPU, build, dense_adjacency, fit_context, known

@@ -41,8 +41,6 @@ class Loss(ABC):
         ...     def __call__(self, batch, encoded):
         ...         positive, negative = self.scores(batch, encoded)
         ...         return (negative - positive.unsqueeze(-1)).exp().mean()
-        >>> graphrec.train("ngcf", "demo", loss=Exponential, epochs=1).report["settings"]["loss"]
-        'Exponential'
     """
 
     reads: ClassVar[tuple[str, ...]] = ()

@@ -21,8 +21,9 @@ from graphrec.bench.worker import peak_gb
 from graphrec.core.query import HistoryIndex
 from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.runs.request import Request
-from graphrec.runs.sources import Sources
+from graphrec.runs.job import TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.sources import DataSources
 from measure import record, run_process
 from probes import step_seconds, timed
 
@@ -49,12 +50,11 @@ def measure(folder: Path) -> dict:
         print(name, found[name], file=sys.stderr)
         return result
 
-    request = Request(
-        "lightgcn", Sources(folder / "train.csv", folder / "test.csv"), {"epochs": 1, "patience": 0}
-    )
-    data = stage("read", *timed(lambda: request.load(open_test=True)))
-    rows, settings = data.train, request.settings_for(data)
-    model = stage("build", *timed(lambda: request.kind(settings, rows)))
+    sources = DataSources(folder / "train.csv", folder / "test.csv")
+    job = TrainingJob.checked("lightgcn", sources, {"epochs": 1, "patience": 0})
+    data = stage("read", *timed(lambda: load_data(job)))
+    rows, settings = data.train, job.settings_for(data)
+    model = stage("build", *timed(lambda: job.model_class(settings, rows)))
     stage("step", None, step_seconds(model, rows, repeats=7))
     protocol, scorer = FullRanking(HistoryIndex(rows, device), data.test), model.frozen()
     stage("rank", *timed(lambda: protocol.figures(scorer, [20], protocol.users)))

@@ -22,9 +22,12 @@ from graphrec.core.events import Events
 from graphrec.core.state import load_state
 from graphrec.data.splits import VALIDATION_SHARE
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.runs.report import describe_settings
-from graphrec.runs.request import Request
-from graphrec.runs.sources import Sources
+from graphrec.runs.fitting import Hooks, fit
+from graphrec.runs.job import Procedure, TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.plan import make_plan
+from graphrec.runs.recording import describe_settings
+from graphrec.runs.sources import DataSources
 from graphrec.settings.fields import parse
 
 
@@ -51,24 +54,25 @@ def try_settings(
 ) -> Iterator[dict]:
     started = time.perf_counter()
     first, *variants = trial.split(" / ")
-    request = Request(name, Sources(dataset), assignments(first))
-    data = request.load(open_test=False)
+    procedure = Procedure(ks=[20], validate=True)
+    job = TrainingJob.checked(name, DataSources(dataset), assignments(first), procedure)
+    data = load_data(job)
     if stretch:
         data = replace(data, validation=stretches(data.train))
-    stages = request.stages(data, torch.device("cpu"), [20], validate=True)
-    kind, settings, parts = stages.kind, stages.settings, stages.parts
-    model, history = stages.fit("Training", parts.rows, parts.protocol.check)
+    plan = make_plan(job, data, torch.device("cpu"))
+    kind, settings, fitted = job.model_class, plan.settings, fit(plan, Hooks())
+    model, history = fitted.model, fitted.history
     weights, seconds = model.state_dict(), round(time.perf_counter() - started)
     checks = [row for row in history.curve if history.watched in row]
 
     for variant in ["", *variants]:
         changed = replace(settings, **parse(kind.Settings, assignments(variant), name))
         if variant:
-            model = kind(changed, parts.rows)
+            model = kind(changed, fitted.rows)
             load_state(model, weights)
             if "encoder_share" in variant:
                 model.share.fill_(changed.encoder_share[0])
-        if type(protocol := parts.protocol) is FullRanking:
+        if type(protocol := plan.test_on.protocol) is FullRanking:
             counted = protocol.checked_users(users or len(protocol.users))
             figures = protocol.figures(model.frozen(), [20], counted)
         else:

@@ -18,13 +18,17 @@ import torch
 from matplotlib.figure import Figure
 
 from graphrec import EmbeddingModel, Query, Scorer
+from graphrec.core.context import FitContext
 from graphrec.core.query import HistoryIndex
-from graphrec.core.scorer import among
+from graphrec.core.scorer import Scorer, among
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import rank
 from graphrec.ops.machine import describe_machine, pick_device, reusing_memory
-from graphrec.runs.request import Request
-from graphrec.runs.sources import Sources
+from graphrec.runs.fitting import fit_best
+from graphrec.runs.job import Procedure, TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.plan import Plan, make_plan
+from graphrec.runs.sources import DataSources
 from measure import HERE, measure_yardstick
 from peers import BATCH_SIZE, Implicit, PyG
 from probes import median_seconds, step_seconds, timed
@@ -45,16 +49,20 @@ class Vectors(Scorer):
         return among(self.users[query.users] @ self.items.T, items)
 
 
+def on_gowalla(name: str, settings: dict, preset: str = "fast") -> TrainingJob:
+    return TrainingJob.checked(name, DataSources("gowalla"), settings, Procedure(preset=preset))
+
+
 class Sitting:
     def __init__(self, device: torch.device) -> None:
-        self.device, self.data = device, Request("pop", Sources("gowalla"), {}).load(open_test=True)
+        self.device, self.data = device, load_data(on_gowalla("pop", {}))
         self.rows, self.graph = self.data.train, self.data.train.graph().to_hetero()
         self.protocol = FullRanking(HistoryIndex(self.rows, device), self.data.test)
         self.pyg = PyG(self.graph)
 
     def build(self, name: str, preset: str = "fast", **given) -> EmbeddingModel:
-        request = Request(name, Sources("gowalla"), given, preset)
-        return request.kind(request.settings_for(self.data), self.rows).to(self.device)
+        job = on_gowalla(name, given, preset)
+        return job.model_class(job.settings_for(self.data), self.rows).to(self.device)
 
     def step(self, name: str, preset: str, **given) -> float:
         return step_seconds(self.build(name, preset, **given), self.rows, repeats=11)
@@ -108,14 +116,19 @@ class Sitting:
         figures, seconds = timed(lambda: self.protocol.figures(scorer, [20], self.protocol.users))
         return figures["recall@20"], seconds
 
+    def trained(self, plan: Plan) -> Scorer:
+        """Fit on the whole training part, with no validation."""
+        context = FitContext(self.device, plan.splitter)
+        return fit_best(plan.job.model_class, plan.settings, self.rows, context)[0].frozen()
+
     def race(self) -> list[dict]:
         """Each point is a whole training, from the graph in memory to a model that can rank."""
         points = []
         for name, lengths in RACE.items():
             for given in [*({"epochs": epochs} for epochs in lengths), {}]:
-                stages = Request(name, Sources("gowalla"), given).stages(self.data, self.device)
-                scorer, seconds = timed(lambda s=stages: s.fit("Training", self.rows)[0].frozen())
-                epochs = getattr(stages.settings, "epochs", None)
+                plan = make_plan(on_gowalla(name, given), self.data, self.device)
+                scorer, seconds = timed(lambda plan=plan: self.trained(plan))
+                epochs = getattr(plan.settings, "epochs", None)
                 points.append(point(name, epochs, not given, seconds, *self.recall(scorer)))
         for sweeps in IMPLICIT_SWEEPS:
             peer = Implicit(self.graph, 256, sweeps)

@@ -10,15 +10,17 @@ import warnings
 
 import torch
 
-from graphrec.runs.request import Request
-from graphrec.runs.sources import Sources
+from graphrec.runs.job import Procedure, TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.sources import DataSources
 from peers import BATCH_SIZE, PyG
 
 WARM_UP, TIMED = 2, 15
 
 
 def yardstick() -> float:
-    graph = Request("pop", Sources("gowalla"), {}).load(open_test=False).train.graph()
+    job = TrainingJob.checked("pop", DataSources("gowalla"), {}, Procedure(validate=True))
+    graph = load_data(job).train.graph()
     torch.manual_seed(0)
     steps = timeit.repeat(PyG(graph.to_hetero()).step, number=1, repeat=WARM_UP + TIMED)
     return statistics.median(steps[WARM_UP:]) * math.ceil(len(graph) / BATCH_SIZE)

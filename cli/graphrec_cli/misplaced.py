@@ -7,7 +7,7 @@ from typing import Any
 from graphrec.errors import UsageError
 from graphrec.passwords import has_password
 
-_TAKE_URLS = ("dataset", "source", "test", "valid", "events", "query")
+_TAKE_URLS = ("dataset", "source", "file", "test", "valid", "events", "query")
 _WEB_ADDRESS = re.compile(r"(?i)(^|=)https?://")  # which may well be an item's id
 
 

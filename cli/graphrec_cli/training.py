@@ -33,7 +33,6 @@ def train(
     preset: o.Preset = "fast",
     config: o.Config = None,
     assignments: o.Assignments = None,
-    layers: Annotated[str | None, typer.Option(hidden=True)] = None,
     k: o.Cutoffs = None,
     validate: o.Validate = False,
     out: Annotated[
@@ -59,8 +58,7 @@ def train(
     from graphrec.store.workspace import default_folder
 
     name = source_name(o.source(dataset))  # never the URL itself, which may hold a password
-    flags = o.given(context, RankingSettings) | ({} if layers is None else {"layers": layers})
-    settings = o.configured(config, assignments, flags)
+    settings = o.configured(config, assignments, o.given(context, RankingSettings))
     if overwrite and not (out or resume):
         warn("--overwrite does nothing without --out, since the run gets a new folder.")
     place = nullcontext(out) if out else default_folder(model, name, resume)

@@ -16,7 +16,7 @@ from graphrec.bench.folds import fold_cuts, read_segments, require_folds
 from graphrec.bench.jobs import Job
 from graphrec.bench.sources import digest, own_source
 from graphrec.bench.suite import OWN_DATA, Experiment, Suite, Table
-from graphrec.bench.worker import carry_out, request_for
+from graphrec.bench.worker import carry_out, job_for
 from graphrec.data.dataset import Dataset
 from graphrec.data.loading import entry_for
 from graphrec.data.read.source_kinds import source_name
@@ -25,9 +25,10 @@ from graphrec.evaluation.protocol import NothingToScore
 from graphrec.models.own_code import find_class, is_reference
 from graphrec.models.registry import find_model
 from graphrec.progress import OnProgress
-from graphrec.runs import report as reports
-from graphrec.runs.parts import Parts
-from graphrec.runs.request import Request
+from graphrec.runs.job import TrainingJob
+from graphrec.runs.loading import read_data, require_usable_data
+from graphrec.runs.plan import make_holdouts
+from graphrec.runs.recording import describe_dataset, describe_settings, published_for
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import specs
 
@@ -93,9 +94,9 @@ class Planner:
             if dataset != OWN_DATA:
                 entry_for(dataset)
             for entrant in of:
-                request = request_for(self._task(table, dataset, entrant))
+                job = job_for(self._task(table, dataset, entrant))
                 if self.folds is not None:
-                    require_folds(self.folds, request.options)
+                    require_folds(self.folds, job.options)
         return [
             row for each in wanted for row in self._table_rows(*each, suite.seeds)
         ] + experiments
@@ -143,30 +144,26 @@ class Planner:
         }
 
     def _row(self, table: Table, entrant: Entrant, task: dict[str, Any], seeds: int) -> Row:
-        request, name = request_for(task), source_name(task["dataset"])
-        row = Row(table, entrant.label, {"name": name}, request.model, request.kind.role)
+        job, name = job_for(task), source_name(task["dataset"])
+        row = Row(table, entrant.label, {"name": name}, job.model, job.model_class.role)
         if task["dataset"] == OWN_DATA:
             return replace(
                 row, dataset={"name": "your file"}, absent=f"Give it as {option('dataset')}."
             )
-        if isinstance(data := self._load(request, task), GraphrecError):
+        if isinstance(data := self._load(job, task), GraphrecError):
             return replace(row, absent=str(data))
-        row.dataset, row.segments = reports.describe_dataset(data), self._segments(task, data)
+        row.dataset, row.segments = describe_dataset(data).to_json(), self._segments(task, data)
         if not self.validate:
-            row.published = reports.published_beside(
-                data, request.model, request.settings_for(data)
-            )
+            row.published = published_for(data, job.model, job.settings_for(data))
         if data.train.label is None:
             row.simple = ["trending"] * (data.train.time is not None)
-            row.simple += ["again"] * request.options.repeats
+            row.simple += ["again"] * job.options.repeats
         if not self.folds:
             return replace(row, jobs=self._jobs(entrant, task, data, seeds))
-        for cut, filled in fold_cuts(
-            data.rows.columns["time"], request.options, self.folds
-        ).items():
+        for cut, filled in fold_cuts(data.rows.columns["time"], job.options, self.folds).items():
             fold = task | {"keywords": task["keywords"] | {"cut": cut}}
             with unsaid():
-                found = self._load(request_for(fold), fold, may_be_empty=True) if filled else None
+                found = self._load(job_for(fold), fold, may_be_empty=True) if filled else None
             if isinstance(found, Dataset):
                 row.jobs += self._jobs(entrant, fold, found, seeds, f" from {cut}")
                 row.folds += 1
@@ -179,8 +176,8 @@ class Planner:
     def _jobs(
         self, entrant: Entrant, task: dict[str, Any], data: Dataset, seeds: int, when: str = ""
     ) -> list[Job]:
-        request, here = request_for(task), entrant.model in self.local
-        settings, options = request.settings_for(data), request.options
+        job, here = job_for(task), entrant.model in self.local
+        settings, options = job.settings_for(data), job.options
         identity = {
             "source": self.source,
             "model": entrant.model if here else _describe_model(entrant.model),
@@ -194,7 +191,7 @@ class Planner:
             Job(
                 f"{entrant.label} on {data.name}{when}" + (f", seed {seed}" if seeds > 1 else ""),
                 task | {"keywords": task["keywords"] | {"seed": seed}},
-                identity | {"settings": reports.describe_settings(replace(settings, seed=seed))},
+                identity | {"settings": describe_settings(replace(settings, seed=seed))},
                 self.scratch if here else self.runs,
                 carry_out if here else None,
             )
@@ -209,24 +206,24 @@ class Planner:
                 f"{option('segment_by')} splits users' figures, and not labelled rows'."
             )
         if (key := json.dumps(task["dataset"])) not in self.segments:
-            options = request_for(task).options
+            options = job_for(task).options
             found = read_segments(self.segment_by, data.rows, task["dataset"], options)
             self.segments[key] = found.rename(self.segment_by)
         return self.segments[key]
 
     def _load(
-        self, request: Request, task: dict[str, Any], may_be_empty: bool = False
+        self, job: TrainingJob, task: dict[str, Any], may_be_empty: bool = False
     ) -> Dataset | GraphrecError:
         """A named data set that cannot be had marks its rows. The user's own is an error."""
         parts = [task[key] for key in ("dataset", "sources")]
-        taken = [request.reads, sorted(request.sources.features)]
-        key = json.dumps([parts, request.given_options, taken], sort_keys=True)
+        taken = [job.reads, sorted(job.sources.features)]
+        key = json.dumps([parts, job.given_options, taken], sort_keys=True)
         if key not in self.loaded:
             try:
-                self.loaded[key] = data = request.read(not self.validate, self.progress)
+                self.loaded[key] = data = read_data(job, self.progress)
                 if may_be_empty or not self.folds:
                     # It refuses a test part with nothing to score, which would fail every row.
-                    Parts(data, request.options, torch.device("cpu"), False, validate=self.validate)
+                    make_holdouts(job, data, torch.device("cpu"))
             except GraphrecError as error:
                 if may_be_empty and isinstance(error, NothingToScore):
                     self.loaded[key] = error
@@ -236,7 +233,7 @@ class Planner:
                 logger.warning("%s", error)
                 self.loaded[key] = GraphrecError("It could not be read or downloaded.")
         if isinstance(found := self.loaded[key], Dataset):
-            request.require_fitting(found)
+            require_usable_data(job, found)
         return found
 
     def _experiment_rows(self, experiment: Experiment) -> list[Row]:
@@ -253,8 +250,10 @@ class Planner:
             bound.apply_defaults()
             task = {"experiment": experiment.name, "arguments": bound.arguments}
             label = " ".join(f"{key}={value}" for key, value in arguments.items())
-            job = Job(f"{experiment.name} {label}", task, task | {"source": self.source}, self.runs)
-            rows.append(Row(experiment, label, jobs=[job]))
+            work = Job(
+                f"{experiment.name} {label}", task, task | {"source": self.source}, self.runs
+            )
+            rows.append(Row(experiment, label, jobs=[work]))
         return rows
 
 

@@ -17,13 +17,16 @@ from graphrec.bench.space import Space, read_space
 from graphrec.core.scorer import Scorer
 from graphrec.data.read.source_kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, installing_extra, option
+from graphrec.evaluation.protocol import Protocol
 from graphrec.files import require_apart, sole_writer, staged, writing
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, Progress, silent
-from graphrec.runs.request import Config, Request
-from graphrec.runs.sources import Sources
-from graphrec.runs.stages import Stages
+from graphrec.runs.fitting import Hooks, context_for, fit_best
+from graphrec.runs.job import Config, Procedure, TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.plan import Plan, make_plan
+from graphrec.runs.sources import DataSources
 from graphrec.settings.base import EmbeddingSettings, Settings
 from graphrec.settings.fields import Range
 from graphrec.store.workspace import default_name
@@ -93,14 +96,12 @@ def tune(
     if (trials is not None and trials < 1) or not (minutes is None or minutes > 0):
         raise UsageError("trials must be at least 1, and minutes above 0.")
     code = {f"version of {file}": mark for file, mark in own_model_files(model).items()}
-    sources = Sources.of(dataset, test, valid, user_features, item_features)
-    request = Request(model, sources, settings, "fast", config)
-    own = (
-        None
-        if space is None
-        else read_space(space, request.kind.Settings, request.model, request.given)
-    )
-    path = Path(out or f"{default_name(request.model, source_name(dataset))}.toml")
+    sources = DataSources.of(dataset, test, valid, user_features, item_features)
+    job = TrainingJob.checked(model, sources, settings, Procedure(config=config, validate=True))
+    fixed, own = job.given_settings, None
+    if space is not None:
+        own = read_space(space, job.model_class.Settings, job.model, fixed)
+    path = Path(out or f"{default_name(job.model, source_name(dataset))}.toml")
     require_apart([path], [*sources.own, config, space])
     with sole_writer(path):
         if path.is_dir() or (path.exists() and not _trials_of(path).exists()):
@@ -108,29 +109,28 @@ def tune(
                 f"{path} exists and is not from tune. Choose another {option('out')}."
             )
         target = pick_device(str(device))
-        data = request.load(False, progress)
-        or_cpu = device == "auto"
-        stages = request.stages(data, target, validate=True, progress=progress, or_cpu=or_cpu)
-        usual = request.kind.search_space(stages.settings, data.train.shape).items()
-        searched: Space = {k: v for k, v in usual if k not in request.given} if own is None else own
+        data = load_data(job, progress)
+        plan = make_plan(job, data, target, or_cpu=device == "auto")
+        usual = job.model_class.search_space(plan.settings, data.train.shape).items()
+        searched: Space = {k: v for k, v in usual if k not in fixed} if own is None else own
         if not searched:
-            raise UsageError(f"{request.model} has no settings left to tune.")
+            raise UsageError(f"{job.model} has no settings left to tune.")
 
         def settings_with(drawn: dict[str, Any]) -> Settings:
-            """The defaults must follow a user's own space, as they will in train."""
+            """Make a trial's settings. In a user's own space the defaults follow, as in train."""
             if own is None:
-                return replace(stages.settings, **drawn)
-            return request.with_settings(drawn).settings_for(data)
+                return replace(plan.settings, **drawn)
+            return job.with_settings(drawn).settings_for(data)
 
-        identity = {"model": request.model, **asdict(stages.settings), **stages.parts.identity()}
+        identity = {"model": job.model, **asdict(plan.settings), **plan.identity()}
         identity["space"] = own
 
         deadline = started + 60 * (minutes or math.inf)
         wanted = trials or (math.inf if minutes else _USUAL_TRIALS)
         with _open_study(path, identity | code) as study:
-            search = _Search(study, searched, settings_with, stages, deadline)
-            found = search.carry_out(wanted, request.given, path)
-    return {"model": request.model, "dataset": data.name, **found, "out": str(path)}
+            search = _Search(study, searched, settings_with, plan, deadline, progress)
+            found = search.run(wanted, fixed, path)
+    return {"model": job.model, "dataset": data.name, **found, "out": str(path)}
 
 
 def _trials_of(path: Path) -> Path:
@@ -179,11 +179,17 @@ class _Search:
     study: "optuna.Study"
     space: Space
     settings_with: Callable[[dict[str, Any]], Settings]
-    stages: Stages
+    plan: Plan
     deadline: float
+    progress: OnProgress
+
+    @property
+    def validation(self) -> Protocol:
+        assert self.plan.validate_on
+        return self.plan.validate_on.protocol
 
     def ended(self) -> list["optuna.trial.FrozenTrial"]:
-        """Not those that a kill or the deadline cut short."""
+        """List the trials that have a result, which one that was cut short lacks."""
         return [each for each in self.study.trials if each.state.name in ("COMPLETE", "PRUNED")]
 
     def scored(self) -> list["optuna.trial.FrozenTrial"]:
@@ -192,7 +198,7 @@ class _Search:
     def best(self) -> dict[str, Any]:
         return self.study.best_trial.user_attrs.get("settings", self.study.best_params)
 
-    def carry_out(self, wanted: float, fixed: dict[str, Any], path: Path) -> dict[str, Any]:
+    def run(self, wanted: float, fixed: dict[str, Any], path: Path) -> dict[str, Any]:
         """Try settings until the budget is spent, and keep the best so far in `path`."""
         while not self.scored() or (
             len(self.ended()) < wanted and time.monotonic() < self.deadline
@@ -233,10 +239,10 @@ class _Search:
             logger.info("Trial %d: %.4f; the best has %.4f.", number, value, self.study.best_value)
 
     def _defaults(self) -> dict[str, Any]:
-        """Those of the defaults that lie in the space, as Optuna knows them."""
+        """Give those of the defaults that lie in the space, as Optuna's parameters."""
         found = {}
         for name, span in self.space.items():
-            value = getattr(self.stages.settings, name)
+            value = getattr(self.plan.settings, name)
             if isinstance(span, Range) and span.low <= value <= span.high:
                 found[name] = value
             elif not isinstance(span, Range) and value in span:
@@ -246,7 +252,7 @@ class _Search:
     def _score(self, trial: "optuna.Trial", stage: str, first: bool) -> float:
         import optuna
 
-        drawn = {name: getattr(self.stages.settings, name) for name in self.space}
+        drawn = {name: getattr(self.plan.settings, name) for name in self.space}
         for name, span in self.space.items():
             if first and name not in self._defaults():
                 continue  # the defaults are tried as they are
@@ -255,7 +261,7 @@ class _Search:
                 drawn[name] = suggest(name, span.low, span.high, log=span.log)
             else:  # by its place, since Optuna stores no tuples
                 drawn[name] = span[trial.suggest_categorical(name, range(len(span)))]
-        settings = self.stages.settings if first else self.settings_with(drawn)
+        settings = self.plan.settings if first else self.settings_with(drawn)
         trial.set_user_attr(
             "settings", {k: v for k, v in drawn.items() if k not in settings.unused()}
         )
@@ -265,7 +271,7 @@ class _Search:
         values: list[float] = []
 
         def check(scorer: Scorer) -> dict[str, float]:
-            figures = self.stages.parts.protocol.check(scorer)
+            figures = self.validation.check(scorer)
             values.append(next(iter(figures.values())))
             trial.report(values[-1], len(values) - 1)
             if trial.should_prune():
@@ -275,18 +281,19 @@ class _Search:
         def watch(progress: Progress) -> None:
             if time.monotonic() > self.deadline and not first:
                 raise _OutOfTime
-            self.stages.progress(progress)
+            self.progress(progress)
 
-        stages = replace(self.stages, settings=settings, progress=watch)
-        model, history = stages.fit(stage, stages.parts.rows, check)
+        plan = self.plan
+        context = replace(context_for(plan, plan.fit_on, Hooks(watch)), name=stage, validate=check)
+        model, history = fit_best(plan.job.model_class, settings, plan.fit_on.events, context)
         if history.interrupted:
             raise KeyboardInterrupt
-        metric, value = next(iter(self.stages.parts.protocol.check(model.frozen()).items()))
+        metric, value = next(iter(self.validation.check(model.frozen()).items()))
         trial.set_user_attr("metric", metric)
         return value
 
 
 def _write_config(path: Path, settings: dict[str, Any]) -> None:
-    """JSON spells these values as TOML does."""
+    """Write settings as TOML, which spells these values as JSON does."""
     with writing(path), staged(path) as draft:
         draft.write_text("".join(f"{key} = {json.dumps(v)}\n" for key, v in settings.items()))

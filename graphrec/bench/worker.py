@@ -6,7 +6,9 @@ import os
 import re
 import signal
 import sys
+import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,56 +25,69 @@ from graphrec.evaluation.variety import variety
 from graphrec.ops.machine import describe_machine, explain_failure, pick_device
 from graphrec.processes import end_with_parent
 from graphrec.progress import OnProgress
-from graphrec.runs import report as reports
-from graphrec.runs.request import Request
-from graphrec.runs.sources import Sources
+from graphrec.runs.evaluating import evaluate
+from graphrec.runs.fitting import Hooks, Stage, fit
+from graphrec.runs.job import Procedure, TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.plan import make_plan
+from graphrec.runs.recording import make_record
+from graphrec.runs.sources import DataSources
 
 IN_WORKER = "GRAPHREC_BENCH_WORKER"
 
 
-def request_for(task: dict[str, Any]) -> Request:
-    parts = dict(task["sources"])
-    if file := parts.get("relations"):
-        parts["relations"] = handover.read_relations(file)
-    given = Sources.of(task["dataset"], **parts)
-    return Request(task["model"], given, task["keywords"], task["preset"], among_others=True)
+def job_for(task: dict[str, Any]) -> TrainingJob:
+    """Check a task as `train` would check its call."""
+    files = dict(task["sources"])
+    relations = files.pop("relations", None)
+    sources = DataSources.of(task["dataset"], **files)
+    if relations:
+        sources = replace(sources, relations=handover.read_relations(relations))
+    procedure = Procedure(
+        preset=task["preset"], ks=task["k"], validate=task["validate"], among_others=True
+    )
+    return TrainingJob.checked(task["model"], sources, task["keywords"], procedure)
 
 
 def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
-    """As `train` would, less the refit that follows the measurement."""
-    known_packages, request = sources.packages(), request_for(task)
+    """Train and test as `train` would, without the refit that follows the test."""
+    known_packages, job = sources.packages(), job_for(task)
     imported = sources.imported_besides(known_packages)  # now, in case it is edited meanwhile
-    data = request.load(not task["validate"], progress)
-    device = pick_device(task["device"])
-    stages = request.stages(
-        data, device, task["k"], task["validate"], progress=progress, or_cpu=task["or_cpu"]
-    )
-    model, learned, history, measurement, seconds, parts = stages.measure()
-    if history.interrupted:
+    data = load_data(job, progress)
+    plan = make_plan(job, data, pick_device(task["device"]), task["or_cpu"])
+
+    started = time.perf_counter()
+    tested = fit(plan, Hooks(progress))
+    if tested.history.interrupted:
         raise KeyboardInterrupt
+    fit_seconds = time.perf_counter() - started
+    evaluation = evaluate(tested, plan, progress)
+    measurement, protocol = evaluation.measurement, evaluation.test.protocol
     with Path(task["folder"], CASES).open("wb") as file:
         measurement.cases.to_parquet(file)
-    protocol = reports.describe_protocol(parts, stages.settings) | {"sampler": history.sampler}
-    lists, items = measurement.bias, measurement.per_item
-    if type(parts.protocol) is FullRanking:
-        past = HistoryIndex(learned, parts.device, data.cut)
-        lists |= variety(model.frozen(), past, parts.protocol, parts.ks)
+
+    metrics = measurement.figures["metrics"] | measurement.bias
+    if type(protocol) is FullRanking:
+        history = HistoryIndex(tested.rows, plan.device, data.cut)
+        metrics |= variety(tested.model.frozen(), history, protocol, plan.ks)
+    record = make_record(plan, evaluation, tested, fit_seconds)
+    per_item = measurement.per_item
     return measurement.figures | {
-        "metrics": measurement.figures["metrics"] | lists,
-        "settings": reports.describe_settings(stages.settings),
-        "unused": list(stages.settings.unused()),
-        "protocol": protocol | parts.protocol.facts | {"k": parts.ks},
-        "training": reports.describe_training(history, parts.device, learned is not parts.rows),
-        "popularity": [] if items is None else count_by_popularity(items),
-        "curve": history.curve,
-        "train_seconds": seconds,
+        "metrics": metrics,
+        "settings": record.settings,
+        "unused": list(plan.settings.unused()),
+        "protocol": record.protocol.to_json(),
+        "training": record.training.replace(refit=tested.stage is Stage.RETRAIN).to_json(),
+        "popularity": [] if per_item is None else count_by_popularity(per_item),
+        "curve": tested.history.curve,
+        "train_seconds": fit_seconds + evaluation.freezing_seconds,
         "rank_seconds": measurement.seconds,
         "imported": sources.imported_besides(known_packages) | imported,
     }
 
 
 def carry_out(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
-    """The `result`, or as `error` a status and its cause."""
+    """Run a task. Return its `result`, or as `error` a status and its cause."""
     try:
         if "experiment" in task:
             result = {"figures": EXPERIMENTS[task["experiment"]](**task["arguments"])}
@@ -91,8 +106,8 @@ def carry_out(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
 
 
 def peak_gb() -> float:
-    """On Linux `ru_maxrss` starts from the parent's peak, so the kernel's own record is read."""
-    if sys.platform == "linux":
+    """Measure this process's peak memory."""
+    if sys.platform == "linux":  # `ru_maxrss` would start from the parent's peak
         status = Path("/proc/self/status").read_text()
         return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e9
     if sys.platform == "win32":

@@ -67,22 +67,24 @@ class Dataset:
         apart = self.validation if self.validation_apart else None
         return self.train if apart is None else self.train.select(~apart)
 
-    def rewinder(
-        self, rows: Events, options: DataOptions, is_earlier: bool = False
-    ) -> Callable[[int], Events]:
-        """Return the function that gives `rows`, which are a part of this data, at an instant.
+    @property
+    def train_is_prefix(self) -> bool:
+        """Whether the training part is all of the log up to some instant."""
+        has_no_gaps = self.validation is None or self.validation_cut is not None
+        return has_no_gaps and self.split in ("time", "given test file")
 
-        `is_earlier` says that they are the training part as it stood at some instant.
+    def rewinder(
+        self, rows: Events, options: DataOptions, is_prefix: bool
+    ) -> Callable[[int], Events]:
+        """Return the function that gives some of this data's `rows` as they stood at an instant.
+
+        If they are a prefix of the log, the log itself is rewound, with its returns and counts.
+        Otherwise that would bring back the rows that are held out all along it.
         """
-        adds_items = bool(self.timeline and self.timeline.side.adds_items)
-        # Other splits hold rows out all along the log, and those must not come back.
-        is_unbroken = self.split in ("time", "given test file") and (
-            is_earlier or rows is self.train
-        )
-        is_unbroken = is_unbroken and bool(self.validation_cut or self.validation is None)
-        if self.timeline and (is_unbroken or rows is self.whole):
+        if self.timeline and is_prefix:
             return self.timeline.at
-        return Timeline.of(rows, options, adds_items).at
+        adds_items = bool(self.timeline and self.timeline.side.adds_items)
+        return lambda cut: Timeline.of(rows, options, adds_items).at(cut)
 
     @property
     def side_cut(self) -> int | None:
@@ -98,18 +100,8 @@ class Dataset:
 
     def validation_splitter(self, options: DataOptions) -> Splitter:
         """Pick the way to cut validation: the user's choice, or else that of the test part."""
-        choice = options.validation_split or ("time" if self.test_is_later else self.split)
-        if options.validation_split == "time" and self.train.time is None:
-            raise UsageError(f"{option('validation_split', 'time')} needs a log with times.")
-        share = (options.shares or [0])[0] or splits.VALIDATION_SHARE
-        if choice == "order":
-            return splits.InOrder(None if self.sampled else share, options.repeats)
-        if self.sampled:
-            return splits.LeaveOneOut(validation=True, timed=choice in ("time", "leave-one-out"))
-        if choice == "time" and self.train.time is not None:
-            length = Window.of(options).length
-            return splits.ByTime(share, options.repeats, length)
-        return splits.AtRandom(validation=True, repeats=options.repeats, share=share)
+        like = "time" if self.test_is_later else self.split
+        return splits.for_validation(options, like, self.train, self.sampled)
 
     def feature_checksums(self) -> dict[str, int]:
         """Compute the CRC-32 of each side's table of features."""

@@ -1,4 +1,7 @@
-"""The ways to hold out rows. A pair's events move together, but for time and `repeats`."""
+"""The ways to hold out rows.
+
+All events of one pair go to the same part, except under a cut in time or with `repeats`.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -9,9 +12,11 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.ids import Ids
-from graphrec.core.split import Split
+from graphrec.core.split import Split, Splitter
 from graphrec.data.windows import Window
+from graphrec.errors import UsageError, option
 from graphrec.ops.sorting import stable_sort
+from graphrec.settings.data import DataOptions
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
@@ -110,8 +115,26 @@ class LeaveOneOut:
         return _last_of_each_user(events, torch.ones(len(events.users)), random, self.timed)
 
 
+def for_validation(options: DataOptions, like: str, rows: Events, sampled: int) -> Splitter:
+    """Pick the way to cut validation: the user's choice, or else `like` the test part's split.
+
+    With `sampled` negatives, each user has one held-out item.
+    """
+    if options.validation_split == "time" and rows.time is None:
+        raise UsageError(f"{option('validation_split', 'time')} needs a log with times.")
+    choice = options.validation_split or like
+    share = (options.shares and options.shares[0]) or VALIDATION_SHARE
+    if choice == "order":
+        return InOrder(None if sampled else share, options.repeats)
+    if sampled:
+        return LeaveOneOut(validation=True, timed=choice in ("time", "leave-one-out"))
+    if choice == "time" and rows.time is not None:
+        return ByTime(share, options.repeats, Window.of(options).length)
+    return AtRandom(validation=True, repeats=options.repeats, share=share)
+
+
 def _row_by_row(events: Events) -> Events:
-    """The log as if each row had an item of its own."""
+    """Give each row an item of its own, so that repeats are split like any other rows."""
     rows = Ids(pd.RangeIndex(len(events)))
     return replace(events, items=rows, item=torch.arange(len(events), dtype=torch.int32))
 

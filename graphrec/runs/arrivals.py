@@ -1,13 +1,11 @@
 """Reading and checking all that an update brings, and adding it to the run's log."""
 
 import logging
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphrec.core.events import Events
 from graphrec.data.erasures import Erasures
 from graphrec.data.export_checks import faults_of
 from graphrec.data.intake import IntakePolicy
@@ -20,77 +18,76 @@ from graphrec.runs.growing_log import GrowingLog
 from graphrec.runs.posts import Stores
 from graphrec.runs.update_job import UpdateJob
 from graphrec.settings.data import DataOptions
-from graphrec.store.contents import Contents, options_in
+from graphrec.store.contents import Contents
 from graphrec.store.inputs import time_written
 from graphrec.store.posted import Absorbed, PostedEvent, as_ledger
 
 logger = logging.getLogger(__name__)
 
 
-class Grown(NamedTuple):
+class Arrivals(NamedTuple):
     """A run's log with all that has arrived.
 
     Attributes:
-        report: The run's, with any options that were declared.
+        data_options: The run's, with any that the update declares.
         absorbed: What the run will have read of its stores.
-        found: The users to forget who were found anywhere.
+        forgotten: The users to forget who were found anywhere.
     """
 
     log: GrowingLog
-    report: dict[str, Any]
+    data_options: dict[str, Any]
     absorbed: Absorbed
-    found: list[str]
+    forgotten: list[str]
 
 
-def grow(
-    before: Contents, takes: Collection[str], job: UpdateJob, stores: Stores, erased: Erasures
-) -> Grown:
+def take_in(
+    before: Contents, job: UpdateJob, stores: Stores, erased: Erasures, takes_text: bool
+) -> Arrivals:
     """Add posts, exports and tables to a run's log, less the users who are `erased` or to be."""
-    report = before.report | {"data_options": job.options_for(before)}
+    record = before.record.replace(data_options=job.options_for(before))
     parts = [] if job.dataset is None else parts_of(job.dataset)
-    exports = [read_later(part, report, before.log, job.reading) for part in parts]
+    exports = [read_later(part, record.to_json(), before.log, job.reading) for part in parts]
     posts, posted_items, absorbed = stores.read()
     exported = [export.ledger.rows for export in exports]
-    every = [before.log.rows, *exported, *([as_ledger(posts).rows] if posts else [])]
+    all_rows = [before.log.rows, *exported, *([as_ledger(posts).rows] if posts else [])]
 
     # A run that kept no kinds admits any, until an update declares them or brings them.
-    brings_kinds = job.declares_kinds or any(rows.kind is not None for rows in exported)
-    kinds = _kinds_of(every) if before.kinds is None and brings_kinds else before.kinds
-    policy = IntakePolicy(options_in(report), kinds, before.erasures)
+    kinds = before.kinds
+    if kinds is None and (job.declares_kinds or any(rows.kind is not None for rows in exported)):
+        kinds = frozenset(kind for rows in all_rows for kind in rows.kinds if kind)
+    policy = IntakePolicy(record.options, kinds, before.erasures)
     for export in exports:
         _require_sound(export, before, policy, job.force)
 
     in_run = forgetting.users_in(before)
-    erased, found = forgetting.erasures_of(job.forgotten, in_run, every, erased)
-    log = GrowingLog(before, policy, adds_items="text" in takes)
+    erased, forgotten = forgetting.erasures_of(job.forgotten, in_run, all_rows, erased)
+    log = GrowingLog(before, policy, adds_items=takes_text)
     log.erase(erased)
     log.add_posts(posts)
-    absorbed = _without_erased(absorbed, posts, erased)
     for export in exports:
         log.add_export(export)
     log.add_posted_items(posted_items)
-    columns = report["dataset"].get("reading", {}).get("columns", {})
+    _add_tables(log, job, record.dataset.columns)
+    return Arrivals(log, record.data_options, _without_erased(absorbed, posts, erased), forgotten)
+
+
+def _add_tables(log: GrowingLog, job: UpdateJob, log_columns: dict[str, str]) -> None:
     encoding = job.reading.get("encoding", DataOptions.encoding)
     for side, source in job.tables.items():
         known = {*getattr(log.known, f"{side}s"), *getattr(log.ledger.rows, f"{side}s")}
-        text = side == "item" and "text" in takes
-        table = read_features(source, side, encoding, columns.get(side, ""), None, known, text)
+        text = side == "item" and log.side.adds_items
+        table = read_features(source, side, encoding, log_columns.get(side, ""), None, known, text)
         log.add_table(side, table, time_written(source))
-    if policy.options.listed_col:
+    if log.policy.options.listed_col:
         log.side.require_listing_times()
-    return Grown(log, report, absorbed, found)
 
 
 def _without_erased(absorbed: Absorbed, posts: list[PostedEvent], erased: Erasures) -> Absorbed:
-    """An erasure deletes these posts from the store, and a rollback must not miss them."""
+    """Forget the keys of the posts that an erasure deletes, lest a rollback take them as lost."""
     if absorbed.keys is None or not (posts and erased):
         return absorbed
     gone = [post.key for post in posts if post.time <= erased.instant(post.user)]
     return replace(absorbed, keys=np.setdiff1d(absorbed.keys, np.array(gone, np.int64)))
-
-
-def _kinds_of(parts: list[Events]) -> frozenset[str]:
-    return frozenset(kind for rows in parts for kind in rows.kinds if kind)
 
 
 def _require_sound(export: Export, contents: Contents, policy: IntakePolicy, force: bool) -> None:
@@ -101,7 +98,7 @@ def _require_sound(export: Export, contents: Contents, policy: IntakePolicy, for
         raise GraphrecError(
             f"{export.name} has no rows, which is more often a failed export than a quiet day."
         )
-    trained = contents.report["dataset"].get("reading", {})
+    trained = contents.record.dataset.reading
     if faults := "; ".join(faults_of(export, contents.seen, contents.log.rows, trained, policy)):
         if not force:
             raise GraphrecError(

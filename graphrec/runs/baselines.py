@@ -1,60 +1,93 @@
 """The simple lists that stand beside every result, and the one that unknown users get."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from graphrec.core.context import FitContext
 from graphrec.core.events import Events
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer, SharedScorer
 from graphrec.evaluation.protocol import NothingToScore
 from graphrec.models.solved.again import AgainScorer
 from graphrec.models.solved.pop import popularity
 from graphrec.models.solved.trending import Trending, heat
-from graphrec.runs.parts import Parts
+from graphrec.runs.plan import Holdout, Plan, cut_validation, make_holdout
+from graphrec.store.contents import Contents
 
 
 @dataclass(frozen=True)
 class Baselines:
-    """`half_life` is that of `trending`, in days. It is None for a log without times."""
+    """Which simple lists a result has.
+
+    Attributes:
+        by_time: Whether the test part was cut in time.
+        repeats: Whether items that a user already has count as hits.
+        half_life: That of the trending list, in days. None means that there is no such list.
+    """
 
     by_time: bool
     repeats: bool = False
     half_life: float | None = None
 
     @classmethod
-    def chosen_on(cls, parts: Parts, trending: bool = True) -> "Baselines":
-        """Choose the half-life as the model `trending` would: on validation."""
-        found, train = cls(parts.data.split == "time", parts.repeats), parts.data.train
-        if not trending or train.time is None or not train.positive.any():
-            return found
-        rows, check = _positives(train), None
-        with suppress(NothingToScore):
-            rows, protocol = parts.ranking_validation(rows)
-            check = protocol.check
-        context = FitContext(parts.device, parts.splitter, validate=check)
-        Trending(Trending.Settings(), rows).to(parts.device).fit(rows, context)
-        return replace(found, half_life=context.outcome.chosen["half_life"])
+    def tuned_for(cls, plan: Plan) -> Self:
+        """Choose the trending list's half-life on validation, as the model `trending` would."""
+        train = plan.data.train
+        baselines = cls(plan.data.split == "time", plan.job.options.repeats)
+        if not plan.job.procedure.trending or train.time is None or not train.positive.any():
+            return baselines
+
+        try:
+            validation = _ranking_validation(plan)
+            rows, validate = validation.known, validation.protocol.check
+        except NothingToScore:
+            rows, validate = _positives(train), None
+        context = FitContext(plan.device, plan.splitter, validate=validate)
+        Trending(Trending.Settings(), rows).to(plan.device).fit(rows, context)
+        return replace(baselines, half_life=context.outcome.chosen["half_life"])
+
+    @classmethod
+    def of_run(cls, contents: Contents) -> Self:
+        """Give the baselines that a stored run was measured beside."""
+        protocol = contents.record.protocol
+        return cls(protocol.split == "time", protocol.repeats, contents.trending_half_life)
 
     def fallback(self, known: Events) -> Tensor:
-        """Each item's score for an unknown user."""
+        """Compute each item's score for an unknown user."""
         if self.half_life is None:
             return popularity(known, recent=self.by_time)
         return heat(_positives(known), self.half_life)
 
     def scorers(self, known: Events, fallback: Tensor, device: torch.device) -> dict[str, Scorer]:
-        """The baselines by name. The last is the `fallback`, which is that of `known`."""
+        """Make the baselines, by name. The last is the `fallback`, which also serves new users."""
         ever = popularity(known)
         recent = fallback if self.half_life is None else popularity(known, recent=self.by_time)
         lists = {"popularity": ever}
-        lists |= {} if torch.equal(recent, ever) else {"recent_popularity": recent}
-        lists |= {} if self.half_life is None else {"trending": fallback}
-        found: dict[str, Scorer] = {k: SharedScorer(v.to(device)) for k, v in lists.items()}
-        last = found.popitem()
-        again = {"again": AgainScorer(fallback.to(device))} if self.repeats else {}
-        return found | again | dict([last])
+        if not torch.equal(recent, ever):
+            lists["recent_popularity"] = recent
+        if self.half_life is not None:
+            lists["trending"] = fallback
+
+        scorers: list[tuple[str, Scorer]] = [
+            (name, SharedScorer(scores.to(device))) for name, scores in lists.items()
+        ]
+        if self.repeats:
+            scorers.insert(-1, ("again", AgainScorer(fallback.to(device))))
+        return dict(scorers)
+
+
+def _ranking_validation(plan: Plan) -> Holdout:
+    """Give a validation part for ranking, even if the model has none or scores labelled rows."""
+    job, data = plan.job, plan.data
+    if data.train.label is None:
+        return plan.validate_on or cut_validation(job, data, plan.device)
+    positives = _positives(data.train)
+    split = plan.splitter(positives, job.options.split_seed)
+    history = HistoryIndex(positives.select(split.train), plan.device, split.cut)
+    return make_holdout(job, history, positives.select(split.held), data.sampled)
 
 
 def _positives(events: Events) -> Events:

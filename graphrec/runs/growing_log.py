@@ -46,7 +46,7 @@ class GrowingLog:
         self.ledger = policy.with_rejections(contents.log)
         self.side = replace(contents.side_data, options=policy.options, adds_items=adds_items)
         self.posted_items = dict(contents.absorbed.items)
-        self._table_time, self._log_time = contents.item_table_time, contents.log_time
+        self._provenance = contents.provenance
         self.is_new = torch.zeros(len(self.ledger), dtype=torch.bool)
         self.counts, self.dropped = Counter[str](), Counter[str]()
 
@@ -72,10 +72,12 @@ class GrowingLog:
 
     def add_posts(self, events: Sequence[PostedEvent]) -> None:
         """Add posts, less those that the exports so far have already."""
-        is_timed = self.ledger.rows.time is not None
-        # Without times, only the training's own files are known to be later than some posts.
-        earlier = [event for event in events if is_timed or event.time < self._log_time]
-        later = [] if is_timed else [event for event in events if event.time >= self._log_time]
+        earlier, later = events, list[PostedEvent]()
+        if self.ledger.rows.time is None:
+            # Only the training's own files are then known to have been written after some posts.
+            written = self._provenance.log_time
+            earlier = [event for event in events if event.time < written]
+            later = [event for event in events if event.time >= written]
         if earlier:
             self._append(self._unless_exported(self._admitted_posts(earlier)))
         if later:
@@ -132,10 +134,12 @@ class GrowingLog:
         self.posted_items = posted.overtaken(self.posted_items, table, written)
 
     def timeline(self) -> Timeline:
-        """Posted columns that the model was not trained with are only for the server's rules."""
+        """Make the log's timeline, with the posted values laid over the item table."""
         side = self.side
         if side.items is not None:
-            values = posted.standing_values(self.posted_items, side.items, self._table_time)
+            written = self._provenance.item_table_time
+            values = posted.standing_values(self.posted_items, side.items, written)
+            # Posted columns that the model was not trained with are only for the server's rules.
             values = values[values.columns.intersection(side.items.columns)].dropna(how="all")
             side = replace(side, items=posted.overlaid(side.items, values)) if len(values) else side
         return Timeline(self.ledger, self.policy, side, established=self.known)

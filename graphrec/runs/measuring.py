@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -13,13 +13,16 @@ from graphrec.core.scorer import Scorer
 from graphrec.data.schema.clicks import without_seen
 from graphrec.data.schema.log import read_test
 from graphrec.errors import GraphrecError, option
-from graphrec.evaluation.choice import choose_protocol
+from graphrec.evaluation.choice import protocol_for
 from graphrec.runs.baselines import Baselines
-from graphrec.runs.report import intervals
+from graphrec.runs.recording import intervals
 from graphrec.settings.data import DataOptions
 from graphrec.store.contents import Contents
+from graphrec.store.run_record import ProtocolRecord
 
 logger = logging.getLogger(__name__)
+
+_OF_TRAINING = ("sampler", "fingerprint", "seed", "split_seed")  # these hold for any test
 
 
 class SplitFrames(NamedTuple):
@@ -44,41 +47,60 @@ def measure_again(
     test: tuple[Any, DataOptions] | None,
 ) -> tuple[Report, pd.DataFrame | None]:
     """Return the report and each user's figures, on a `test` or on the run's own held-out rows."""
-    report, protocol, cut = dict(contents.report), contents.report["protocol"], contents.cut
-    known, held, negatives = contents.seen, contents.held_out, contents.negatives
+    record, earlier = contents.record, contents.record.protocol
+    known, held, negatives, cut = contents.seen, contents.held_out, contents.negatives, contents.cut
+    facts = earlier.to_json()
     if test:
-        context = known.context_names if "rows" in protocol else None
-        (held, negatives), cut = read_test(*test, context, contents.erasures), None
-        if (hashes := contents.hashes()) is not None:
-            held = without_seen(held, hashes)
-        report["published"] = {}
+        held, negatives = _read_unseen(contents, *test)
+        cut = None
+        record = record.replace(published={})
+        facts = {name: facts[name] for name in _OF_TRAINING}
+        facts |= {"split": "given test file", "part": "test"}
     elif held is None:
         raise GraphrecError(
             "This model was refitted on all rows, so none is left to measure another K on. "
             f"Give {option('test')} with later rows, or train with that {option('k')} or with "
             f"{option('refit', False)}."
         )
-    elif protocol["part"] == "validation":
+    elif earlier.part == "validation":
         known = contents.learned
 
-    seed, rate = protocol["split_seed"], protocol.get("training_rate")
-    repeats, device = protocol.get("repeats", False), past.device
-    chosen = choose_protocol(known, held, device, negatives or 0, seed, cut, rate, repeats)
-    chosen.warn_of_overlap()
-    baselines = Baselines(protocol["split"] == "time", repeats, contents.trending_half_life)
-    counted = contents.learned if protocol.get("validation_apart") else known
-    found = chosen.measure(scorer, past, ks, baselines.scorers(counted, contents.fallback, device))
-    if test:
-        lasting = ("sampler", "fingerprint", "seed", "split_seed")
-        protocol = {"split": "given test file", "part": "test"} | {k: protocol[k] for k in lasting}
-    protocol = chosen.facts | protocol | {"k": ks, "before_refit": False}
-    return cast(
-        Report,
-        report | found.figures | {"protocol": protocol, "intervals": intervals(found.per_user)},
-    ), found.per_user
+    protocol = protocol_for(
+        HistoryIndex(known, past.device, cut),
+        held,
+        negatives=negatives or 0,
+        seed=earlier.split_seed,
+        training_rate=earlier.training_rate,
+        repeats=earlier.repeats,
+    )
+    protocol.warn_of_overlap()
+    counted = contents.learned if earlier.validation_apart else known
+    rivals = Baselines.of_run(contents).scorers(counted, contents.fallback, past.device)
+    measurement = protocol.measure(scorer, past, ks, rivals)
+
+    facts = protocol.facts | facts
+    facts.update(k=ks, before_refit=False)
+    record = record.replace(
+        **measurement.figures,
+        intervals=intervals(measurement.per_user),
+        protocol=ProtocolRecord(**facts),
+    )
+    return record.to_report(), measurement.per_user
+
+
+def _read_unseen(
+    contents: Contents, source: Any, options: DataOptions
+) -> tuple[Events, Events | None]:
+    """Read a test part and any negatives. Labelled rows that the run has seen are left out."""
+    is_labelled = contents.record.protocol.rows is not None
+    context = contents.seen.context_names if is_labelled else None
+    held, negatives = read_test(source, options, context, contents.erasures)
+    hashes = contents.hashes()
+    return held if hashes is None else without_seen(held, hashes), negatives
 
 
 def warn_of_unused_ratings(given: dict[str, Any], reading: DataOptions) -> None:
+    """Warn of a rating column that the caller names for a test part, to no effect."""
     if "rating_col" in given and reading.min_rating == -math.inf and not reading.labelled:
         logger.warning(
             "Unless they are 1 and 0, the ratings are not used. To drop low ones, pass %s.",
@@ -87,10 +109,11 @@ def warn_of_unused_ratings(given: dict[str, Any], reading: DataOptions) -> None:
 
 
 def split_frames(contents: Contents) -> SplitFrames:
+    """Give the rows behind a run's figures."""
     if contents.measured_on:
         parts = contents.measured_on
     elif contents.held_out is not None:
-        apart = ~contents.trained & (contents.report["protocol"]["part"] == "test")
+        apart = ~contents.trained & (contents.record.protocol.part == "test")
         parts = contents.learned, contents.seen.select(apart), contents.held_out
     else:
         raise GraphrecError(f"This run {no_longer_has('its split')}")
@@ -98,6 +121,7 @@ def split_frames(contents: Contents) -> SplitFrames:
 
 
 def no_longer_has(what: str) -> str:
+    """End a sentence about a run that lacks the rows or the figures of its test."""
     return f"no longer has {what}: it was updated, or refitted by graphrec 0.1.0. Train it again."
 
 

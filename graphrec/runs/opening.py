@@ -4,7 +4,6 @@ import inspect
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,8 +17,9 @@ from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.ops.seeds import seeded
 from graphrec.settings.base import Settings
 from graphrec.settings.fields import parse, specs
-from graphrec.settings.resolve import added_since
 from graphrec.store.contents import Contents
+from graphrec.store.migrations import current_settings
+from graphrec.store.run_record import RunRecord
 
 logger = logging.getLogger(__name__)
 
@@ -27,56 +27,61 @@ _CPU = torch.device("cpu")
 _MOST_STORED_VALUES = 100_000_000  # (users + items) × dim
 
 
-def class_of(report: dict[str, Any], model: ModelName | None, where: object) -> type[Model]:
-    trained = report["model"]
+def class_of(record: RunRecord, model: ModelName | None, where: object) -> type[Model]:
+    """Find the class of a run's model. The caller must give one that is not built in."""
+    trained = record.model
     if model or trained in MODELS:
-        name, kind = find_model(model or trained)
+        name, model_class = find_model(model or trained)
         if name == trained:
-            return kind
-    cure = f"A run holds no code, so give that class as {option('model', f'file.py:{trained}')}."
-    cure = f"Leave {option('model')} out." if trained in MODELS else cure
-    raise GraphrecError(f"{where} is a run of {trained}. {cure}")
-
-
-def stored_settings(kind: type[Model], report: dict[str, Any], learned: Events) -> Settings:
-    """A run's settings with what validation chose. One that came after it gets its `before`."""
-    stored, known = report["settings"], specs(kind.Settings)
-    # A report always has these three, whether or not the model does.
-    if lost := [name for name in stored if name not in (*known, "hops", "dim", "loss")]:
-        raise GraphrecError(f"This run has the setting {lost[0]!r}, which {kind.__name__} lacks.")
-    values = {name: stored[name] for name in known if name in stored}
-    settings = kind.Settings(
-        **parse(kind.Settings, values | added_since(kind.Settings, stored), "stored")
+            return model_class
+    if trained in MODELS:
+        raise GraphrecError(f"{where} is a run of {trained}. Leave {option('model')} out.")
+    raise GraphrecError(
+        f"{where} is a run of {trained}. A run holds no code, so give that class as "
+        f"{option('model', f'file.py:{trained}')}."
     )
-    for changes in kind.alternatives(settings, learned)[:1]:
-        chosen = report["training"].get("chosen", {})
-        if lost := [name for name in changes if name not in chosen]:
-            raise GraphrecError(f"This run's report lacks its {lost[0]}. Copy the run again.")
-        settings = replace(settings, **{name: chosen[name] for name in changes})
-    return settings
 
 
-def rebuilt(kind: type[Model], contents: Contents, weights: dict[str, Tensor]) -> Model:
-    """The model on the CPU."""
-    settings = stored_settings(kind, contents.report, contents.learned)
+def stored_settings(model_class: type[Model], record: RunRecord, learned: Events) -> Settings:
+    """Give the settings that a run's model was fitted with, validation's choices included."""
+    settings_class = model_class.Settings
+    values = current_settings(settings_class, record.settings)
+    if unknown := [name for name in values if name not in specs(settings_class)]:
+        raise GraphrecError(
+            f"This run has the setting {unknown[0]!r}, which {model_class.__name__} lacks."
+        )
+    settings = settings_class(**parse(settings_class, values, "stored"))
+
+    chosen = record.training.chosen
+    varied = next(iter(model_class.alternatives(settings, learned)), {})
+    if lost := [name for name in varied if name not in chosen]:
+        raise GraphrecError(f"This run's report lacks its {lost[0]}. Copy the run again.")
+    return replace(settings, **{name: chosen[name] for name in varied})
+
+
+def rebuilt(model_class: type[Model], contents: Contents, weights: dict[str, Tensor]) -> Model:
+    """Build a run's model on the CPU, and load its weights."""
+    settings = stored_settings(model_class, contents.record, contents.learned)
     try:
-        inspect.signature(kind).bind(settings, None, **contents.arguments)
+        inspect.signature(model_class).bind(settings, None, **contents.arguments)
     except TypeError as error:
-        raise GraphrecError(f"{kind.__name__} has changed since this run: {error}.") from None
+        raise GraphrecError(
+            f"{model_class.__name__} has changed since this run: {error}."
+        ) from None
     with seeded(settings.seed, _CPU):
-        model = kind(settings, contents.learned, **contents.arguments)
+        model = model_class(settings, contents.learned, **contents.arguments)
     try:
         load_state(model, weights)
     except (RuntimeError, AttributeError, KeyError):
         raise GraphrecError(
-            f"This run's weights do not fit {kind.__name__}. Use the class that trained it, or "
-            "copy the run again."
+            f"This run's weights do not fit {model_class.__name__}. Use the class that trained "
+            "it, or copy the run again."
         ) from None
     return model
 
 
 def vectors_to_store(model: Model, events: Events) -> dict[str, Tensor] | None:
-    """The final vectors, from which `recommend` can answer without building the model again."""
+    """Compute the final vectors, from which `recommend` can answer without building the model."""
     width, rows = getattr(model.settings, "dim", 0), len(events.users) + len(events.items)
     if not 0 < rows * width <= _MOST_STORED_VALUES or events.label is not None:
         return None
@@ -87,7 +92,7 @@ def vectors_to_store(model: Model, events: Events) -> dict[str, Tensor] | None:
 
 
 def warn_unless_it_reopens(model: Model, contents: Contents, past: HistoryIndex) -> None:
-    """What a user's model keeps outside its `state_dict` is lost, and would change its answers."""
+    """Warn if a user's model keeps something outside its `state_dict`, which a run would lose."""
     users = past.events.graph().first_user()
     if not len(users):
         return
@@ -98,5 +103,5 @@ def warn_unless_it_reopens(model: Model, contents: Contents, past: HistoryIndex)
         logger.warning(
             "%s gives other scores once it is opened again. Keep all that it learns in parameters "
             "and buffers, and draw nothing at random outside training.",
-            contents.report["model"],
+            contents.record.model,
         )

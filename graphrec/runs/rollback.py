@@ -11,10 +11,10 @@ from graphrec.progress import OnProgress, silent
 from graphrec.runs.growing_log import GrowingLog
 from graphrec.runs.opening import class_of, rebuilt, stored_settings
 from graphrec.runs.posts import require_still_stored
-from graphrec.runs.refitting import Outcome, refitted
+from graphrec.runs.refitting import Refit, UpdatedLog
 from graphrec.runs.run import Run
 from graphrec.store.folder import has_previous, read_run, write_run
-from graphrec.store.record import PREVIOUS, read_record
+from graphrec.store.record import PREVIOUS, read_manifest
 
 
 def rollback(
@@ -51,7 +51,7 @@ def rollback(
     """
     folder, target = Path(run), pick_device(str(device))
     if not has_previous(folder):
-        read_record(folder)  # which says so, if there is no run at all
+        read_manifest(folder)  # which says so, if there is no run at all
         raise GraphrecError(
             f"{folder} has no earlier run to go back to. Only the last update can be undone, and "
             "only once."
@@ -61,17 +61,17 @@ def rollback(
         with suppress(DamagedRun):  # which is a good reason to go back
             present = read_run(folder).contents
             # An erasure takes events out of the store for good.
-            if contents.fitted and not present.report["update"]["forgotten_users"]:
+            if contents.fitted and not present.record.update.forgotten_users:
                 require_still_stored(folder, present.absorbed, contents.absorbed)
-        kind = class_of(contents.report, model, folder)
+        model_class = class_of(contents.record, model, folder)
         if contents.fitted:
-            fitted = rebuilt(kind, contents, weights).to(target).eval()
+            fitted = rebuilt(model_class, contents, weights).to(target).eval()
         else:
-            log = GrowingLog(contents, contents.policy, "text" in kind.needs | kind.accepts)
-            outcome = Outcome.of(log)
-            settings = stored_settings(kind, contents.report, outcome.events)
-            fitted, contents = refitted(kind, settings, None, contents, outcome, target, progress)
-            contents = outcome.kept_in(contents)
+            takes_text = "text" in model_class.needs | model_class.accepts
+            updated = UpdatedLog.of(GrowingLog(contents, contents.policy, takes_text))
+            settings = stored_settings(model_class, contents.record, updated.events)
+            fitted, contents = Refit(model_class, settings, target).on(updated, contents, progress)
+            contents = updated.stored_in(contents)
         earlier = Run(fitted, contents, target, folder)
         write_run(folder, earlier._stored(), overwrite=True)
     return earlier

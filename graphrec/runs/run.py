@@ -606,5 +606,5 @@ def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = N
 
 def open_run(folder: Path, device: torch.device, model: ModelName | None) -> Run:
     contents, weights, _ = read_run(folder)
-    built = rebuilt(class_of(contents.report, model, folder), contents, weights)
+    built = rebuilt(class_of(contents.record, model, folder), contents, weights)
     return Run(built.to(device).eval(), contents, device, folder)

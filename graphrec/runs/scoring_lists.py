@@ -11,12 +11,13 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.core.features import values
+from graphrec.core.query import HistoryIndex
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.source_kinds import options_of
 from graphrec.data.read.sources import as_frame
 from graphrec.data.schema.log import read_log, read_test
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
-from graphrec.evaluation.choice import choose_protocol
+from graphrec.evaluation.choice import protocol_for
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking, cutoffs
 from graphrec.settings.data import DataOptions, options_taken_by
@@ -78,20 +79,19 @@ def score(
     if valid is not None and not (isinstance(valid, pd.DataFrame) and valid.empty):
         known = known.append(_pairs(valid, train, reading))
     held = _pairs(test, train, reading)
-    protocol = choose_protocol(known, held, torch.device("cpu"), repeats=reading.repeats)
+    protocol = protocol_for(HistoryIndex(known, torch.device("cpu")), held, repeats=reading.repeats)
     assert isinstance(protocol, FullRanking)
     protocol.warn_of_overlap()
 
     lists = _as_places(_in_order(recommendations, reading), protocol, max(ks))
     hits = protocol.truth.contains(protocol.users.unsqueeze(1), lists)
-    relevant, figures, metrics = (
-        protocol.truth.degree[protocol.users],
-        dict[str, Any](),
-        dict[str, float](),
-    )
+    relevant, catalogue = protocol.truth.degree[protocol.users], len(known.items)
+    figures: dict[str, torch.Tensor] = {}
+    metrics: dict[str, float] = {}
     for each in ks:
-        figures |= (found := user_metrics(hits, relevant, each))
-        listed, catalogue = lists[:, :each].unique(), len(known.items)
+        found = user_metrics(hits, relevant, each)
+        figures |= found
+        listed = lists[:, :each].unique()
         metrics |= {name: of.mean().item() for name, of in found.items()}
         metrics[f"coverage@{each}"] = int(((listed >= 0) & (listed < catalogue)).sum()) / catalogue
     result: dict[str, Any] = {"metrics": metrics, "protocol": protocol.facts | {"k": ks}}
@@ -103,7 +103,7 @@ def _pairs(source: Any, train: Any, reading: DataOptions) -> Events:
 
 
 def _in_order(source: Any, options: DataOptions) -> pd.DataFrame:
-    """The columns `user` and `item` as text, with each user's rows best first."""
+    """Read the lists as the text columns `user` and `item`, with each user's rows best first."""
     if isinstance(source, Mapping):
         if any(
             isinstance(of, str | set | Mapping) or not np.iterable(of) for of in source.values()
@@ -138,7 +138,7 @@ def _in_order(source: Any, options: DataOptions) -> pd.DataFrame:
 
 
 def _as_places(frame: pd.DataFrame, protocol: FullRanking, length: int) -> torch.Tensor:
-    """Each scored user's items as numbers. -1 is an empty place, or an item that nobody knows."""
+    """Number each scored user's items. -1 is an empty place, or an item that nobody knows."""
     users, items = protocol.held.users.text[protocol.users.numpy()], protocol.held.items.text
     distinct = frame.drop_duplicates()
     row, item = (

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from graphrec.core.relations import Relations
 from graphrec.data.loading import entry_for
@@ -11,13 +11,19 @@ from graphrec.data.read.recbole import recbole_files
 from graphrec.data.schema.node_features import features_in, without_node_features
 from graphrec.data.schema.relations import without_relations
 from graphrec.errors import UsageError, option
+from graphrec.store.inputs import Provenance, fingerprints, time_written
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Sources:
-    """`features` has a table for the side `user`, the side `item` or both."""
+class DataSources:
+    """The data as the caller gave it: names, files, URLs or objects.
+
+    Attributes:
+        features: A table for the side `user`, the side `item` or both.
+        relations: The rest of the graph, if `dataset` was taken out of a `HeteroData`.
+    """
 
     dataset: Any
     test: Any = None
@@ -33,19 +39,24 @@ class Sources:
         valid: Any = None,
         user_features: Any = None,
         item_features: Any = None,
-        relations: Relations | None = None,
-    ) -> "Sources":
+    ) -> Self:
         tables = {"user": user_features, "item": item_features}
         features = {side: table for side, table in tables.items() if table is not None}
-        return cls(dataset, test, valid, features, relations)
+        return cls(dataset, test, valid, features)
 
     @property
     def own(self) -> list[Any]:
-        """Those that are the user's, which nothing may overwrite."""
+        """The user's input files, which no output may replace."""
         dataset = None if entry_for(self.dataset) else self.dataset
         return [dataset, self.test, self.valid, *self.features.values()]
 
-    def unpacked(self, needs: Collection[str], takes: Collection[str]) -> "Sources":
+    def provenance(self) -> Provenance:
+        """Note which files are read, and when the log and the item table were written."""
+        log_time = time_written(self.dataset)
+        item_table_time = time_written(self.features.get("item"))
+        return Provenance(fingerprints(*self.own), log_time, item_table_time)
+
+    def unpacked(self, needs: Collection[str], takes: Collection[str]) -> Self:
         """Take out of a graph, or of a RecBole folder, the parts that a model can use."""
         if (files := recbole_files(self.dataset)) and not entry_for(self.dataset):
             # Features would change a ranking model's figures from those that are published.
@@ -61,7 +72,7 @@ class Sources:
         relations = relations or self.relations
         return replace(self, dataset=graph, features=tables | self.features, relations=relations)
 
-    def _from_folder(self, files: dict[str, Any], with_features: bool) -> "Sources":
+    def _from_folder(self, files: dict[str, Any], with_features: bool) -> Self:
         for part in ("test", "valid"):
             if part in files and getattr(self, part) is not None:
                 raise UsageError(f"The folder has {files[part].name}, so leave {option(part)} out.")
@@ -79,4 +90,4 @@ class Sources:
         parts = files.pop("train"), files.pop("test", self.test), files.pop("valid", self.valid)
         if files:
             logger.warning("Not used: %s.", ", ".join(file.name for file in files.values()))
-        return Sources(*parts, features)
+        return type(self)(*parts, features)

@@ -1,40 +1,34 @@
-"""`graphrec.train`: from a model's name and data to a measured run."""
+"""`graphrec.train`: from a model's name and data to a measured run.
 
-import json
+The path is: check the job, load the data, make the plan, fit, evaluate, refit, record, save.
+"""
+
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphrec.data.erasures import Erasures
-from graphrec.errors import (
-    DamagedCheckpoint,
-    GraphrecError,
-    Stopped,
-    UsageError,
-    option,
-    require_bools,
-)
+from graphrec.errors import UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
-from graphrec.files import require_apart, sole_writer, writing
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
-from graphrec.ops.team import current_team, in_step, joining_team
+from graphrec.ops.team import in_step, joining_team
 from graphrec.progress import OnProgress, silent
-from graphrec.runs import report as reports
-from graphrec.runs.parts import FURTHER
-from graphrec.runs.posts import erasures_at
-from graphrec.runs.request import Config, Request
-from graphrec.runs.run import Run, open_run
-from graphrec.runs.sources import Sources
-from graphrec.runs.stages import Stages
-from graphrec.store import workspace
-from graphrec.store.folder import is_finished, is_run, require_free, would_worsen
-from graphrec.store.inputs import fingerprints, time_written
-from graphrec.store.record import FILES
+from graphrec.runs.evaluating import evaluate
+from graphrec.runs.fitting import Hooks, fit, refit
+from graphrec.runs.job import Config, Procedure, TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.plan import Plan, make_plan
+from graphrec.runs.recording import make_contents, make_record
+from graphrec.runs.resume import Identity, OutputFolder, identity_of
+from graphrec.runs.run import Run
+from graphrec.runs.sources import DataSources
+from graphrec.store.inputs import Provenance
+from graphrec.store.run_record import RunRecord
 
 logger = logging.getLogger(__name__)
 
@@ -108,162 +102,116 @@ def train(
         True
     """
     started = time.perf_counter()
-    require_bools(validate=validate, refit=refit, trending=trending)
+    procedure = Procedure(
+        preset=preset,
+        config=config,
+        ks=None if k is None else cutoffs(k),
+        validate=validate,
+        refit=refit,
+        trending=trending,
+    )
+    sources = DataSources.of(dataset, test, valid, user_features, item_features)
+    job = TrainingJob.checked(model, sources, settings, procedure)
+    _check_output_options(out, overwrite, resume, distributed)
+
+    with joining_team(distributed) as team, ExitStack() as held:
+        hooks = Hooks(progress, _numbering_fits(on_epoch) if team.first else None)
+        target = pick_device(str(device))
+        output = None
+        if out is not None:
+            output = held.enter_context(OutputFolder.locked(Path(out), job, overwrite, resume))
+            job = output.adapt(job)
+
+        with in_step():
+            data = load_data(job, progress)
+            provenance = job.sources.provenance()
+            plan = make_plan(job, data, target, or_cpu=device == "auto")
+        _warn_of_idle_validation(plan)
+        if team.size > 1:
+            team.require_same_data(identity_of(plan))
+
+        def training(checkpoints: Path | None = None, identity: Identity | None = None) -> Run:
+            with_checkpoints = replace(hooks, checkpoints=checkpoints)
+            return _follow(plan, with_checkpoints, provenance, identity, started)
+
+        held.enter_context(team.deferring_interrupts())
+        return output.train_or_resume(plan, training) if output else training()
+
+
+def _follow(
+    plan: Plan, hooks: Hooks, provenance: Provenance, identity: Identity | None, started: float
+) -> Run:
+    """Carry out a plan. The test is scored once, after every choice and before it is learned."""
+    tested = fit(plan, hooks)
+    evaluation = evaluate(tested, plan, hooks.progress)
+    final = refit(tested, plan, hooks)
+
+    record = make_record(plan, evaluation, final, seconds=time.perf_counter() - started)
+    if identity:
+        record = record.replace(identity=identity)
+    if record.training.interrupted:
+        logger.warning("Interrupted. The model is the best one so far.")
+    warn_unless_learned(record, final.history.curve, final.model.role)
+    contents = replace(make_contents(plan, evaluation, final, record), provenance=provenance)
+    return Run(final.model, contents, plan.device)
+
+
+def _check_output_options(
+    out: str | Path | None, overwrite: bool, resume: bool, distributed: bool
+) -> None:
     require_bools(overwrite=overwrite, resume=resume, distributed=distributed)
-    if not (on_epoch is None or callable(on_epoch)):
-        raise UsageError(f"on_epoch must be a function, not {on_epoch!r}.")
-    given = Sources.of(dataset, test, valid, user_features, item_features)
-    request = Request(model, given, settings, preset, config, trending=trending)
-    ks = None if k is None else cutoffs(k)
-    folder = None if out is None else Path(out)
-    if folder is None and resume:
+    if out is None and resume:
         raise UsageError(
             f"{option('resume')} needs {option('out')}, the folder of the run to carry on."
         )
-    if folder is None and overwrite:
+    if out is None and overwrite:
         logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
 
-    with joining_team(distributed) as team, ExitStack() as held:
-        sources = request.sources.own
-        with team.together():
-            if folder is not None and team.first:
-                require_apart((folder / name for name in FILES), sources)
-                held.enter_context(sole_writer(folder))
-                require_free(folder, overwrite or resume)
-                workspace.require_room_for_checkpoints(folder)
-        target = pick_device(str(device))
-        repeated = False
-        if folder is not None:
-            repeated, request.erasures = _left_in(folder, overwrite)
-            repeated, resume = repeated and not resume, resume or (repeated and not overwrite)
-            if resume:
-                request.carry_on(workspace.earlier_identity(folder))
-        with in_step():
-            data = request.load(not validate, progress)
-        inputs = fingerprints(*sources)
-        log_time, table_time = map(time_written, (dataset, given.features.get("item")))
-        with in_step():
-            stages = request.stages(data, target, ks, validate, refit, progress, device == "auto")
-        target = stages.parts.device
-        if on_epoch and team.first:
-            stages = replace(stages, on_epoch=_counting_fits(on_epoch))
-        for name in ("validation_split", "monitor"):
-            if getattr(request.options, name) and not stages.parts.validation:
-                logger.warning("This training validates nothing, so %s does nothing.", option(name))
-        heading = _heading(request, stages, preset)
-        job = [heading[key] for key in ("model", "settings", "protocol")], ks, stages.refit
-        team.require_same_data(job)
 
-        def carry_out(checkpoints: Path | None = None) -> Run:
-            fitted, contents = replace(stages, checkpoints=checkpoints).carry_out(heading)
-            contents.report["seconds"] = time.perf_counter() - started
-            reports.warn_unless_learned(contents.report, contents.curve, fitted.role)
-            contents = replace(contents, inputs=inputs, erasures=request.erasures)
-            contents = replace(contents, log_time=log_time, item_table_time=table_time)
-            return Run(fitted, contents, target)
+def _numbering_fits(
+    on_epoch: Callable[[dict[str, float]], object] | None,
+) -> Callable[[str, dict[str, float]], None] | None:
+    """Wrap the caller's `on_epoch`, so that it gets each fit's number in place of its name."""
+    if on_epoch is None:
+        return None
+    if not callable(on_epoch):
+        raise UsageError(f"on_epoch must be a function, not {on_epoch!r}.")
+    numbers: dict[str, int] = {}
 
-        held.enter_context(team.deferring_interrupts())
-        if folder is None:
-            return carry_out()
-        identity = {"model": request.model, **heading["settings"], **stages.parts.identity()}
-        heading["identity"] = identity = identity | {"refit": stages.refit}
-        if resume and (begun := workspace.earlier_identity(folder)):
-            # A training from before a setting or a check was added is held to the others alone.
-            newer = [FURTHER] * ("events" not in begun)
-            added = (
-                {"events", "validation_split", "question", "rewinds", *newer, *request.inherited}
-                - begun.keys()
-                - request.given.keys()
-            )
-            identity = {key: value for key, value in identity.items() if key not in added}
-        if resume and not overwrite and is_run(folder) and not workspace.was_to_be_replaced(folder):
-            workspace.require_same(workspace.stored_identity(folder), identity, folder)
-            if is_finished(folder):
-                logger.info("%s is finished, so there is nothing to carry on.", folder)
-                with team.together():
-                    finished = open_run(folder, target, model)
-                if team.first:
-                    workspace.discard_checkpoints(folder)
-                return finished
-        if repeated and overwrite and _is_same(folder, identity):
-            with suppress(DamagedCheckpoint):
-                return _into_folder(carry_out, folder, identity, overwrite, resume=True)
-        return _into_folder(carry_out, folder, identity, overwrite, resume)
-
-
-def _left_in(folder: Path, overwrite: bool) -> tuple[bool, Erasures]:
-    """Tell whether an unfinished training is to go on, and who is forgotten in the folder."""
-    team, found = current_team(), ""
-    with team.together():
-        if team.first:  # the others may not see the folder
-            erasures = sorted(erasures_at(folder).entries)
-            found = json.dumps([workspace.is_repeated(folder, overwrite), erasures])
-    repeated, erasures = json.loads(team.first_says(found))
-    return repeated, Erasures.of(erasures)
-
-
-def _is_same(folder: Path, identity: dict[str, Any]) -> bool:
-    earlier = workspace.earlier_identity(folder)
-    return all(earlier.get(key) == value for key, value in identity.items())
-
-
-def _counting_fits(on_epoch: Callable[..., object]) -> Callable[[str, dict[str, float]], None]:
-    fits: dict[str, int] = {}
-
-    def tell(stage: str, figures: dict[str, float]) -> None:
-        on_epoch({"fit": fits.setdefault(stage, len(fits) + 1), **figures})
+    def tell(fit_name: str, figures: dict[str, float]) -> None:
+        on_epoch({"fit": numbers.setdefault(fit_name, len(numbers) + 1), **figures})
 
     return tell
 
 
-def _heading(request: Request, stages: Stages, preset: str) -> dict[str, Any]:
-    """The part of the report that is known before training."""
-    data, validate, chosen = stages.parts.data, stages.parts.validate, stages.settings
-    return {
-        "model": request.model,
-        "preset": preset if request.preset else None,
-        "settings": reports.describe_settings(chosen),
-        "dataset": reports.describe_dataset(data),
-        "data_options": data.options | request.given_options,
-        "protocol": reports.describe_protocol(stages.parts, chosen),
-        "published": {} if validate else reports.published_beside(data, request.model, chosen),
-    }
+def _warn_of_idle_validation(plan: Plan) -> None:
+    for name in ("validation_split", "monitor"):
+        if getattr(plan.job.options, name) and not plan.validate_on:
+            logger.warning("This training validates nothing, so %s does nothing.", option(name))
 
 
-def _into_folder(
-    carry_out: Callable[[Path], Run],
-    folder: Path,
-    identity: dict[str, Any],
-    overwrite: bool,
-    resume: bool,
-) -> Run:
-    """Train with checkpoints, and save. They stay only if there is something to resume."""
-    team = current_team()
-    with team.together():
-        opened = (
-            workspace.open_checkpoints(folder, identity, resume, overwrite) if team.first else ""
-        )
-    checkpoints = Path(team.first_says(str(opened)))
-    inherited = any(checkpoints.glob("*.safetensors"))
-    try:
-        run = carry_out(checkpoints)
-    except GraphrecError as error:
-        if team.first and not (inherited or isinstance(error, Stopped)):
-            workspace.discard_checkpoints(folder)
-        raise
-    with team.together():  # torchrun would end the first process, were another to leave early
-        if team.first:
-            _keep(run, folder, overwrite or resume)
-    return run
-
-
-def _keep(run: Run, folder: Path, overwrite: bool) -> None:
-    if would_worsen(folder, run.report):
+def warn_unless_learned(record: RunRecord, curve: list[dict[str, Any]], role: str) -> None:
+    """Say so if a model is stuck, or no better than a baseline that knows nothing of the user."""
+    # The mean of one epoch may be ln 2 on its way down, so two must be.
+    losses = [row.get("loss", 0) for row in curve[-2:]]
+    stuck = len(losses) == 2 and all(abs(loss - math.log(2)) <= 1e-3 for loss in losses)
+    if stuck and record.settings.get("loss") in ("bpr", "log"):
         logger.warning(
-            "The finished run in %s stays, and the interrupted one is not saved.", folder
+            "The loss is stuck at ln 2 = 0.693, that of equal scores: the model has not learned. "
+            "Lower %s, or raise %s.",
+            option("l2"),
+            option("lr"),
         )
-        return
-    with writing(folder, f"Then repeat the command with {option('resume', True)}."):
-        run._write(folder, overwrite)
-    if not run.report["training"]["interrupted"]:
-        workspace.discard_checkpoints(folder)
+
+    metric, figure = next(iter(record.metrics.items()))
+    rivals = {name: each[metric] for name, each in record.baselines.items() if metric in each}
+    best = max(rivals, key=rivals.__getitem__)
+    if role != "baseline" and figure <= rivals[best]:
+        logger.warning(
+            "The model's %s, %.4f, is not above %s's %.4f. It has learned too little to be of "
+            "use: train for longer, or on more data.",
+            metric,
+            figure,
+            best.replace("_", " "),
+            rivals[best],
+        )

@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,23 +17,22 @@ from graphrec.files import require_apart, sole_writer
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
-from graphrec.runs import forgetting, update_report
-from graphrec.runs.arrivals import grow
+from graphrec.runs import forgetting
+from graphrec.runs.arrivals import take_in
 from graphrec.runs.opening import rebuilt
 from graphrec.runs.posts import Stores
-from graphrec.runs.refitting import Outcome, refitted, teach_the_same
+from graphrec.runs.refitting import Refit, UpdatedLog, are_the_same
 from graphrec.runs.run import Run, open_run
 from graphrec.runs.update_job import UpdateJob
+from graphrec.runs.update_report import describe_update
 from graphrec.serving.catalogue import Ids
 from graphrec.store import workspace
 from graphrec.store.contents import Contents
 from graphrec.store.folder import has_previous, read_erasures, read_run, require_free
-from graphrec.store.inputs import Fingerprint, fingerprints
+from graphrec.store.inputs import fingerprints
 from graphrec.store.record import FILES, PREVIOUS
 
 logger = logging.getLogger(__name__)
-
-_REMEMBERED_INPUTS = 100
 
 
 def update(
@@ -96,71 +95,90 @@ def update(
     require_bools(overwrite=overwrite, dry_run=dry_run, force=force)
     tables = {"user": user_features, "item": item_features}
     job = UpdateJob.checked(dataset, tables, forget_user, force, options)
-    source = None if isinstance(run, Run) else Path(run)
-    folder = source if out is None else Path(out)
-    in_place = source is not None and folder is not None and source.resolve() == folder.resolve()
+    folders = _Folders.of(run, out)
     if overwrite and out is None:
         logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
 
     with ExitStack() as held:
-        if folder is not None:
-            require_apart((folder / name for name in FILES), [dataset, *job.tables.values()])
+        if folders.target is not None:
+            require_apart((folders.target / name for name in FILES), job.sources)
             if not dry_run:
-                held.enter_context(sole_writer(folder))
-            if not in_place:
-                require_free(folder, overwrite)
+                held.enter_context(sole_writer(folders.target))
+            if not folders.in_place:
+                require_free(folders.target, overwrite)
         old = run if isinstance(run, Run) else open_run(Path(run), target, model)
-        before, takes = old._contents, old._model.needs | old._model.accepts
+        before = old._contents
+        takes = old._model.needs | old._model.accepts
         _require_updatable(before)
-        job.require_taken_by(before.report["model"], takes)
-        stores = Stores([old._home, folder], before.absorbed, events, held, read_only=dry_run)
+        job.require_taken_by(before.record.model, takes)
+        stores = Stores([old._home, folders.target], before.absorbed, events, held, dry_run)
         if job.is_empty and not stores:
             raise UsageError(
                 f"There is nothing to update from. Give {option('dataset')}, {option('events')}, "
                 f"{option('item_features')} or {option('forget_user')}."
             )
 
-        erased = before.erasures | stores.erasures()
-        erased |= Erasures() if in_place or folder is None else read_erasures(folder)
-        log, report, absorbed, found = grow(before, takes, job, stores, erased)
-        outcome = Outcome.of(log)
-        warn_of_outliers(log.ledger, outcome.settled, among=log.is_new)
-        _warn_of_the_forgotten(job.forgotten, found, None if in_place or dry_run else source)
+        erased = before.erasures | stores.erasures() | folders.erasures_at_target()
+        arrivals = take_in(before, job, stores, erased, takes_text="text" in takes)
+        log, updated = arrivals.log, UpdatedLog.of(arrivals.log)
+        warn_of_outliers(log.ledger, updated.settled, among=log.is_new)
+        untouched = None if folders.in_place or dry_run else folders.source
+        _warn_of_the_forgotten(job.forgotten, arrivals.forgotten, untouched)
 
-        afresh = forgetting.holds_any(before, log.policy.erasures)
-        refit = afresh or not teach_the_same(outcome.events, before.learned)
-        declared = report["data_options"] != before.report["data_options"]
-        changed = refit or declared or bool(log.is_new.any() or log.counts["replaced"])
-        counts = update_report.count_rows(before.seen, outcome) | {"forgotten_users": len(found)}
-        entry = update_report.check(old, outcome, counts["rows"], progress) if changed else None
-        summary = update_report.summary(before.report.get("update", {}), counts, entry)
+        # The old weights remember an erased user, so no new model may start from them.
+        starts_afresh = forgetting.holds_any(before, log.policy.erasures)
+        refits = starts_afresh or not are_the_same(updated.events, before.learned)
+        declares = arrivals.data_options != before.record.data_options
+        changed = refits or declares or bool(log.is_new.any() or log.counts["replaced"])
+        summary = describe_update(old, updated, changed, progress)
+        summary = summary.replace(forgotten_users=len(arrivals.forgotten))
         if dry_run:
-            told = {"update": summary | {"dry_run": True}, "seconds": time.perf_counter() - started}
-            unchanged = replace(before, report=before.report | told)
+            told = before.record.replace(update=summary.replace(dry_run=True))
+            unchanged = _timed(replace(before, record=told), started)
             return Run(old._model, unchanged, old._past.device, old._folder, old._home)
 
-        contents = replace(before, report=report | {"update": summary}, absorbed=absorbed)
+        contents = replace(
+            before,
+            record=before.record.replace(data_options=arrivals.data_options, update=summary),
+            absorbed=arrivals.absorbed,
+            provenance=before.provenance.with_inputs(fingerprints(*job.sources)),
+        )
         fitted = _on_device(old, target)
-        if refit:
-            start = None if afresh else fitted
-            fitted, contents = refitted(
-                type(fitted), fitted.settings, start, contents, outcome, target, progress
-            )
-        contents = outcome.kept_in(replace(contents, inputs=_inputs(before, job)))
-        contents.report["seconds"] = time.perf_counter() - started
-        new = Run(fitted, contents, target, folder, folder or old._home)
+        if refits:
+            start = None if starts_afresh else fitted
+            refit = Refit(type(fitted), fitted.settings, target, start)
+            fitted, contents = refit.on(updated, contents, progress)
+        contents = _timed(updated.stored_in(contents), started)
+        new = Run(fitted, contents, target, folders.target, folders.target or old._home)
 
         # The stores come first, since the next update finishes an erasure that they have.
         stores.erase(log.policy.erasures)
-        if folder is not None:
-            _save(new, old, folder, in_place, stores)
+        if folders.target is not None:
+            _save(new, old, folders.target, folders.in_place, stores)
     return new
 
 
-def _inputs(before: Contents, job: UpdateJob) -> list[Fingerprint]:
-    """Fingerprint the files that made the run, so that no output replaces one."""
-    new = fingerprints(job.dataset, *job.tables.values())
-    return [*(each for each in before.inputs if each not in new), *new][-_REMEMBERED_INPUTS:]
+class _Folders(NamedTuple):
+    """Where an update reads its run, and where it saves the result. Either may be memory alone."""
+
+    source: Path | None
+    target: Path | None
+    in_place: bool
+
+    @classmethod
+    def of(cls, run: str | Path | Run, out: str | Path | None) -> "_Folders":
+        source = None if isinstance(run, Run) else Path(run)
+        target = source if out is None else Path(out)
+        in_place = bool(source and target and source.resolve() == target.resolve())
+        return cls(source, target, in_place)
+
+    def erasures_at_target(self) -> Erasures:
+        """Read who was forgotten in a run that the result replaces, since they stay forgotten."""
+        return Erasures() if self.in_place or self.target is None else read_erasures(self.target)
+
+
+def _timed(contents: Contents, started: float) -> Contents:
+    return replace(contents, record=contents.record.replace(seconds=time.perf_counter() - started))
 
 
 def _on_device(run: Run, device: torch.device) -> Model:
@@ -174,7 +192,8 @@ def _on_device(run: Run, device: torch.device) -> Model:
 def _save(new: Run, old: Run, folder: Path, in_place: bool, stores: Stores) -> None:
     """Write the run, and the one that a rollback returns to. Neither holds an erased user."""
     before, after = old._contents, new._contents
-    changed, erases = after.report["update"]["changed"], after.erasures != before.erasures
+    changed = after.record.update.changed
+    erases = after.erasures != before.erasures
     previous = None
     if changed:
         previous = forgetting.scrubbed(old._stored(), after.erasures)
@@ -185,8 +204,11 @@ def _save(new: Run, old: Run, folder: Path, in_place: bool, stores: Stores) -> N
         marks = {name: mark for name, mark in absorbed.marks.items() if name not in stores.lost}
         kept = replace(previous.contents, absorbed=replace(absorbed, marks=marks))
         previous = previous._replace(contents=kept)
-    read_more = after.absorbed.marks != before.absorbed.marks or after.kinds != before.kinds
-    read_more = read_more or after.absorbed.items != before.absorbed.items
+    read_more = (
+        after.absorbed.marks != before.absorbed.marks
+        or after.absorbed.items != before.absorbed.items
+        or after.kinds != before.kinds
+    )
     if changed or erases or read_more or not in_place:
         new._write(folder, True, previous, keep_previous=in_place and previous is None)
     stores.link_to(folder)
@@ -195,17 +217,17 @@ def _save(new: Run, old: Run, folder: Path, in_place: bool, stores: Stores) -> N
 
 
 def _require_updatable(contents: Contents) -> None:
-    if contents.report["training"]["interrupted"]:
+    if contents.record.training.interrupted:
         raise GraphrecError(
             f"This run was interrupted. Finish its training with {option('resume', True)} first."
         )
-    if contents.merged and contents.row_hashes is not None:
+    if contents.unkept_hashes is not None:
         raise GraphrecError(
-            "This run is from format 1, which kept neither the rows labelled 0 nor the values of "
-            "their other columns, and an update needs both. Train it again from the whole log."
+            "This run is in an earlier format, which kept neither the rows labelled 0 nor the "
+            "values of their other columns. An update needs both, so train it again."
         )
-    if contents.merged:
-        logger.info("This run is from format 1, which kept no times, so the update uses none.")
+    if "time" in contents.record.dataset.columns and contents.log.rows.time is None:
+        logger.info("This run kept no times, so the update uses none.")
 
 
 def _warn_of_the_forgotten(asked: list[str], found: list[str], kept: Path | None) -> None:

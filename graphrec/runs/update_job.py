@@ -57,9 +57,14 @@ class UpdateJob:
         if force and dataset is None:
             logger.warning("%s does nothing without %s.", option("force", True), option("dataset"))
         declared = DataOptions(**{name: given[name] for name in _DECLARING if name in given})
-        declared.require_one_meaning()
+        declared.check()
         forgotten = [] if forget_user is None else [each.strip() for each in id_texts(forget_user)]
         return cls(dataset, tables, forgotten, force, reading, declared)
+
+    @property
+    def sources(self) -> list[Any]:
+        """The export and the tables."""
+        return [self.dataset, *self.tables.values()]
 
     @property
     def declares_kinds(self) -> bool:
@@ -91,4 +96,4 @@ class UpdateJob:
             name: texts for name, texts in merged.items() if texts != sorted({*getattr(old, name)})
         }
         changes |= {"listed_col": new.listed_col} if new.listed_col else {}
-        return contents.report["data_options"] | changes
+        return contents.record.data_options | changes

@@ -3,75 +3,83 @@
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
 
 from graphrec.core.events import Events
-from graphrec.evaluation.choice import choose_protocol
+from graphrec.core.query import HistoryIndex
+from graphrec.evaluation.choice import protocol_for
 from graphrec.evaluation.protocol import NothingToScore
 from graphrec.progress import OnProgress
 from graphrec.runs.baselines import Baselines
-from graphrec.runs.refitting import Outcome
+from graphrec.runs.refitting import UpdatedLog
 from graphrec.runs.run import Run
+from graphrec.store.run_record import UpdateCheck, UpdateRecord
 
-_FIGURES = ["metrics", "baselines", "new_user_metrics", "protocol", "training"]
-
-
-def count_rows(old: Events, outcome: Outcome) -> dict[str, Any]:
-    """Each of the `rows` that arrived is either added, known or dropped."""
-    log, events = outcome.log, outcome.events
-    dropped = log.dropped.copy()
-    for cause, rows in outcome.settled.set_aside.items():
-        dropped[cause] += int((rows & log.is_new).sum())
-    added = int(log.is_new.sum()) - (dropped - log.dropped).total()
-    return {
-        "rows": added + log.counts["known"] + dropped.total(),
-        "added_rows": added,
-        "known_rows": log.counts["known"],
-        "replaced_posts": log.counts["replaced"],
-        "dropped_rows": dropped.total(),
-        "dropped": dict(+dropped),
-        "new_users": int((~events.users.unlisted[len(old.users) :]).sum()),
-        "new_items": len(events.items) - len(old.items),
-    }
+_OF_THE_TRAINING = ["metrics", "baselines", "new_user_metrics", "protocol", "training"]
 
 
-def check(old: Run, outcome: Outcome, rows: int, progress: OnProgress) -> dict[str, Any]:
+def describe_update(
+    old: Run, updated: UpdatedLog, changed: bool, progress: OnProgress
+) -> UpdateRecord:
+    """Count an update's rows. If it has `changed` the run, also score the old run on them."""
+    log, events = updated.log, updated.events
+    seen, earlier = old._contents.seen, old._contents.record.update
+
+    dropped, added = log.dropped.copy(), int(log.is_new.sum())
+    for cause, is_set_aside in updated.settled.set_aside.items():
+        count = int((is_set_aside & log.is_new).sum())
+        dropped[cause] += count
+        added -= count
+    rows = added + log.counts["known"] + dropped.total()
+
+    number, checks = earlier.number, earlier.checks
+    if changed:
+        number += 1
+        checks = [*checks, _check(old, _new_events(updated), rows, progress)]
+    return UpdateRecord(
+        number=number,
+        changed=changed,
+        rows=rows,
+        added_rows=added,
+        known_rows=log.counts["known"],
+        replaced_posts=log.counts["replaced"],
+        dropped_rows=dropped.total(),
+        dropped=dict(+dropped),
+        new_users=int((~events.users.unlisted[len(seen.users) :]).sum()),
+        new_items=len(events.items) - len(seen.items),
+        predating=_OF_THE_TRAINING if number else [],
+        checks=checks,
+    )
+
+
+def _check(old: Run, new: Events, rows: int, progress: OnProgress) -> UpdateCheck:
     """Score the present run and the simple lists on the new rows, which none of them has seen."""
-    contents, protocol = old._contents, old.report["protocol"]
-    known, repeats, device = contents.seen, protocol.get("repeats", False), old._past.device
-    entry: dict[str, Any] = {"date": datetime.now(UTC).isoformat(timespec="seconds"), "rows": rows}
-    entry |= {"users": 0, "metrics": {}, "baselines": {}}
-    held = _new_events(outcome)
-    held = held if repeats or held.label is not None else held.without(known)
+    contents, trained, device = old._contents, old._contents.record.protocol, old._past.device
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    check = UpdateCheck(date=date, rows=rows, users=0, metrics={}, baselines={})
+    if not trained.repeats and new.label is None:
+        new = new.without(contents.seen)
+    if not len(new):
+        return check
+
     with suppress(NothingToScore):
-        if len(held):
-            rate = protocol.get("training_rate")
-            chosen = choose_protocol(known, held, device, rate=rate, repeats=repeats)
-            baselines = Baselines(protocol["split"] == "time", repeats, contents.trending_half_life)
-            rivals = baselines.scorers(known, contents.fallback, device)
-            found = chosen.measure(old._scorer, old._past, protocol["k"], rivals, progress).figures
-            entry |= {name: found[name] for name in ("metrics", "baselines")}
-            entry["users"] = chosen.facts["users"]
-    return entry
+        history = HistoryIndex(contents.seen, device)
+        protocol = protocol_for(
+            history, new, training_rate=trained.training_rate, repeats=trained.repeats
+        )
+        rivals = Baselines.of_run(contents).scorers(contents.seen, contents.fallback, device)
+        figures = protocol.measure(old._scorer, old._past, trained.k, rivals, progress).figures
+        check = check.replace(
+            users=protocol.facts["users"],
+            metrics=figures["metrics"],
+            baselines=figures["baselines"],
+        )
+    return check
 
 
-def summary(
-    earlier: dict[str, Any], counts: dict[str, Any], entry: dict[str, Any] | None
-) -> dict[str, Any]:
-    """Make the report's `update`. Only one that changes the run has an `entry` for its checks."""
-    number = earlier.get("number", 0) + bool(entry)
-    return {
-        "number": number,
-        "changed": bool(entry),
-        **counts,
-        "predating": _FIGURES if number else [],
-        "checks": [*earlier.get("checks", []), *([entry] if entry else [])],
-    }
-
-
-def _new_events(outcome: Outcome) -> Events:
-    wanted = outcome.log.is_new.clone()
-    for set_aside in outcome.settled.set_aside.values():
-        wanted &= ~set_aside
-    rows = outcome.log.ledger.select(wanted).standing()[0]
+def _new_events(updated: UpdatedLog) -> Events:
+    """Give the interactions that this update adds to what the model learns."""
+    is_added = updated.log.is_new.clone()
+    for is_set_aside in updated.settled.set_aside.values():
+        is_added &= ~is_set_aside
+    rows = updated.log.ledger.select(is_added).standing()[0]
     return replace(rows, time=None, weight=None).compact()

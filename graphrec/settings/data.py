@@ -197,8 +197,9 @@ class DataOptions:
         """`reject` in lower case, and `dislike`."""
         return {"dislike", *(kind.strip().casefold() for kind in self.reject)} - {""}
 
-    def require_one_meaning(self) -> None:
-        """Refuse a kind that is both a rejection and a weighed interaction."""
+    def check(self) -> None:
+        """Refuse a misspelled value, or a kind that is both a rejection and has a weight."""
+        _ = self.shares, self.monitored  # reading these checks them
         for kind in sorted(self.rejecting_kinds):
             if self.weights_by_kind.get(kind):
                 raise UsageError(

@@ -9,43 +9,85 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
+from graphrec.core.report import Report
 from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.overlap import end_of_exports
 from graphrec.data.side_data import SideData
-from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import parse
-from graphrec.store.inputs import Fingerprint
+from graphrec.store.inputs import Provenance
 from graphrec.store.posted import Absorbed
+from graphrec.store.run_record import RunRecord
 
 
 @dataclass(frozen=True)
 class Contents:
-    report: dict[str, Any]
-    curve: list[dict[str, Any]]
-    seen: Events  # all that the model's users are known to have done
-    trained: Tensor  # which of those rows the model learned from
-    fallback: Tensor  # each item's score for an unknown user
-    held_out: Events | None = None  # what the figures were measured on, unless it was then learned
-    negatives: Events | None = None  # those of sampled ranking
-    arguments: dict[str, Any] = field(default_factory=dict)  # of the model's constructor
-    merged: bool = False  # whether `seen` has only one timeless row a pair, as format 1 kept
-    row_hashes: Tensor | None = None  # if merged, those of any labelled rows that it has seen
-    trending_half_life: float | None = None  # in days, if `fallback` is the trending list
-    inputs: list[Fingerprint] = field(default_factory=list)  # of the files that it was made from
-    measured_on: tuple[Events, Events, Events] | None = None  # train, valid and test
-    per_user: pd.DataFrame | None = None  # the figures of each user, who is its index
+    """A run's record, its rows, and what it needs in order to answer and to be updated.
 
-    ledger: Ledger | None = None  # the whole log, unless `seen` is just that
-    given: SideData | None = None  # the tables and relations as given, unless `seen` has them so
-    log_time: int = 0  # when the training's log was written, in nanoseconds since 1970
-    item_table_time: int = 0  # the same for its item table
-    rejected: Events | None = None  # the pairs that are never offered
-    robots: Events | None = None  # the rows of users that the model does not learn from
-    kinds: frozenset[str] | None = None  # those of the log, or None if the run did not keep them
+    Attributes:
+        curve: A row of figures for each epoch.
+        seen: All that the model's users are known to have done.
+        trained: Marks those of the rows that the model learned from.
+        fallback: Each item's score for an unknown user.
+        trending_half_life: In days, if `fallback` is the trending list.
+        has_segments: Whether an unknown user with features gets the list of their segment.
+        arguments: The keywords of the model's constructor.
+        fitted: False in a previous run whose weights were deleted with an erased user.
+
+        held_out: The rows that the figures were measured on, unless the model then learned them.
+        negatives: Those of sampled ranking.
+        measured_on: The training, validation and test rows, where the other fields do not tell.
+        per_user: The figures of each user, indexed by id.
+
+        ledger: The whole log, unless `seen` is just that.
+        given: The tables and relations as they were given, unless `seen` has them so.
+        rejected: The pairs that are never offered.
+        robots: The rows of the users that the model does not learn from.
+        unkept_hashes: The hashes of labelled rows that the model learned, and the run did not keep.
+        kinds: The kinds of event in the log, or None if the run did not keep them.
+        absorbed: What the run has read of its event stores.
+    """
+
+    record: RunRecord
+    curve: list[dict[str, Any]]
+    seen: Events
+    trained: Tensor
+    fallback: Tensor
+    trending_half_life: float | None = None
+    has_segments: bool = True
+    arguments: dict[str, Any] = field(default_factory=dict)
+    fitted: bool = True
+
+    held_out: Events | None = None
+    negatives: Events | None = None
+    measured_on: tuple[Events, Events, Events] | None = None
+    per_user: pd.DataFrame | None = None
+
+    ledger: Ledger | None = None
+    given: SideData | None = None
+    rejected: Events | None = None
+    robots: Events | None = None
+    unkept_hashes: Tensor | None = None
+    kinds: frozenset[str] | None = None
     erasures: Erasures = field(default_factory=Erasures)
     absorbed: Absorbed = field(default_factory=Absorbed)
-    fitted: bool = True  # false in a previous run whose weights went with an erased user
+    provenance: Provenance = field(default_factory=Provenance)
+
+    @cached_property
+    def report(self) -> Report:
+        """The record as users get it."""
+        return self.record.to_report()
+
+    @property
+    def merged(self) -> bool:
+        return not self.has_segments
+
+    @property
+    def inputs(self) -> list[Any]:
+        return list(self.provenance.inputs)
+
+    @property
+    def item_table_time(self) -> int:
+        return self.provenance.item_table_time
 
     @cached_property
     def learned(self) -> Events:
@@ -53,7 +95,7 @@ class Contents:
 
     @cached_property
     def policy(self) -> IntakePolicy:
-        return IntakePolicy(options_in(self.report), self.kinds, self.erasures)
+        return IntakePolicy(self.record.options, self.kinds, self.erasures)
 
     @cached_property
     def log(self) -> Ledger:
@@ -72,21 +114,22 @@ class Contents:
     @property
     def cut(self) -> int | None:
         """The instant from which rows were held out by time, unless the model then learned them."""
-        protocol = self.report["protocol"]
-        text = None if protocol["before_refit"] else protocol.get("cut")
-        return None if text is None else pd.Timestamp(text).value
+        protocol = self.record.protocol
+        if protocol.cut is None or protocol.before_refit:
+            return None
+        return pd.Timestamp(protocol.cut).value
 
     @cached_property
     def tie_order(self) -> Tensor | None:
         """The items in the order of their ids, if an update has left their numbers out of it."""
-        order = (
-            self.seen.items.sort_order() if self.report.get("update", {}).get("number") else None
-        )
-        return None if order is None or (order.diff() == 1).all() else order
+        if not self.record.update.number:
+            return None
+        order = self.seen.items.sort_order()
+        return None if (order.diff() == 1).all() else order
 
     def hashes(self) -> Tensor | None:
-        """One integer for each labelled row that the run has seen."""
-        return self.row_hashes if self.seen.label is None else self.seen.hashes()
+        """Compute one integer for each labelled row that the run has seen."""
+        return self.unkept_hashes if self.seen.label is None else self.seen.hashes()
 
     def with_log(self, ledger: Ledger, side: SideData) -> "Contents":
         """Take on the log that `seen` was made of, without keeping anything twice."""
@@ -104,10 +147,6 @@ class Contents:
             given=None if same_side else side,
             rejected=rejected if len(rejected) else None,
         )
-
-
-def options_in(report: dict[str, Any]) -> DataOptions:
-    return DataOptions(**parse(DataOptions, report["data_options"], "data"))
 
 
 def undescribed(events: Events) -> Events:

@@ -1,7 +1,6 @@
 """The run folder: JSON, Parquet and safetensors that stand alone. docs/runs.md has the format."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,10 +27,9 @@ from graphrec.store.record import (
     checksum,
     checksum_of_file,
     read_checked,
-    read_record,
+    read_manifest,
 )
-
-_READERS = {1: migrations.from_format_1, 2: migrations.from_format_2, 3: layout.restored}
+from graphrec.store.run_record import RunRecord
 
 
 class StoredRun(NamedTuple):
@@ -49,7 +47,7 @@ def is_run(folder: Path) -> bool:
 def is_finished(folder: Path) -> bool:
     """Tell whether the folder holds a run, and one that does not say that it was interrupted."""
     with suppress(GraphrecError):
-        return not read_record(folder)[0]["training"]["interrupted"]
+        return not read_manifest(folder).record.training.interrupted
     return is_run(folder)
 
 
@@ -73,9 +71,9 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise GraphrecError(f"{folder} exists and is not a run. Choose another folder.")
 
 
-def would_worsen(folder: Path, report: Mapping[str, Any]) -> bool:
-    """Tell whether saving the run of this report would put an interrupted over a finished one."""
-    return report["training"]["interrupted"] and is_finished(folder)
+def would_worsen(folder: Path, record: RunRecord) -> bool:
+    """Tell whether saving the run of this record would put an interrupted over a finished one."""
+    return record.training.interrupted and is_finished(folder)
 
 
 def require_finite_weights(weights: dict[str, Tensor]) -> None:
@@ -100,7 +98,7 @@ def write_run(
     """
     require_free(folder, overwrite)
     require_finite_weights(run.weights)
-    if would_worsen(folder, run.contents.report):
+    if would_worsen(folder, run.contents.record):
         raise GraphrecError(
             f"{folder} holds a finished run, and this one was interrupted. Choose another folder."
         )
@@ -117,14 +115,13 @@ def _write_files(run: StoredRun, draft: Path, prefix: str) -> None:
         path = draft / (prefix + name)
         if name.endswith(".safetensors"):
             write_state(content, path)
+        elif name.endswith(".parquet"):
+            path.write_bytes(tables.as_parquet(content))
         else:
-            is_table = name.endswith(".parquet")
-            path.write_bytes(
-                tables.as_parquet(content) if is_table else json.dumps(content).encode()
-            )
+            path.write_bytes(json.dumps(content).encode())
     checksums = {name: checksum_of_file(draft / (prefix + name)) for name in files}
-    record = {"format": FORMAT_VERSION, **run.contents.report, "checksums": checksums}
-    (draft / f"{prefix}run.json").write_bytes(json.dumps(record, indent=2).encode())
+    manifest = {"format": FORMAT_VERSION, **run.contents.record.to_json(), "checksums": checksums}
+    (draft / f"{prefix}run.json").write_bytes(json.dumps(manifest, indent=2).encode())
 
 
 def has_previous(folder: Path) -> bool:
@@ -145,10 +142,10 @@ def read_erasures(folder: Path) -> Erasures:
 
 
 def read_inputs(folder: Path) -> list[Fingerprint]:
-    """The fingerprints of the files that trained a run, without reading the rest. Or none."""
+    """Read the fingerprints of the files that trained a run, if it has any, and nothing else."""
     with suppress(OSError, ValueError, KeyError, TypeError):  # opening the run tells of damage
         content = read_current(folder, "model.json")
-        if checksum(content) == read_record(folder)[2]["model.json"]:
+        if checksum(content) == read_manifest(folder).checksums["model.json"]:
             return json.loads(content)["inputs"]
     return []
 
@@ -168,7 +165,7 @@ def read_run(folder: Path, prefix: str = "") -> StoredRun:
 
 
 def _read_run(folder: Path, prefix: str) -> StoredRun:
-    report, version, checksums = read_record(folder, prefix)
+    record, version, checksums = read_manifest(folder, prefix)
 
     def read(name: str) -> Any:
         content = read_checked(folder, name, checksums, prefix)
@@ -178,5 +175,6 @@ def _read_run(folder: Path, prefix: str) -> StoredRun:
 
     if VECTORS in checksums:  # the model gives them again, but a run opens only if it is whole
         read_checked(folder, VECTORS, checksums, prefix)
-    contents = _READERS[version](report, read, checksums)
+    restore = layout.restored if version == FORMAT_VERSION else migrations.READERS[version]
+    contents = restore(record, read, checksums)
     return StoredRun(contents, restored_state(read("weights.safetensors")))

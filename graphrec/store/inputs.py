@@ -2,18 +2,38 @@
 
 import hashlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from graphrec.files import files_among
 
 _HEAD = 1 << 20
+_REMEMBERED_INPUTS = 100
 
 
 class Fingerprint(TypedDict):
     size: int
     head: str  # the SHA-256 of the first mebibyte
+
+
+class Provenance(NamedTuple):
+    """What a run remembers of the files that it was made from.
+
+    Attributes:
+        inputs: Their fingerprints, so that no output replaces one.
+        log_time: When the training's log was written, in nanoseconds since 1970.
+        item_table_time: The same for its item table.
+    """
+
+    inputs: Sequence[Fingerprint] = ()
+    log_time: int = 0
+    item_table_time: int = 0
+
+    def with_inputs(self, new: list[Fingerprint]) -> "Provenance":
+        """Add the files of an update. Only the latest are remembered."""
+        earlier = [each for each in self.inputs if each not in new]
+        return self._replace(inputs=[*earlier, *new][-_REMEMBERED_INPUTS:])
 
 
 def fingerprints(*sources: Any) -> list[Fingerprint]:

@@ -12,7 +12,8 @@ from graphrec.data.erasures import Erasures
 from graphrec.data.side_data import SideData
 from graphrec.settings.data import DataOptions
 from graphrec.store import tables
-from graphrec.store.contents import Contents, options_in
+from graphrec.store.contents import Contents
+from graphrec.store.inputs import Provenance
 from graphrec.store.posted import Absorbed, Cell
 from graphrec.store.record import (
     FEATURES,
@@ -24,10 +25,11 @@ from graphrec.store.record import (
     POSTED_ITEMS,
     RELATIONS,
 )
+from graphrec.store.run_record import RunRecord
 
 Read = Callable[[str], Any]  # from a file's name to its table, its JSON value or its tensors
 
-_OF_MODEL = ("arguments", "merged", "trending_half_life", "inputs", "fitted")
+_OF_MODEL = ("arguments", "trending_half_life", "has_segments", "fitted")
 
 
 def stored(contents: Contents) -> dict[str, Any]:
@@ -48,45 +50,51 @@ def stored(contents: Contents) -> dict[str, Any]:
 
     absorbed = contents.absorbed
     keys = None if absorbed.keys is None else torch.from_numpy(absorbed.keys)
-    tensors = {"fallback": contents.fallback, "row_hashes": contents.row_hashes, "absorbed": keys}
+    tensors = {
+        "fallback": contents.fallback,
+        "unkept_hashes": contents.unkept_hashes,
+        "absorbed": keys,
+    }
+    model = {key: getattr(contents, key) for key in _OF_MODEL}
+    provenance = contents.provenance
     return files | {
         "curve.json": contents.curve,
         "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
-        "model.json": {key: getattr(contents, key) for key in _OF_MODEL},
+        "model.json": model | {"inputs": provenance.inputs},
         INTAKE: {
             "kinds": None if contents.kinds is None else sorted(contents.kinds),
             "erasures": sorted(contents.erasures.entries),
             "absorbed": absorbed.marks,
-            "log_time": contents.log_time,
-            "item_table_time": contents.item_table_time,
+            "log_time": provenance.log_time,
+            "item_table_time": provenance.item_table_time,
         },
         **({POSTED_ITEMS: absorbed.items} if absorbed.items else {}),
         "serving.safetensors": {name: of for name, of in tensors.items() if of is not None},
     }
 
 
-def restored(report: dict[str, Any], read: Read, files: Collection[str]) -> Contents:
-    intake, tensors = read(INTAKE), read("serving.safetensors")
+def restored(record: RunRecord, read: Read, files: Collection[str]) -> Contents:
+    """Read the contents of a run in the present format."""
+    intake, model, tensors = read(INTAKE), read("model.json"), read("serving.safetensors")
     keys = tensors.pop("absorbed").numpy() if "absorbed" in tensors else None
     posted = read(POSTED_ITEMS) if POSTED_ITEMS in files else {}
     items = {item: {name: Cell(*of) for name, of in row.items()} for item, row in posted.items()}
-    given = _restored_side(options_in(report), read, files, GIVEN)
+    given = _restored_side(record.options, read, files, GIVEN)
     return Contents(
-        report,
+        record,
         read("curve.json"),
         given=None if given.is_empty else given,
-        log_time=intake["log_time"],
-        item_table_time=intake["item_table_time"],
+        provenance=Provenance(model["inputs"], intake["log_time"], intake["item_table_time"]),
         kinds=None if intake["kinds"] is None else frozenset(intake["kinds"]),
         erasures=Erasures.of(intake["erasures"]),
         absorbed=Absorbed(intake["absorbed"], keys, items),
-        **restored_parts(report, read, files),
+        **restored_parts(record, read, files),
         **tensors,
-        **read("model.json"),
+        **{key: value for key, value in model.items() if key in _OF_MODEL},
     )
 
 
-def restored_parts(report: dict[str, Any], read: Read, files: Collection[str]) -> dict[str, Any]:
+def restored_parts(record: RunRecord, read: Read, files: Collection[str]) -> dict[str, Any]:
     """Read the contents that are tables of rows, by their names in `Contents`."""
     ids = read("ids.json")
     read_tables = {name: read(PARTS[name]) for name in ids}
@@ -94,7 +102,7 @@ def restored_parts(report: dict[str, Any], read: Read, files: Collection[str]) -
     for name, table in read_tables.items():
         restore = tables.restored_ledger if name == "ledger" else tables.restored_events
         parts[name] = restore(table, ids[name])
-    seen, side = parts["seen"], _restored_side(options_in(report), read, files, "")
+    seen, side = parts["seen"], _restored_side(record.options, read, files, "")
     users = replace(seen.users, features=side.users)
     items = replace(seen.items, features=side.items)
     parts["seen"] = replace(seen, users=users, items=items, relations=side.relations)

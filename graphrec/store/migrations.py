@@ -1,8 +1,11 @@
-"""Reading the earlier formats of a run. They are never rewritten."""
+"""All that graphrec knows of a run's earlier formats: their files, settings and checkpoints.
 
-from collections.abc import Callable, Collection
+Opening a run never rewrites it.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -10,16 +13,23 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
+from graphrec.settings.data import DataOptions
+from graphrec.settings.fields import parse, specs
+from graphrec.settings.resolve import added_since
 from graphrec.store import layout
 from graphrec.store.contents import Contents, undescribed
+from graphrec.store.inputs import Provenance
+from graphrec.store.layout import Read
 from graphrec.store.posted import Absorbed
+from graphrec.store.run_record import RunRecord
 from graphrec.store.tables import restored_ids
 
+# Formats 1 and 2 list these among the settings of every model, even of one that has none of them.
+_PLACEHOLDER_SETTINGS = ("hops", "dim", "loss")
 
-def from_format_1(
-    report: dict[str, Any], read: Callable[[str], Any], files: Collection[str]
-) -> Contents:
-    """It kept distinct pairs, so each becomes one event with no time."""
+
+def from_format_1(record: RunRecord, read: Read, files: Collection[str]) -> Contents:
+    """Read format 1. It kept distinct pairs, so each becomes one event with no time."""
     tensors, arguments = read("interactions.safetensors"), {}
     parts = {
         name: Events(*restored_ids(ids), *tensors[name]) for name, ids in read("ids.json").items()
@@ -41,39 +51,105 @@ def from_format_1(
             context=pa.table(dict.fromkeys(names, pa.nulls(len(seen)))) if names else None,
         )
     contents = Contents(
-        report,
+        record,
         read("curve.json"),
         seen,
         tensors["trained"],
         tensors["fallback"],
-        parts.get("held_out"),
-        parts.get("negatives"),
-        arguments,
-        merged=True,
-        row_hashes=tensors.get("row_hashes"),
+        has_segments=False,
+        arguments=arguments,
+        held_out=parts.get("held_out"),
+        negatives=parts.get("negatives"),
+        unkept_hashes=tensors.get("row_hashes"),
     )
     return _with_whole_log(contents)
 
 
-def from_format_2(
-    report: dict[str, Any], read: Callable[[str], Any], files: Collection[str]
-) -> Contents:
-    """It kept no kinds or rejections, and of an event store only the last number that it read."""
-    model = read("model.json")
-    absorbed = Absorbed(marks=model.pop("absorbed", {}))
-    parts, tensors = layout.restored_parts(report, read, files), read("serving.safetensors")
-    contents = Contents(report, read("curve.json"), absorbed=absorbed, **parts, **tensors, **model)
+def from_format_2(record: RunRecord, read: Read, files: Collection[str]) -> Contents:
+    """Read format 2. It kept no kinds or rejections, and of a store only the last number read."""
+    model, tensors = read("model.json"), read("serving.safetensors")
+    contents = Contents(
+        record,
+        read("curve.json"),
+        fallback=tensors["fallback"],
+        trending_half_life=model.get("trending_half_life"),
+        has_segments=not model.get("merged"),  # which marks a run of format 1 that was saved again
+        arguments=model["arguments"],
+        unkept_hashes=tensors.get("row_hashes"),
+        absorbed=Absorbed(marks=model.get("absorbed", {})),
+        provenance=Provenance(model.get("inputs", ())),
+        **layout.restored_parts(record, read, files),
+    )
     if contents.ledger is None:
         return _with_whole_log(contents)
     return contents.with_log(contents.ledger, contents.side_data)  # its returns are rejections
 
 
+READERS = {1: from_format_1, 2: from_format_2}
+
+
 def _with_whole_log(contents: Contents) -> Contents:
-    """A run that was not refitted held the test part of the user's own log apart."""
-    held, report = contents.held_out, contents.report
-    own = "reading" in report["dataset"] and report["protocol"]["split"] != "given test file"
-    if held is None or not own or report["protocol"]["part"] != "test":
+    """Put the test part back into the log. A run that was not refitted had kept it apart."""
+    record, held = contents.record, contents.held_out
+    is_own_log = record.dataset.reading and record.protocol.split != "given test file"
+    if held is None or not is_own_log or record.protocol.part != "test":
         return contents
-    if contents.row_hashes is not None:  # format 1 kept too little of labelled rows to go on
+    if contents.unkept_hashes is not None:  # too little is left of labelled rows to go on
         return contents
     return replace(contents, ledger=Ledger.of(undescribed(contents.seen).append(held)))
+
+
+def current_settings(settings_class: type, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Bring stored settings up to date. One that was added since gets its earlier value."""
+    known = specs(settings_class)
+    real = {
+        name: value
+        for name, value in stored.items()
+        if name in known or name not in _PLACEHOLDER_SETTINGS
+    }
+    return real | added_since(settings_class, stored)
+
+
+class EarlierDefaults(NamedTuple):
+    """What was usual when an unfinished training began, and must hold until it is finished."""
+
+    settings: dict[str, Any]
+    options: DataOptions
+    trending: bool
+    rewinds: bool
+
+
+def defaults_when_begun(
+    begun: Mapping[str, Any], settings_class: type, options: DataOptions
+) -> EarlierDefaults:
+    """Find those defaults from the identity of the training, whose keys tell its format."""
+    is_format_1 = "events" not in begun
+    is_format_1_or_2 = "rewinds" not in begun
+    split = begun.get("split", [""])[0]
+
+    settings = added_since(settings_class, begun)
+    if is_format_1:  # most defaults have changed since
+        settings |= {name: begun[name] for name in specs(settings_class) if name in begun}
+    if is_format_1 and split == "time":  # validation was always cut at random
+        options = replace(options, validation_split=options.validation_split or "random")
+    if is_format_1_or_2 and split == "random":  # a log with times and few users was split so too
+        options = replace(options, split=options.split or "random")
+    settings = parse(settings_class, settings, "stored")
+    return EarlierDefaults(settings, options, not is_format_1, begun.get("rewinds", False))
+
+
+def comparable_identity(
+    identity: Mapping[str, Any],
+    begun: Mapping[str, Any],
+    resumed_settings: Collection[str],
+    given_settings: Collection[str],
+) -> dict[str, Any]:
+    """Drop the keys of an identity that did not exist yet when the training was `begun`.
+
+    A newer setting that the caller gives stays, so that such a call is refused.
+    """
+    newer = {"events", "validation_split", "question", "rewinds", *resumed_settings}
+    if "events" not in begun:
+        newer.add("validation part or relations")
+    dropped = newer - set(begun) - set(given_settings)
+    return {key: value for key, value in identity.items() if key not in dropped}

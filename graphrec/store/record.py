@@ -3,11 +3,13 @@
 import json
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, PositiveInt
 
 from graphrec.errors import DamagedRun, GraphrecError
 from graphrec.files import has_current, read_current
-from graphrec.store.reports import is_report
+from graphrec.store.run_record import RunRecord
 
 FORMAT_VERSION = 3
 MEASURED = ("measured_train", "measured_valid", "measured_test")
@@ -23,36 +25,51 @@ FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
 VECTORS, INTAKE, POSTED_ITEMS = "vectors.safetensors", "intake.json", "posted_items.json"
 GIVEN = "given_"  # starts the names of whole tables and relations, beside the model's part of them
 PREVIOUS = "previous."  # starts the names of the files of the run before the last update
-FORMAT_1_FILES = ("fields.json", "rows.json", "interactions.safetensors")
+_RETIRED = ("fields.json", "rows.json", "interactions.safetensors")  # only migrations read these
 _SIDE_DATA = (*FEATURES.values(), *RELATIONS)
 RUN_FILES = (
     *("run.json", "curve.json", "ids.json", "model.json", INTAKE, POSTED_ITEMS),
     *("serving.safetensors", "weights.safetensors", VECTORS, *PARTS.values(), PER_USER),
-    *(*_SIDE_DATA, *(GIVEN + name for name in _SIDE_DATA), *FORMAT_1_FILES),
+    *(*_SIDE_DATA, *(GIVEN + name for name in _SIDE_DATA), *_RETIRED),
 )
 FILES = (*RUN_FILES, *(PREVIOUS + name for name in RUN_FILES))
 
 
-def read_record(folder: Path, prefix: str = "") -> tuple[dict[str, Any], int, dict[str, str]]:
-    """A run's report, its format, and the checksums of its other files."""
+class Manifest(NamedTuple):
+    """What `run.json` holds: the run's record, its format, and its other files' checksums."""
+
+    record: RunRecord
+    version: int
+    checksums: dict[str, str]
+
+
+class _Envelope(BaseModel):
+    format: PositiveInt
+    checksums: dict[str, str] = {}
+
+
+def read_manifest(folder: Path, prefix: str = "") -> Manifest:
+    """Read and check `run.json`, which no checksum covers."""
     name = f"{prefix}run.json"
     if not has_current(folder, name):
         raise GraphrecError(f"There is no run in {folder}. Give the folder that train wrote.")
     try:
-        report = json.loads(read_current(folder, name))
-        version, checksums = report.pop("format"), report.pop("checksums", {})
-        newer = version > FORMAT_VERSION
-        known = version in range(1, FORMAT_VERSION + 1) and isinstance(checksums, dict)
-        if not (newer or (known and is_report(report))):
-            raise ValueError
-    except (ValueError, KeyError, TypeError, AttributeError):
+        stored = json.loads(read_current(folder, name))
+        envelope = _Envelope.model_validate(stored, strict=True)
+        if envelope.format > FORMAT_VERSION:
+            raise GraphrecError(
+                f"{folder} has format {envelope.format}, and this graphrec reads up to "
+                f"{FORMAT_VERSION}. Upgrade graphrec to open the newer format."
+            )
+        fields = {key: value for key, value in stored.items() if key not in _Envelope.model_fields}
+        return Manifest(RunRecord.model_validate(fields), envelope.format, envelope.checksums)
+    except ValueError:  # as pydantic's errors are too
         raise _damaged(folder / name) from None
-    if newer:
-        raise GraphrecError(
-            f"{folder} has format {version}, and this graphrec reads up to {FORMAT_VERSION}. "
-            "Upgrade graphrec to open the newer format."
-        )
-    return report, version, checksums
+
+
+def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
+    record, version, checksums = read_manifest(folder)
+    return record.to_json(), version, checksums
 
 
 def read_checked(folder: Path, name: str, checksums: dict[str, str], prefix: str = "") -> bytes:

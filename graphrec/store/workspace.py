@@ -15,7 +15,7 @@ from graphrec.errors import GraphrecError, option, starting_afresh
 from graphrec.files import retrying, staged, writing
 from graphrec.ops.team import current_team
 from graphrec.store.folder import is_run, stamp
-from graphrec.store.record import read_record
+from graphrec.store.record import read_manifest
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _REPLACES, _OVERWRITES = "run to replace", "overwrites"
 
 
 def checkpoint_folder(run: Path) -> Path:
-    """Beside the run; but inside one that is a mount point, or whose parent is read-only."""
+    """Place the checkpoints beside the run, or inside it if nothing can be written beside it."""
     run = run.resolve()
     beside, inside = run.parent / (run.name + _SUFFIX), run / _SUFFIX
     for folder in (inside, beside):
@@ -46,7 +46,7 @@ def require_room_for_checkpoints(run: Path) -> None:
 
 
 def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool, overwrite: bool) -> Path:
-    """The checkpoint folder, which holds nothing from a training other than this one."""
+    """Prepare the checkpoint folder, so that it holds nothing from another training."""
     with writing(run):
         folder = checkpoint_folder(run)
         marker = folder / "identity.json"
@@ -67,7 +67,7 @@ def open_checkpoints(run: Path, identity: dict[str, Any], resume: bool, overwrit
     return folder
 
 
-def is_repeated(run: Path, overwrite: bool) -> bool:
+def has_crashed(run: Path, overwrite: bool) -> bool:
     """Tell whether a training has left checkpoints that a call without `resume` must not lose.
 
     With `overwrite` a call starts afresh, unless the unfinished one had it too.
@@ -82,12 +82,12 @@ def is_repeated(run: Path, overwrite: bool) -> bool:
 
 
 def was_to_be_replaced(run: Path) -> bool:
-    """Tell whether the unfinished training was started with leave to replace this very run."""
+    """Tell whether the unfinished training was started with `overwrite` on this very run."""
     return is_run(run) and earlier_identity(run).get(_REPLACES) == stamp(run)
 
 
 def earlier_identity(run: Path) -> dict[str, Any]:
-    """What identifies the training that `resume` would carry on; empty if there is none."""
+    """Read the identity of the training that would be resumed. It is empty if there is none."""
     marker = checkpoint_folder(run) / "identity.json"
     if not marker.exists():
         return stored_identity(run) if is_run(run) else {}
@@ -98,13 +98,18 @@ def earlier_identity(run: Path) -> dict[str, Any]:
 
 
 def stored_identity(run: Path) -> dict[str, Any]:
-    """What identifies the training that made a saved run; empty if it had no folder."""
-    identity = read_record(run)[0].get("identity")
-    return identity if isinstance(identity, dict) else {}
+    """Read the identity of the training that made a saved run. It is empty if that had no `out`."""
+    return read_manifest(run).record.identity
+
+
+def differences(earlier: dict[str, Any], identity: dict[str, Any]) -> list[str]:
+    """List the keys in which a training differs from an earlier one."""
+    return [key for key, value in identity.items() if earlier.get(key) != value]
 
 
 def require_same(earlier: dict[str, Any], identity: dict[str, Any], run: Path) -> None:
-    if changed := [key for key, value in identity.items() if earlier.get(key) != value]:
+    """Refuse to resume a training with another one."""
+    if changed := differences(earlier, identity):
         raise GraphrecError(
             f"Cannot resume {run}: it was started with another {', '.join(changed)}. "
             f"Repeat the first command. {starting_afresh()}"

@@ -33,7 +33,7 @@ def files(folder):
 
 def test_no_stored_run_has_gone_missing():
     records = {path.with_suffix("") for path in HERE.glob("format-*/*.json")}
-    assert {path for path in records if path.name != "surface"} == set(STORED)
+    assert records == set(STORED)
     assert sum(folder.parent.name == "format-1" for folder in STORED) == 29
     assert sum(folder.parent.name == "format-1" for folder in INTERRUPTED) == 3
 

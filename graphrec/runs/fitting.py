@@ -1,0 +1,177 @@
+"""Fitting a model on the rows of a plan: first with validation, and then again with its choices."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from graphrec.core.context import FitContext, History, Validate
+from graphrec.core.events import Events
+from graphrec.core.model import Model
+from graphrec.core.scorer import Scorer
+from graphrec.ops.seeds import seeded
+from graphrec.ops.team import current_team
+from graphrec.progress import OnProgress, silent
+from graphrec.runs.plan import FitRows, Plan
+from graphrec.settings.base import Settings
+from graphrec.store.folder import require_finite_weights
+
+
+class Stage(StrEnum):
+    """The fits of a training, by the names that its progress and its checkpoints have."""
+
+    FIT = "Training"
+    RETRAIN = "Retraining"
+    REFIT = "Refitting"
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Where a fit tells of its progress and of each epoch, and keeps its checkpoints."""
+
+    progress: OnProgress = silent
+    on_epoch: Callable[[str, dict[str, float]], None] | None = None
+    checkpoints: Path | None = None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model, the `rows` that it learned in its `stage`, and the history of the first fit."""
+
+    model: Model
+    stage: Stage
+    rows: Events
+    history: History
+
+
+def fit(plan: Plan, hooks: Hooks) -> Fitted:
+    """Fit the model that is to be tested.
+
+    Once validation has made its choices, its rows are learned too. The model is then tested on
+    the same knowledge as its baselines.
+    """
+    was_validated = False
+
+    def validate(scorer: Scorer) -> dict[str, float]:
+        nonlocal was_validated
+        assert plan.validate_on
+        was_validated = True
+        return plan.validate_on.protocol.check(scorer)
+
+    context = context_for(plan, plan.fit_on, hooks)
+    if plan.validate_on:
+        context = replace(context, validate=validate)
+    model, history = fit_best(plan.job.model_class, plan.settings, plan.fit_on.events, context)
+    first = Fitted(model, Stage.FIT, plan.fit_on.events, history)
+
+    # A resumed fit may have made all of its checks before, which `watched` then tells.
+    used_validation = was_validated or bool(history.watched)
+    if plan.retrain_on is None or (plan.may_skip_retraining and used_validation):
+        return first
+    return _fit_again(first, Stage.RETRAIN, plan.retrain_on, plan, hooks)
+
+
+def refit(tested: Fitted, plan: Plan, hooks: Hooks) -> Fitted:
+    """Fit the model that is to be saved, which also learns the test part if the plan says so."""
+    if plan.refit_on is None:
+        return tested
+    return _fit_again(tested, Stage.REFIT, plan.refit_on, plan, hooks)
+
+
+def context_for(plan: Plan, rows: FitRows, hooks: Hooks) -> FitContext:
+    """Make the context of a fit on `rows`, without validation."""
+    return FitContext(
+        plan.device,
+        plan.splitter,
+        hooks.progress,
+        checkpoints=hooks.checkpoints,
+        repeats=plan.job.options.repeats,
+        on_epoch=hooks.on_epoch,
+        rewind=rows.rewind,
+    )
+
+
+def _fit_again(earlier: Fitted, stage: Stage, rows: FitRows, plan: Plan, hooks: Hooks) -> Fitted:
+    """Fit a new model with the earlier one's epochs and choices. Ctrl-C keeps the earlier one."""
+    if earlier.history.interrupted:
+        return earlier
+    context = replace(context_for(plan, rows, hooks), name=stage.value, replay=earlier.history)
+    try:
+        model, history = fit_best(plan.job.model_class, plan.settings, rows.events, context)
+    except KeyboardInterrupt:
+        history = History(interrupted=True)
+    if history.interrupted:
+        return replace(earlier, history=replace(earlier.history, interrupted=True))
+
+    # A model that makes cuts of its own, as `auto` does, has chosen again on those.
+    chosen = earlier.history.chosen | history.chosen
+    return Fitted(model, stage, rows.events, replace(earlier.history, chosen=chosen))
+
+
+def fit_best(
+    model_class: type[Model], settings: Settings, rows: Events, context: FitContext
+) -> tuple[Model, History]:
+    """Fit each of a model's `alternatives`, and keep the one that validates best."""
+    alternatives = model_class.alternatives(settings, rows) or [{}]
+    if context.replay:
+        chosen = context.replay.chosen
+        alternatives = [{name: chosen.get(name, value) for name, value in alternatives[0].items()}]
+
+    def fit_with(changes: dict[str, Any], name: str) -> tuple[Model, History]:
+        own_context = replace(context, name=name, outcome=History())
+        model, history = fit_once(model_class, replace(settings, **changes), rows, own_context)
+        return model, replace(history, chosen=changes | history.chosen)
+
+    model, history = fit_with(alternatives[0], context.name)
+    if context.validate is None or len(alternatives) == 1 or history.interrupted:
+        return model, history
+
+    best_figure = _watched_figure(model, context.validate)
+    for changes in alternatives[1:]:
+        label = " ".join(f"{name}={value:g}" for name, value in changes.items())
+        try:
+            rival, rival_history = fit_with(changes, f"{context.name} {label}")
+        except KeyboardInterrupt:
+            rival_history = History(interrupted=True)
+        if rival_history.interrupted:  # the best fit so far is whole
+            return model, replace(history, interrupted=True)
+        figure = _watched_figure(rival, context.validate)
+        if figure > best_figure:
+            model, history, best_figure = rival, rival_history, figure
+    return model, history
+
+
+def _watched_figure(model: Model, validate: Validate) -> float:
+    return next(iter(validate(model.frozen()).values()))
+
+
+def fit_once(
+    model_class: type[Model],
+    settings: Settings,
+    rows: Events,
+    context: FitContext,
+    start: Model | None = None,
+) -> tuple[Model, History]:
+    """Make a model and fit it. It first takes over what it can from `start`."""
+    current_team().heed_interrupt()
+    pa.default_memory_pool().release_unused()  # torch cannot reuse what Arrow has freed
+    model_class.require_room(settings, rows.shape, context.device)
+    with seeded(settings.seed, context.device), torch.enable_grad():
+        model = model_class(settings, rows).to(context.device)
+        if start is not None:
+            model.warm_start(start.to(context.device))
+        history = model.fit(rows, context) or History()
+        model.adjust(rows, context)
+    require_finite_weights(model.state_dict())
+    return model, replace(
+        history,
+        # A model's own loop may well record tensors or NumPy's numbers.
+        curve=json.loads(json.dumps(history.curve, default=float)),
+        chosen=context.outcome.chosen | history.chosen,
+        interrupted=context.outcome.interrupted or history.interrupted,
+    )

@@ -83,7 +83,7 @@ def try_settings(
             "trial": f"{first} {variant}".strip(),
             **{key: round(value, 5) for key, value in list(figures.items())[:2]},
             "users": users or "all",
-            "validation_split": "stretch" if stretch else parts.splitter.name,
+            "validation_split": "stretch" if stretch else plan.splitter.name,
             "kept_epoch": history.kept_epoch,
             **({} if variant else history.chosen),
             "seconds": seconds,

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from graphrec import EmbeddingModel, Query, Scorer
 from graphrec.core.context import FitContext
 from graphrec.core.query import HistoryIndex
-from graphrec.core.scorer import Scorer, among
+from graphrec.core.scorer import among
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import rank
 from graphrec.ops.machine import describe_machine, pick_device, reusing_memory

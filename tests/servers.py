@@ -15,7 +15,8 @@ from urllib.parse import urlencode
 import uvicorn
 
 from graphrec.web.app import make_app
-from graphrec.web.live import Live, Sources
+from graphrec.web.live import Live
+from graphrec.web.options import ServerOptions
 
 JSON = {"Content-Type": "application/json"}
 
@@ -57,7 +58,7 @@ def until(condition):
 
 @contextmanager
 def serving(run="run", events=None, items=None, key="", on_loopback=True):
-    live = Live(Sources(str(run), events, items, "utf-8", "cpu", None))
+    live = Live(ServerOptions(str(run), events=events, items=items))
     config = uvicorn.Config(make_app(live, key, on_loopback), log_config=None, ws="none")
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:

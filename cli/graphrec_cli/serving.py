@@ -1,8 +1,9 @@
 """The commands that use a saved run: `recommend`, `similar`, `explain`, `predict` and `export`."""
 
+import inspect
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,106 +11,97 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import graphrec
-from graphrec.settings.data import DataOptions
+from graphrec.serving.request import OPTIONS, ListRequest, options_of
 from graphrec_cli import options as o
 from graphrec_cli.terminal import keeping_quiet, note, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Length = Annotated[int, typer.Option("--k", min=1, metavar="N", help="Length of a list.")]
-Item = Annotated[str, typer.Option(metavar="ID", help="An item, in your own ids.")]
-Titles = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A table of items and titles to show.")
-]
-Encoding = Annotated[str, typer.Option(metavar="E", help="Encoding of the files read here.")]
+Command = Callable[..., None]
 Out = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE", help="A .csv, .parquet, .jsonl or .xlsx file.", rich_help_panel=o.RUN
     ),
 ]
-Allow = Annotated[Path | None, typer.Option(metavar="FILE", help="Only the items in this file.")]
-Block = Annotated[Path | None, typer.Option(metavar="FILE", help="Never the items in this file.")]
-Where = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COLUMN=VALUE", help="Only items that meet this; also != < <= > >=."),
-]
-MaxPer = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COLUMN=N", help="At most N items that share a value of this column."),
-]
 
 _ROWS_IN_A_TABLE = 2000
 _SHOWN = 20
 
 
+def _with_list_flags(names: Iterable[str]) -> Callable[[Command], Command]:
+    """Give a command flags for some fields of `ListRequest`, which it gets as `**options`."""
+
+    def decorate(command: Command) -> Command:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        first = [each for each in own if each.kind != each.KEYWORD_ONLY]
+        signature = inspect.Signature([*first, *map(_list_flag, names), *own[len(first) :]])
+        setattr(command, "__signature__", signature)  # noqa: B010
+        return command
+
+    return decorate
+
+
+def _list_flag(name: str) -> inspect.Parameter:
+    option, default = OPTIONS[name], ListRequest.model_fields[name].default
+    flag = name.replace("_", "-")
+    has_three_states = option.cli is bool and default is None
+    spelling = f"--{flag}/--no-{flag}" if has_three_states else f"--{flag}"
+    info = typer.Option(spelling, help=option.help, metavar=option.metavar)
+    annotation: Any = Annotated[option.cli | None, info]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+
+
+@_with_list_flags(options_of(for_users=True))
 def recommend(
     run: o.RunFolder,
     user: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="A user; repeat it for several.")
     ] = None,
     all_users: Annotated[bool, typer.Option("--all-users", help="Every user of the run.")] = False,
-    history: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ITEM", help="An item just had, by one --user or by someone new; repeatable."
-        ),
-    ] = None,
-    k: Length = 20,
-    allow: Allow = None,
-    block: Block = None,
-    items: o.ItemTable = None,
-    where: Where = None,
-    max_per: MaxPer = None,
-    include_seen: Annotated[
-        bool | None,
-        typer.Option(
-            "--include-seen/--no-include-seen",
-            help="Also items that the user already has. By default, only after --repeats.",
-        ),
-    ] = None,
-    max_seen: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="At most N of those in a list.")
-    ] = None,
-    reasons: Annotated[bool, typer.Option("--reasons", help="Say why each is listed.")] = False,
-    titles: Titles = None,
-    encoding: Encoding = DataOptions.encoding,
+    *,
     device: o.Device = "cpu",
     out: Out = None,
     model: o.OwnModel = None,
     as_json: o.Json = False,
+    **options: Any,
 ) -> None:
     """Recommend items for some users, for all, or for someone new."""
-    if all_users == bool(user or history):
+    request = ListRequest.checked(options)
+    if all_users == bool(user or request.history):
         raise graphrec.UsageError("Give --user, --history or both, or else --all-users.")
-    others = history, allow, block, items, where, max_per, include_seen, reasons, titles, out, model
-    usual = (device, encoding, max_seen) == ("cpu", DataOptions.encoding, None) and not any(others)
-    if usual and user and len(user) == 1:
+    many = all_users or len(user or "1") * request.k > _ROWS_IN_A_TABLE
+
+    def load() -> "graphrec.Run":
+        return graphrec.load(run, device=device, model=model)
+
+    is_plain = request.uses_only(["k"]) and device == "cpu" and not (out or model)
+    if is_plain and user and len(user) == 1:
         from graphrec.serving.quick import quick_list
 
-        if (found := quick_list(run, user[0], k)) is not None:
-            _deliver([found], as_json, many=k > _ROWS_IN_A_TABLE)
+        if (rows := quick_list(run, user[0], request.k)) is not None:
+            _deliver([rows], as_json, many=many)
             return
-    options: dict[str, Any] = {"history": history or None, "allow": allow, "block": block}
-    options |= {"items": items, "where": where or None, "max_per": max_per or None}
-    options |= {"include_seen": include_seen, "max_seen": max_seen, "reasons": reasons}
-    options |= {"titles": titles, "encoding": encoding}
     if all_users and out and os.environ.get("WORLD_SIZE", "1") != "1":
-        from graphrec.ops.team import joining_team
-        from graphrec.runs.parts_of_lists import write_parts
-
-        with joining_team() as team, nullcontext() if team.first else keeping_quiet():
-            rows = write_parts(
-                graphrec.load(run, device=device, model=model), out, team, k, **options
-            )
-        if team.first:
-            _tell_of_file(out, rows, as_json)
+        _write_parts(load, out, options, as_json)
         return
-    with _guarding(out, run, [allow, block, items, titles], ["rank", "score", "fallback"]):
-        opened = graphrec.load(run, device=device, model=model)
-        blocks = opened.iter_recommendations(user or None, k, **options)
-        _deliver(blocks, as_json, out, many=all_users or len(user or "1") * k > _ROWS_IN_A_TABLE)
+    with _guarding(out, run, options.values(), ["rank", "score", "fallback"]):
+        _deliver(load().iter_recommendations(user or None, **options), as_json, out, many)
+
+
+def _write_parts(
+    load: Callable[[], "graphrec.Run"], out: Path, options: dict[str, Any], as_json: bool
+) -> None:
+    """Under torchrun, each process writes the lists of its share of the users."""
+    from graphrec.ops.team import joining_team
+    from graphrec.runs.parts_of_lists import write_parts
+
+    with joining_team() as team, nullcontext() if team.first else keeping_quiet():
+        rows = write_parts(load(), out, team, **options)
+    if team.first:
+        _tell_of_file(out, rows, as_json)
 
 
 def _tell_of_file(out: Path, rows: int, as_json: bool) -> None:
@@ -119,17 +111,19 @@ def _tell_of_file(out: Path, rows: int, as_json: bool) -> None:
 
 
 def _guarding(
-    out: Path | None, run: Path, inputs: list[Path | None], marks: list[str]
+    out: Path | None, run: Path, values: Iterable[Any], marks: list[str]
 ) -> AbstractContextManager[None]:
+    """Keep `out` from replacing the run's inputs, or any file among the `values` of the flags."""
     from graphrec.serving.guard import guarding_rows
 
+    inputs = [value for value in values if isinstance(value, Path)]
     return nullcontext() if out is None else guarding_rows(out, run, inputs, marks)
 
 
 def _deliver(
     blocks: Iterable["pd.DataFrame"], as_json: bool, out: Path | None = None, many: bool = False
 ) -> None:
-    """Rows go to a file, or else print as JSON, as CSV if `many` go to a pipe, or as a table."""
+    """Write rows to a file, or print them: as JSON, as CSV if `many` go to a pipe, or a table."""
     from graphrec.serving.output import write_csv, write_json, write_rows
 
     if out is not None:
@@ -143,88 +137,72 @@ def _deliver(
             print_table(block.columns, block.itertuples(index=False))
 
 
+@_with_list_flags(options_of(for_users=False))
 def similar(
     run: o.RunFolder,
     item: Annotated[
         str | None, typer.Option(metavar="ID", help="An item, in your own ids.")
     ] = None,
     all_items: Annotated[bool, typer.Option("--all-items", help="Every item of the run.")] = False,
-    k: Length = 20,
-    allow: Allow = None,
-    block: Block = None,
-    items: o.ItemTable = None,
-    where: Where = None,
-    max_per: MaxPer = None,
-    titles: Titles = None,
-    encoding: Encoding = DataOptions.encoding,
+    *,
     out: Out = None,
     model: o.OwnModel = None,
     as_json: o.Json = False,
+    **options: Any,
 ) -> None:
     """List the items that are most like one, or like each."""
-    with _guarding(out, run, [allow, block, items, titles], ["rank", "item", "score"]):
-        blocks = graphrec.load(run, model=model).iter_similar(
-            item,
-            k,
-            all_items=all_items,
-            allow=allow,
-            block=block,
-            items=items,
-            where=where or None,
-            max_per=max_per or None,
-            titles=titles,
-            encoding=encoding,
-        )
+    with _guarding(out, run, options.values(), ["rank", "item", "score"]):
+        blocks = graphrec.load(run, model=model).iter_similar(item, all_items=all_items, **options)
         _deliver(blocks, as_json, out, many=all_items)
 
 
+@_with_list_flags(["titles", "title_col", "encoding"])
 def explain(
     run: o.RunFolder,
     user: Annotated[str, typer.Option(metavar="ID", help="A user, in your own ids.")],
-    item: Item,
+    item: Annotated[str, typer.Option(metavar="ID", help="An item, in your own ids.")],
     k: Annotated[
         int, typer.Option("--k", min=1, metavar="N", help="Items to show; --json has them all.")
     ] = _SHOWN,
+    *,
     model: o.OwnModel = None,
     as_json: o.Json = False,
+    **options: Any,
 ) -> None:
-    """Show which of a user's items earned an item its score."""
-    found = graphrec.load(run, model=model).explain(user, item)
+    """Show which of a user's items earned an item its score, with any titles that the run has."""
+    found = graphrec.load(run, model=model).explain(user, item, **options)
     if as_json:
         if k != _SHOWN:
             warn("--k does nothing with --json, which has every item.")
         print_json(found.to_dict())
         return
     kind = "exact" if found.exact else "approximate, by integrated gradients"
-    say(f"Score of item {found.item} for user {found.user}: {found.score:.4f} ({kind})")
+    named = f"{found.item} ({found.title})" if found.title else found.item
+    say(f"Score of item {named} for user {found.user}: {found.score:.4f} ({kind})")
     print()
-    rows = [(each["item"], each["value"]) for each in found.contributions]
+    rows = [(each["item"], each["value"], each.get("title")) for each in found.contributions]
     if len(rows) > k:
-        rows[k:] = [(f"({len(rows) - k:,} other items)", sum(value for _, value in rows[k:]))]
-    print_table(["item", "contribution"], [*rows, ("(remainder)", found.remainder)])
+        rows[k:] = [(f"({len(rows) - k:,} other items)", sum(row[1] for row in rows[k:]), "")]
+    rows.append(("(remainder)", found.remainder, ""))
+    header = ["item", "contribution"] + ([] if found.title is None else ["title"])
+    print_table(header, (row[: len(header)] for row in rows))
     if found.signals:
         print()
         print_table(["signal", "contribution"], sorted(found.signals.items(), key=lambda s: -s[1]))
 
 
+@o.with_data_flags
 def predict(
     context: typer.Context,
     run: o.RunFolder,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows with the training columns.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Rows with the training columns.")],
     out: Out = None,
     model: o.OwnModel = None,
     as_json: o.Json = False,
-    user_col: o.UserCol = None,
-    item_col: o.ItemCol = None,
-    format: o.Format = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    quotes: o.Quotes = None,
-    sheet: o.Sheet = None,
 ) -> None:
     """Score given pairs of a user and an item. A click model gives the probability of a 1."""
-    with _guarding(out, run, [file], ["score"]):
-        rows = graphrec.load(run, model=model).predict(file, **o.given(context, DataOptions))
+    with _guarding(out, run, [Path(file)], ["score"]):
+        rows = graphrec.load(run, model=model).predict(file, **o.data_flags(context))
         _deliver([rows], as_json, out, many=True)
 
 
@@ -241,15 +219,10 @@ def export(
     if as_json:
         print_json(summary)
         return
-    say(
-        "Wrote {users:,} user and {items:,} item vectors of {dim} dimensions".format(**summary)
-        + f" to {out}."
-    )
-    if index := summary["index"]:
-        say(
-            "{file} ({kind}) has recall {recall:.3f} against exact search's top {k}.".format(
-                **index
-            )
-        )
+    users, items, dim, index = (summary[key] for key in ("users", "items", "dim", "index"))
+    say(f"Wrote {users:,} user and {items:,} item vectors of {dim} dimensions to {out}.")
+    if index:
+        recall = f"recall {index['recall']:.3f} against exact search's top {index['k']}"
+        say(f"{index['file']} ({index['kind']}) has {recall}.")
     elif not no_index:
         note("For a Faiss index too, install the 'ann' extra.")

@@ -15,11 +15,12 @@ from graphrec.serving.output import write_rows
 _PARTS = "part-[0-9][0-9][0-9][0-9][0-9].parquet"
 
 
-def write_parts(run: Run, folder: Path, team: Team, k: int, **options: Any) -> int:
+def write_parts(run: Run, folder: Path, team: Team, **options: Any) -> int:
     """Write a folder of Parquet parts, whole or not at all. Return the number of their rows."""
-    users = run._recommender.catalogue.everyone()
-    team.require_same([run.metrics, len(users), k], "their runs", "Give all the same command.")
-    blocks = run.iter_recommendations(users[team.part(len(users))], k, **options)
+    users = run._recommender.users.everyone()
+    question = [run.metrics, len(users), options["k"]]
+    team.require_same(question, "their runs", "Give all the same command.")
+    blocks = run.iter_recommendations(users[team.part(len(users))], **options)
     with ExitStack() as held:
         with team.together():
             draft = Path()

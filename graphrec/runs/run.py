@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch_geometric.data import HeteroData
 
+from graphrec.core.features.values import id_text
 from graphrec.core.ids import is_among
 from graphrec.core.model import Model
 from graphrec.core.query import HistoryIndex
@@ -33,15 +34,16 @@ from graphrec.runs.measuring import (
 )
 from graphrec.runs.opening import class_of, rebuilt, vectors_to_store, warn_unless_it_reopens
 from graphrec.runs.posts import erasures_at
-from graphrec.serving.catalogue import Id, Ids
+from graphrec.serving.batches import recommendations, similar_items
+from graphrec.serving.builder import ListBuilder, warn_of_unused_encoding
+from graphrec.serving.catalogue import Id, IdsLike
 from graphrec.serving.explanation import Explanation, explain
 from graphrec.serving.export import EXPORTED, export_vectors
 from graphrec.serving.guard import require_not_trained_on
-from graphrec.serving.lists import recommendations, similar_items
 from graphrec.serving.prediction import predict
 from graphrec.serving.recommender import Recommender
-from graphrec.serving.rules import Caps, Conditions
-from graphrec.settings.data import DataOptions
+from graphrec.serving.request import ListRequest
+from graphrec.settings.data import DataOptions, options_taken_by
 from graphrec.settings.fields import parse
 from graphrec.store.contents import Contents
 from graphrec.store.folder import StoredRun, read_run, require_free, write_run
@@ -49,13 +51,6 @@ from graphrec.store.links import copy_links, links_with_default
 from graphrec.store.record import FILES
 
 logger = logging.getLogger(__name__)
-
-_OF_TRAINING = (
-    *("split", "validation_split", "split_seed", "sampled_negatives", "min_count"),
-    *("ignore_cols", "categorical_cols", "time_col", "time_format", "weight_col"),
-    *("cut", "horizon", "repeats", "basket_col", "fractions", "monitor", "listed_col"),
-)
-_OF_OUTCOMES = ("rating_col", "min_rating", "label_col", "positive_from")
 
 Titles: TypeAlias = Mapping[Any, str] | pd.DataFrame | str | Path | None
 
@@ -153,10 +148,8 @@ class Run:
     def _recommender(self) -> Recommender:
         if not len(self._contents.seen.items):
             raise GraphrecError("This run's data has no users and items. Use predict instead.")
-        recommender, given = (
-            Recommender(self._scorer, self._contents, self._past),
-            self._contents.given,
-        )
+        recommender = Recommender(self._scorer, self._contents, self._past)
+        given = self._contents.given
         if given and given.items is not None and "text" in self._model.needs | self._model.accepts:
             # A model that was fitted at a cut lacks the items that were listed after it.
             later = given.items[~is_among(given.items.index, self._contents.seen.items.text)]
@@ -165,19 +158,20 @@ class Run:
 
     def recommend(
         self,
-        users: Ids | None = None,
+        users: IdsLike | None = None,
         k: int = 20,
         *,
-        history: Ids | None = None,
-        allow: Ids | None = None,
-        block: Ids | None = None,
+        history: IdsLike | None = None,
+        allow: IdsLike | None = None,
+        block: IdsLike | None = None,
         include_seen: bool | None = None,
         max_seen: int | None = None,
         items: Any = None,
-        where: Conditions = None,
-        max_per: Caps = None,
+        where: str | Iterable[str] | None = None,
+        max_per: str | Iterable[str] | Mapping[str, int] | None = None,
         reasons: bool = False,
         titles: Titles = None,
+        title_col: str = "",
         encoding: str = DataOptions.encoding,
     ) -> pd.DataFrame:
         """List the best items for some users, for all, or for someone new.
@@ -203,6 +197,8 @@ class Run:
                 blank if none holds) and `reason_item`, the user's item that it rests on. With
                 `titles`, `reason_title`.
             titles: A mapping, table or file of titles, which adds a `title` column.
+            title_col: The column of that table which has the titles, by its name or its position
+                from 1. Without `titles`, it names a column of the run's item table.
             encoding: The encoding of the files given as `allow`, `block`, `items` and `titles`.
 
         Returns:
@@ -225,22 +221,12 @@ class Run:
             2  nobody     1      True
             3  nobody     2      True
         """
-        rules = {"allow": allow, "block": block, "items": items, "where": where, "max_per": max_per}
-        blocks = self.iter_recommendations(
-            users,
-            k,
-            history=history,
-            include_seen=include_seen,
-            max_seen=max_seen,
-            reasons=reasons,
-            titles=titles,
-            encoding=encoding,
-            **rules,
-        )
-        return _whole(blocks)
+        # Every argument but `users` is a field of `ListRequest`.
+        arguments = {name: value for name, value in locals().items() if name != "self"}
+        return _whole(self.iter_recommendations(**arguments))
 
     def iter_recommendations(
-        self, users: Ids | None = None, k: int = 20, **options: Any
+        self, users: IdsLike | None = None, k: int = 20, **options: Any
     ) -> Iterator[pd.DataFrame]:
         """Give the rows of `recommend` a block of users at a time, for results too large to hold.
 
@@ -259,7 +245,8 @@ class Run:
             >>> sum(len(block) for block in run.iter_recommendations(k=2))  # 1,500 users
             3000
         """
-        return recommendations(self._recommender, users, k, **options)
+        request = ListRequest.checked({"k": k, **options})
+        return recommendations(ListBuilder(self._recommender, request), users)
 
     def similar(
         self,
@@ -279,7 +266,8 @@ class Run:
             all_items: Instead of `item`, give a list for every item.
             titles: A mapping, table or file of titles, which adds a `title` column.
             encoding: The encoding of the files that are given.
-            **rules: As for `recommend`: `allow`, `block`, `items`, `where` and `max_per`.
+            **rules: As for `recommend`: `allow`, `block`, `items`, `where`, `max_per` and
+                `title_col`.
 
         Returns:
             The columns `rank` (from 1), `item` and `score`, best first. With `all_items` they
@@ -312,16 +300,27 @@ class Run:
             raise UsageError(
                 f"Give exactly one of {option('item')} and {option('all_items', True)}."
             )
-        for name in options.keys() & {"include_seen", "max_seen"}:
-            raise UsageError(f"{option(name)} is about a user's items, and here there is no user.")
-        return similar_items(self._recommender, item, k, **options)
+        request = ListRequest.checked({"k": k, **options}, for_users=False)
+        return similar_items(ListBuilder(self._recommender, request), item)
 
-    def explain(self, user: Id, item: Id) -> Explanation:
+    def explain(
+        self,
+        user: Id,
+        item: Id,
+        *,
+        titles: Titles = None,
+        title_col: str = "",
+        encoding: str = DataOptions.encoding,
+    ) -> Explanation:
         """Split an item's score for a user among the items that the user already has.
 
         Args:
             user: The id of a user from the training data.
             item: The id of an item from the training data. It need not be a recommended one.
+            titles: A mapping, table or file of titles, which gives each item a `title`. By default
+                they are those of the run's item table, if it has any.
+            title_col: The column of titles, as for `recommend`.
+            encoding: The encoding of the file given as `titles`.
 
         Returns:
             The score, and what each of the user's items adds to it.
@@ -335,9 +334,13 @@ class Run:
             >>> why.exact, list(why.contributions[0])
             (True, ['item', 'value'])
         """
-        catalogue = self._recommender.catalogue
-        asker = self._recommender.asker(catalogue.users[catalogue.find("user", user)])
-        return explain(self._recommender, asker, item)
+        request = ListRequest.checked(
+            {"titles": titles, "title_col": title_col, "encoding": encoding}
+        )
+        warn_of_unused_encoding(request)
+        recommender = self._recommender
+        found = recommender.titles_for(request) or recommender.titles
+        return explain(recommender, recommender.profile(id_text(user)), item, found)
 
     def export(
         self, folder: str | Path, *, overwrite: bool = False, index: bool = True
@@ -400,7 +403,7 @@ class Run:
             True
         """
         started, report = time.perf_counter(), self.report
-        ks, given = self._question(test, k, options)
+        ks, given = self._checked_test(test, k, options)
         if not given and self._contents.held_out is None and {*ks} <= {*report["protocol"]["k"]}:
             return report
         found, _ = measure_again(self._contents, self._scorer, self._past, ks, given)
@@ -426,7 +429,7 @@ class Run:
             >>> len(users) == run.report["protocol"]["users"]
             True
         """
-        contents, (ks, given) = self._contents, self._question(test, k, options)
+        contents, (ks, given) = self._contents, self._checked_test(test, k, options)
         measured = contents.report["protocol"]["k"]
         found = None if given or not {*ks} <= {*measured} else contents.per_user
         if found is None and contents.report["protocol"]["ranking"]:
@@ -458,9 +461,10 @@ class Run:
         """
         return split_frames(self._contents)
 
-    def _question(
+    def _checked_test(
         self, test: Any, k: int | Iterable[int] | None, options: dict[str, Any]
     ) -> tuple[list[int], tuple[Any, DataOptions] | None]:
+        """Check the arguments of `evaluate`. Return the lengths, and any test with its options."""
         ks = self._contents.report["protocol"]["k"] if k is None else cutoffs(k)
         if test is None:
             if parse(DataOptions, options, "data"):
@@ -468,7 +472,7 @@ class Run:
                     f"{option(min(options))} says how to read {option('test')}, so give that too."
                 )
             return ks, None
-        reading = self._reading(test, options, _OF_TRAINING)
+        reading = self._reading(test, options, "evaluate")
         warn_of_unused_ratings(options, reading)
         return ks, (test, reading)
 
@@ -497,11 +501,13 @@ class Run:
             >>> list(clicks.predict(pd.DataFrame({"user": ["a"], "item": ["x"]})))
             ['user', 'item', 'score']
         """
-        reading = self._reading(rows, options, (*_OF_TRAINING, *_OF_OUTCOMES))
+        reading = self._reading(rows, options, "predict")
         return predict(self._scorer, self._past, rows, reading)
 
-    def _reading(self, source: Any, options: dict[str, Any], idle: Iterable[str]) -> DataOptions:
-        for name in filter(options.__contains__, idle):
+    def _reading(self, source: Any, options: dict[str, Any], command: str) -> DataOptions:
+        """Combine the caller's options for reading a source with those of the training."""
+        idle = options_taken_by("train").keys() - options_taken_by(command).keys()
+        for name in sorted(idle & options.keys()):
             logger.warning("%s does nothing here, and is ignored.", option(name))
         return options_like(self._contents.report["data_options"], source, options)
 
@@ -535,7 +541,7 @@ class Run:
             copy_links(stores, target)
 
     def _keep_erasures(self, erasures: Erasures, folder: Path) -> None:
-        """Whoever was forgotten in a folder stays so, whichever run is saved there."""
+        """Take on a folder's erasures, and refuse to save a user there who was forgotten."""
         contents, new = self._contents, erasures - self._contents.erasures
         parts = (contents.log.rows, contents.held_out)
         if any(part is not None and new.cover(part).any() for part in parts):

@@ -1,4 +1,4 @@
-"""The users and the items that a run answers for, found by the caller's own ids."""
+"""The items that a run answers for, found by the caller's own ids."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -10,114 +10,93 @@ import numpy as np
 import pandas as pd
 
 from graphrec.core.features.values import id_text
-from graphrec.core.ids import own_spelling, with_aliases
+from graphrec.core.ids import IdLookup, own_spelling
 from graphrec.data.schema.item_files import listed_items, read_titles
-from graphrec.errors import GraphrecError, UsageError
-from graphrec.serving.notes import warn_of_unknown
+from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.serving.notes import warn, warn_of_unknown
 from graphrec.store.contents import Contents
 
 Id = str | int
-Ids = Id | Path | Iterable[Id]
+IdsLike = Id | Path | Iterable[Id]
+Ids = IdsLike
+
+NO_ITEMS = np.zeros(0, np.int64)
 
 
 class UnknownId(GraphrecError):
     """The run has no such user or item."""
 
+    @classmethod
+    def of(cls, side: str, text: str, example: str) -> Self:
+        return cls(
+            f"This run has no {side} {text!r}: that {side} has no interactions in it. Its ids "
+            f"look like {example!r}."
+        )
+
 
 class Catalogue:
-    """Turns ids into the model's numbers.
+    """Turns the ids of items into the model's numbers.
 
     Attributes:
         items: The id of each item's number, as an array of objects.
-        exact_items: The number of each item, by its id as the run spells it.
-        item_numbers: The same, in which `7` also finds `7.0`.
+        numbers: The number of each id, in which `7` also finds `7.0`.
         tie_order: The items in the order that breaks ties, or None if that is their own.
+        log_columns: The names of the training log's columns, by their roles.
     """
 
     def __init__(self, contents: Contents) -> None:
-        self.contents, self.users = contents, contents.seen.users.text
+        self._contents = contents
         self.items = contents.seen.items.text.to_numpy(object)
-        self.exact_items = {item: n for n, item in enumerate(self.items)}
-        self.item_numbers = with_aliases(self.exact_items)
+        self.numbers = IdLookup({item: number for number, item in enumerate(self.items)})
         self.tie_order = None if contents.tie_order is None else contents.tie_order.numpy()
+        self.log_columns = contents.report["dataset"].get("reading", {}).get("columns", {})
 
     def with_items(self, ids: list[str]) -> Self:
         """Add items after the run's own. They lose all ties."""
-        longer, numbers = copy.copy(self), len(self.items) + np.arange(len(ids))
-        longer.items = np.append(self.items, np.array(ids, object))
+        numbers = len(self.items) + np.arange(len(ids))
         added = dict(zip(ids, numbers.tolist(), strict=True))
-        longer.exact_items, longer.item_numbers = (
-            self.exact_items | added,
-            self.item_numbers | added,
-        )
+        longer = copy.copy(self)
+        longer.items = np.append(self.items, np.array(ids, object))
+        longer.numbers = IdLookup(self.numbers.exact | added)
         if self.tie_order is not None:
             longer.tie_order = np.append(self.tie_order, numbers)
         return longer
 
     @cached_property
-    def user_numbers(self) -> dict[str, int]:
-        """Users with no interactions, such as a matrix's empty rows, count as unknown."""
-        degrees = self.contents.seen.graph().user_degrees().tolist()
-        exact = {user: n for n, user in enumerate(self.users.tolist()) if degrees[n]}
-        numbers, erasures = with_aliases(exact), self.contents.erasures
-        for alias in list(filter(erasures.tell_from_its_twin, numbers.keys() - exact.keys())):
-            del numbers[alias]
-        return numbers
-
-    def own_user(self, user: str) -> str:
-        """Spell a user's id as the run's log does."""
-        own = own_spelling(user, self.exact_users)
-        return user if own != user and self.contents.erasures.tell_from_its_twin(user) else own
-
-    @cached_property
-    def exact_users(self) -> frozenset[str]:
-        """Every user of the run's log, as it spells them. The model may not know them all."""
-        return frozenset(self.contents.seen.users.append(self.contents.log.rows.users).tolist())
-
-    @cached_property
     def excluded(self) -> np.ndarray:
-        """The items that the run excludes. Only an update in format 2 could bring one back."""
-        return self.contents.policy.excludes(self.contents.seen.items.text).nonzero()[0]
+        """The items that the model knows although the run's `exclude` names them."""
+        return np.flatnonzero(self._contents.policy.excludes(self._contents.seen.items.text))
 
-    def everyone(self) -> list[str]:
-        users, robots = self.contents.seen.users, self.contents.robots
-        users = users if robots is None else users.append(robots.users)
-        return users.text[~users.unlisted.numpy()].tolist()
+    def find(self, item: Id) -> int:
+        """Return the number of an item that must be known."""
+        if (text := id_text(item)) not in self.numbers:
+            raise UnknownId.of("item", text, self.items[0])
+        return self.numbers[text]
 
-    def find(self, kind: str, given: Id) -> int:
-        """Return the number of a user or an item that must be known."""
-        numbers = self.user_numbers if kind == "user" else self.item_numbers
-        if (text := id_text(given)) not in numbers:
-            raise UnknownId(
-                f"This run has no {kind} {text!r}: that {kind} has no interactions in it. Its ids "
-                f"look like {next(iter(numbers))!r}."
-            )
-        return numbers[text]
-
-    def known_items(self, given: Ids, role: str) -> list[int]:
+    def known_items(self, given: IdsLike, role: str) -> list[int]:
         """Return the numbers of the items that are known, and warn of the others."""
-        numbers, ids = self.item_numbers, id_texts(given)
-        warn_of_unknown(
-            f"items {role}", [item for item in ids if item not in numbers], "are ignored"
-        )
-        return [numbers[item] for item in ids if item in numbers]
+        exact = self.numbers.exact
+        ids = [own_spelling(item, exact) for item in id_texts(given)]
+        warn_of_unknown(f"items {role}", [item for item in ids if item not in exact], "are ignored")
+        return [exact[item] for item in ids if item in exact]
 
-    def listed(self, items: Ids, role: str, encoding: str) -> list[int]:
+    def listed(self, given: Any, role: str, encoding: str) -> list[int]:
         """As `known_items`, for ids that may also be in a file."""
-        ids = listed_items(items, self.item_numbers, encoding, self.column("item"))
+        ids = listed_items(given, self.numbers, encoding, self.log_columns.get("item", ""))
         return self.known_items(ids, role)
 
-    def column(self, side: str) -> str:
-        """Name the training log's column of users or of items."""
-        return self.contents.report["dataset"].get("reading", {}).get("columns", {}).get(side, "")
-
-    def titles(self, given: Any, encoding: str) -> dict[str, str]:
+    def read_titles(self, given: Any, encoding: str, title_col: str = "") -> dict[str, str]:
         """Read a mapping, a table or a file of titles, and key them by the run's own ids."""
-        numbers = self.item_numbers
         if not isinstance(given, Mapping | pd.Series):
-            given = read_titles(given, encoding, self.column("item"), numbers, self.column("user"))
-        known = ((numbers.get(id_text(item)), title) for item, title in given.items())
-        titles = {self.items[number]: title for number, title in known if number is not None}
+            item_col, user_col = (self.log_columns.get(role, "") for role in ("item", "user"))
+            given = read_titles(given, encoding, item_col, self.numbers, user_col, title_col)
+        elif title_col:
+            warn(f"These titles are no table, so {option('title_col')} does nothing.")
+        titles = {
+            self.items[number]: str(title)
+            for item, title in given.items()
+            if (number := self.numbers.get(id_text(item))) is not None and pd.notna(title)
+        }
         if not titles:
             raise GraphrecError(
                 f"The titles are of none of this run's items, whose ids look like "

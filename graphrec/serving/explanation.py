@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphrec.serving.catalogue import Id
+from graphrec.serving.catalogue import Id, UnknownId
+from graphrec.serving.item_text import cosines
 from graphrec.serving.recommender import Recommender
-from graphrec.serving.scoring import Asker
+from graphrec.serving.users import UserProfile
 
 if TYPE_CHECKING:
     import networkx
@@ -22,12 +23,13 @@ class Explanation:
         item: The id of the item that was scored.
         score: The model's score. The contributions and the remainder add up to it.
         contributions: For each of the user's items, its id as `item` and its part of the score as
-            `value`, largest first.
+            `value`, largest first. If there are titles, each also has its `title`.
         remainder: The part that is not traced to an item, such as that of the user's own embedding.
         exact: If true, each contribution is a term of the sum that makes the score. If false, they
             are estimates, because the model is not linear.
         signals: The same score, split among the signals of a model that has several, such as its
             `trend`. They add up to the score too. It is empty for other models.
+        title: The title of the scored item, or None if there are no titles.
 
     Example:
         >>> why = run.explain("u17", "tea-0")
@@ -39,19 +41,22 @@ class Explanation:
     user: str
     item: str
     score: float
-    contributions: list[dict[str, Any]]  # each has an "item" and a "value"
+    contributions: list[dict[str, Any]]
     remainder: float
     exact: bool
     signals: dict[str, float] = field(default_factory=dict)
+    title: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as a dictionary, which is what `explain --json` prints.
+
+        It has `title` only if there are titles.
 
         Example:
             >>> list(run.explain("u17", "tea-0").to_dict())
             ['user', 'item', 'score', 'contributions', 'remainder', 'exact', 'signals']
         """
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Build a graph of the paths from the user, through each of their items, to the scored one.
@@ -78,28 +83,37 @@ class Explanation:
         return graph
 
 
-def explain(recommender: Recommender, asker: Asker, item: Id) -> Explanation:
-    catalogue, scoring = recommender.catalogue, recommender.scoring
-    user = asker.name if asker.fresh else catalogue.users[catalogue.find("user", asker.name)]
-    number, row = catalogue.find("item", item), recommender.row_for(asker)
-    score, history = float(row.scores[number]), scoring.history(asker)
-    if row.source == "text":
-        cosines = recommender.text.between(scoring.scorer, np.array([number]), history)
-        values, exact, signals = cosines[0] / len(history), True, dict[str, float]()
-    elif row.source == "fallback":
-        values, exact, signals = np.zeros(len(history)), True, {}
+def explain(
+    recommender: Recommender, user: UserProfile, item: Id, titles: dict[str, str]
+) -> Explanation:
+    """Split the score that the item has in the user's list, if that list has no rules."""
+    scoring, ids = recommender.scoring, recommender.catalogue.items
+    if user.number >= 0:
+        user = user._replace(id=recommender.users.ids[user.number])
+    elif user.fresh is None:
+        raise UnknownId.of("user", user.id, recommender.users.everyone()[0])
+    number = recommender.catalogue.find(item)
+    row = recommender.scores_for(user)
+    if recommender.is_silent(user, row):
+        row = recommender.stand_in(user)
+
+    history, exact, signals = scoring.history(user), True, dict[str, float]()
+    if row.source == "model":
+        history = scoring.query(user).history.of(0).cpu().numpy()
+        parts, exact, signals = scoring.reasons(user, number)
+        values = parts.tolist()
+    elif row.source == "text":
+        (likeness,) = cosines(recommender.terms, np.array([number]), history)
+        values = (likeness / len(history)).tolist()
     else:
-        parts, exact, signals = scoring.reasons(asker, number)
-        values, history = parts.cpu().numpy(), scoring.query(asker).history.of(0).cpu().numpy()
-    pairs = zip(catalogue.items[history], values.tolist(), strict=True)
-    return Explanation(
-        user=user,
-        item=catalogue.items[number],
-        score=score,
-        contributions=[
-            {"item": i, "value": v} for i, v in sorted(pairs, key=lambda pair: -pair[1])
-        ],
-        remainder=score - sum(values.tolist()),
-        exact=exact,
-        signals=signals,
-    )
+        values = [0.0] * len(history)
+
+    contributions: list[dict[str, Any]] = [
+        {"item": source, "value": value} | ({"title": titles.get(source, "")} if titles else {})
+        for source, value in zip(ids[history], values, strict=True)
+    ]
+    contributions.sort(key=lambda each: -each["value"])
+    score = float(row.scores[number])
+    title = titles.get(ids[number], "") if titles else None
+    remainder = score - sum(values)
+    return Explanation(user.id, ids[number], score, contributions, remainder, exact, signals, title)

@@ -14,7 +14,7 @@ import torch
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, option
-from graphrec.evaluation.ranking import rank, require_finite
+from graphrec.evaluation.ranking import no_pairs, rank, require_finite
 from graphrec.files import replacing_files, sole_writer
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _WANTED_RECALL = 0.99
 def export_vectors(
     scorer: Scorer, past: HistoryIndex, folder: Path, overwrite: bool, index: bool
 ) -> dict[str, Any]:
-    """The vectors are a whole export before Faiss is imported, which can abort the process."""
+    """Write the vectors as a whole export, and then any index, since Faiss can abort."""
     with sole_writer(folder):
         if folder.is_file():
             raise GraphrecError(f"{folder} is a file. Choose a folder.")
@@ -85,7 +85,7 @@ def _faiss_loads() -> bool:
 
 
 def _build_index(scorer: Scorer, past: HistoryIndex) -> tuple[bytes, dict[str, Any]]:
-    """An HNSW index, searched just widely enough to find 99% of exact search's top 20."""
+    """Build an HNSW index that searches just widely enough to find 99% of the exact top 20."""
     import faiss
 
     user_vectors, item_vectors = (table.detach() for table in scorer.vectors())
@@ -95,12 +95,10 @@ def _build_index(scorer: Scorer, past: HistoryIndex) -> tuple[bytes, dict[str, A
     # One sample of users chooses the width, and another measures the recall.
     order = torch.randperm(len(user_vectors), generator=torch.Generator().manual_seed(0))
     choosing, measuring = order[:_SAMPLED_USERS], order[-_SAMPLED_USERS:]
-    k, by_user = min(_K, len(item_vectors)), past.pairs
+    k, none_barred = min(_K, len(item_vectors)), no_pairs(past.pairs)
 
     def recall(users: torch.Tensor) -> float:
-        exact = torch.cat(
-            [r.items for r in rank(scorer, past, users, k, by_user, include_seen=True)]
-        )
+        exact = torch.cat([each.items for each in rank(scorer, past, users, k, none_barred)])
         found = torch.from_numpy(index.search(user_vectors[users].cpu().numpy(), k)[1])
         return (exact.unsqueeze(2) == found.unsqueeze(1)).any(2).double().mean().item()
 

@@ -45,8 +45,8 @@ def require_not_trained_on(
 ) -> None:
     """Refuse to write a file that is among a run's `inputs`.
 
-    The name in `dataset` is all that tells a log that was edited since, or that of a run in format
-    1. So a file of that name is refused too, unless it has all the `marks` of an earlier output.
+    A log that was edited since the training is known only by its name, which is in `dataset`. So a
+    file of that name is refused too, unless it has all the `marks` of an earlier output.
     """
     for path in filter(os.path.isfile, outputs):
         namesake = path.name.casefold() == dataset["name"].casefold()

@@ -1,11 +1,13 @@
-"""Streaming blocks of rows to a file, in the format that its name gives."""
+"""Rows on their way out: as a DataFrame, or streamed to a file in the format of its name."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,12 +15,42 @@ import pyarrow.parquet as pq
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.files import staged, writing
 
+try:
+    from pandas.api.internals import create_dataframe_from_blocks
+except ImportError:  # pandas 2
+    create_dataframe_from_blocks = None
+
 logger = logging.getLogger(__name__)
 
 Blocks = Iterable[pd.DataFrame]
 
 _XLSX_ROWS = 1_048_575
 _FORMULA = r"[=@]|[+-](?!\d+(\.\d+)?$)"  # a plain signed number is no formula
+_TEXT = pd.Index(["text"]).dtype  # Arrow's strings from pandas 3 on, and objects before
+
+
+def list_frame(columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Wrap columns without copying them. The usual constructor takes longer than ranking a list."""
+    cells = {name: _text(each) if each.dtype == object else each for name, each in columns.items()}
+    index = pd.RangeIndex(len(columns["item"]))
+    if create_dataframe_from_blocks is None:
+        return pd.DataFrame(cells, index, copy=False)
+    blocks = [
+        (each[None] if isinstance(each, np.ndarray) else each, np.array([place]))
+        for place, each in enumerate(cells.values())
+    ]
+    return create_dataframe_from_blocks(blocks, index, _header(tuple(columns)).view())
+
+
+@cache
+def _header(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
+
+
+def _text(values: np.ndarray) -> Any:
+    if not isinstance(_TEXT, pd.StringDtype) or _TEXT.storage != "pyarrow":
+        return values
+    return pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()), dtype=_TEXT)
 
 
 def writer_for(path: Path) -> Callable[[Blocks, Path], None]:
@@ -46,7 +78,7 @@ def write_rows(blocks: Blocks, path: Path) -> int:
 
 
 def write_csv(blocks: Blocks, file: TextIO, separator: str = ",") -> None:
-    """Text goes out unchanged, with a warning if a spreadsheet would take some for a formula."""
+    """Write text unchanged, and warn if a spreadsheet would take some of it for a formula."""
     formula = None
     for number, block in enumerate(blocks):
         file.write(_csv_text(block, separator, header=number == 0))
@@ -67,7 +99,7 @@ def _csv_text(block: pd.DataFrame, separator: str, header: bool) -> str:
 
 
 def write_json(blocks: Blocks, file: TextIO) -> None:
-    """One JSON list of rows."""
+    """Write all blocks as one JSON list of rows."""
     file.write("[")
     for number, block in enumerate(block for block in blocks if len(block)):
         file.write((", " if number else "") + block.to_json(orient="records")[1:-1])

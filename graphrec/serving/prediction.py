@@ -18,14 +18,13 @@ from graphrec.data.schema.clicks import field_frame, unlabelled
 from graphrec.data.schema.roles import find_columns
 from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.ranking import require_finite, scores_of
-from graphrec.models.terms.term import TermScorer
+from graphrec.models.terms import TermScorer
+from graphrec.serving.scoring import SCORES_IN_A_BLOCK
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
-Unknown = dict[str, dict[str, int]]
-
-_SCORES_IN_A_BLOCK = 4_000_000
+UnknownCounts = dict[str, dict[str, int]]  # by field, the numbers of `blank` and `unseen` values
 
 
 @torch.no_grad()
@@ -45,16 +44,17 @@ def predict(scorer: Scorer, past: HistoryIndex, source: Any, options: DataOption
         )
     places = find_columns(table, wanted, options, name) if paired else {}
     events = Events.from_frame(field_frame(table, places, context, (), name))
-    scores, unknown = (
-        _probabilities(scorer, events, learned) if clicks else _scores(scorer, events, past)
-    )
+    if clicks:
+        scores, unknown = _probabilities(scorer, events, learned)
+    else:
+        scores, unknown = _scores(scorer, events, past)
     for field, counts in unknown.items():
         outcome = "" if clicks else " Those rows get no score."
         counted = "{blank:,} blank, {unseen:,} unseen in training.".format(**counts)
         logger.warning("%r: %s%s", field, counted, outcome)
 
-    titles = ["score (given)" if title == "score" else title for title in table.names]
-    given = {titles[n]: feature_texts(column).astype(str) for n, column in table.frame.items()}
+    header = ["score (given)" if each == "score" else each for each in table.names]
+    given = {header[n]: feature_texts(column).astype(str) for n, column in table.frame.items()}
     rows = pd.DataFrame(given).assign(score=scores)
     if isinstance(source, pd.DataFrame):
         rows.index = source.index
@@ -68,30 +68,31 @@ def _gives_logits(scorer: Scorer) -> bool:
     return type(scorer).logits is not Scorer.logits
 
 
-def _probabilities(scorer: Scorer, rows: Events, learned: Events) -> tuple[np.ndarray, Unknown]:
+def _probabilities(
+    scorer: Scorer, rows: Events, learned: Events
+) -> tuple[np.ndarray, UnknownCounts]:
     rows = rows.numbered_like(learned)
     logits = require_finite(scorer.logits(rows).cpu())
     return logits.double().sigmoid().numpy(), scorer.unknown_values(rows)
 
 
-def _scores(scorer: Scorer, rows: Events, past: HistoryIndex) -> tuple[np.ndarray, Unknown]:
+def _scores(scorer: Scorer, rows: Events, past: HistoryIndex) -> tuple[np.ndarray, UnknownCounts]:
     """Give each pair the score that `recommend` would, or NaN if the run lacks one of its ids."""
-    learned, unknown = past.events, Unknown()
+    learned, unknown = past.events, UnknownCounts()
     rows = rows.spelled_like(learned).numbered_like(learned)
     known = torch.ones(len(rows), dtype=torch.bool)
     for side, ids in (("user", learned.users), ("item", learned.items)):
         blank, unseen = rows.columns[side] < 0, rows.columns[side] >= len(ids)
         if (lost := blank | unseen).any():
-            unknown[side], known = (
-                {"blank": int(blank.sum()), "unseen": int(unseen.sum())},
-                known & ~lost,
-            )
+            unknown[side] = {"blank": int(blank.sum()), "unseen": int(unseen.sum())}
+            known &= ~lost
 
+    # The rows are sorted by user, so that each user is scored once, in a block with others.
     scores, width = torch.full((len(rows),), torch.nan), len(learned.items)
     places = known.nonzero().flatten()
     places = places[rows.user[places].argsort(stable=True)]
     users, row = rows.user[places].long().unique_consecutive(return_inverse=True)
-    step = max(1, _SCORES_IN_A_BLOCK // width)
+    step = max(1, SCORES_IN_A_BLOCK // width)
     for start in range(0, len(users), step):
         part = slice(*torch.searchsorted(row, torch.tensor([start, start + step])).tolist())
         block = require_finite(scores_of(scorer, past.query(users[start : start + step]), width))

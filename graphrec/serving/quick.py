@@ -1,7 +1,7 @@
 """A known user's plain list, from a run's stored vectors.
 
-It imports neither torch nor PyG, which take several times as long as the answer. Whatever is out of
-the ordinary it leaves to `Run.recommend`.
+It imports neither torch nor PyG, which take several times as long as the answer. It is a shortcut
+for a request with no option but `k`, and leaves every other list to `ListBuilder`.
 """
 
 import json
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from safetensors.numpy import load
 
 from graphrec.errors import GraphrecError
-from graphrec.serving.frames import list_frame
+from graphrec.serving.output import list_frame
 from graphrec.store.record import (
     FEATURES,
     FILES,
@@ -27,33 +27,42 @@ from graphrec.store.record import (
 )
 
 _NEEDED = (VECTORS, "ids.json", "events.parquet")
-_ROUNDING = 2e-6  # of the best score; the model itself might order closer ones the other way
+_ROUNDING = 2e-6  # of the best score; the model itself might order closer scores the other way
 
 
 def quick_list(folder: Path, user: str, k: int) -> pd.DataFrame | None:
     """Return the rows of `Run.recommend(user, k)`, or None if they need the model."""
     if (files := _read(folder)) is None:
         return None
-    parts = json.loads(files["ids.json"])
-    if any(user in parts.get(name, {}).get("users", ()) for name in ("rejected", "robots")):
-        return None
-    ids = parts["seen"]
+    ids = json.loads(files["ids.json"])
+    users, item_ids = ids["seen"]["users"], ids["seen"]["items"]
+    has_outside_rows = any(user in ids[n]["users"] for n in ("rejected", "robots") if n in ids)
     events = pq.ParquetFile(pa.BufferReader(files["events.parquet"]))
-    if user not in ids["users"] or "label" in events.schema_arrow.names:
+    if user not in users or has_outside_rows or "label" in events.schema_arrow.names:
         return None
-    number, vectors = ids["users"].index(user), load(files[VECTORS])
+
+    number, vectors = users.index(user), load(files[VECTORS])
     columns = events.read(["user", "item", "trained"]).columns
     owners, items, trained = (column.to_numpy() for column in columns)
-    seen, scores = items[owners == number], vectors["items"] @ vectors["users"][number]
+    scores = vectors["items"] @ vectors["users"][number]
     if not (_has_evidence(owners[trained], items[trained], number) and np.isfinite(scores).all()):
         return None
-    unseen = np.delete(np.arange(len(scores)), seen)
+
+    unseen = np.delete(np.arange(len(scores)), items[owners == number])
     best = unseen[np.argsort(-scores[unseen])[: k + 1]]
-    if (-np.diff(scores[best]) <= _ROUNDING * np.abs(scores[best]).max(initial=0)).any():
+    gaps = -np.diff(scores[best])
+    if (gaps <= _ROUNDING * np.abs(scores[best]).max(initial=0)).any():
         return None
-    best, count = best[:k], min(k, len(best))
-    names, ranks = [ids["items"][item] for item in best], np.arange(1, count + 1)
-    return list_frame([user] * count, ranks, names, scores[best], np.zeros(count, bool))
+    best = best[:k]
+    return list_frame(
+        {
+            "user": np.full(len(best), user, object),
+            "rank": np.arange(1, len(best) + 1),
+            "item": np.array([item_ids[item] for item in best], object),
+            "score": scores[best],
+            "fallback": np.zeros(len(best), bool),
+        }
+    )
 
 
 def _has_evidence(owners: np.ndarray, items: np.ndarray, user: int) -> bool:
@@ -63,7 +72,7 @@ def _has_evidence(owners: np.ndarray, items: np.ndarray, user: int) -> bool:
 
 
 def _read(folder: Path) -> dict[str, bytes] | None:
-    """Every file is checked, so that a damaged run never answers."""
+    """Read the needed files of a run that has plain lists. A damaged run never answers."""
     try:
         report, version, checksums = read_record(folder)
         unusual = report["training"]["interrupted"] or report["protocol"].get("repeats")

@@ -12,13 +12,16 @@ from graphrec.core.features.terms import segment_values
 from graphrec.models.solved.trending import faded_weights
 
 _PRIOR_EVENTS = 20  # a segment with few events stays close to everyone's list
-_REMEMBERED = 256  # segments
+_CACHED_SEGMENTS = 256
+
+Segment = tuple[tuple[str, str], ...]  # a user's value in each column that has one
 
 
 class Segments:
-    """For each column, the users who share a value are a segment.
+    """Scores the items by what is trending among the users who are like one.
 
-    An item scores the mean, over the columns, of its share of the segment's faded events.
+    For each column, it takes an item's share of the faded events of the users who have the same
+    value there. The item's score is the mean of those shares.
     """
 
     def __init__(self, events: Events, half_life: float) -> None:
@@ -27,21 +30,22 @@ class Segments:
         self.table = segment_values(events.users.features, events.categorical)
         self.of_known = self.table.reindex(events.users.text).fillna("")
         weights = faded_weights(events, half_life)
-        # Scaled to as many events as they are worth, which is what the prior is counted in.
+        # The prior is a count of events, so the weights are scaled to their effective number.
         self.weights = weights * weights.sum() / weights.square().sum().clamp_min(1e-300)
         self.everyone = self._counts(torch.ones(len(events), dtype=torch.bool))
         self.everyone /= self.everyone.sum().clamp_min(1e-300)
-        self._share = lru_cache(_REMEMBERED)(self._share_in)
+        self._share = lru_cache(_CACHED_SEGMENTS)(self._share_in)
 
-    def key(self, user: str) -> tuple[tuple[str, str], ...]:
-        """Return a user's (column, value) pairs. They are empty if the table lacks the user."""
+    def of(self, user: str) -> Segment:
+        """Return a user's segment, which is empty if the table lacks the user."""
         if user not in self.table.index:
             return ()
         row: pd.Series = self.table.loc[user]
         return tuple((column, value) for column, value in row.items() if value)
 
-    def scores(self, key: tuple[tuple[str, str], ...]) -> Tensor:
-        return torch.stack([self._share(*segment) for segment in key]).mean(0).float()
+    def scores(self, segment: Segment) -> Tensor:
+        shares = [self._share(column, value) for column, value in segment]
+        return torch.stack(shares).mean(0).float()
 
     def _share_in(self, column: str, value: str) -> Tensor:
         members = torch.from_numpy(np.array(self.of_known[column] == value))

@@ -28,7 +28,7 @@ _VALUES_IN_A_QUERY = 500  # SQLite before 3.32 takes at most 999
 _ROWS_IN_A_READ = 20_000  # a reader holds up SQLite's writers, so it reads in parts
 
 
-class State(NamedTuple):
+class StoreState(NamedTuple):
     """Which store this is, its last number, and how many erasures and events it has had."""
 
     identity: str
@@ -76,9 +76,9 @@ class EventStore:
     def close(self) -> None:
         self._engine.dispose()
 
-    def state(self) -> State:
+    def state(self) -> StoreState:
         with self._transaction() as db:
-            state = State(*db.execute(sql.select(*STATE.c[State._fields])).one())
+            state = StoreState(*db.execute(sql.select(*STATE.c[StoreState._fields])).one())
         self._identity = state.identity
         return state
 

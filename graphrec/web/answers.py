@@ -1,64 +1,92 @@
-"""From a checked request to the rows that the commands would print as JSON."""
+"""From a route's checked parameters to the rows that the commands would print as JSON."""
 
-from typing import Any
+import asyncio
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from graphrec.errors import spelling_options
+from graphrec.serving.builder import Columns, ListBuilder, warn_of_unknown_users
 from graphrec.serving.explanation import explain
-from graphrec.serving.recommender import Columns
-from graphrec.serving.rules import Rules
-from graphrec.web import requests
+from graphrec.serving.request import ListRequest
+from graphrec.serving.scoring import Scoring
 from graphrec.web.live import Live
 
 Rows = list[dict[str, Any]]
 
 _DIGITS = 10  # as pandas writes JSON
+_MOST_IN_A_BATCH = 32
+_TURNS = 5  # of the event loop: what a request takes from its socket to a batch, or back
 
 
-class Lists:
-    """Answers one request's users, one at a time. The run may be replaced between two of them."""
-
-    def __init__(self, live: Live, asked: requests.Recommend) -> None:
-        self.live, self.asked = live, asked
-        self._read_rules()
-
-    async def of(self, user: str | None) -> Rows:
-        if self.shelf is not self.live.shelf:
-            self._read_rules()
-        asked, recommender, asker = (
-            self.asked,
-            self.shelf.recommender,
-            self.live.asker(user, self.basket),
-        )
-        marks_seen, scores = recommender.repeats or asked.max_seen is not None, None
-        if asker.number >= 0 and asker.fresh is None:
-            scores = await self.live.pool.scores(recommender.scoring, asker.number)
-        return _rows(
-            recommender.list_for(asker, asked.k, self.rules, asked.reasons, marks_seen, scores)
-        )
-
-    def _read_rules(self) -> None:
-        self.shelf = shelf = self.live.shelf
-        asked, catalogue = self.asked, shelf.recommender.catalogue
-        ruled = asked.allow, asked.block, asked.where, asked.max_per
-        repeats = shelf.recommender.repeats
-        include_seen = repeats if asked.include_seen is None else asked.include_seen
-        self.rules = Rules.of(catalogue, shelf.table, *ruled, include_seen, asked.max_seen)
-        self.basket = catalogue.known_items(asked.history or (), "in the history")
+class _Batch(NamedTuple):
+    scoring: Scoring
+    users: list[int]
+    scores: asyncio.Task[Tensor]
 
 
-def similar(live: Live, asked: requests.Similar) -> Rows:
-    recommender, ruled = (
-        live.shelf.recommender,
-        (asked.allow, asked.block, asked.where, asked.max_per),
-    )
-    rules = Rules.of(recommender.catalogue, live.shelf.table, *ruled)
-    item = recommender.catalogue.find("item", asked.item)
-    return _rows(recommender.list_like(item, asked.k, rules))
+class Answers:
+    """Answers from a server's current snapshot.
 
+    Users whose requests arrive together are scored in one batch, since eight cost little more than
+    one. A batch waits for no clock: it closes once the loop has no more requests on their way.
+    """
 
-def explanation(live: Live, asked: requests.Explain) -> dict[str, Any]:
-    return explain(live.shelf.recommender, live.asker(asked.user), asked.item).to_dict()
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        self._open: _Batch | None = None
+
+    async def recommend(self, users: list[str | None], request: ListRequest) -> Rows:
+        """Make some users' lists, one at a time. The run may be replaced between two of them."""
+        rows, builder = Rows(), self._builder(request)
+        for place, user in enumerate(users):
+            if place:
+                await asyncio.sleep(0)  # other requests get their turn
+            if builder.recommender is not self._live.snapshot.recommender:
+                builder = self._builder(request)
+            profile, scores = self._live.profile(user, builder.basket), None
+            if user is not None and profile.is_unknown:
+                warn_of_unknown_users([user])
+            if profile.number >= 0 and profile.fresh is None:
+                scores = await self._scores(builder.recommender.scoring, profile.number)
+            rows += _rows(builder.recommend(profile, scores))
+        return rows
+
+    def similar(self, item: str, request: ListRequest) -> Rows:
+        builder = self._builder(request)
+        return _rows(builder.similar([builder.recommender.catalogue.find(item)]))
+
+    def explain(self, user: str, item: str) -> dict[str, Any]:
+        recommender = self._live.snapshot.recommender
+        return explain(recommender, self._live.profile(user), item, recommender.titles).to_dict()
+
+    def _builder(self, request: ListRequest) -> ListBuilder:
+        """Read a request's rules. Any fault names a parameter, and not a command's flag."""
+        at_start = {"items": "the server's `items`, when you start it"}
+        with spelling_options(lambda name, _: at_start.get(name, f"`{name}`")):
+            return ListBuilder(self._live.snapshot.recommender, request)
+
+    async def _scores(self, scoring: Scoring, user: int) -> Tensor:
+        batch = self._open
+        if not batch or batch.scoring is not scoring or len(batch.users) == _MOST_IN_A_BATCH:
+            users: list[int] = []
+            task = asyncio.create_task(self._score_when_all_have_come(scoring, users))
+            batch = self._open = _Batch(scoring, users, task)
+        row = len(batch.users)
+        batch.users.append(user)
+        return (await asyncio.shield(batch.scores))[row]
+
+    async def _score_when_all_have_come(self, scoring: Scoring, users: list[int]) -> Tensor:
+        count = 0
+        while count < len(users):
+            count = len(users)
+            for _ in range(_TURNS):
+                await asyncio.sleep(0)
+        if self._open and self._open.users is users:
+            self._open = None
+        return scoring.of_known(torch.tensor(users))
 
 
 def _rows(columns: Columns) -> Rows:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from graphrec.data.erasures import Erasures
 from graphrec.errors import StoreDown, WriteFailed, option
 from graphrec.store import links
-from graphrec.store.event_store import State
+from graphrec.store.event_store import StoreState
 from graphrec.store.folder import is_run
 from graphrec.store.posted import Absorbed, PostedEvent, PostedItems, newer_items
 
@@ -19,10 +19,10 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_UNREAD = State("", 0, 0, 0)
+_UNREAD = StoreState("", 0, 0, 0)
 
 
-class News(NamedTuple):
+class StoreChanges(NamedTuple):
     """What a look at the store found.
 
     Attributes:
@@ -30,7 +30,7 @@ class News(NamedTuple):
         whole: Whether these replace all that was read before, or only add to it.
     """
 
-    state: State
+    state: StoreState
     events: dict[int, PostedEvent]
     items: PostedItems
     erasures: Erasures
@@ -63,41 +63,55 @@ class Feed:
         self._require_store()
         return self.store.state() != self.state
 
-    def look(self, absorbed: Absorbed, afresh: bool = False) -> News:
+    def look(self, absorbed: Absorbed) -> StoreChanges:
         """Read what has changed since `take`, for a run that has `absorbed` some of the store."""
         state, read = self.store.state(), self.state
-        if not afresh and (state.identity, state.erasures) == (read.identity, read.erasures):
+        if (state.identity, state.erasures) == (read.identity, read.erasures):
             events = dict(self.store.events(read.last, state.last))
-            if state.last >= read.last and state.added == read.added + len(events):
+            has_only_grown = state.last >= read.last and state.added == read.added + len(events)
+            if has_only_grown:
+                events = _unlearned(events, absorbed)
                 items = self.store.items(read.last, state.last)
-                return News(state, _unlearned(events, absorbed), items, self.erasures, False)
-        news = self._read_all(absorbed)
-        return self._read_all(absorbed) if self._put_back_what_is_lost(news, absorbed) else news
+                return StoreChanges(state, events, items, self.erasures, whole=False)
+        return self.look_afresh(absorbed)
 
-    def remembered(self, absorbed: Absorbed) -> News:
-        """Answer as `look` would for another run, but from memory, while the store is down."""
+    def look_afresh(self, absorbed: Absorbed) -> StoreChanges:
+        """Read the whole store, once it has all again that it had acknowledged."""
+        changes = self._read_all(absorbed)
+        if self._put_back_what_is_lost(changes, absorbed):
+            return self._read_all(absorbed)
+        return changes
+
+    def remembered(self, absorbed: Absorbed) -> StoreChanges:
+        """Answer as `look_afresh` would, but from memory, while the store is down."""
         mark = absorbed.marks.get(self.state.identity, 0)
         events = {number: event for number, event in self.events.items() if number > mark}
         state = self.state._replace(erasures=-1)  # so the next look reads it all
-        return News(state, _unlearned(events, absorbed), self.items, self.erasures, True)
+        return StoreChanges(
+            state, _unlearned(events, absorbed), self.items, self.erasures, whole=True
+        )
 
-    def take(self, news: News) -> None:
-        self.state, self.erasures = news.state, news.erasures
-        if news.whole:
-            self.events, self.items = dict(news.events), news.items
-        else:
-            self.events |= news.events
-            self.items |= news.items
-        self.keys = set() if news.whole else self.keys
-        self.keys.update(event.key for event in news.events.values())
+    def take(self, changes: StoreChanges) -> None:
+        self.state, self.erasures = changes.state, changes.erasures
+        if changes.whole:
+            self.events, self.items, self.keys = {}, {}, set()
+        self.events |= changes.events
+        self.items |= changes.items
+        self.keys.update(event.key for event in changes.events.values())
+
+    def probe(self, write: bool) -> None:
+        """Fail as a post would. Only a probe that does `write` notices a full disk."""
+        self._link(used=bool(self.state.added or self.items))
+        self.store.probe(write)
 
     def write(self, add: Callable[[], Result]) -> Result:
         """Change the store, once the run's folder says where an update will find it."""
         self._require_store()
-        self.link(used=True)
+        self._link(used=True)
         return add()
 
-    def link(self, used: bool) -> None:
+    def _link(self, used: bool) -> None:
+        """Tell the run's folder of this store, or fail if no update would find it."""
         if not is_run(self.run):
             raise StoreDown(
                 f"There is no run in {self.run} any more, so nothing would learn posts."
@@ -125,23 +139,23 @@ class Feed:
         if self.store.is_missing and is_run(self.run):
             self.store.create()
 
-    def _read_all(self, absorbed: Absorbed) -> News:
+    def _read_all(self, absorbed: Absorbed) -> StoreChanges:
         state = self.store.state()
         events = dict(self.store.events(absorbed.marks.get(state.identity, 0), state.last))
         items, erasures = self.store.items(0, state.last), self.store.erasures()
-        return News(state, _unlearned(events, absorbed), items, erasures, True)
+        return StoreChanges(state, _unlearned(events, absorbed), items, erasures, whole=True)
 
-    def _put_back_what_is_lost(self, news: News, absorbed: Absorbed) -> bool:
-        """A store that was deleted, or restored from a backup, lacks what it had acknowledged."""
-        erasures, keys = self.erasures | news.erasures, {e.key for e in news.events.values()}
+    def _put_back_what_is_lost(self, changes: StoreChanges, absorbed: Absorbed) -> bool:
+        """Write again what a deleted or restored store lacks. Return whether it lacked any."""
+        erasures, keys = self.erasures | changes.erasures, {e.key for e in changes.events.values()}
         events = [
             event
             for event in self.remembered(absorbed).events.values()
             if event.key not in keys and event.time > erasures.instant(event.user)
         ]
-        merged = newer_items(self.items, news.items)
-        items = {item: cells for item, cells in merged.items() if cells != news.items.get(item)}
-        if not (events or items or erasures != news.erasures):
+        merged = newer_items(self.items, changes.items)
+        items = {item: cells for item, cells in merged.items() if cells != changes.items.get(item)}
+        if not (events or items or erasures != changes.erasures):
             return False
         self.store.erase(erasures)
         count = self.store.add_events(events)

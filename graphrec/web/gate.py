@@ -10,10 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from graphrec.web.requests import MOST_BYTES
+from graphrec.web.requests import MOST_BYTES, REPEATABLE
 
 _OPEN = ("/", "/health")
-_REPEATABLE = ("history", "allow", "block", "where", "max_per")
 _PROXY_HEADERS = ("forwarded", "x-real-ip", "via")  # and any that starts with x-forwarded
 _LONGEST_QUERY = 60_000
 _TOO_LARGE = 413, f"A body may have at most {MOST_BYTES:,} bytes. Send it in parts."
@@ -27,10 +26,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Gate:
-    """With a key, that alone decides who may ask.
+    """Middleware that refuses requests which are unauthorised, too large or of the wrong form.
 
-    Without one, only this machine's own programs may. So it refuses what a proxy passes on, and
-    what a web page that the machine's user opens could send.
+    With a key, that alone decides who may ask. Without one, only this machine's own programs may:
+    it refuses what a proxy passes on, and what a web page in the user's browser could send.
     """
 
     def __init__(self, app: ASGIApp, key: str, on_loopback: bool) -> None:
@@ -64,7 +63,7 @@ class Gate:
             return 414, f"A query may have at most {_LONGEST_QUERY:,} bytes. Use POST instead."
         if not posts:
             given = Counter(name for name, _ in QueryParams(scope["query_string"]).multi_items())
-            twice = [name for name, count in given.items() if count > 1 and name not in _REPEATABLE]
+            twice = [name for name, count in given.items() if count > 1 and name not in REPEATABLE]
             return (422, f"{twice[0]!r} takes one value.") if twice else None
         if scope["query_string"]:
             return 422, "A POST takes its values in the body, and none in the URL."

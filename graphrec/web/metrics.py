@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -11,18 +12,12 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        self.requests = Counter(
-            "graphrec_requests", "Requests answered.", ["route", "status"], registry=registry
-        )
-        self.seconds = Histogram(
-            "graphrec_request_seconds",
-            "Their times.",
-            ["route"],
-            registry=registry,
-            buckets=_SECONDS,
-        )
-        self.events = Counter("graphrec_events", "Events accepted.", registry=registry)
+        self.registry = CollectorRegistry()
+        counter = partial(Counter, registry=self.registry)
+        histogram = partial(Histogram, registry=self.registry, buckets=_SECONDS)
+        self.requests = counter("graphrec_requests", "Requests answered.", ["route", "status"])
+        self.seconds = histogram("graphrec_request_seconds", "Their times.", ["route"])
+        self.events = counter("graphrec_events", "Events accepted.")
 
     def text(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
@@ -31,8 +26,8 @@ class Metrics:
         return generate_latest(of_all_workers)
 
 
-class Measuring:
-    """Labels name routes, and never what a client sent, so there are only a few."""
+class MetricsMiddleware:
+    """Counts and times each request. Labels name routes, and never what a client sent."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self.app, self.metrics = app, metrics

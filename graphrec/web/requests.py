@@ -1,15 +1,25 @@
-"""What the routes take, with every limit. docs/deploy.md states them."""
+"""What the routes take. The options of a list, with their limits, come from `ListRequest`."""
 
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_origin
 
 import pandas as pd
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    create_model,
+    model_validator,
+)
 
 from graphrec.core.features.values import id_text, plain
 from graphrec.core.ids import FORGOTTEN, GUEST
 from graphrec.data.schema.times import PLACEHOLDER_DATES
+from graphrec.errors import UsageError
+from graphrec.serving.request import OPTIONS, ItemId, ListRequest, options_of
 from graphrec.store.posted import Cell, PostedEvent
 
 MOST_BYTES = 1 << 20
@@ -34,7 +44,7 @@ def _storable(text: str) -> str:
     return text
 
 
-def _not_ours(text: str) -> str:
+def _not_reserved(text: str) -> str:
     if text.startswith((GUEST, FORGOTTEN)) or "\n" in text:
         raise ValueError(f"an id is one line, and starts with neither {GUEST!r} nor {FORGOTTEN!r}")
     return text
@@ -50,43 +60,49 @@ def _plausible(moment: datetime) -> datetime:
 
 
 def _clear_time(value: Any) -> Any:
-    """Other numbers, such as 202612301200, could as well be a date without its punctuation."""
+    """Refuse a number such as 202612301200, which could as well be a date without punctuation."""
     if not _CLEAR_TIME.fullmatch(str(value)):
         raise ValueError("it should be like 2024-03-01T12:00:00Z, or seconds since 1970")
     return value
 
 
-def _listed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return [f"{name}={most}" for name, most in value.items()]
-    return [value] if isinstance(value, str) else value
-
-
 Id = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as_text)]
-NewId = Annotated[Id, AfterValidator(_not_ours)]
+NewId = Annotated[Id, AfterValidator(_not_reserved)]
 Moment = Annotated[datetime, BeforeValidator(_clear_time), AfterValidator(_plausible)]
-Length = Annotated[int, Field(ge=1, le=1000, description="The length of a list.")]
-Rule = Annotated[str, Field(max_length=1000)]
-Rules = Annotated[list[Rule], Field(max_length=20), BeforeValidator(_listed)]
+
+_BOUNDED = {list[ItemId]: list[Id], list[str]: list[Annotated[str, Field(max_length=1000)]]}
+REPEATABLE = {name for name, option in OPTIONS.items() if get_origin(option.http) is list}
 
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class _Ruled(_Strict):
-    k: Length = 20
-    allow: list[Id] | None = Field(default=None, max_length=10_000, description="Only these items.")
-    block: list[Id] | None = Field(
-        default=None, max_length=10_000, description="Never these items."
-    )
-    where: Rules = Field(default=[], description="Conditions on the item table, such as stock>0.")
-    max_per: Rules = Field(
-        default=[], description="Caps for the values of a column, such as brand=2."
-    )
+class _ListParameters(_Strict):
+    def list_request(self) -> ListRequest:
+        given = self.model_fields_set & OPTIONS.keys()
+        return ListRequest.checked({name: getattr(self, name) for name in given})
 
 
-class Similar(_Ruled):
+def _parameter(name: str) -> tuple[Any, Any]:
+    """Turn a field of `ListRequest` into a type and a default, with the server's limit."""
+    option, field = OPTIONS[name], ListRequest.model_fields[name]
+    kind = _BOUNDED.get(option.http, option.http)
+    limit: dict[str, Any] = {"max_length" if name in REPEATABLE else "le": option.http_limit}
+    kind = kind | None if field.default is None else kind
+    return Annotated[kind, Field(description=option.help, **limit), *field.metadata], field.default
+
+
+def _parameters_of(for_users: bool) -> type[_ListParameters]:
+    fields: Any = {name: _parameter(name) for name in options_of(for_users) if OPTIONS[name].http}
+    return create_model("ListParameters", __base__=_ListParameters, **fields)
+
+
+_OfSimilar: Any = _parameters_of(for_users=False)
+_OfRecommend: Any = _parameters_of(for_users=True)
+
+
+class Similar(_OfSimilar):
     item: Id
 
 
@@ -95,46 +111,32 @@ class Explain(_Strict):
     item: Id
 
 
-class Recommend(_Ruled):
+class Recommend(_OfRecommend):
     user: Id | None = None
-    history: list[Id] | None = Field(default=None, max_length=1000, description="Items just had.")
-    include_seen: bool | None = Field(
-        default=None, description="Also items that the user has. By default, if the run repeats."
-    )
-    max_seen: int | None = Field(
-        default=None, ge=0, description="The most items that the user has."
-    )
-    reasons: bool = False
 
-    @property
-    def everyone(self) -> list[str | None]:
+    def _listed_users(self) -> list[str | None]:
         return [self.user]
 
-    @model_validator(mode="after")
-    def _asks_for_someone(self) -> Self:
-        if self.everyone == [None] and self.history is None:
-            raise ValueError("give a user, a history or both")
-        return self
+    def users_for(self, request: ListRequest) -> list[str | None]:
+        """List whom the request is for, where None is someone new, and bound its answer."""
+        users = self._listed_users()
+        if users == [None] and request.history is None:
+            raise UsageError("Give a user, a history or both.")
+        if len(users) != 1 and request.history is not None:
+            raise UsageError("A history is one person's, so give at most one user with it.")
+        most = _MOST_ROWS_WITH_REASONS if request.reasons else _MOST_ROWS
+        if len(users) * request.k > most:
+            raise UsageError(f"The users times k may be at most {most:,}.")
+        return users
 
 
 class RecommendForMany(Recommend):
     users: list[Id] | None = Field(default=None, max_length=1000)
 
-    @property
-    def everyone(self) -> list[str | None]:
-        return [self.user] if self.users is None else [*self.users]
-
-    @model_validator(mode="after")
-    def _asks_for_a_bounded_answer(self) -> Self:
+    def _listed_users(self) -> list[str | None]:
         if self.users is not None and self.user is not None:
-            raise ValueError("give user or users, and not both")
-        if self.history is not None and len(self.everyone) != 1:
-            raise ValueError("a history is one person's, so give at most one user with it")
-        if len(self.everyone) * self.k > (
-            most := _MOST_ROWS_WITH_REASONS if self.reasons else _MOST_ROWS
-        ):
-            raise ValueError(f"the users times k may be at most {most:,}")
-        return self
+            raise UsageError("Give user or users, and not both.")
+        return [self.user] if self.users is None else [*self.users]
 
 
 class NewEvent(_Strict):

@@ -16,18 +16,15 @@ from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.models.registry import ModelName
 from graphrec.processes import end_with_parent
 from graphrec.settings.data import DataOptions
+from graphrec.web.options import ServerOptions
 
 if TYPE_CHECKING:
-    from graphrec.web.live import Live, Sources
+    from graphrec.web.live import Live
 
 logger = logging.getLogger(__name__)
 
 KEY = "GRAPHREC_API_KEY"
-_SOURCES = "GRAPHREC_WORKER"  # how a worker learns what to serve
-_UVICORN: dict[str, Any] = {
-    **{"log_level": "warning", "access_log": False, "server_header": False},
-    **{"ws": "none", "timeout_graceful_shutdown": 10},
-}
+_WORKER_OPTIONS = "GRAPHREC_WORKER"  # how a worker learns what to serve
 
 
 def serve(
@@ -73,9 +70,7 @@ def serve(
             )
     import uvicorn
 
-    from graphrec.web.connections import TimedProtocol
     from graphrec.web.gate import is_loopback
-    from graphrec.web.live import Sources
 
     if not (is_loopback(host) or _key()):
         raise UsageError(
@@ -91,12 +86,13 @@ def serve(
     if items is None and encoding != DataOptions.encoding:
         logger.warning("No file is read here, so %s does nothing.", option("encoding"))
 
-    sources = Sources(str(run), events, items, encoding, str(device), model)
+    options = ServerOptions(str(run), host, events, items, encoding, str(device), model)
     with _bound(host, port) as listener:
-        (live, app), port = _open(sources, host), listener.getsockname()[1]
+        live, app = _open(options)
+        port = listener.getsockname()[1]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         if workers == 1:
-            config = uvicorn.Config(app, http=TimedProtocol, **_UVICORN)
+            config = uvicorn.Config(app, **_uvicorn_settings())
             listener.listen(config.backlog)
             if ready:
                 ready(url)
@@ -106,19 +102,29 @@ def serve(
     del live, app
     if ready:
         ready(url)
-    before = {**os.environ}
-    patient: dict[str, Any] = _UVICORN | {"timeout_worker_healthcheck": 120}  # for torch's import
-    patient["http"] = TimedProtocol
+    _run_workers(options, port, workers)
+
+
+def _run_workers(options: ServerOptions, port: int, workers: int) -> None:
+    """Start several processes, which get their options through the environment."""
+    import uvicorn
+
+    before = dict(os.environ)
     with tempfile.TemporaryDirectory() as shared:
         bell = Path(shared, "bell")
         bell.touch()
-        sources = replace(sources, bell=str(bell))
-        task = {"host": host, "sources": asdict(sources), "parent": os.getpid()}
-        told = json.dumps(task, default=str)
-        os.environ |= {_SOURCES: told, "PROMETHEUS_MULTIPROC_DIR": shared}
+        told = asdict(replace(options, bell=str(bell))) | {"parent": os.getpid()}
+        os.environ[_WORKER_OPTIONS] = json.dumps(told, default=str)
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
         try:
             uvicorn.run(
-                f"{__name__}:worker", factory=True, host=host, port=port, workers=workers, **patient
+                f"{__name__}:worker",
+                factory=True,
+                host=options.host,
+                port=port,
+                workers=workers,
+                timeout_worker_healthcheck=120,  # importing torch takes long
+                **_uvicorn_settings(),
             )
         finally:
             os.environ.clear()
@@ -127,21 +133,26 @@ def serve(
 
 def worker() -> Any:
     """Make the application of one of several processes."""
-    told = json.loads(os.environ[_SOURCES])
-    end_with_parent(told["parent"])  # before the slow imports, since it already holds the port
-    from graphrec.web.live import Sources
-
-    return _open(Sources(**told["sources"]), told["host"])[1]
+    told = json.loads(os.environ[_WORKER_OPTIONS])
+    end_with_parent(told.pop("parent"))  # before the slow imports, since it already holds the port
+    return _open(ServerOptions(**told))[1]
 
 
-def _open(sources: "Sources", host: str) -> tuple["Live", Any]:
+def _open(options: ServerOptions) -> tuple["Live", Any]:
     from graphrec.web.app import make_app
     from graphrec.web.gate import is_loopback
     from graphrec.web.live import Live
 
     gc.freeze()  # or each full collection stops all requests to go through torch's objects
-    live = Live(sources)
-    return live, make_app(live, _key(), is_loopback(host))
+    live = Live(options)
+    return live, make_app(live, _key(), is_loopback(options.host))
+
+
+def _uvicorn_settings() -> dict[str, Any]:
+    from graphrec.web.connections import TimedProtocol
+
+    quiet = {"log_level": "warning", "access_log": False, "server_header": False}
+    return quiet | {"http": TimedProtocol, "ws": "none", "timeout_graceful_shutdown": 10}
 
 
 def _key() -> str:

@@ -94,7 +94,8 @@ def test_explain_splits_the_score_of_such_a_list():
     best = run.recommend("solo", k=1).iloc[0]
     why = run.explain("solo", best["item"])
     assert why.score == pytest.approx(best["score"])
-    assert why.contributions == [{"item": "wool-rare", "value": pytest.approx(why.score, abs=1e-3)}]
+    (part,) = why.contributions
+    assert (part["item"], part["value"]) == ("wool-rare", pytest.approx(why.score, abs=1e-3))
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import graphrec
-from graphrec.serving import lists, output
+from graphrec.serving import batches, output
 from graphrec.serving.output import write_rows
 from helpers import frame, write
 
@@ -30,13 +30,13 @@ def test_lists_end_when_items_run_out(small):
     for nobody in (["u3"], []):
         empty = small.recommend(nobody)
         assert (len(empty), list(empty)) == (0, ["user", "rank", "item", "score", "fallback"])
-    with pytest.raises(graphrec.UsageError, match="at least 1"):
+    with pytest.raises(graphrec.UsageError, match="`k` should be greater than or equal to 1"):
         small.recommend(["u1"], k=0)
 
 
 @pytest.mark.parametrize("rows_in_a_block", [1, 1000])
 def test_an_unknown_user_gets_popular_items_in_their_turn(small, monkeypatch, rows_in_a_block):
-    monkeypatch.setattr(lists, "_ROWS_IN_A_BLOCK", rows_in_a_block)
+    monkeypatch.setattr(batches, "_ROWS_IN_A_BLOCK", rows_in_a_block)
     assert small.recommend(["u1", "nobody", "u2"], k=2).to_numpy().tolist() == [
         ["u1", 1, "c", 2, False],
         ["nobody", 1, "a", 4, True],

@@ -72,15 +72,17 @@ def test_a_condition(ladder, where, expected, caplog):
         ({"where": "since>03/01/2024"}, "a date such as"),
         ({"where": "stok>1"}, "Unknown column"),
         ({"where": "brand>1"}, "not a plain number"),
-        ({"where": {"brand": "acme"}}, "takes a text"),
+        ({"where": {"brand": "acme"}}, "`where` should be a valid list"),
         ({"max_per": "brand"}, "a count of 1 or more"),
         ({"max_per": {"brand": 0}}, "a count of 1 or more"),
-        ({"max_seen": -1}, "0 or more"),
+        ({"max_seen": True}, "whole number"),
+        ({"wher": "instock>1"}, "Did you mean 'where'"),
+        ({"max_seen": -1}, "equal to 0"),
     ],
 )
 def test_a_faulty_rule_is_refused(ladder, rules, cause):
     with pytest.raises(graphrec.GraphrecError, match=cause):
-        listed(ladder, **rules)
+        ladder.iter_recommendations("u2", items=TABLE, **rules)
 
 
 def test_rules_need_a_table_of_the_runs_items(ladder):
@@ -94,6 +96,25 @@ def test_a_cap_counts_each_value_of_a_cell_and_no_blank(ladder):
     assert listed(ladder, max_per="brand=1") == "acefg"
     assert listed(ladder, max_per={"tags": 1}) == "acfg"
     assert listed(ladder, max_per=["tags=2", "brand=1"], k=4) == "acef"
+
+
+@pytest.mark.parametrize(
+    ("cells", "rule", "expected"),
+    [
+        ("Home/Mugs\nHome/Mugs,Gifts\nGifts\nHome", {"where": "x=home/mugs"}, "ab"),
+        ("red, big\nblue; big\nbigger\nbig|old", {"where": "x!=big"}, "c"),
+        ("Brook, Ltd\nLake, Ltd\nBrook Ltd\n", {"where": "x=Brook, Ltd"}, "a"),
+        ("['red', 'big']\n{big,old}\n[\"big\"]\n[]", {"where": "x=big"}, "abc"),
+        ("2,5\n5\n1,200\n5,5 kg", {"where": "x=5|200"}, "b"),
+        ("38,39,40\n39,41\n39\n40", {"where": "x=39"}, "abc"),
+        ("Mugs, Gifts\nGifts\nMugs, Tins\nTins", {"max_per": "x=1", "allow": [*"abcd"]}, "ad"),
+        ("Brook, Ltd\nLake, Ltd\nBrook, Ltd\nAsh", {"max_per": "x=1", "k": 3}, "abd"),
+    ],
+)
+def test_a_cell_with_several_values(ladder, cells, rule, expected):
+    table = pd.DataFrame({"item": list("abcd"), "x": cells.split("\n")})
+    rows = ladder.recommend("u2", include_seen=True, items=table, **rule)
+    assert "".join(rows["item"]) == expected
 
 
 @pytest.fixture(scope="module")

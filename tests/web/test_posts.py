@@ -299,5 +299,19 @@ def test_posts_that_the_training_had_count_once_even_after_a_pause():
     log = seasons(3000)[["user", "item", "time"]]
     log.loc[2980:, "time"] += pd.Timedelta("60D")
     graphrec.train("pop", log, out="run")
-    post_all(log[2980:])
-    assert len(events_of(graphrec.update("run"))) == len(log)
+    users = log["user"][2980:].unique()
+    with serving() as client:
+        client.post("/events", log[2980:].astype({"time": str}).to_dict("records"))
+        live = [client.get("/page/user", id=user)["events"] for user in users]
+        client.post("/events", [{"user": users[0], "item": log["item"][2980]}])
+        assert client.get("/page/user", id=users[0])["events"] == live[0] + 1
+    assert live == log["user"].value_counts()[users].tolist()
+    assert len(events_of(graphrec.update("run"))) == len(log) + 1
+
+
+def test_a_spelling_of_a_missing_id_is_refused():
+    graphrec.train("pop", frame("u1:a,b u2:a,c"), missing="NA", out="run")
+    with serving() as client:
+        for side in ("user", "item"):
+            code, cause = status(client, EVENT | {side: "NA"})
+            assert (code, "missing id" in cause) == (422, True)

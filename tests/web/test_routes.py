@@ -118,7 +118,7 @@ def test_a_warning_stays_one_header(client):
 @pytest.mark.parametrize(
     ("path", "status", "cause"),
     [
-        ("/recommend", 422, "give a user"),
+        ("/recommend", 422, "Give a user"),
         ("/recommend?user=u1&k=0", 422, "k:"),
         ("/recommend?user=u1&k=1001", 422, "1000"),
         ("/recommend?user=u1&user=u2", 422, "one value"),

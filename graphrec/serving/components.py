@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from graphrec.core.graph import Graph
 
 
-class Links:
+class Components:
     """The connected components of the graph that a model learned from.
 
     No collaborative evidence passes between two components, so what a model says across them is
@@ -18,45 +18,46 @@ class Links:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.buyers = graph.item_degrees().numpy()
-        self._had_items = int((self.buyers > 0).sum())
+        self.degrees = graph.item_degrees().numpy()  # the number of each item's users
+        self._had_items = int((self.degrees > 0).sum())
 
     def isolates(self, items: np.ndarray) -> bool:
-        """Whether others have had other items, but no user links these distinct `items` to any."""
-        learned = items[items < len(self.buyers)]
+        """Tell whether these distinct items are cut off from all others that anyone has had."""
+        learned = items[items < len(self.degrees)]
         reached = self._sizes[np.unique(self._of_items[learned])].sum()
-        return bool(reached == len(learned) and (self.buyers[learned] > 0).sum() < self._had_items)
+        others_exist = (self.degrees[learned] > 0).sum() < self._had_items
+        return bool(reached == len(learned) and others_exist)
 
     @cached_property
     def isolated_users(self) -> np.ndarray:
         """Mark the users for whose items `isolates` holds."""
         degrees = self.graph.user_degrees().numpy()
-        reached = self._sizes[self._components[len(self.buyers) :]]
+        reached = self._sizes[self._of_nodes[len(self.degrees) :]]
         return (reached == degrees) & (degrees < self._had_items)
 
-    def between(self, items: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def linked(self, items: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Mark the pairs of one of k `items` and one of m `others` that are linked: (k, m)."""
-        size = len(self.buyers)
+        size = len(self.degrees)
         mine, theirs = (self._of_items.take(each, mode="clip") for each in (items, others))
         return np.equal.outer(mine, theirs) & np.outer(items < size, others < size)
 
-    def buyers_of(self, items: np.ndarray) -> np.ndarray:
+    def degrees_of(self, items: np.ndarray) -> np.ndarray:
         """Count each item's users."""
-        return np.where(items < len(self.buyers), self.buyers.take(items, mode="clip"), 0)
+        return np.where(items < len(self.degrees), self.degrees.take(items, mode="clip"), 0)
 
     @cached_property
-    def _components(self) -> np.ndarray:
+    def _of_nodes(self) -> np.ndarray:
         """The component of each item, and then of each user."""
-        items, nodes = len(self.buyers), len(self.buyers) + len(self.graph.users)
+        items, nodes = len(self.degrees), len(self.degrees) + len(self.graph.users)
         starts = np.pad(self.graph.rowptr.numpy(), (items, 0))
         edges = np.ones(len(self.graph)), self.graph.item.numpy(), starts
         return connected_components(scipy.sparse.csr_matrix(edges, (nodes, nodes)), False)[1]
 
     @property
     def _of_items(self) -> np.ndarray:
-        return self._components[: len(self.buyers)]
+        return self._of_nodes[: len(self.degrees)]
 
     @cached_property
     def _sizes(self) -> np.ndarray:
         """The number of items in each component."""
-        return np.bincount(self._of_items, minlength=self._components.max() + 1)
+        return np.bincount(self._of_items, minlength=self._of_nodes.max() + 1)

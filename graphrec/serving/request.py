@@ -1,0 +1,183 @@
+"""The options of a list, each declared once for Python, the command line and HTTP.
+
+The commands' flags and the routes' parameters are made from these fields. `--help` reads them, so
+this module imports neither pandas nor torch.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, NewType, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+
+from graphrec.errors import UsageError, option, unknown_name
+from graphrec.settings.data import DataOptions
+
+ItemId = NewType("ItemId", str)
+
+
+@dataclass(frozen=True)
+class Option:
+    """How a field of `ListRequest` is given outside Python.
+
+    Attributes:
+        help: One sentence, for `--help` and the server's schema.
+        metavar: What `--help` calls the flag's value. A switch has none.
+        cli: The flag's type. A list makes the flag repeatable.
+        http: The parameter's type, or None if the server does not take the option.
+        http_limit: The largest number, or the longest list, that the server takes.
+        needs_user: Whether the option is about a user, so that `similar` does not take it.
+    """
+
+    help: str
+    metavar: str | None = None
+    cli: Any = bool
+    http: Any = None
+    http_limit: int | None = None
+    needs_user: bool = False
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a whole number")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _caps_as_list(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return [f"{column}={most}" for column, most in value.items()]
+    return _as_list(value)
+
+
+def _well_formed(caps: list[str] | None) -> list[str] | None:
+    for cap in caps or ():
+        if not re.fullmatch(r"\s*\S.*=\s*0*[1-9][0-9]{0,8}\s*", cap, re.S):
+            raise ValueError("Input takes a column and a count of 1 or more, such as 'brand=2'")
+    return caps
+
+
+class ListRequest(BaseModel, frozen=True, defer_build=True, coerce_numbers_to_str=True):
+    """What is asked of the lists of `recommend` or `similar`. `Run.recommend` describes each field.
+
+    A field of the type `Any` may name a file, and `ListBuilder` checks it when it reads it.
+    """
+
+    k: Annotated[
+        int,
+        Field(ge=1),
+        BeforeValidator(_not_a_switch),
+        Option("Length of a list.", "N", cli=int, http=int, http_limit=1000),
+    ] = 20
+    history: Annotated[
+        Any,
+        Option(
+            "An item just had, by one user or by someone new; repeatable.",
+            "ITEM",
+            cli=list[str],
+            http=list[ItemId],
+            http_limit=1000,
+            needs_user=True,
+        ),
+    ] = None
+    allow: Annotated[
+        Any, Option("Only these items.", "FILE", cli=Path, http=list[ItemId], http_limit=10_000)
+    ] = None
+    block: Annotated[
+        Any, Option("Never these items.", "FILE", cli=Path, http=list[ItemId], http_limit=10_000)
+    ] = None
+    items: Annotated[
+        Any, Option("The table for rules; by default the run's item features.", "FILE", cli=Path)
+    ] = None
+    where: Annotated[
+        list[str] | None,
+        BeforeValidator(_as_list),
+        Option(
+            "Only items that meet this condition on the item table; also != < <= > >=.",
+            "COLUMN=VALUE",
+            cli=list[str],
+            http=list[str],
+            http_limit=20,
+        ),
+    ] = None
+    max_per: Annotated[
+        list[str] | None,
+        BeforeValidator(_caps_as_list),
+        AfterValidator(_well_formed),
+        Option(
+            "At most N items that share a value of a column, such as brand=2.",
+            "COLUMN=N",
+            cli=list[str],
+            http=list[str],
+            http_limit=20,
+        ),
+    ] = None
+    include_seen: Annotated[
+        bool | None,
+        Option(
+            "Also items that the user already has. By default, only if the run has repeats.",
+            http=bool,
+            needs_user=True,
+        ),
+    ] = None
+    max_seen: Annotated[
+        int | None,
+        Field(ge=0),
+        BeforeValidator(_not_a_switch),
+        Option("At most N items that the user has.", "N", cli=int, http=int, needs_user=True),
+    ] = None
+    reasons: Annotated[bool, Option("Say why each is listed.", http=bool, needs_user=True)] = False
+    titles: Annotated[Any, Option("A table of items and titles to show.", "FILE", cli=Path)] = None
+    title_col: Annotated[
+        str, Option("The column of titles: a name, or a position from 1.", "C", cli=str)
+    ] = ""
+    encoding: Annotated[str, Option("Encoding of the files read here.", "E", cli=str)] = (
+        DataOptions.encoding
+    )
+
+    @classmethod
+    def checked(cls, options: Mapping[str, Any], for_users: bool = True) -> Self:
+        """Check a caller's options, of which None means the default. A fault is a `UsageError`."""
+        for name in options:
+            if name not in OPTIONS:
+                raise unknown_name("option of a list", name, options_of(for_users))
+            if OPTIONS[name].needs_user and not for_users:
+                raise UsageError(f"{option(name)} is about a user, and here there is none.")
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+        name, value = str(fault["loc"][0]), fault["input"]
+        message = fault["msg"].removeprefix("Value error, ").replace("Input", option(name), 1)
+        shown = repr(value) if isinstance(value, str | int | float | list) else type(value).__name__
+        raise UsageError(f"{message}. Got {shown}.")
+
+    @property
+    def caps(self) -> list[tuple[str, int]]:
+        """The column and the count of each entry of `max_per`."""
+        parts = (cap.rpartition("=") for cap in self.max_per or ())
+        return [(column.strip(), int(most)) for column, _, most in parts]
+
+    def uses_only(self, names: Iterable[str]) -> bool:
+        """Tell whether every other option has its default."""
+        for name in self.model_fields_set.difference(names):
+            value, default = getattr(self, name), ListRequest.model_fields[name].default
+            if type(value) is not type(default) or value != default:
+                return False
+        return True
+
+
+OPTIONS = {
+    name: next(each for each in field.metadata if isinstance(each, Option))
+    for name, field in ListRequest.model_fields.items()
+}
+
+
+def options_of(for_users: bool) -> list[str]:
+    """Name the options of `recommend`, or those of `similar`."""
+    return [name for name, each in OPTIONS.items() if for_users or not each.needs_user]

@@ -1,0 +1,206 @@
+"""What a run knows of each user: their items, their rejections and their segment."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphrec.core.events import Events
+from graphrec.core.ids import own_spelling
+from graphrec.core.ledger import UNDATED
+from graphrec.core.query import Fresh, HistoryIndex
+from graphrec.evaluation.ranking import no_pairs
+from graphrec.ops.pairs import PairSet
+from graphrec.ops.sparse import pointers
+from graphrec.serving.catalogue import NO_ITEMS, Catalogue
+from graphrec.serving.segments import Segment, Segments
+from graphrec.store.contents import Contents
+
+NEWCOMER = "(history)"  # the `user` of a list made from a history alone
+_MOST_RECENT = 1000  # of one user's events, that a list is scored from
+
+
+class RecentEvent(NamedTuple):
+    """An event that the model has not learned. With no `time`, it is the user's latest."""
+
+    item: int
+    time: int | None = None
+    weight: float = 1.0
+    rejects: bool = False
+
+
+class UserProfile(NamedTuple):
+    """The person whom a list is for.
+
+    Attributes:
+        id: Their id, as the list will show it.
+        number: The model's number for them, or -1.
+        seen: All items that they have had.
+        recent: The items of their recent events.
+        fresh: Those of the recent events whose items the model knows, or None if there is none.
+        rejected: The items that they are never offered.
+    """
+
+    id: str
+    number: int
+    seen: np.ndarray
+    recent: tuple[int, ...]
+    fresh: Fresh | None
+    rejected: np.ndarray
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.number < 0 and not self.recent
+
+
+class Users:
+    """Finds a run's users by the caller's own ids.
+
+    Attributes:
+        seen: The items that each known user has had.
+    """
+
+    def __init__(self, contents: Contents, past: HistoryIndex) -> None:
+        self._contents, self._past = contents, past
+        self.ids = contents.seen.users.text
+        self.seen = contents.seen.graph().by_user(past.device)
+        self._starts, self._seen_items = self.seen.rowptr.cpu().numpy(), self.seen.col.cpu().numpy()
+        self._rejected = None if contents.rejected is None else _OutsideRows(contents.rejected)
+        self._robots = None if contents.robots is None else _OutsideRows(contents.robots)
+
+    def number_of(self, user: str) -> int:
+        """Return the model's number for a user, or -1."""
+        number = self._numbers.get(user)
+        return self._numbers.get(self.own_spelling(user), -1) if number is None else number
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        """A user with no interactions, such as a matrix's empty row, counts as unknown."""
+        degrees = self._contents.seen.graph().user_degrees().tolist()
+        return {user: number for number, user in enumerate(self.ids.tolist()) if degrees[number]}
+
+    @cached_property
+    def in_log(self) -> frozenset[str]:
+        """Every user of the run's log, as it spells them. The model may not know them all."""
+        return frozenset(self._contents.seen.users.append(self._contents.log.rows.users).tolist())
+
+    @cached_property
+    def segments(self) -> Segments | None:
+        contents = self._contents
+        if contents.side_data.users is None or contents.merged:  # format 1 had no segments
+            return None
+        validated = contents.report["protocol"]["part"] == "validation"
+        known = contents.learned if validated else contents.seen
+        known = replace(known, users=replace(known.users, features=contents.side_data.users))
+        return Segments(known, contents.trending_half_life or 0.0)
+
+    def segment_of(self, user: str) -> Segment:
+        return self.segments.of(user) if self.segments else ()
+
+    def everyone(self) -> list[str]:
+        users, robots = self._contents.seen.users, self._contents.robots
+        users = users if robots is None else users.append(robots.users)
+        return users.text[~users.unlisted.numpy()].tolist()
+
+    def own_spelling(self, user: str) -> str:
+        """Spell a user's id as the run's log does."""
+        own = own_spelling(user, self.in_log)
+        return user if own != user and self._contents.erasures.tell_from_its_twin(user) else own
+
+    def has_outside_rows(self, user: str) -> bool:
+        """Whether the run keeps rows of this user that the model has not learned."""
+        tables = [rows for rows in (self._rejected, self._robots) if rows]
+        return any(own_spelling(user, rows.users) in rows.users for rows in tables)
+
+    def profile(
+        self, user: str | None, events: Sequence[RecentEvent], catalogue: Catalogue
+    ) -> UserProfile:
+        """Look a user up, and add their recent events. With no `user`, it is someone new."""
+        number, seen, rejected_at = -1, NO_ITEMS, {}
+        if user is not None:
+            number = self.number_of(user)
+            if self._robots:
+                items = self._robots.last_times(self.own_spelling(user), catalogue)
+                events = [*map(RecentEvent, items), *events]
+            if self._rejected:
+                rejected_at = self._rejected.last_times(self.own_spelling(user), catalogue)
+        if number >= 0:
+            start, end = self._starts[number : number + 2]
+            seen = self._seen_items[start:end].astype(np.int64)
+        rejected = self._still_rejected(number, rejected_at, events)
+
+        had = [event for event in events if not event.rejects]
+        if had:
+            seen = np.union1d(seen, [event.item for event in had])
+        had = had[-_MOST_RECENT:]
+        recent = tuple(event.item for event in had)
+        shown = NEWCOMER if user is None else user
+        return UserProfile(shown, number, seen, recent, self._as_fresh(had), rejected)
+
+    def barred(self, catalogue: Catalogue, include_seen: bool) -> PairSet:
+        """Give the items that each known user is not offered."""
+        seen = self.seen.resized(self.seen.rows, len(catalogue.items))
+        if self._rejected is None:
+            return no_pairs(seen) if include_seen else seen
+        pairs = self._rejected.pairs_among(self, catalogue)
+        if not include_seen:
+            pairs = torch.cat([pairs, self._contents.seen.graph().pairs], 1)
+        return PairSet.of(pairs.to(self._past.device), seen.rows, seen.columns)
+
+    def _as_fresh(self, events: list[RecentEvent]) -> Fresh | None:
+        learnable = [event for event in events if event.item < len(self._past.events.items)]
+        if not learnable:
+            return None
+        items, times, weights, _ = zip(*learnable, strict=True)
+        return Fresh.of(items, times, weights)
+
+    def _still_rejected(
+        self, number: int, rejected_at: dict[int, int], events: Sequence[RecentEvent]
+    ) -> np.ndarray:
+        """List the items that a user has rejected, and has not had again since."""
+        had = [event for event in events if not event.rejects]
+        rejections = [event for event in events if event.rejects]
+        for item, time, *_ in rejections:
+            rejected_at[item] = max(time or UNDATED, rejected_at.get(item, UNDATED))
+        if rejections and number >= 0 and self._past.now is not None:
+            # A rejection may be posted late, with a time before an event that the model learned.
+            learned = self._past.events_of(torch.tensor([number]))
+            had += map(RecentEvent, learned["item"].tolist(), learned["time"].tolist())
+        for item, time, *_ in had:
+            if item in rejected_at and (time is None or time > rejected_at[item]):
+                del rejected_at[item]
+        return np.fromiter(rejected_at, np.int64, len(rejected_at))
+
+
+class _OutsideRows:
+    """Rows that a run keeps but its model has not learned: rejections, or the events of robots.
+
+    They have their own numbering, since the model may know neither their users nor their items.
+    """
+
+    def __init__(self, rows: Events) -> None:
+        self.users = {user: number for number, user in enumerate(rows.users.tolist())}
+        self._user_ids, self._item_ids = rows.users.text, rows.items.text.to_numpy(object)
+        self._user, order = rows.user.sort(stable=True)
+        self._starts = pointers(self._user.long(), len(self.users)).numpy()
+        self._item = rows.item[order].numpy()
+        self._time = np.full(len(rows), UNDATED) if rows.time is None else rows.time[order].numpy()
+
+    def last_times(self, user: str, catalogue: Catalogue) -> dict[int, int]:
+        """Map each of a user's items that is in the catalogue to the time of its last row."""
+        if (number := self.users.get(user)) is None:
+            return {}
+        own = slice(*self._starts[number : number + 2])
+        rows = zip(self._item_ids[self._item[own]], self._time[own].tolist(), strict=True)
+        return {catalogue.numbers[item]: time for item, time in rows if item in catalogue.numbers}
+
+    def pairs_among(self, users: Users, catalogue: Catalogue) -> Tensor:
+        """Give the pairs in the model's numbers, less those that it has none for: (2, n)."""
+        user = users.ids.get_indexer(self._user_ids)[self._user.numpy()]
+        item = np.array([catalogue.numbers.get(each, -1) for each in self._item_ids])[self._item]
+        pairs = torch.from_numpy(np.stack([user, item]))
+        return pairs[:, (pairs >= 0).all(0)]

@@ -1,0 +1,131 @@
+"""Following a server's files: the run's folder, and the item table."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from graphrec.core.ids import own_spelling
+from graphrec.errors import GraphrecError
+from graphrec.runs.run import Run, load
+from graphrec.serving.item_table import read_item_table
+from graphrec.store.folder import stamp
+from graphrec.store.inputs import time_written
+from graphrec.store.record import RUN_FILES
+from graphrec.web.options import ServerOptions
+from graphrec.web.snapshot import ItemFile, Snapshot
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_RETRIES = 5
+
+# For each part that can fail, what the log says when it does, and when it works again.
+_MESSAGES = {
+    "reading": ("Lists come from memory, and posts are refused.", "The event store is back."),
+    "writing": ("Posts are refused.", "The event store takes posts again."),
+    "run": ("The earlier run goes on serving.", "The run's folder can be read again."),
+    "items": ("The last good item table stays.", "The item table can be read again."),
+}
+
+
+class Faults(dict[str, str]):
+    """The cause of each failure that lasts. A failure and its end are each logged once.
+
+    The keys are `reading` and `writing` the event store, and opening the `run` and the `items`.
+    """
+
+    def add(self, part: str, error: Exception) -> None:
+        if self.get(part) != str(error):
+            logger.warning("%s %s", _MESSAGES[part][0], error)
+        self[part] = str(error)
+
+    def remove(self, part: str) -> None:
+        if self.pop(part, None):
+            logger.info("%s", _MESSAGES[part][1])
+
+    @contextmanager
+    def trying(self, part: str) -> Iterator[None]:
+        """Keep any error of the block as that part's fault. A user's model can fail in any way."""
+        try:
+            yield
+        except Exception as error:
+            self.add(part, error)
+        else:
+            self.remove(part)
+
+
+class FileWatcher:
+    """Makes a server's first snapshot, and a new one whenever its files change."""
+
+    def __init__(self, options: ServerOptions, faults: Faults) -> None:
+        self._options, self._faults = options, faults
+        self._statuses, self._retry_at = self._look(), 0.0
+        self._item_file: ItemFile | None = None
+
+    def first_snapshot(self) -> Snapshot:
+        run, run_stamp = self._open_run()
+        self._item_file = self._read_items(run)
+        snapshot = Snapshot(run, run_stamp, self._item_file)
+        snapshot.warm_up()
+        return snapshot
+
+    def changes(self) -> set[str]:
+        """Name those of `run` and `items` that have changed, or are due for another try."""
+        before, self._statuses = self._statuses, self._look()
+        changed = {part for part in before if before[part] != self._statuses[part]}
+        if time.monotonic() > self._retry_at:
+            changed |= before.keys() & self._faults.keys()
+        return changed
+
+    def next_snapshot(self, current: Snapshot, changes: set[str]) -> Snapshot | None:
+        """Open what has changed. If one of the two cannot be used, the other still goes ahead."""
+        run, run_stamp, snapshot = current.run, current.stamp, None
+        if "run" in changes:
+            with self._faults.trying("run"):
+                opened = self._open_run()
+                Snapshot(*opened, None).warm_up()
+                run, run_stamp = opened
+        if "items" in changes:
+            with self._faults.trying("items"):
+                file = self._read_items(run)
+                snapshot = Snapshot(run, run_stamp, file)
+                self._item_file = file
+        self._retry_at = time.monotonic() + _SECONDS_BETWEEN_RETRIES
+        if snapshot or run is current.run:
+            return snapshot
+        try:
+            return Snapshot(run, run_stamp, self._item_file)
+        except GraphrecError as error:  # the last good table has none of the new run's items
+            self._faults.add("items", error)
+            return Snapshot(run, run_stamp, None)
+
+    def _open_run(self) -> tuple[Run, str]:
+        options = self._options
+        before = stamp(Path(options.run))
+        return load(options.run, device=options.device, model=options.model), before
+
+    def _read_items(self, run: Run) -> ItemFile | None:
+        source, catalogue = self._options.items, run._recommender.catalogue
+        if source is None:
+            return None
+        written = time_written(source)
+        table = read_item_table(source, catalogue, self._options.encoding)
+        table = table.set_axis([own_spelling(i, catalogue.numbers.exact) for i in table.index])
+        return ItemFile(table[~table.index.duplicated(keep="last")], written)
+
+    def _look(self) -> dict[str, list[tuple[int, int, int]]]:
+        run, items = self._options.run, self._options.items
+        return {
+            "run": _statuses(Path(run, name) for name in RUN_FILES),
+            "items": _statuses([Path(items)] if isinstance(items, str | Path) else []),
+        }
+
+
+def _statuses(paths: Iterable[Path]) -> list[tuple[int, int, int]]:
+    found = []
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            found.append((status.st_ino, status.st_size, status.st_mtime_ns))
+    return found

@@ -153,6 +153,7 @@ def test_while_the_store_is_down_reads_go_on_and_writes_are_refused(run, store):
 def test_a_store_that_hangs_counts_as_down(run, monkeypatch):
     thawed, state = threading.Event(), EventStore.state
     with serving() as client:
+        assert client.get("/health")["store"] == "up"  # so the server has started
         monkeypatch.setattr(live, "_PATIENCE", 0.1)
         monkeypatch.setattr(EventStore, "state", lambda store: thawed.wait() and state(store))
         monkeypatch.setattr(EventStore, "add_events", lambda *_: thawed.wait())

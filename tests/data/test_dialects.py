@@ -11,7 +11,7 @@ from openpyxl import Workbook
 
 from graphrec import GraphrecError
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.formats import read_table
+from graphrec.data.read.sources import read_table
 from graphrec.settings.data import DataOptions
 from small_logs import write
 

@@ -262,7 +262,7 @@ def test_doubt_names_the_flag_that_settles_it(case):
         ("cut.csv.gz", SAVED["log.csv.gz"][:-12], "Cannot read"),
         ("text.parquet", CLEAN, "as Parquet"),
         ("text.xlsx", CLEAN, "as a workbook"),
-        ("old.xls", CLEAN, "Save old.xls as .xlsx"),
+        ("mac.numbers", CLEAN, "Save mac.numbers as .xlsx"),
         ("broken.json", '{"user": 1,', "one JSON object on each line"),
         ("baskets.json", '{"user": 1, "item": [1, 2]}', "holds lists"),
     ],

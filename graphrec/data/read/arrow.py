@@ -1,9 +1,11 @@
-"""Tables that come through Arrow: from Polars, DuckDB or pyarrow, or as Parquet."""
+"""Tables whose columns have types: Parquet, DataFrames, and whatever offers Arrow's interface."""
 
 import logging
+import re
 import uuid
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -12,20 +14,22 @@ from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from graphrec.data.read.table import Table, require_columns
+from graphrec.data.read.table import Table, require_columns, require_rows
 from graphrec.data.read.unpack import require_size
-from graphrec.errors import GraphrecError, TooLarge
+from graphrec.errors import GraphrecError
 
 logger = logging.getLogger(__name__)
 
 Chooser = Callable[[Table], list[int]]  # from a table's first rows to the columns worth reading
 Columns = dict[str, pd.Series]
 
-MAX_ROWS = 500_000_000
-
 _HEAD_ROWS = 200
+_UNITS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_FARTHEST_SECOND = 2**63 // 10**9  # times are held as nanoseconds, which reach from 1678 to 2262
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _HIVE_BLANK = "__HIVE_DEFAULT_PARTITION__"
 # Such tables keep the files of rows that were deleted or rewritten.
 _VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
@@ -34,12 +38,6 @@ _VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.jso
 def offers_arrow(source: Any) -> bool:
     """Tell whether an object hands over its rows through the Arrow PyCapsule interface."""
     return hasattr(type(source), "__arrow_c_stream__")
-
-
-def require_rows(count: int, name: object) -> None:
-    """Refuse a table with more rows than the limit."""
-    if count > MAX_ROWS:
-        raise TooLarge(f"{name} has over {MAX_ROWS:,} rows, which is the limit. Select fewer.")
 
 
 def read_arrow(source: Any, choose: Chooser) -> Table:
@@ -65,37 +63,65 @@ def _to_pandas(column: pa.ChunkedArray) -> pd.Series:
     kind = column.type
     column.validate(full=True)  # a damaged file may hold text that is not UTF-8
     if pa.types.is_dictionary(kind):
-        parts = (pa.chunked_array([chunk.dictionary]) for chunk in column.chunks)
-        values = [pa.array(_to_pandas(part)) for part in parts]
-        chunks = [v.take(c.indices) for v, c in zip(values, column.chunks, strict=True)]
+        # Arrow cannot take rows from Polars' kind of text, so the values are converted first.
+        chunks = [
+            pa.array(_to_pandas(pa.chunked_array([chunk.dictionary]))).take(chunk.indices)
+            for chunk in column.chunks
+        ]
         return _to_pandas(pa.chunked_array(chunks, None if chunks else pa.null()))
     if pa.types.is_integer(kind):  # nullable, so that a blank does not turn ids into floats
         return column.to_pandas(types_mapper=pd.ArrowDtype)
-    if pa.types.is_decimal(kind) or "uuid" in str(kind) or kind == pa.binary(16):
-        return pd.Series(map(exact_text, column.to_pylist()), dtype=object)
-    return column.to_pandas(date_as_object=False)
+    if pa.types.is_date(kind):
+        column = column.cast(pa.timestamp("ms"))
+    if pa.types.is_timestamp(column.type):
+        return _without_far_times(column).to_pandas()
+    if re.match(r"decimal|(fixed_size_|large_)?binary|extension<.*uuid", str(kind)):
+        return pd.Series(map(as_in_csv, column.to_pylist()), dtype=object)
+    return column.to_pandas()
 
 
-def exact_text(value: Any) -> Any:
-    """Spell a decimal or a UUID as a text file would. Other values pass as they are."""
+def _without_far_times(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Blank the times that stand for "never" or "always", such as those of the year 2999."""
+    counts = times.cast(pa.int64())
+    farthest = _FARTHEST_SECOND * _UNITS_IN_A_SECOND[times.type.unit]
+    near = pc.and_(pc.greater(counts, -farthest), pc.less(counts, farthest))
+    return times if pc.all(near).as_py() else pc.if_else(near, times, None)
+
+
+def as_in_csv(value: Any) -> Any:
+    """Spell a decimal, a UUID or bytes as a text file would. Other values pass as they are."""
     if isinstance(value, Decimal) and value.is_finite():
         return str(int(value)) if value == int(value) else f"{value:f}"
-    if isinstance(value, bytes) and len(value) == 16 and not value.isascii():
-        value = uuid.UUID(bytes=value)
+    if isinstance(value, bytes):
+        with suppress(UnicodeError):  # some programs store their text as bytes
+            if not _CONTROL_CHARACTER.search(text := value.decode()):
+                return text
+        return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
     return str(value) if isinstance(value, uuid.UUID) else value
 
 
-def read_parquet(
-    path: Path, choose: Chooser, constants: dict[str, str], ready: Columns | None = None
-) -> Table:
+def from_frame(frame: pd.DataFrame) -> Table:
+    """Wrap a DataFrame. A named index counts as a column."""
+    require_columns(frame.shape[1], "The DataFrame")
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=False, drop=frame.index.name in frame.columns)
+    names = [str(name) for name in frame.columns]
+    frame = frame.reset_index(drop=True).set_axis(range(len(names)), axis=1)
+    for place in frame:
+        if pd.api.types.infer_dtype(frame[place]) == "bytes":
+            frame[place] = frame[place].map(as_in_csv)
+    return Table(frame, names, "DataFrame")
+
+
+def read_parquet(path: Path, choose: Chooser, constants: dict[str, str], ready: Columns) -> Table:
     """Read the columns of a Parquet file that `choose` picks, and add columns of `constants`.
 
-    Those that are `ready` have been read before.
+    The columns in `ready` have been read already, and are not read again.
     """
-    ready = ready or {}
     try:
         with path.open("rb") as handle:
-            file = pq.ParquetFile(handle)
+            # In nanoseconds, Spark's far dates would wrap round to near ones.
+            file = pq.ParquetFile(handle, coerce_int96_timestamp_unit="us")
             require_rows(file.metadata.num_rows, path)
             names = file.schema_arrow.names
             require_columns(len(names), str(path))
@@ -133,7 +159,7 @@ def _with_constants(table: Table, constants: dict[str, str]) -> Table:
     return replace(table, frame=frame, names=[*table.names, *constants])
 
 
-def parquet_parts(folder: Path) -> dict[Path, dict[str, str]]:
+def parquet_files(folder: Path) -> dict[Path, dict[str, str]]:
     """Find a folder's Parquet files, each with the values of its Hive folders, as in `day=3`."""
     for pattern, kind in _VERSIONED.items():
         if any(folder.glob(pattern)):
@@ -141,7 +167,7 @@ def parquet_parts(folder: Path) -> dict[Path, dict[str, str]]:
                 f"{folder} is a {kind} table, whose files also hold deleted rows. Export its "
                 "current rows as Parquet."
             )
-    parts, others = {}, []
+    files, others = {}, []
     for path in sorted(folder.rglob("*")):
         steps = path.relative_to(folder).parts
         if path.is_dir() or any(step[0] in "._" and "=" not in step for step in steps):
@@ -150,8 +176,8 @@ def parquet_parts(folder: Path) -> dict[Path, dict[str, str]]:
             others.append(str(path))
             continue
         pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
-        parts[path] = {name: "" if text == _HIVE_BLANK else text for name, text in pairs}
-    if not parts:
+        files[path] = {name: "" if text == _HIVE_BLANK else text for name, text in pairs}
+    if not files:
         raise GraphrecError(
             f"{folder} is a folder with no Parquet files. Name the files inside it."
         )
@@ -159,7 +185,7 @@ def parquet_parts(folder: Path) -> dict[Path, dict[str, str]]:
         logger.warning(
             "Left out %d files that are not Parquet, such as %s.", len(others), others[0]
         )
-    return parts
+    return files
 
 
 def _is_parquet(path: Path) -> bool:

@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote, unquote_plus
 import pyarrow as pa
 
 from graphrec.core.features.values import id_text
-from graphrec.data.read.arrow import exact_text, from_arrow, require_rows
-from graphrec.data.read.table import Table
+from graphrec.data.read.arrow import as_in_csv, from_arrow
+from graphrec.data.read.table import Table, require_rows
 from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.passwords import EXAMPLE_URL
 
@@ -120,11 +120,13 @@ def _fetch(url: str, query: str, name: str) -> list[Table]:
         )
     engine = sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool)
     # Without parameters, a % in the query is no placeholder.
-    ways: dict[str, Any] = {"stream_results": True, "no_parameters": True}
-    ways |= {"postgresql_readonly": True} if backend == "postgresql" else {}
-    with engine.connect().execution_options(**ways) as connection:
+    execution: dict[str, Any] = {"stream_results": True, "no_parameters": True}
+    execution |= {"postgresql_readonly": True} if backend == "postgresql" else {}
+    with engine.connect().execution_options(**execution) as connection:
         if backend == "sqlite":
             connection.exec_driver_sql("PRAGMA query_only = ON")
+        if address.get_driver_name() == "psycopg":
+            _load_far_times_as_blanks(connection.connection.driver_connection)
         result = connection.exec_driver_sql(query)
         names, batches, count = list(result.keys()), [], 0
         for rows in result.partitions(_ROWS_IN_A_BATCH):
@@ -136,9 +138,28 @@ def _fetch(url: str, query: str, name: str) -> list[Table]:
     return batches
 
 
+def _load_far_times_as_blanks(connection: Any) -> None:
+    """Make psycopg give None for `infinity`, and for other times that Python cannot hold."""
+    import psycopg
+
+    class Loader(psycopg.adapt.Loader):
+        def __init__(self, oid: int, context: Any = None) -> None:
+            usual: Any = psycopg.adapters.get_loader(oid, psycopg.pq.Format.TEXT)
+            self.usual = usual(oid, context)
+
+        def load(self, data: Any) -> Any:
+            try:
+                return self.usual.load(data)
+            except psycopg.DataError:
+                return None
+
+    for kind in ("date", "timestamp", "timestamptz"):
+        connection.adapters.register_loader(kind, Loader)
+
+
 def _column(cells: tuple[Any, ...]) -> pa.Array:
-    """Convert a column's values, or else their text: SQLite lets a column mix types."""
+    """Convert a column's values to Arrow. If their types differ, as in SQLite, make them text."""
     try:
         return pa.array(cells)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
-        return pa.array([None if c is None else id_text(exact_text(c)) for c in cells], pa.string())
+        return pa.array([None if c is None else id_text(as_in_csv(c)) for c in cells], pa.string())

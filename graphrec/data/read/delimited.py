@@ -1,34 +1,27 @@
-"""Delimited text as a table: its dialect and layout are found first, then all of it is parsed."""
+"""Delimited text as a table.
 
-import logging
+Its first rows tell the dialect and the layout. Arrow's CSV parser then reads all rows, if the text
+is regular. Any other text, such as `::` files and ragged rows, is split at its separators.
+"""
+
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
-from graphrec.data.read.adjacency_list import (
-    LIST_FORMATS,
-    is_adjacency_list,
-    read_lists,
-    split_lists,
-)
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.headers import ROLE_SCORE, find_header, without_repeated_headers
-from graphrec.data.read.layouts import CRITEO, find_layout, list_advice
-from graphrec.data.read.parsing import Parsed, parse_rows
-from graphrec.data.read.quotes import (
-    ALWAYS_QUOTED,
-    needs_quotes,
-    quotes_enclose,
-    stray_quotes,
-    with_doubled_quotes,
-)
-from graphrec.data.read.records import Dialect, Rows, extent, has_width, usual_width
-from graphrec.data.read.separators import find_list_separator, find_separator
-from graphrec.data.read.table import MALFORMED, Table
+from graphrec.data.read.dialect import Dialect, Quoting, find_dialect, find_separator, head
+from graphrec.data.read.header import BOTH_IDS, Rows, extent, find_header, has_width, usual_width
+from graphrec.data.read.layouts import Layout, find_layout, list_advice
+from graphrec.data.read.lists import LIST_FORMATS, is_adjacency_list, is_filled, read_lists
+from graphrec.data.read.table import MALFORMED, Table, require_filled
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
-
-logger = logging.getLogger(__name__)
 
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?[,;]*(?=\n|\Z)')
@@ -40,63 +33,32 @@ def read_delimited(text: str, wanted: ColumnSpec, options: DataOptions, source: 
     separator = _given_separator(options)
     if hint := _EXCEL_HINT.match(text):
         separator, text = separator or hint[1], text[hint.end() :]
-    if not separator:
-        listed = options.format in LIST_FORMATS
-        below = text[comments.end() :] if (comments := _COMMENTS.match(text)) else text
-        separator = find_list_separator(below) if listed else find_separator(below, wanted)
-    if separator == " ":
-        text = _without_comments(text, wanted)
-    if options.quotes != "literal":
-        text = with_doubled_quotes(text, separator)
-    dialect = Dialect(separator, _is_quoted(text, separator, options, source))
+    comments = found[0] if (found := _COMMENTS.match(text)) else ""
+    ragged = options.format in LIST_FORMATS
+    separator = separator or find_separator(text[len(comments) :], wanted, ragged)
+    if separator == " " and comments:  # their words would pass for cells
+        text = _without_comments(text, comments, wanted)
+    dialect = find_dialect(text, separator, options.quotes, source, wanted.keyed)
+    if ragged:
+        return read_lists(dialect.split(text), options.format, wanted, source)
 
-    if options.format in LIST_FORMATS:
-        if dialect.quoted and not options.quotes:
-            _require_no_stray_quote(text, dialect, [], wanted, source)
-        table = read_lists(split_lists(text, dialect), options.format, wanted)
-        if table.frame.empty:
-            raise GraphrecError(
-                f"No row of {source} lists an item. If {separator!r} does not separate them, give "
-                f"{option('separator')}."
-            )
-        return table
-    return _read_rows(text, dialect, wanted, options, source)
-
-
-def _read_rows(
-    text: str, dialect: Dialect, wanted: ColumnSpec, options: DataOptions, source: str
-) -> Table:
-    rows, starts = dialect.sample(text)
-    score, position = find_header(rows, wanted)
-    unsure_of_quotes = dialect.quoted and not options.quotes and dialect.separator in ALWAYS_QUOTED
-    if unsure_of_quotes:  # before the layout is judged from rows that a stray quote has joined
-        _require_no_stray_quote(text[: starts[-1]], dialect, rows, wanted, source)
-    if wanted.required == ("user", "item") and not options.format and not wanted.named:
-        if not score and _may_be_list(dialect, rows):
-            lists = split_lists(text, Dialect(" ", quoted=False))
+    sample = dialect.sample(text)
+    header = find_header(sample, wanted)
+    if wanted.required == ("user", "item") and not (options.format or wanted.named):
+        if header is None and _may_be_lists(sample, dialect):
+            lists = Dialect(" ").split(text)
             if is_adjacency_list(lists, source):
-                table = read_lists(lists, "adjacency", wanted)
+                table = read_lists(lists, "adjacency", wanted, source)
                 return replace(table, guess="a user, then all their items")
-        if score < 2 * ROLE_SCORE:
-            _require_even_rows(rows[0 if score else position :], dialect, source)
+        if header is None or wanted.header_score(sample[header]) < BOTH_IDS:
+            _require_even_rows(sample[header:], dialect, source)
 
-    layout = find_layout(rows, wanted, source, headed=options.format == "wide")
-    body = text[starts[layout.first_row] :]
-    try:
-        parsed = parse_rows(body, dialect, layout.names, rows[layout.first_row :], options.quotes)
-    except GraphrecError as error:
-        if unsure_of_quotes:
-            _require_no_stray_quote(text, dialect, rows, wanted, source)
-        raise GraphrecError(f"Cannot read {source}: {error}") from None
-    if unsure_of_quotes and parsed.spans_lines:
-        _require_no_stray_quote(text, dialect, rows, wanted, source)
-    _require_most_rows(parsed, text, len(layout.names), wanted, source)
-
-    dropped = Counter({MALFORMED: len(parsed.malformed), "empty": parsed.empty})
-    dropped += layout.rows_above(rows)
-    kind = f"text separated by {dialect.separator!r}"
-    table = Table(parsed.frame, layout.names, kind, layout.guess, dropped, layout.names == CRITEO)
-    return without_repeated_headers(table, source)
+    layout = find_layout(sample, header, wanted, source, headed=options.format == "wide")
+    columns, dropped = _parse_regular(text, dialect, layout), Counter[str]()
+    if columns is None:
+        columns, dropped = _parse_irregular(text, dialect, layout, wanted, source)
+    frame = pa.table(columns, [""] * len(columns)).to_pandas().set_axis(range(len(columns)), axis=1)
+    return layout.table(frame, f"text separated by {separator!r}", dropped, source)
 
 
 def _given_separator(options: DataOptions) -> str:
@@ -106,47 +68,33 @@ def _given_separator(options: DataOptions) -> str:
     return separator or ("\t" if options.format in ("tsv", "criteo") else "")
 
 
-def _without_comments(text: str, wanted: ColumnSpec) -> str:
+def _without_comments(text: str, comments: str, wanted: ColumnSpec) -> str:
     """Blank the comment lines at the top. The last may be a header, which only loses its mark."""
-    if not (comments := _COMMENTS.match(text)):
-        return text
-    *above, last = comments[0].removesuffix("\n").split("\n")
-    names, data = last.lstrip("#%"), text[comments.end() :]
-    fits = len(names.split()) == len(data.split("\n", 1)[0].split())
-    header = names if fits and find_header([names.split()], wanted)[0] else ""
-    return "\n" * len(above) + f"{header}\n{data}"
+    *above, last = comments.removesuffix("\n").split("\n")
+    names, data = last.lstrip("#%").split(), text[len(comments) :]
+    fits = len(names) == len(data[: data.find("\n")].split())
+    is_header = fits and find_header([names], wanted) is not None
+    return "\n" * len(above) + " ".join(names if is_header else []) + f"\n{data}"
 
 
-def _is_quoted(text: str, separator: str, options: DataOptions, source: str) -> bool:
-    if options.quotes or separator in ALWAYS_QUOTED:
-        return options.quotes != "literal"
-    if '"' not in text or not needs_quotes(text, separator):
+def _may_be_lists(sample: Rows, dialect: Dialect) -> bool:
+    """Tell whether rows without a header may each be a user and all of their items."""
+    if any(" " in cell for row in sample for cell in row):
         return False
-    if not (quoted := quotes_enclose(text, separator)):
-        logger.warning(
-            "%s has pairs of quotes around what look like several cells or rows. The quotes were "
-            "read as part of the text.",
-            source,
-        )
-    return quoted
+    # Tables are so common with tabs that a list must be very ragged.
+    very_ragged = len({len(row) for row in sample if any(row)}) > 2
+    return dialect.separator == " " or (dialect.separator == "\t" and very_ragged)
 
 
-def _may_be_list(dialect: Dialect, rows: Rows) -> bool:
-    if dialect.separator == "\t":  # tables are so common with tabs that a list must be very ragged
-        ragged = len({len(row) for row in rows if any(row)}) > 2
-        return ragged and not dialect.quoted and not any(" " in c for row in rows for c in row)
-    return dialect.separator == " " and not dialect.quoted
-
-
-def _require_even_rows(rows: Rows, dialect: Dialect, source: str) -> None:
-    """Refuse rows of many lengths that have no header, as they are lists and not a table."""
-    rows = [row for row in rows if any(row)]
+def _require_even_rows(sample: Rows, dialect: Dialect, source: str) -> None:
+    """Refuse rows of many lengths that have no clear header, as they are lists and not a table."""
+    rows = [row for row in sample if any(row)]
     width = usual_width(rows)
-    least = max((extent(row) for row in rows if len(row) == width), default=0)
-    fits = [has_width(row, least) for row in rows]
-    titles = fits.index(True) if rows else 0
-    odd = fits[titles:].count(False)
-    for row in rows[:titles]:  # a title has words, and few cells unless its spaces split it
+    filled = max((extent(row) for row in rows if len(row) == width), default=0)
+    fits = [has_width(row, filled) for row in rows]
+    start = fits.index(True) if rows else 0
+    odd = fits[start:].count(False)
+    for row in rows[:start]:  # a title has words, and few cells unless its spaces split it
         odd += all(map(str.isdigit, row)) or (len(row) > width and dialect.separator != " ")
     if odd > max(1, len(rows) / 5):
         raise GraphrecError(
@@ -155,45 +103,73 @@ def _require_even_rows(rows: Rows, dialect: Dialect, source: str) -> None:
         )
 
 
-def _require_no_stray_quote(
-    text: str, dialect: Dialect, rows: Rows, wanted: ColumnSpec, source: str
-) -> None:
-    if (position := next(stray_quotes(text, dialect.separator, rows), None)) is None:
-        return
-    cure = (
-        'If it is part of the text, put quotes around its field and write it twice, as "7"" mug".'
+def _parse_regular(text: str, dialect: Dialect, layout: Layout) -> list[pa.ChunkedArray] | None:
+    """Parse standard CSV whose rows all have the header's length. Return None for other text."""
+    if not dialect.standard:
+        return None
+    names = [str(number) for number in range(len(layout.names))]
+    lines_above = _lines_of(dialect.split(head(text))[: layout.first_row])
+    reading = pyarrow.csv.ReadOptions(column_names=names, skip_rows=lines_above)
+    quoted = dialect.quoting is not Quoting.NONE
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=dialect.separator, quote_char=quoted and '"', newlines_in_values=quoted
     )
-    if wanted.keyed:
-        cure += " If the field does span lines, save the file as .xlsx."
-    else:
-        cure = (
-            f"Pass {option('quotes', 'literal')} if quotes are part of the text, or "
-            f"{option('quotes', 'enclose')} if fields do span lines."
+    as_text = pyarrow.csv.ConvertOptions(
+        column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
+    )
+    # Arrow's threads may outlive the interpreter, so they get no buffer that Python owns.
+    content = pa.scalar(text, pa.large_binary()).as_buffer()
+    with suppress(pa.ArrowInvalid):
+        return list(pyarrow.csv.read_csv(content, reading, parsing, as_text).columns)
+    return None
+
+
+def _parse_irregular(
+    text: str, dialect: Dialect, layout: Layout, wanted: ColumnSpec, source: str
+) -> tuple[list[pa.Array], Counter[str]]:
+    """Split all rows, and return the columns of those that fit, with a count of the others.
+
+    A separator at the end of a row, or of the header, makes no difference.
+    """
+    all_rows = dialect.split(text)
+    rows, width = all_rows[layout.first_row :], len(layout.names)
+    cells, lengths = rows.flatten(), pc.list_value_length(rows).to_numpy()
+    ends = lengths.cumsum()
+    starts = ends - lengths
+    filled_before = np.concatenate([[0], is_filled(cells).cumsum()])
+
+    def filled_from(column: int) -> np.ndarray:
+        return filled_before[ends] > filled_before[np.minimum(starts + column, ends)]
+
+    has_content = filled_from(0)
+    fits = has_content & (lengths >= extent(layout.names)) & ~filled_from(width)
+    # If the last column may be empty, a row with a separator too many looks like a trailing one.
+    if (has_content & (lengths == width) & ~filled_from(width - 1)).any():
+        fits &= (lengths <= width) | (lengths == np.bincount(lengths[has_content]).argmax())
+    malformed = np.flatnonzero(has_content & ~fits)
+    if len(malformed) > max(fits.sum(), 1):
+        number = _lines_of(all_rows[: layout.first_row + malformed[0]]) + 1
+        line = dialect.separator.join(rows[malformed[0]].as_py())
+        raise GraphrecError(
+            f"Most rows of {source} do not have {width} fields, such as line {number}, "
+            f"{line[:80]!r}. {_advice_on_lengths(wanted)}"
         )
-    raise GraphrecError(
-        f"A quote in {source} is not closed on {_line_at(text, position)}, and would swallow the "
-        f"rows after it. {cure}"
-    )
+
+    empty = int((~has_content & (lengths > 1)).sum())
+    starts, ends = starts[fits], ends[fits]
+    require_filled(len(starts), width, len(cells), source)
+    places = (pa.array(starts + column, mask=starts + column >= ends) for column in range(width))
+    columns = [cells.take(column).fill_null("") for column in places]
+    return columns, Counter({MALFORMED: len(malformed), "empty": empty})
 
 
-def _require_most_rows(
-    parsed: Parsed, text: str, width: int, wanted: ColumnSpec, source: str
-) -> None:
-    if len(parsed.malformed) <= max(len(parsed.frame), 1):
-        return
-    line = parsed.malformed[0].split("\n")[0]
-    position = text.find(f"\n{line}\n") + 1 or max(text.find(line), 0)
+def _lines_of(rows: pa.ListArray) -> int:
+    """Count the lines that rows take up, since a cell may hold line breaks."""
+    return len(rows) + int(pc.sum(pc.count_substring(rows.flatten(), "\n")).as_py() or 0)
+
+
+def _advice_on_lengths(wanted: ColumnSpec) -> str:
     cure = "Give each row a field for each column, with quotes around any that hold the separator."
-    if not wanted.keyed:
-        cure += f" If the separator is another, give {option('separator')}. {list_advice()}"
-    raise GraphrecError(
-        f"Most rows of {source} do not have {width} fields, such as {_line_at(text, position)}. "
-        f"{cure}"
-    )
-
-
-def _line_at(text: str, position: int) -> str:
-    """Describe the line that holds a position, by its number and its start."""
-    start = text.rfind("\n", 0, position) + 1
-    number, line = text.count("\n", 0, start) + 1, text[start : start + 80].split("\n")[0]
-    return f"line {number}, {line!r}"
+    if wanted.keyed:
+        return cure
+    return f"{cure} If the separator is another, give {option('separator')}. {list_advice()}"

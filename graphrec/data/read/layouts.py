@@ -1,63 +1,105 @@
-"""Where a table starts and what its columns are called, from its first rows."""
+"""Where a table's data starts and what its columns are called, with or without a header."""
 
 import re
 from collections import Counter
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from graphrec.data.read.columns import ColumnSpec, are_placeholders
-from graphrec.data.read.headers import find_header, is_unlike_the_rest
-from graphrec.data.read.records import Rows, extent, has_digit, has_width, usual_width
-from graphrec.data.read.table import require_columns
+import pandas as pd
+
+from graphrec.core.features.values import plain
+from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.header import (
+    Rows,
+    extent,
+    has_digit,
+    has_width,
+    is_filter_line,
+    is_ruler,
+    starts_with_names,
+    usual_width,
+)
+from graphrec.data.read.table import Table, require_columns
 from graphrec.errors import GraphrecError, option
+
+BY_POSITION = "the columns given by position"
 
 _ID = r".+"
 _RATING = r"-?\d{1,7}([.,]\d+)?"
 _TIME = r"\d{8,19}(\.\d*)?|\d{1,4}[-./]\d{1,2}[-./]\d{1,4}.*"
+_EPOCH_OR_DATE = r"1\d{9}(\d{3})?|\d{1,4}[-./]\d{1,2}[-./]\d{2,4}([ T].*)?"
 _ASIN, _REVIEWER = r"B[0-9A-Z]{9}|\d{9}[\dX]", r"A[0-9A-Z]{4,}"
 
 # Tables without a header: the first layout whose patterns fit the columns is taken.
-HEADERLESS = {
+_HEADERLESS = {
     "Amazon ratings": {"item": _ASIN, "user": _REVIEWER, "rating": _RATING, "time": _TIME},
     "MovieLens or NCF ratings": {"user": _ID, "item": _ID, "rating": _RATING, "time": r"\d.*"},
     "timed pairs": {"user": _ID, "item": _ID, "time": _TIME},
     "rated pairs": {"user": _ID, "item": _ID, "rating": _RATING},
     "pairs": {"user": _ID, "item": _ID},
 }
-CRITEO = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}:token" for n in range(1, 27))]
-BY_POSITION = "the columns given by position"
-_EPOCH_OR_DATE = r"1\d{9}(\d{3})?|\d{1,4}[-./]\d{1,2}[-./]\d{2,4}([ T].*)?"
+_CRITEO = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}:token" for n in range(1, 27))]
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     """Where a table's data starts, and what its columns are called."""
 
     first_row: int
     names: list[str]
+    titles: int  # the filled rows above it, other than the header
     guess: str | None = None  # the layout that was assumed, if there is no header
 
-    def rows_above(self, rows: Rows) -> Counter[str]:
-        """Count the titles and other rows that stand above the table, as rows left out."""
-        above = rows[: self.first_row - (self.guess is None)]
-        return Counter({"above the table": sum(map(any, above))})
+    def table(self, frame: pd.DataFrame, kind: str, dropped: Counter[str], source: str) -> Table:
+        """Make a table of the rows from `first_row` on, less any repeats of the header."""
+        repeats = [] if self.guess else self._repeated_headers(frame, source)
+        if repeats:
+            frame = frame.drop(repeats).reset_index(drop=True)
+        dropped = dropped + Counter({"above the table": self.titles})
+        dropped += Counter({"repeated header": len(repeats)})
+        return Table(frame, self.names, kind, self.guess, dropped, self.names == _CRITEO)
+
+    def _repeated_headers(self, frame: pd.DataFrame, source: str) -> list[int]:
+        """Find the header, and any ruler under it, wherever exports were joined."""
+        header = [plain(name) for name in self.names]
+        if sum(map(bool, header)) < 2 or not any(map(str.isalpha, "".join(header))):
+            return []
+        cases = (str, str.lower, str.upper, str.title)
+        spellings = {case(name) for name in self.names if name for case in cases}
+        column = frame[next(place for place, name in enumerate(header) if name)]
+        suspect = column.isin([*spellings, *(f" {name}" for name in spellings)])
+        repeats = []
+        for index, cells in zip(frame.index[suspect], frame[suspect].to_numpy(), strict=True):
+            names = [plain(cell) for cell in cells]
+            if names == header:
+                underlined = index + 1 < len(frame) and is_ruler(frame.iloc[index + 1])
+                repeats += [index, index + 1] if underlined else [index]
+            elif sorted(names) == sorted(header):
+                raise GraphrecError(
+                    f"{source} has a second header, with its columns in another order: "
+                    f"{list(cells[:10])}. Put the columns of all its parts in one order."
+                )
+        return repeats
 
 
-def find_layout(rows: Rows, wanted: ColumnSpec, source: str, headed: bool = False) -> Layout:
-    """Find the header in a table's first `rows`, or else guess what the columns hold.
+def find_layout(
+    rows: Rows, header: int | None, wanted: ColumnSpec, source: str, headed: bool = False
+) -> Layout:
+    """Lay out a table from its first `rows`, and the position of any header with usual names.
 
     With `headed`, the table is known to have a header, whatever that looks like.
     """
     require_columns(usual_width(rows), source)
-    score, start = find_header(rows, wanted)
-    if score:
-        require_columns(len(rows[start]), source)
-        return Layout(start + 1, list(rows[start]))
-    width = usual_width(rows[start:])
-    start = _first_full_row(rows, start, width, wanted, source)
-    body = [row for row in rows[start + 1 :] if len(row) == width and any(row)]
-    body.insert(0, [*rows[start], *[""] * width][:width])
-    if headed or are_placeholders(body[0]) or is_unlike_the_rest(body):
-        return Layout(start + 1, list(body[0]))
-    return Layout(start, *_guess_columns(body, wanted, source))
+    if header is None:
+        start, body = _below_titles(rows, wanted, source)
+        if not (headed or starts_with_names(body)):
+            names, guess = _guess_columns(body, wanted, source)
+            return Layout(start, names, sum(map(any, rows[:start])), guess)
+        header, names = start, list(body[0])
+    else:
+        names = list(rows[header])
+        require_columns(len(names), source)
+    underlined = any(map(is_ruler, rows[header + 1 : header + 2]))
+    return Layout(header + 1 + underlined, names, sum(map(any, rows[:header])) + underlined)
 
 
 def list_advice() -> str:
@@ -68,43 +110,45 @@ def list_advice() -> str:
     )
 
 
-def _first_full_row(rows: Rows, first: int, width: int, wanted: ColumnSpec, source: str) -> int:
-    """Skip titles, which have fewer cells than the table, or fewer that are filled."""
-    filled = max((extent(row) for row in rows[first:] if len(row) == width), default=0)
+def _below_titles(rows: Rows, wanted: ColumnSpec, source: str) -> tuple[int, Rows]:
+    """Return where the table starts, and its rows. A title has fewer cells, or fewer filled."""
+    width = usual_width(rows)
+    filled = max((extent(row) for row in rows if len(row) == width), default=0)
     least = 1 if wanted.keyed and filled == 1 else 2
-    for position, row in enumerate(rows[first:], first):
-        if has_width(row, filled) and sum(map(bool, row)) >= least:
-            return position
-    cure = "Save it as CSV, with commas between the columns."
-    if not wanted.keyed:
-        cure = f"If it is text with an unusual separator, give {option('separator')}. "
-        cure += list_advice()
+    for start, row in enumerate(rows):
+        if has_width(row, filled) and sum(map(bool, row)) >= least and not is_filter_line(row):
+            below = [other for other in rows[start + 1 :] if len(other) == width and any(other)]
+            return start, [[*row, *[""] * width][:width], *below]
+    cure = f"If it is text with an unusual separator, give {option('separator')}. {list_advice()}"
+    if wanted.keyed:
+        cure = "Save it as CSV, with commas between the columns."
     raise GraphrecError(f"{source} does not hold rows of two or more columns. {cure}")
 
 
 def _guess_columns(body: Rows, wanted: ColumnSpec, source: str) -> tuple[list[str], str]:
     """Name the columns of a table that has no header, and say which layout that assumes."""
     width = len(body[0])
-    positions = {role: wanted.position(role) for role in ("user", "item", "label")}
-    by_position = any(position is not None for position in positions.values())
     names = [f"column {number + 1}" for number in range(width)]
     if wanted.keyed:
         return [wanted.required[0], *names[1:]], "an id, then its features"
-    criteo_width = width in (len(CRITEO), len(CRITEO) - 1)
+    user, item, label = map(wanted.position, ("user", "item", "label"))
+    by_position = {user, item, label} != {None}
+    criteo_width = width in (len(_CRITEO), len(_CRITEO) - 1)  # rows to predict have no label
     if criteo_width and not by_position and _fits("[0-9a-f]{8}", body, width - 26):
-        return CRITEO[-width:], "Criteo's layout"
+        return _CRITEO[-width:], "Criteo's layout"
 
     filled = max(map(extent, body))  # a separator may end every row
-    body, unnamed = [row[:filled] for row in body], [""] * (width - filled)
+    body = [row[:filled] for row in body]
     guess = _fitting_layout(body)
+    guessed = [*_HEADERLESS[guess], *[""] * (width - filled)] if guess else names
     if by_position:
         # The layout still tells which of the other columns is the rating, and which the time.
-        usual = {positions["user"], positions["item"]} == {0, 1} and positions["label"] is None
-        later = [*HEADERLESS[guess], *unnamed][2:] if guess and usual else names[2:]
-        return [*names[:2], *later], BY_POSITION
+        ids_first = {user, item} == {0, 1} and label is None
+        return [*names[:2], *(guessed if ids_first else names)[2:]], BY_POSITION
     time_first = _fits(_EPOCH_OR_DATE, body, 0) and not _fits(_EPOCH_OR_DATE, body, filled - 1)
-    if guess and _is_like_the_rest(body) and not time_first:
-        return [*HEADERLESS[guess], *unnamed], guess
+    first_is_data = any(has_digit(top) or top in rest for top, *rest in zip(*body, strict=True))
+    if guess and first_is_data and not time_first:
+        return guessed, guess
     raise GraphrecError(
         f"Cannot tell the columns of {source}, which starts with "
         f"{[cell[:40] for cell in body[0][:10]]}. Give {option('user_col')} and "
@@ -114,7 +158,7 @@ def _guess_columns(body: Rows, wanted: ColumnSpec, source: str) -> tuple[list[st
 
 
 def _fitting_layout(body: Rows) -> str | None:
-    for name, patterns in HEADERLESS.items():
+    for name, patterns in _HEADERLESS.items():
         fits = (_fits(pattern, body, n) for n, pattern in enumerate(patterns.values()))
         if len(patterns) == len(body[0]) and all(fits):
             return name
@@ -125,8 +169,3 @@ def _fits(pattern: str, body: Rows, column: int) -> bool:
     """Tell whether nearly all filled cells of a column match a pattern."""
     cells = [row[column] for row in body if row[column]]
     return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) >= 0.9 * len(cells)
-
-
-def _is_like_the_rest(body: Rows) -> bool:
-    """Tell whether the first row is data: it has a digit, or one of its cells comes again below."""
-    return any(has_digit(cell) or cell in below for cell, *below in zip(*body, strict=True))

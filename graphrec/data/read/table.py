@@ -1,4 +1,4 @@
-"""A table as it was read, before its rows are judged."""
+"""A table as it was read, before its columns get roles, and the limits on its size."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from graphrec.errors import TooLarge
 
 MALFORMED, NOT_JSON = "wrong number of fields", "not a JSON object"
 
+MAX_ROWS = 500_000_000
 MAX_COLUMNS = 20_000  # more than a spreadsheet can hold
 _MAX_SPARSE_CELLS, _LEAST_FILLED = 20_000_000, 0.01
 
@@ -24,7 +25,7 @@ class Table:
     guess: str | None = None  # the layout that was assumed, if there was no header
     dropped: Counter[str] = field(default_factory=Counter)  # rows left out, by cause
     labelled: bool = False  # the layout itself says that the first column is a label
-    lengths: tuple[int, ...] = ()  # of the several sources that it was joined from
+    lengths: tuple[int, ...] = ()  # the number of rows from each source, if several were joined
 
     def malformed(self) -> int:
         """Count the rows that were left out because they could not be parsed."""
@@ -44,6 +45,12 @@ class Table:
         }
 
 
+def require_rows(count: int, source: object) -> None:
+    """Refuse a table with more rows than the limit."""
+    if count > MAX_ROWS:
+        raise TooLarge(f"{source} has over {MAX_ROWS:,} rows, which is the limit. Select fewer.")
+
+
 def require_columns(count: int, source: str) -> None:
     """Refuse a table with more columns than the limit."""
     if count > MAX_COLUMNS:
@@ -59,5 +66,5 @@ def require_filled(rows: int, columns: int, filled: int, source: str) -> None:
         raise TooLarge(
             f"{source} spreads {filled:,} values over {rows:,} rows and {columns:,} columns, and "
             f"the limit is {_MAX_SPARSE_CELLS:,} cells where under {_LEAST_FILLED:.0%} are filled. "
-            "Save only the columns that are needed."
+            "Save only the table, without any cells that lie far from it."
         )

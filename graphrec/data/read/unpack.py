@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked and within the limits."""
+"""Unpacking and decoding a text file, within the limits on its size."""
 
 import bz2
 import gzip
@@ -31,14 +31,34 @@ DAMAGED = (
 )
 
 _BOM = "\ufeff"
-_JSON_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]{0,1000}[\[{]")  # in any UTF encoding
+_XML = re.compile(r"(?i)\s*<(\?xml|!doctype|[a-z][\w:.-]*(\s[^<>]*)?>\s*<(?s:.)*</)")
 _NOT_TEXT = {
     rb"PAR1\x15": ("Parquet", "Its name must end in .parquet, with no packing around it"),
     rb"PK\x03\x04": ("a workbook or a zip archive", "Its name must end in .xlsx or .zip"),
     rb"\x1f\x8b": ("packed with gzip", "Its name must end in .gz"),
     rb"(?s).{257}ustar *\0": ("a tar archive", "Unpack it, and name the file"),
-    rb"\xd0\xcf\x11\xe0": ("an old or a locked workbook", "Save it as .xlsx or .csv"),
+    rb"\xd0\xcf\x11\xe0": ("an old or a locked workbook", "Its name must end in .xls"),
 }
+
+
+def require_file(path: Path) -> None:
+    """Refuse a folder or a missing file."""
+    if path.is_dir():
+        raise GraphrecError(f"{path} is a folder. Name the file inside it.")
+    if not path.exists():
+        raise GraphrecError(f"There is no file {path}. Check the path.")
+
+
+def require_short_lines(text: str, path: Path) -> None:
+    """Refuse a text with a line that is longer than the limit."""
+    start = 0
+    while len(text) - start > MAX_LINE:
+        start = text.rfind("\n", start, start + MAX_LINE + 1) + 1
+        if not start:
+            raise TooLarge(
+                f"{path} has a line over the limit of {MAX_LINE >> 20} MiB. It should hold one "
+                "interaction on each line."
+            )
 
 
 def require_size(path: Path, unpacked: int) -> None:
@@ -63,6 +83,7 @@ def inner_suffix(path: Path) -> str:
 
 def read_text(path: Path, encoding: str) -> str:
     """Unpack and decode a file. Every line end becomes a line feed, and byte-order marks go."""
+    require_file(path)
     content = _read_bytes(path)
     for signature, (kind, cure) in _NOT_TEXT.items():
         if re.match(signature, content):
@@ -88,7 +109,10 @@ def read_text(path: Path, encoding: str) -> str:
         )
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _without_marks(text) if _BOM in text else text
+    text = _without_marks(text) if _BOM in text else text
+    if _XML.match(text[:MAX_LINE]):
+        raise GraphrecError(f"{path} is XML or HTML, and XML is not read. Save it as CSV or JSON.")
+    return text
 
 
 def _without_marks(text: str) -> str:
@@ -101,22 +125,12 @@ def _without_marks(text: str) -> str:
 def _read_bytes(path: Path) -> bytearray:
     opener = _OPENERS.get(path.suffix.lower())
     require_size(path, 0 if opener else path.stat().st_size)
-    content, line_start = bytearray(), 0
+    content = bytearray()
     try:
         with opener(path) if opener else path.open("rb") as file:
             while chunk := file.read(1 << 20):
-                start = len(content)
                 content += chunk
                 require_size(path, len(content))
-                breaks = [at for end in (b"\n", b"\r") if (at := chunk.find(end)) >= 0]
-                too_long = start + min(breaks, default=len(chunk)) - line_start > MAX_LINE
-                if too_long and not _JSON_START.match(content):
-                    raise TooLarge(
-                        f"{path} has a line over the limit of {MAX_LINE >> 20} MiB. It should "
-                        "hold one interaction on each line."
-                    )
-                if breaks:
-                    line_start = start + max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
     except DAMAGED as error:
         raise GraphrecError(f"Cannot read {path}: {error}. Is it a whole, readable copy?") from None
     return content

@@ -1,7 +1,5 @@
 """Wide tables, which have a row for each user and a column for each item."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -27,7 +25,7 @@ def from_wide(table: Table, wanted: ColumnSpec, source: str) -> Table:
     """
     side, other = "user", "item"
     if "user" in wanted.named:
-        key = replace(wanted, required=("user",), optional=()).locate(table.names, source)["user"]
+        key = _named_user_column(table.names, wanted, source)
     else:
         key = next(iter(wanted.matches("user", table.names)), 0)
         if not key and wanted.matches("item", table.names[:1]):
@@ -74,6 +72,15 @@ def require_not_wide(table: Table, wanted: ColumnSpec, source: str) -> None:
             f"{names[2]!r}. If so, give {option('format', 'wide')}. If one column holds "
             f"the items, name it with {option('item_col')}."
         )
+
+
+def _named_user_column(names: list[str], wanted: ColumnSpec, source: str) -> int:
+    place = next(iter(wanted.matches("user", names)), wanted.position("user"))
+    if place is None or place not in range(len(names)):
+        raise GraphrecError(
+            f"{source} has no column {wanted.named['user']!r}. Choose with {option('user_col')}."
+        )
+    return place
 
 
 def _is_unnamed_basket(table: Table, key: int, wanted: ColumnSpec) -> bool:

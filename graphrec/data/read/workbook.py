@@ -1,160 +1,204 @@
-"""Excel workbooks. Only filled cells are visited, so the cost follows the content."""
+"""Workbooks of Excel and LibreOffice, read by python-calamine."""
 
-import warnings
+import io
+import re
 import zipfile
-from collections import Counter, defaultdict
-from contextlib import closing
+from collections import Counter
+from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-import openpyxl
 import pandas as pd
-from openpyxl.worksheet._reader import WorkSheetParser
+import pyarrow as pa
+import python_calamine as calamine
 
-from graphrec.core.features.values import cell_text
-from graphrec.data.read.adjacency_list import LIST_FORMATS, as_lists, read_lists
+from graphrec.core.features.values import id_text
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.headers import ROLE_SCORE, find_header, without_repeated_headers
+from graphrec.data.read.header import ONE_ID, Rows, find_header
 from graphrec.data.read.layouts import find_layout
-from graphrec.data.read.records import SAMPLE_ROWS
-from graphrec.data.read.table import Table, require_columns, require_filled
-from graphrec.data.read.unpack import require_size
+from graphrec.data.read.lists import LIST_FORMATS, read_lists
+from graphrec.data.read.table import Table, require_filled
+from graphrec.data.read.unpack import DAMAGED, require_size
 from graphrec.errors import GraphrecError, option, unknown_name
 from graphrec.settings.data import DataOptions
 
+_SAMPLE_ROWS = 500
 _COLUMNS_THAT_KEEP_THEIR_PLACE = 100  # further right, empty columns are closed up
 
+_XLSX_CELL = re.compile(  # a filled one, from its opening tag to its closing one
+    rb'<(?:\w+:)?c (?:[^<>]* )?r="(?P<column>[A-Z]{1,3})(?P<row>\d{1,9})"[^<>]*(?<!/)>'
+    rb"(?:[^<]++|<(?!/?(?:\w+:)?c\b))++</(?:\w+:)?c>"
+)
+_ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s/>])([^<>]*)")
 
-class _Column(NamedTuple):
-    """The filled cells of one column of a sheet."""
 
-    rows: list[int]
-    texts: list[str]
-
-
-class _Grid(NamedTuple):
+class _Sheet(NamedTuple):
     cells: np.ndarray  # text, with each run of empty rows shortened to one
-    dropped: Counter[str]
+    empty_rows: int  # those that were left out
 
-    def head(self) -> list[list[str]]:
-        return self.cells[:SAMPLE_ROWS].tolist()
+    @property
+    def sample(self) -> Rows:
+        return self.cells[:_SAMPLE_ROWS].tolist()
 
 
 def read_workbook(path: Path, wanted: ColumnSpec, options: DataOptions) -> Table:
     """Read the sheet that `options` names, or else the only one that holds a table."""
-    sheets = _read_sheets(path, options.sheet)
-    grids = {name: _grid(*sheet, str(path)) for name, sheet in sheets.items() if sheet[0]}
-    enough = ROLE_SCORE * max(1, len(wanted.required))
-    headed = [name for name, grid in grids.items() if find_header(grid.head(), wanted)[0] >= enough]
-    chosen = headed or list(grids)
+    sheets, source = _read_sheets(path, options.sheet), str(path)
+    headers = {name: find_header(sheet.sample, wanted) for name, sheet in sheets.items()}
+    enough = ONE_ID * len(wanted.required)
+    headed = [
+        name
+        for name, header in headers.items()
+        if header is not None and wanted.header_score(sheets[name].sample[header]) >= enough
+    ]
+    chosen = headed or list(sheets)
     if not chosen:
         raise GraphrecError(f"{path} is empty.")
     if len(chosen) > 1:
         cure = "Save one as a file of its own" if wanted.keyed else f"Choose with {option('sheet')}"
         raise GraphrecError(f"{path} has tables in the sheets {chosen}. {cure}.")
 
-    grid = grids[chosen[0]]
+    name, sheet = chosen[0], sheets[chosen[0]]
     if options.format in LIST_FORMATS:
-        return read_lists(as_lists(grid.cells.tolist()), options.format, wanted)
-    head = grid.head()
-    layout = find_layout(head, wanted, str(path), headed=options.format == "wide")
-    frame = pd.DataFrame(grid.cells[layout.first_row :], dtype=str)
-    kind, dropped = f"workbook, sheet {chosen[0]!r}", layout.rows_above(head) + grid.dropped
-    table = Table(frame, layout.names, kind, layout.guess, dropped)
-    return without_repeated_headers(table, str(path))
+        lists = pa.array(sheet.cells.tolist(), pa.list_(pa.large_string()))
+        return read_lists(lists, options.format, wanted, source)
+    layout = find_layout(sheet.sample, headers[name], wanted, source, options.format == "wide")
+    frame = pd.DataFrame(sheet.cells[layout.first_row :], dtype=str)
+    return layout.table(frame, f"workbook, sheet {name!r}", Counter(empty=sheet.empty_rows), source)
 
 
-def _read_sheets(path: Path, only: str) -> dict[str, tuple[dict[int, _Column], list[Any]]]:
-    """Return the columns and the merged ranges of each sheet, or of the one named `only`."""
+def _read_sheets(path: Path, only: str) -> dict[str, _Sheet]:
+    """Read each sheet that is not empty, or the one named `only`."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            require_size(path, sum(member.file_size for member in archive.infolist()))
-        # openpyxl warns of styles and extensions that it would lose if it saved the file.
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            with closing(book):
-                sheets = {sheet.title: sheet for sheet in book.worksheets}
-                if only and only not in sheets:
-                    raise unknown_name("sheet", only, sheets)
-                return {name: _read_sheet(sheets[name]) for name in ([only] if only else sheets)}
-    except (GraphrecError, MemoryError):
+        with _within_limits(path) as file, calamine.CalamineWorkbook.from_filelike(file) as book:
+            worksheet = calamine.SheetTypeEnum.WorkSheet  # and not a chart
+            names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == worksheet]
+            if only and only not in names:
+                raise unknown_name("sheet", only, names)
+            sheets = {name: _read_sheet(book, name) for name in ([only] if only else names)}
+    except GraphrecError:
         raise
-    except Exception as error:  # openpyxl lets through whatever damaged XML happens to cause
+    except BaseException as error:
+        # A panic in Rust arrives as a BaseException, whose class cannot be imported.
+        panic = type(error).__name__ == "PanicException"
+        if not (panic or isinstance(error, (calamine.CalamineError, *DAMAGED))):
+            raise
         raise GraphrecError(
             f"Cannot read {path} as a workbook: {error}. Save it again as .xlsx, or if it is text, "
             "end its name in .csv."
         ) from None
+    return {name: sheet for name, sheet in sheets.items() if sheet.cells.size}
 
 
-def _read_sheet(sheet: Any) -> tuple[dict[int, _Column], list[Any]]:
-    # openpyxl's public readers make an object for every empty cell, or else omit merged ranges.
-    book = sheet.parent
-    columns: dict[int, _Column] = defaultdict(lambda: _Column([], []))
-    with sheet._get_source() as xml:
-        parser = WorkSheetParser(
-            xml,
-            sheet._shared_strings,
-            data_only=True,
-            epoch=book.epoch,
-            date_formats=book._date_formats,
-            timedelta_formats=book._timedelta_formats,
-        )
-        for row, cells in parser.parse():
-            if not 0 < row < 2**31:
-                raise ValueError(f"it has a row {row}")
-            for cell in cells:
-                blank = cell["value"] is None or cell["data_type"] == "e"  # an error, such as #N/A
-                if not blank and (text := cell_text(cell["value"])):
-                    column = columns[cell["column"]]
-                    column.rows.append(row)
-                    column.texts.append(text)
-    return dict(columns), list(parser.merged_cells.mergeCell if parser.merged_cells else ())
-
-
-def _grid(columns: dict[int, _Column], merged: list[Any], source: str) -> _Grid:
-    """Lay the cells out, without notes that stand apart from the table."""
-    all_rows = _rows_of(columns)
-    columns = _without_strays(columns)
-    rows = _rows_of(columns)
-    near = min(max(columns), _COLUMNS_THAT_KEEP_THEIR_PLACE)
-    numbers = sorted({*range(1, near + 1), *columns})
-    require_columns(len(numbers), source)
-    require_filled(len(rows), len(numbers), sum(len(c.rows) for c in columns.values()), source)
-
-    steps = np.diff(rows, prepend=rows[0] - 1)
-    lines = np.minimum(steps, 2).cumsum() - 1
-    cells = np.full((lines[-1] + 1, len(numbers)), "", object)
-    places = {number: place for place, number in enumerate(numbers)}
-    for number, column in columns.items():
-        cells[lines[rows.searchsorted(column.rows)], places[number]] = column.texts
+def _read_sheet(book: calamine.CalamineWorkbook, name: str) -> _Sheet:
+    """Spell a sheet's cells as text, without the notes that stand apart from the table."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except calamine.MergedCellsNotSupported:  # in .ods
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+    rows = enumerate(sheet.iter_rows() if sheet.start else ())
+    filled_rows = {number: row for number, row in rows if row.count("") < len(row)}
+    cells, numbers = np.array(list(filled_rows.values()), object), np.array(list(filled_rows))
+    filled = cells != ""
+    cells[filled] = [_cell_text(value) for value in cells[filled]]
+    filled = cells != ""  # some held only spaces
+    if not (sheet.start and filled.any()):
+        return _Sheet(cells[:0], 0)
+    margin = sheet.start[1]  # calamine leaves out the empty columns on the left
 
     # A merged cell belongs to each of its rows. Across columns it stays one cell, as a title is.
-    filled_to = (0, 0)
-    for column, first, last in sorted(
-        (area.min_col, area.min_row, area.max_row) for area in merged
-    ):
-        top, bottom = rows.searchsorted([first, min(last, rows[-1]) + 1])
-        if (
-            column in columns
-            and top < bottom
-            and rows[top] == first
-            and (column, first) > filled_to
-        ):
-            cells[lines[top:bottom], places[column]] = cells[lines[top], places[column]]
-            filled_to = (column, last)
+    for (first, column), (last, _) in merged:
+        top, bottom = numbers.searchsorted([first, last + 1])
+        if first in filled_rows and 0 <= column - margin < cells.shape[1]:
+            cells[top:bottom, column - margin] = cells[top, column - margin]
 
-    skipped = int(np.maximum(steps - 2, 0).sum())
-    return _Grid(cells, Counter({"empty": skipped, "beside the table": len(all_rows) - len(rows)}))
+    counts = filled.sum(axis=0)
+    width = _table_width(counts)
+    columns = (counts[:width] > 0) | (np.arange(width) < _COLUMNS_THAT_KEEP_THEIR_PLACE)
+    cells = cells[:, :width][:, columns]
+    gaps = np.flatnonzero(np.diff(numbers) > 1) + 1
+    cells = np.insert(cells, gaps, "", axis=0)  # a gap may set a title apart from the header
+    left = min(margin, _COLUMNS_THAT_KEEP_THEIR_PLACE)
+    cells = np.pad(cells, ((0, 0), (left, 0)), constant_values="")
+    return _Sheet(cells, int(numbers[-1] - numbers[0] + 1 - len(cells)))
 
 
-def _rows_of(columns: dict[int, _Column]) -> np.ndarray:
-    return np.unique(np.concatenate([column.rows for column in columns.values()]))
+def _table_width(counts: np.ndarray) -> int:
+    """Given each column's number of cells, count the columns before any lone cells to the right."""
+    last = np.flatnonzero(counts >= min(counts.max(), 2))[-1]
+    return int(last + np.append(counts[last:], 0).argmin())
 
 
-def _without_strays(columns: dict[int, _Column]) -> dict[int, _Column]:
-    """Leave out each cell that is alone in its column, with a gap between it and the table."""
-    edge = max((number for number, c in columns.items() if len(c.rows) > 1), default=max(columns))
-    while edge + 1 in columns:
-        edge += 1
-    return {number: column for number, column in columns.items() if number <= edge}
+def _cell_text(value: Any) -> str:
+    if type(value) is date:  # calamine gives a time at midnight as a day
+        return f"{value} 00:00:00"
+    if isinstance(value, float) and abs(value) >= 2**53:  # its last digits are lost, so show that
+        return f"{value:.16E}"
+    return id_text(value).strip()
+
+
+def _within_limits(path: Path) -> IO[bytes]:
+    """Open a workbook, once it is known that calamine can hold its sheets.
+
+    calamine takes memory for every cell up to the farthest, so the sheets are measured first.
+    """
+    if not zipfile.is_zipfile(path):  # an .xls sheet has at most 17 million cells
+        return path.open("rb")
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as checked:
+        require_size(path, sum(member.file_size for member in archive.infolist()))
+        for name in dict.fromkeys(archive.namelist()):
+            xml = archive.read(name)
+            if name == "content.xml":
+                _require_compact(np.fromiter(_ods_cells(xml, path), (int, 2)), path)
+            checked.writestr(name, _without_lone_cells(xml, path))
+    copy.seek(0)
+    return copy
+
+
+def _without_lone_cells(xml: bytes, path: Path) -> bytes:
+    """Empty the lone cells to the right of an .xlsx sheet's table, and measure the others."""
+    cells = np.fromiter(map(_xlsx_place, _XLSX_CELL.finditer(xml)), (int, 2))
+    if not len(cells):
+        return xml
+    width = _table_width(np.bincount(cells[:, 1] - 1))
+    in_table = cells[:, 1] <= width
+    _require_compact(cells[in_table], path)
+    if in_table.all():
+        return xml
+    return _XLSX_CELL.sub(lambda cell: cell[0] if _xlsx_place(cell)[1] <= width else b"", xml)
+
+
+def _require_compact(cells: np.ndarray, path: Path) -> None:
+    rows, columns = cells.max(axis=0, initial=0).tolist()
+    require_filled(rows, columns, len(cells), f"A sheet of {path}")
+
+
+def _xlsx_place(cell: re.Match[bytes]) -> tuple[int, int]:
+    """Return a cell's row and column, counting from 1."""
+    column = 0
+    for letter in cell["column"]:
+        column = 26 * column + letter - ord("A") + 1
+    return int(cell["row"]), column
+
+
+def _ods_cells(xml: bytes, path: Path) -> Iterator[tuple[int, int]]:
+    """Yield each filled cell's row and column. A tag may stand for a run of rows or cells."""
+    row = column = 0
+    for tag in _ODS_TAG.finditer(xml):
+        name, attributes = tag.groups()
+        repeated = re.search(rb'-repeated="(\d{1,9})', attributes)
+        count = int(repeated[1]) if repeated else 1
+        if name == b"table":
+            row = 0
+        elif name == b"table-row":
+            row, column = row + count, 0
+        else:
+            column += count
+        if re.search(rb'rows-spanned="(?!1")', attributes):  # calamine does not report these
+            raise GraphrecError(f"{path} has cells merged down a column. Save it as .xlsx.")
+        if b"value-type" in attributes:
+            yield row, column

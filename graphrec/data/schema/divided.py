@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 import torch
 
 from graphrec.core.features.values import texts
-from graphrec.data.read.arrow import Columns, from_arrow, require_rows, sizes_of
+from graphrec.data.read.arrow import Columns, from_arrow, sizes_of
 from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.table import require_rows
 from graphrec.data.read.unpack import require_size
 from graphrec.ops.team import Team, team_in_step
 

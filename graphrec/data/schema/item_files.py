@@ -14,13 +14,12 @@ import pandas as pd
 from graphrec.core.features.values import texts
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.database import is_url
-from graphrec.data.read.format_options import BINARY_SUFFIXES
-from graphrec.data.read.formats import require_file
+from graphrec.data.read.dialect import SEPARATORS
 from graphrec.data.read.json_rows import flat_list
-from graphrec.data.read.separators import SEPARATORS
+from graphrec.data.read.source_kinds import BINARY_SUFFIXES
 from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import Table
-from graphrec.data.read.unpack import inner_suffix, read_text
+from graphrec.data.read.unpack import inner_suffix, read_text, require_file
 from graphrec.data.schema.cleaning import unsold
 from graphrec.data.schema.content import count_known, sample
 from graphrec.data.schema.roles import SEARCHED_COLUMNS, find_key

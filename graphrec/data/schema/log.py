@@ -17,7 +17,7 @@ from graphrec.data.intake import IntakePolicy
 from graphrec.data.overlap import repeated_across
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.layouts import BY_POSITION
-from graphrec.data.read.negative_file import is_negative_file, read_negative_file
+from graphrec.data.read.lists import is_negative_file, read_negative_file
 from graphrec.data.read.source_kinds import kind_of, parts_of, require_usable
 from graphrec.data.read.sources import open_source
 from graphrec.data.schema.cleaning import PREVIEW_ROWS, Cleaned, ledger_from

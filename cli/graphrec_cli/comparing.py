@@ -9,6 +9,7 @@ import typer
 import graphrec
 from graphrec.errors import UsageError
 from graphrec.files import require_apart
+from graphrec.settings.base import RankingSettings
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import specs
 from graphrec_cli import options as o
@@ -39,6 +40,7 @@ def bench(
     added: Annotated[
         list[str] | None, o.option("One more, besides the others.", o.MODEL, "M", "--add-model")
     ] = None,
+    loss: o.Loss = None,
     preset: o.Preset = "fast",
     assignments: Annotated[
         list[str] | None,
@@ -91,7 +93,7 @@ def bench(
             run=not no_run,
             progress=progress,
             **o.data_flags(context),
-            **_for_models(assignments),
+            **_for_models(o.configured(None, assignments, o.given(context, RankingSettings))),
         ).report
     (print_json if as_json else _print_benchmark)(report)
     statuses = [result["status"] for result in report["results"]]
@@ -101,8 +103,8 @@ def bench(
         fail("No row could be run. Their notes say why.")
 
 
-def _for_models(assignments: list[str] | None) -> dict[str, Any]:
-    settings = o.configured(None, assignments)
+def _for_models(settings: dict[str, Any]) -> dict[str, Any]:
+    """Refuse a setting that the library would take for an option of the benchmark."""
     for name in settings.keys() & {*signature(graphrec.benchmark).parameters, *specs(DataOptions)}:
         raise UsageError(f"{name} is no setting of a model, so --set does not take it.")
     return settings
@@ -148,6 +150,7 @@ def tune(
     space: Annotated[
         Path | None, o.option("A TOML file of what to search.", o.MODEL, "FILE")
     ] = None,
+    loss: o.Loss = None,
     config: o.Config = None,
     assignments: o.Assignments = None,
     out: Annotated[Path | None, o.option("By default MODEL-DATA.toml.", o.RUN, "FILE")] = None,
@@ -163,7 +166,7 @@ def tune(
             valid=valid,
             user_features=user_features,
             item_features=item_features,
-            config=o.configured(config, assignments),
+            config=o.configured(config, assignments, o.given(context, RankingSettings)),
             space=space,
             trials=trials,
             minutes=minutes,

@@ -53,6 +53,7 @@ def update(
     ] = False,
     device: o.Device = "auto",
     model: o.OwnModel = None,
+    loss: o.OwnLoss = None,
     as_json: o.Json = False,
 ) -> None:
     """Add new rows, users and items to a run, without training it from the start."""
@@ -70,6 +71,7 @@ def update(
             overwrite=overwrite,
             device=device,
             model=model,
+            loss=loss,
             progress=progress,
             **o.data_flags(context),
         )
@@ -77,11 +79,15 @@ def update(
 
 
 def rollback(
-    run: o.RunFolder, device: o.Device = "auto", model: o.OwnModel = None, as_json: o.Json = False
+    run: o.RunFolder,
+    device: o.Device = "auto",
+    model: o.OwnModel = None,
+    loss: o.OwnLoss = None,
+    as_json: o.Json = False,
 ) -> None:
     """Go back to the run before the last update. Posted events and erasures stay."""
     with showing_progress() as progress:
-        earlier = graphrec.rollback(run, device=device, model=model, progress=progress)
+        earlier = graphrec.rollback(run, device=device, model=model, loss=loss, progress=progress)
     (print_json if as_json else print_rollback)(earlier.report)
 
 

@@ -73,6 +73,11 @@ OwnModel = Annotated[
         "--model", metavar="FILE.py:CLASS", help="The class, for a run of your own model."
     ),
 ]
+OwnLoss = Annotated[
+    str | None,
+    typer.Option("--loss", metavar="FILE.py:CLASS", help="The class, for a run of your own loss."),
+]
+Loss = Annotated[str | None, flag("loss", MODEL, "L")]
 ItemTable = Annotated[
     Path | None,
     typer.Option(

@@ -23,7 +23,7 @@ def train(
     user_features: o.UserFeatures = None,
     item_features: o.ItemFeatures = None,
     device: o.Device = "auto",
-    loss: Annotated[str | None, o.flag("loss", o.MODEL, "L")] = None,
+    loss: o.Loss = None,
     hops: Annotated[int | None, o.flag("hops", o.MODEL, "N")] = None,
     dim: Annotated[int | None, o.flag("dim", o.MODEL, "N")] = None,
     epochs: Annotated[int | None, o.flag("epochs", o.MODEL, "N")] = None,

@@ -16,7 +16,7 @@ from graphrec.bench.folds import fold_cuts, read_segments, require_folds
 from graphrec.bench.jobs import Job
 from graphrec.bench.sources import digest, own_source
 from graphrec.bench.suite import OWN_DATA, Experiment, Suite, Table
-from graphrec.bench.worker import carry_out, job_for
+from graphrec.bench.worker import carry_out, job_for, reference_to
 from graphrec.data.dataset import Dataset
 from graphrec.data.loading import entry_for
 from graphrec.data.read.source_kinds import source_name
@@ -131,10 +131,13 @@ class Planner:
         for_data = self._given(table)[0]
         sources = {name: for_data.pop(name) for name in _FILES if name in for_data}
         ks = {int(metric.partition("@")[2]) for metric in table.metrics if "@" in metric}
+        keywords = for_data | entrant.settings
+        if isinstance(loss := keywords.get("loss"), type):
+            keywords["loss"] = reference_to(loss) or loss
         return {
             "model": self.local.get(entrant.model, entrant.model),
             "dataset": dataset,
-            "keywords": for_data | entrant.settings,
+            "keywords": keywords,
             "preset": entrant.preset or self.preset,
             "sources": sources,
             "validate": self.validate,
@@ -176,11 +179,13 @@ class Planner:
     def _jobs(
         self, entrant: Entrant, task: dict[str, Any], data: Dataset, seeds: int, when: str = ""
     ) -> list[Job]:
-        job, here = job_for(task), entrant.model in self.local
+        job, model, loss = job_for(task), task["model"], task["keywords"].get("loss", "")
+        here = isinstance(model, type) or isinstance(loss, type)  # no worker could import it
         settings, options = job.settings_for(data), job.options
         identity = {
             "source": self.source,
-            "model": entrant.model if here else _describe_model(entrant.model),
+            "model": entrant.model if here else _describe_code(model),
+            "loss": str(loss) if here else _describe_code(loss),
             "data": data.identity(),
             "options": [options.split_seed, options.validation_split, options.categorical_cols],
             "question": [options.repeats, options.monitored, options.fractions, self.validate],
@@ -257,9 +262,10 @@ class Planner:
         return rows
 
 
-def _describe_model(model: str) -> str:
-    """The user's own class is another model in another file, or once its file changes."""
-    if not is_reference(model):
-        return model
-    file = Path(inspect.getfile(kind := find_class(model))).resolve()
-    return f"{file}:{kind.__name__} {digest(file)}"
+def _describe_code(name: str) -> str:
+    """Identify a model or a loss. A user's class is another one once its file moves or changes."""
+    if not is_reference(name):
+        return name
+    own_class = find_class(name)
+    file = Path(inspect.getfile(own_class)).resolve()
+    return f"{file}:{own_class.__name__} {digest(file)}"

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphrec.bench.sources import own_model_files
 from graphrec.bench.space import Space, read_space
+from graphrec.bench.worker import reference_to
 from graphrec.core.scorer import Scorer
 from graphrec.data.read.source_kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, installing_extra, option
@@ -27,7 +28,7 @@ from graphrec.runs.job import Config, Procedure, TrainingJob
 from graphrec.runs.loading import load_data
 from graphrec.runs.plan import Plan, make_plan
 from graphrec.runs.sources import DataSources
-from graphrec.settings.base import EmbeddingSettings, Settings
+from graphrec.settings.base import EmbeddingSettings, OwnLoss, Settings
 from graphrec.settings.fields import Range
 from graphrec.store.workspace import default_name
 
@@ -99,6 +100,9 @@ def tune(
     sources = DataSources.of(dataset, test, valid, user_features, item_features)
     job = TrainingJob.checked(model, sources, settings, Procedure(config=config, validate=True))
     fixed, own = job.given_settings, None
+    if isinstance(loss := fixed.get("loss"), OwnLoss):
+        code |= {f"version of {file}": mark for file, mark in own_model_files(loss.kind).items()}
+        fixed = fixed | {"loss": reference_to(loss.kind) or loss}  # so that train can find it
     if space is not None:
         own = read_space(space, job.model_class.Settings, job.model, fixed)
     path = Path(out or f"{default_name(job.model, source_name(dataset))}.toml")

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import shlex
 import signal
 import sys
 import time
@@ -47,6 +48,13 @@ def job_for(task: dict[str, Any]) -> TrainingJob:
         preset=task["preset"], ks=task["k"], validate=task["validate"], among_others=True
     )
     return TrainingJob.checked(task["model"], sources, task["keywords"], procedure)
+
+
+def reference_to(own_class: type) -> str | None:
+    """Name a class as `file.py:Class` or `module:Class`, if another process can import it."""
+    local: dict[str, type] = {}
+    text = handover.as_text(own_class, local)
+    return None if local else shlex.split(text)[0]
 
 
 def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from graphrec.core.events import Events
-from graphrec.core.split import Splitter
+from graphrec.core.split import Split, Splitter
 from graphrec.data import splits
 from graphrec.data.erasures import Erasures
 from graphrec.data.holding_out import hold_out, require_one_question
@@ -102,6 +102,18 @@ class Dataset:
         """Pick the way to cut validation: the user's choice, or else that of the test part."""
         like = "time" if self.test_is_later else self.split
         return splits.for_validation(options, like, self.train, self.sampled)
+
+    def validation_split(self, options: DataOptions) -> Split:
+        """Cut validation off the training part: as the user gave it, or else by the splitter."""
+        if self.validation is not None:
+            return Split(self.validation, self.validation_cut)
+        return self.validation_splitter(options)(self.train, options.split_seed)
+
+    def train_before(self, split: Split, options: DataOptions) -> Events:
+        """Give what a fit may see of the training part, when a validation `split` is held out."""
+        if split.cut is None:
+            return self.train.select(split.train)
+        return self.rewinder(self.train, options, self.train_is_prefix)(split.cut)
 
     def feature_checksums(self) -> dict[str, int]:
         """Compute the CRC-32 of each side's table of features."""
@@ -196,6 +208,6 @@ def _split(log: Log, options: DataOptions) -> Dataset:
         held = held & (rows.columns["time"] < cut + length)
     data = Dataset(log.name, name, train, rows.select(held), log.rows, cut, options.horizon)
     if options.shares and options.shares[0]:
-        validation, earlier = data.validation_splitter(options)(train, options.split_seed)
+        validation, earlier = data.validation_split(options)
         data = replace(data, validation=validation, validation_cut=earlier)
     return data

@@ -1,5 +1,7 @@
 """The one set of rules for rows that enter a run, whether by `train`, `update` or a post."""
 
+import fnmatch
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -10,10 +12,10 @@ import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.core.ids import short_spelling
 from graphrec.core.ledger import POSTED, Ledger, with_weights
 from graphrec.core.relations import Relations
 from graphrec.data.erasures import Erasures
-from graphrec.data.schema.exclusion import excluded
 from graphrec.settings.data import DataOptions
 
 
@@ -86,10 +88,18 @@ class IntakePolicy:
         return replace(rows, weight=rows.columns["weight"] * of_kinds[rows.kind])
 
     def excludes(self, items: pd.Index) -> np.ndarray:
+        """Mark the ids that `exclude` names, in either spelling of a whole number."""
         patterns = self.options.exclude
         if not patterns:
             return np.zeros(len(items), bool)
-        return excluded(items, patterns) | excluded(items.str.removesuffix(".0"), patterns)
+        names = set(patterns)  # an id may itself hold a character such as [
+        wild = [fnmatch.translate(each) for each in patterns if re.search(r"[*?\[]", each)]
+        wildcards = re.compile("|".join(wild))
+
+        def is_named(text: str) -> bool:
+            return text in names or bool(wild and wildcards.match(text))
+
+        return np.array([is_named(each) or is_named(short_spelling(each)) for each in items], bool)
 
     @property
     def known_kinds(self) -> set[str]:

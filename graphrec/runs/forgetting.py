@@ -90,9 +90,9 @@ def without_figures(contents: Contents) -> Contents:
 def _spellings(
     user: str, in_run: pd.Index, arriving: Sequence[Events], erased: Erasures
 ) -> list[str]:
-    """`17` and `17.0` are one user, unless they are known side by side."""
+    """List the ids to erase for a user. `17` and `17.0` are one, unless both are known."""
     twin = twin_of(user)
-    if not user.removesuffix(".0").lstrip("-").isdecimal():
+    if twin == user:
         return [user]
     if user in erased:
         return [user, twin] if twin in erased else [user]

@@ -9,6 +9,7 @@ from graphrec.core.model import Model, fitted_defaults
 from graphrec.data.dataset import Dataset
 from graphrec.data.erasures import Erasures
 from graphrec.errors import UsageError, require_bools
+from graphrec.models.own_code import with_own_loss
 from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.runs.sources import DataSources
 from graphrec.settings.base import Settings
@@ -128,7 +129,7 @@ class TrainingJob:
 
     def _with_given_settings(self, settings: Mapping[str, Any]) -> Self:
         settings_class = self.model_class.Settings
-        given = parse(settings_class, settings, self.model)
+        given = with_own_loss(settings_class, parse(settings_class, settings, self.model))
         listed_as = self.model_class.preset_name(self.model, settings_class(**given))
         preset = find_preset(
             self.procedure.preset,

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex
-from graphrec.core.split import Split, Splitter
+from graphrec.core.split import Splitter
 from graphrec.data.dataset import Dataset
 from graphrec.evaluation.choice import protocol_for
 from graphrec.evaluation.protocol import NothingToScore, Protocol
@@ -181,21 +181,12 @@ def make_holdouts(
 
 
 def cut_validation(job: TrainingJob, data: Dataset, device: torch.device) -> Validation:
-    """Cut validation off the training part: as the user gave it, or else by the splitter."""
-    train, options = data.train, job.options
-    if data.validation is None:
-        split = data.validation_splitter(options)(train, options.split_seed)
-    else:
-        split = Split(data.validation, data.validation_cut)
-
-    if split.cut is not None and job.rewinds:
-        is_rewound = True
-        known = data.rewinder(train, options, data.train_is_prefix)(split.cut)
-        if not len(known):
-            raise NothingToScore("No rows are left to learn from before the validation part.")
-    else:
-        is_rewound = False
-        known = train.select(split.train)
+    """Cut validation off the training part, and prepare to score it."""
+    train, split = data.train, data.validation_split(job.options)
+    known = data.train_before(split, job.options) if job.rewinds else train.select(split.train)
+    is_rewound = split.cut is not None and job.rewinds
+    if is_rewound and not len(known):
+        raise NothingToScore("No rows are left to learn from before the validation part.")
 
     history = HistoryIndex(known, device, split.cut)
     holdout = make_holdout(job, history, train.select(split.held), data.sampled)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from graphrec.errors import DamagedRun, GraphrecError
 from graphrec.files import sole_writer
+from graphrec.models.own_code import with_loss_again
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
@@ -22,6 +23,7 @@ def rollback(
     *,
     device: str = "auto",
     model: ModelName | None = None,
+    loss: str | type | None = None,
     progress: OnProgress = silent,
 ) -> Run:
     """Put back the run that was in a folder before its last update.
@@ -34,6 +36,7 @@ def rollback(
         run: A folder that `update` wrote. It is replaced whole or not at all.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         model: For a run of your own model, that class or its `file.py:Class`.
+        loss: For a run that trained with your own loss, that class or its `file.py:Class`.
         progress: Called with each `(stage, done, total, note)`.
 
     Returns:
@@ -66,10 +69,13 @@ def rollback(
         model_class = class_of(contents.record, model, folder)
         if contents.fitted:
             fitted = rebuilt(model_class, contents, weights).to(target).eval()
+            if loss is not None:
+                with_loss_again(fitted.settings, loss)  # which refuses another loss than the run's
         else:
             takes_text = "text" in model_class.needs | model_class.accepts
             updated = UpdatedLog.of(GrowingLog(contents, contents.policy, takes_text))
             settings = stored_settings(model_class, contents.record, updated.events)
+            settings = with_loss_again(settings, loss)
             fitted, contents = Refit(model_class, settings, target).on(updated, contents, progress)
             contents = updated.stored_in(contents)
         earlier = Run(fitted, contents, target, folder)

@@ -14,6 +14,7 @@ from graphrec.data.erasures import Erasures
 from graphrec.data.schema.suspects import warn_of_outliers
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.files import require_apart, sole_writer
+from graphrec.models.own_code import with_loss_again
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
@@ -49,6 +50,7 @@ def update(
     overwrite: bool = False,
     device: str = "auto",
     model: ModelName | None = None,
+    loss: str | type | None = None,
     progress: OnProgress = silent,
     **options: Any,
 ) -> Run:
@@ -73,6 +75,7 @@ def update(
         overwrite: Replace a run in `out`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         model: For a run of your own model, that class or its `file.py:Class`.
+        loss: For a run that trained with your own loss, that class or its `file.py:Class`.
         progress: Called with each `(stage, done, total, note)`.
         **options: How to read `dataset`, such as `encoding`. Its columns and filters are by default
             those of the training data. `event_weight` and `reject` declare further kinds of event.
@@ -130,6 +133,9 @@ def update(
         refits = starts_afresh or not are_the_same(updated.events, before.learned)
         declares = arrivals.data_options != before.record.data_options
         changed = refits or declares or bool(log.is_new.any() or log.counts["replaced"])
+        settings = old._model.settings
+        if refits or loss is not None:
+            settings = with_loss_again(settings, loss)
         summary = describe_update(old, updated, changed, progress)
         summary = summary.replace(forgotten_users=len(arrivals.forgotten))
         if dry_run:
@@ -146,7 +152,7 @@ def update(
         fitted = _on_device(old, target)
         if refits:
             start = None if starts_afresh else fitted
-            refit = Refit(type(fitted), fitted.settings, target, start)
+            refit = Refit(type(fitted), settings, target, start)
             fitted, contents = refit.on(updated, contents, progress)
         contents = _timed(updated.stored_in(contents), started)
         new = Run(fitted, contents, target, folders.target, folders.target or old._home)

@@ -58,9 +58,9 @@ def suite(name: str) -> str:
     machine = {"machine": " and ".join(report["machines"]), "yardstick": report["yardstick"]}
     parts, absent = [f"`{report['command']}` on {sittings([machine])}"], []
     for sheet in layout.sheets(report, by_group=name == "ngcf"):  # its paper studies sparsity
-        results = [result for result in report["results"] if result["table"] == sheet.table]
+        results = layout.results_of(report, sheet.number)
         if results and all(result["status"] == "no data" for result in results):
-            absent.append(report["tables"][sheet.table]["dataset"]["name"])
+            absent.append(report["tables"][sheet.number]["dataset"]["name"])
             continue
         if "memory" in sheet.header:
             column = sheet.header.index("memory")

@@ -1,7 +1,6 @@
 """Finished runs as tables: means over seeds, intervals over users, and tests against the best."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from statistics import fmean, stdev
@@ -9,143 +8,185 @@ from typing import Any
 
 import pandas as pd
 
-from graphrec.bench.groups import by_activity, by_popularity
+from graphrec.bench.groups import FOLD, by_activity, by_fold, by_popularity, by_segment
 from graphrec.bench.jobs import JobFailed
+from graphrec.bench.layout import Json
 from graphrec.bench.planning import Row
-from graphrec.bench.pooling import by_fold, by_segment, pooled
 from graphrec.bench.suite import Table
 from graphrec.evaluation.significance import against_best, against_one, interval
 from graphrec.settings.base import EmbeddingSettings, RankingSettings
 from graphrec.settings.data import LOWER_IS_BETTER
 from graphrec.settings.fields import specs
 
-_OWN_TO_A_RUN = ("seed", "sampler")  # of a protocol's keys
+_COUNTS = ("users", "skipped_users", "new_users", "interactions", "unknown_items", "rows")
+_TIMES = ("seconds", "train_seconds", "rank_seconds")
 
 Failures = dict[str, JobFailed]  # by the name of the job's folder
+Finished = tuple[Json, pd.DataFrame]  # a job's result, and the figures of each user or labelled row
 
 
 @dataclass
-class Line:
-    """A row with what its runs found. `result` is what the JSON holds."""
+class MeasuredRow:
+    """What a row's jobs found. Only `result` goes into the report."""
 
-    result: dict[str, Any]
-    protocol: dict[str, Any] | None = None
-    cases: pd.DataFrame = field(default_factory=pd.DataFrame)  # the mean over seeds
-    curve: list[dict[str, Any]] = field(default_factory=list)  # that of the first seed
+    result: Json
+    protocol: Json | None = None  # None unless a model was measured
+    cases: pd.DataFrame = field(default_factory=pd.DataFrame)  # each user's mean over the seeds
+    curve: list[Json] = field(default_factory=list)  # the first seed's learning curve
     unused: list[str] = field(default_factory=list)  # the settings that had no effect
 
 
 @dataclass
 class Comparison:
-    """Rows that were measured in the same way. `heading` is what the JSON holds about it."""
+    """Rows that were measured in the same way. `heading` is its entry in the report's `tables`."""
 
-    heading: dict[str, Any]
-    lines: list[Line]
+    heading: Json
+    rows: list[MeasuredRow]
 
 
 def compare(rows: list[Row], failures: Failures, ks: list[int] | None) -> list[Comparison]:
-    comparisons = [
-        comparison
-        for _, group in groupby(rows, lambda row: (id(row.source), row.dataset.get("name")))
-        for comparison in _by_protocol(list(group), failures, ks)
-    ]
+    """Make a comparison for each table of the suite, each of its data sets, and each protocol."""
+    comparisons = []
+    for _, group in groupby(rows, lambda row: (id(row.source), row.dataset.get("name"))):
+        planned = list(group)
+        source, measured = planned[0].source, [_collect(row, failures) for row in planned]
+        if not isinstance(source, Table):
+            heading = {"title": source.title or source.name, "experiment": source.name}
+            comparisons.append(Comparison(heading, measured))
+            continue
+        # A row without figures joins the first table.
+        usual = next((row.protocol for row in measured if row.protocol), None)
+        protocols = [json.dumps(row.protocol or usual) for row in measured]
+        for protocol in dict.fromkeys(protocols):
+            alike = [row for row, its in zip(measured, protocols, strict=True) if its == protocol]
+            dataset = planned[protocols.index(protocol)].dataset
+            comparisons.append(_compare_models(source, dataset, alike, ks))
     for number, comparison in enumerate(comparisons):
-        for line in comparison.lines:
-            line.result = {"table": number, **line.result}
+        for row in comparison.rows:
+            row.result = {"table": number, **row.result}
     return comparisons
 
 
-def _by_protocol(rows: list[Row], failures: Failures, ks: list[int] | None) -> Iterator[Comparison]:
-    """A row that was measured in another way goes to a table of its own."""
-    source, lines = rows[0].source, [_line(row, failures) for row in rows]
-    if not isinstance(source, Table):
-        yield Comparison({"title": source.title or source.name, "experiment": source.name}, lines)
-        return
-    usual = next((line.protocol for line in lines if line.protocol), None)
-    groups: dict[str, list[tuple[Row, Line]]] = {}
-    for row, line in zip(rows, lines, strict=True):
-        groups.setdefault(json.dumps(line.protocol or usual), []).append((row, line))
-    for text, members in groups.items():
-        protocol, lines = json.loads(text), [line for _, line in members]
-        finished = [line for line in lines if line.protocol]
-        measured = finished[0].result["metrics"] if finished else source.metrics
-        wanted = _usual_metrics(protocol, ks) if protocol else []
-        metrics = [name for name in source.metrics if name in measured]
-        metrics += [name for name in wanted if name not in metrics and (ks or not metrics)]
-        _test_against_best(finished, metrics)
-        _test_against_baseline(finished, metrics, source.baseline)
-        _add_time_ratios(finished, source.time_against)
-        _add_recipes(finished)
-        heading = {"title": source.title, "dataset": members[0][0].dataset, "protocol": protocol}
-        rivals = {"time_against": source.time_against, "baseline": source.baseline}
-        yield Comparison(heading | {"metrics": metrics} | rivals, lines)
+def _compare_models(
+    table: Table, dataset: Json, rows: list[MeasuredRow], ks: list[int] | None
+) -> Comparison:
+    """Choose the metrics to show, and add to each result what depends on the other rows."""
+    finished = [row for row in rows if row.protocol]
+    protocol = finished[0].protocol if finished else None
+    metrics = [m for m in table.metrics if not finished or m in finished[0].result["metrics"]]
+    if protocol and (ks or not metrics):
+        metrics = list(dict.fromkeys(metrics + _usual_metrics(protocol, ks)))
+
+    by_label = {row.result["label"]: row for row in finished}
+    for metric in metrics:
+        _test_against_best(finished, metric)
+        if table.baseline in by_label:
+            _test_against_baseline(finished, metric, list(by_label).index(table.baseline))
+    if unit := by_label.get(table.time_against):
+        for row in finished:
+            row.result["time_ratio"] = row.result["train_seconds"] / unit.result["train_seconds"]
+    _add_differing_settings(finished)
+
+    heading = {"title": table.title, "dataset": dataset, "protocol": protocol, "metrics": metrics}
+    references = {"time_against": table.time_against, "baseline": table.baseline}
+    return Comparison(heading | references, rows)
 
 
-def _usual_metrics(protocol: dict[str, Any], ks: list[int] | None) -> list[str]:
+def _usual_metrics(protocol: Json, ks: list[int] | None) -> list[str]:
     if "rows" in protocol:
         return ["auc", "logloss"]
     first = "hr" if protocol["ranking"] == "sampled" else "recall"
     return [f"{name}@{k}" for k in ks or protocol["k"] for name in (first, "ndcg")]
 
 
-def _line(row: Row, failures: Failures) -> Line:
-    result: dict[str, Any] = {"label": row.label}
+def _collect(row: Row, failures: Failures) -> MeasuredRow:
+    """Read a row's finished jobs, or say why it has no figures."""
+    result: Json = {"label": row.label}
     if isinstance(row.source, Table):
         result |= {"model": row.model, "role": row.role, "dataset": row.dataset["name"]}
     runs = [run for job in row.jobs if (run := job.result())]
-    failed = [failures[job.folder.name] for job in row.jobs if job.folder.name in failures]
     if row.absent or len(runs) < len(row.jobs):
-        status, note = ("no data", row.absent) if row.absent else ("not run", "")
-        status, note = (failed[0].status, failed[0].cause) if failed else (status, note)
-        return Line(result | {"status": status, "note": note, "published": _published(row, {})})
+        failed = [failures[job.folder.name] for job in row.jobs if job.folder.name in failures]
+        status, note = "no data" if row.absent else "not run", row.absent
+        if failed:
+            status, note = failed[0].status, failed[0].cause
+        result |= {"status": status, "note": note, "published": _published(row, {})}
+        return MeasuredRow(result)
 
     result |= {"status": "ok", "note": "", "machines": sorted({run["machine"] for run in runs})}
     if not isinstance(row.source, Table):
-        return Line(result | {key: runs[0][key] for key in ("peak_gb", "seconds", "figures")})
-    measured = [(run, job.cases()) for run, job in zip(runs, row.jobs, strict=True)]
+        result |= {key: runs[0][key] for key in ("peak_gb", "seconds", "figures")}
+        return MeasuredRow(result)
+    finished = [(run, job.cases()) for run, job in zip(runs, row.jobs, strict=True)]
     if row.folds:
         seeds = len(runs) // row.folds
-        measured = [pooled(measured[seed::seeds], row.skipped) for seed in range(seeds)]
-    runs = [run for run, _ in measured]
-    result["peak_gb"] = max(run["peak_gb"] or 0 for run in runs) or None
-    result["seconds"] = fmean(run["seconds"] for run in runs)
-    by_seed = {name: [run["metrics"][name] for run in runs] for name in runs[0]["metrics"]}
-    metrics = {name: fmean(values) for name, values in by_seed.items()}
-    cases: Any = sum(of for _, of in measured) / len(runs)
+        finished = [_pool_folds(finished[seed::seeds], row.skipped) for seed in range(seeds)]
+    return _average_seeds(row, result, finished)
+
+
+def _pool_folds(folds: list[Finished], skipped: list[str]) -> Finished:
+    """Join the folds of one seed. A user counts once in each fold that scores them."""
+    runs, sizes = [run for run, _ in folds], [len(cases) for _, cases in folds]
+
+    def mean(figures: list[dict[str, float]]) -> dict[str, float]:
+        shared = (name for name in figures[0] if all(name in each for each in figures))
+        return {name: fmean([each[name] for each in figures], sizes) for name in shared}
+
+    protocols = [run["protocol"] for run in runs]
+    protocol = protocols[0] | {"folds": [p["cut"] for p in protocols], "skipped_folds": skipped}
+    for key in _COUNTS:
+        if protocol.get(key) is not None:
+            protocol[key] = sum(each.get(key) or 0 for each in protocols)
+    baselines = [name for name in runs[0]["baselines"] if all(name in r["baselines"] for r in runs)]
+    pooled = runs[-1] | {
+        "metrics": mean([run["metrics"] for run in runs]),
+        "baselines": {name: mean([run["baselines"][name] for run in runs]) for name in baselines},
+        "protocol": protocol,
+        "popularity": [group for run in runs for group in run["popularity"]],
+        "peak_gb": max(run["peak_gb"] or 0 for run in runs),
+        **{key: sum(run[key] for run in runs) for key in _TIMES},
+    }
+    return pooled, pd.concat([cases.assign(**{FOLD: n}) for n, (_, cases) in enumerate(folds, 1)])
+
+
+def _average_seeds(row: Row, result: Json, seeds: list[Finished]) -> MeasuredRow:
+    """Add to `result` the mean of each figure over the seeds, for all users and by groups."""
+    runs, first = [run for run, _ in seeds], seeds[0][0]
+    cases: Any = sum(of_seed for _, of_seed in seeds) / len(seeds)
+    values = {name: [run["metrics"][name] for run in runs] for name in first["metrics"]}
+    means = {name: fmean(values[name]) for name in values}
     result |= {
+        "peak_gb": max(run["peak_gb"] or 0 for run in runs) or None,
         "seeds": len(runs),
-        "metrics": metrics,
-        "spread": {name: stdev(of) if len(of) > 1 else None for name, of in by_seed.items()},
-        "interval": {name: interval(cases[name].to_numpy()) for name in metrics if name in cases},
-        **{key: fmean(run[key] for run in runs) for key in ("train_seconds", "rank_seconds")},
-        "published": _published(row, metrics),
-        **{key: runs[0][key] for key in ("baselines", "settings", "protocol", "training")},
+        **{key: fmean(run[key] for run in runs) for key in _TIMES},
+        "metrics": means,
+        "spread": {name: stdev(values[name]) if len(runs) > 1 else None for name in values},
+        "interval": {name: interval(cases[name].to_numpy()) for name in means if name in cases},
+        "p_value": {},
+        "published": _published(row, means),
+        **{key: first[key] for key in ("baselines", "settings", "protocol", "training")},
     }
     if "training_items" in cases:
-        result["activity"] = by_activity(cases, list(metrics))
+        result["activity"] = by_activity(cases, list(means))
     if groups := [group for run in runs for group in run["popularity"]]:
         result["popularity"] = by_popularity(groups, len(runs))
     if row.folds:
-        result["folds"] = by_fold(cases, result["protocol"]["folds"], list(metrics))
+        result["folds"] = by_fold(cases, first["protocol"]["folds"], list(means))
     if row.segments is not None:
         result["segment_by"] = row.segments.name
-        result["segments"] = by_segment(cases, row.segments, list(metrics))
-    result["note"] = _doubt(result)
-    protocol = {
-        key: value for key, value in runs[0]["protocol"].items() if key not in _OWN_TO_A_RUN
-    }
-    return Line(result, protocol, cases, runs[0]["curve"], runs[0]["unused"])
+        result["segments"] = by_segment(cases, row.segments, list(means))
+
+    metric, ours = next(iter(means.items()))
+    unbeaten = [name for name, its in first["baselines"].items() if its.get(metric, -1) >= ours]
+    if unbeaten and row.role != "baseline":
+        baseline = unbeaten[0].replace("_", " ")
+        result["note"] = f"Its {metric} is not above the {baseline} baseline's."
+    # Rows with other seeds or samplers are still comparable.
+    protocol = {k: v for k, v in first["protocol"].items() if k not in ("seed", "sampler")}
+    return MeasuredRow(result, protocol, cases, first["curve"], first["unused"])
 
 
-def _doubt(result: dict[str, Any]) -> str:
-    name, value = next(iter(result["metrics"].items()))
-    beaten_by = [key for key, of in result["baselines"].items() if of.get(name, -1) >= value]
-    if result["role"] == "baseline" or not beaten_by:
-        return ""
-    return f"Its {name} is not above the {beaten_by[0].replace('_', ' ')} baseline's."
-
-
-def _published(row: Row, ours: dict[str, float]) -> list[dict[str, Any]]:
+def _published(row: Row, ours: dict[str, float]) -> list[Json]:
     return [
         {
             "source": source,
@@ -156,50 +197,37 @@ def _published(row: Row, ours: dict[str, float]) -> list[dict[str, Any]]:
     ]
 
 
-def _test_against_best(lines: list[Line], metrics: list[str]) -> None:
-    """Each metric has its own best model, whose `p_value` is None."""
-    for line in lines:
-        line.result["p_value"] = {}
-    for name in metrics:
-        values = [line.cases[name].to_numpy() for line in lines if name in line.cases]
-        if not values:
-            continue
-        sign = -1 if name in LOWER_IS_BETTER else 1
-        best = max(range(len(values)), key=lambda n: sign * lines[n].result["metrics"][name])
-        for line, p in zip(lines, against_best(values, best), strict=True):
-            line.result["p_value"][name] = p
-
-
-def _test_against_baseline(lines: list[Line], metrics: list[str], label: str) -> None:
-    """A `gain` is in percent of the baseline's figure, and above 0 where a row is the better."""
-    labels = [line.result["label"] for line in lines]
-    if label not in labels:
+def _test_against_best(rows: list[MeasuredRow], metric: str) -> None:
+    """Add each row's `p_value` against the best row in this metric. The best row's is None."""
+    cases = [row.cases[metric].to_numpy() for row in rows if metric in row.cases]
+    if not cases:
         return
-    chosen = labels.index(label)
-    for name in metrics:
-        theirs, sign = lines[chosen].result["metrics"][name], -1 if name in LOWER_IS_BETTER else 1
-        tests = against_one([line.cases[name].to_numpy() for line in lines], chosen)
-        for result, p in zip((line.result for line in lines), tests, strict=True):
-            gain = 100 * sign * (result["metrics"][name] - theirs) / theirs if theirs else None
-            result.setdefault("gain", {})[name] = gain
-            result.setdefault("p_against_baseline", {})[name] = p
+    means = [row.result["metrics"][metric] for row in rows]
+    best = means.index(min(means) if metric in LOWER_IS_BETTER else max(means))
+    for row, p in zip(rows, against_best(cases, best), strict=True):
+        row.result["p_value"][metric] = p
 
 
-def _add_time_ratios(lines: list[Line], against: str) -> None:
-    for unit in (line.result["train_seconds"] for line in lines if line.result["label"] == against):
-        for line in lines:
-            line.result["time_ratio"] = line.result["train_seconds"] / unit
+def _test_against_baseline(rows: list[MeasuredRow], metric: str, baseline: int) -> None:
+    """Add each row's p and `gain`, in percent of the baseline's figure. Above 0 is better."""
+    theirs = rows[baseline].result["metrics"][metric]
+    sign = -1 if metric in LOWER_IS_BETTER else 1
+    p_values = against_one([row.cases[metric].to_numpy() for row in rows], baseline)
+    for row, p in zip(rows, p_values, strict=True):
+        gain = 100 * sign * (row.result["metrics"][metric] - theirs) / theirs if theirs else None
+        row.result.setdefault("gain", {})[metric] = gain
+        row.result.setdefault("p_against_baseline", {})[metric] = p
 
 
-def _add_recipes(lines: list[Line]) -> None:
+def _add_differing_settings(rows: list[MeasuredRow]) -> None:
     """Give each trained row, as `differs`, the shared settings on which those rows disagree."""
     shared = specs(EmbeddingSettings).keys()
-    trained = [line for line in lines if shared <= line.result["settings"].keys()]
+    trained = [row for row in rows if shared <= row.result["settings"].keys()]
     recipes = [
-        {name: value for name, value in line.result["settings"].items() if name not in line.unused}
-        | {"precision": line.result["training"]["precision"]}
-        for line in trained
+        {name: value for name, value in row.result["settings"].items() if name not in row.unused}
+        | {"precision": row.result["training"]["precision"]}
+        for row in trained
     ]
     names = [n for n in specs(RankingSettings) if len({r[n] for r in recipes if n in r}) > 1]
-    for line, recipe in zip(trained, recipes, strict=True):
-        line.result["differs"] = {n: recipe[n] for n in names if recipe.get(n) is not None}
+    for row, recipe in zip(trained, recipes, strict=True):
+        row.result["differs"] = {n: recipe[n] for n in names if recipe.get(n) is not None}

@@ -1,10 +1,10 @@
-"""A table's rows: a model with its own settings, those of the whole table, and a grid's."""
+"""The rows of a table. Each is a model with its own settings, the table's, and a grid's point."""
 
 import itertools
 import logging
 import math
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,7 +17,7 @@ from graphrec.settings.resolve import read_config
 
 logger = logging.getLogger(__name__)
 
-MOST_ROWS = 1000  # that a grid makes of one
+MOST_POINTS = 1000  # in a grid
 
 Grid = dict[str, list[Any]]
 
@@ -34,7 +34,7 @@ class Entrant:
 
     @classmethod
     def parse(cls, text: str) -> "Entrant":
-        """From text such as `ngcf hops=2`, which may also give a name, seeds, preset and config."""
+        """Read text such as `ngcf hops=2`, which may also give a name, seeds, preset and config."""
         try:
             model, *pairs = shlex.split(text)
             given = dict(pair.split("=", 1) for pair in pairs)
@@ -51,17 +51,18 @@ class Entrant:
         if settings.pop("seed", 0):
             raise UsageError(f"A benchmark chooses the seeds, so take seed out of {config}.")
         settings = {key.replace("-", "_"): value for key, value in (settings | given).items()}
-        return cls(name or " ".join(words), model, settings, (seeds and int(seeds)) or None, preset)
+        label = name or " ".join(words)
+        return cls(label, model, settings, int(seeds) if seeds else None, preset)
 
 
 def read_grid(grid: Mapping[str, Any] | Iterable[str] | str) -> Grid:
-    """From a mapping, or from texts such as `hops=1,2,3` and `hidden=64,32;128,64`."""
+    """Read a mapping, or texts such as `hops=1,2,3` and `hidden=64,32;128,64`."""
     texts = [grid] if isinstance(grid, str) else grid
     pairs = grid.items() if isinstance(grid, Mapping) else (t.partition("=")[::2] for t in texts)
     found: Grid = {}
     for key, values in pairs:
         if isinstance(values, str):
-            values = [part.strip() for part in values.split(";" if ";" in values else ",")]
+            values = [each.strip() for each in values.split(";" if ";" in values else ",")]
         values = list(values) if isinstance(values, Iterable) else [values]
         name, distinct = key.strip().replace("-", "_"), {*map(_spelled, values)} - {""}
         if name in found or not values or len(distinct) < len(values):
@@ -70,8 +71,8 @@ def read_grid(grid: Mapping[str, Any] | Iterable[str] | str) -> Grid:
                 f"hops=1,2,3. Mend that of {name!r}."
             )
         found[name] = values
-    if math.prod(map(len, found.values())) > MOST_ROWS:
-        raise UsageError(f"A grid may have {MOST_ROWS:,} points. For more, use graphrec tune.")
+    if math.prod(map(len, found.values())) > MOST_POINTS:
+        raise UsageError(f"A grid may have {MOST_POINTS:,} points. For more, use graphrec tune.")
     return found
 
 
@@ -79,23 +80,26 @@ def rows_of_tables(
     tables: list[tuple[list[Entrant], dict[str, Any], Grid]],
     settings_of: Callable[[str], type[Settings]],
 ) -> list[list[Entrant]]:
-    """Give each table's rows, from its own, the settings that they share, and its grid.
+    """Expand each table's entrants by its shared settings and its grid.
 
-    A setting for all must apply to some row. Those that it skips are named.
+    A shared or grid setting must apply to some row. The rows that it skips are logged.
     """
-    found, skipped, used, known = [], dict[str, list[str]](), set[str](), {*specs(DataOptions)}
+    found, known, used = [], set(specs(DataOptions)), set[str]()
+    skipped = defaultdict(list)
     for entrants, shared, grid in tables:
         _require_settings(entrants, shared, grid)
         rows = []
         for entrant in entrants:
-            known |= specs(kind := settings_of(entrant.model)).keys()
-            rows += _expanded(entrant, kind, shared, grid)
-        for row, taken in rows:
-            used |= taken | (shared.keys() & row.settings.keys())  # a row may override them
-            for name in (shared | grid).keys() - taken:
-                skipped.setdefault(name, []).append(row.label)
-        found.append([row for row, _ in rows])
-        require_distinct(found[-1])
+            kind = settings_of(entrant.model)
+            known |= specs(kind).keys()
+            for row in _expand(entrant, kind, shared, grid):
+                rows.append(row)
+                applied = row.settings.keys() - entrant.settings.keys()
+                used |= applied | (shared.keys() & entrant.settings.keys())  # or overridden
+                for name in (shared | grid).keys() - applied:
+                    skipped[name].append(row.label)
+        require_distinct(rows)
+        found.append(rows)
     for name, labels in sorted(skipped.items()):
         if name not in known:
             raise unknown_name("setting", name, known, OTHER_NAMES)
@@ -120,24 +124,21 @@ def _require_settings(entrants: list[Entrant], shared: dict[str, Any], grid: Gri
         raise UsageError(f"All models get the same data, so {min(own)} is no setting of one.")
 
 
-def _expanded(
-    entrant: Entrant, kind: type[Settings], shared: Mapping[str, Any], grid: Grid
-) -> list[tuple[Entrant, set[str]]]:
-    """Give a row for each point of the grid, with the settings that apply to it.
+def _expand(
+    entrant: Entrant, kind: type[Settings], shared: dict[str, Any], grid: Grid
+) -> list[Entrant]:
+    """Make a row for each point of the grid that differs in a setting which applies to the model.
 
-    One applies unless the model lacks it, it would have no effect, or the row has its own.
-    Beside each row stand the names of those that did.
+    A setting applies unless the model lacks it, it would have no effect, or the row has its own.
     """
-    rows: dict[str, tuple[Entrant, set[str]]] = {}
-    for values in itertools.product(*grid.values()):
-        offered = {**shared, **dict(zip(grid, values, strict=True))}
+    rows = {}
+    for point in itertools.product(*grid.values()):
+        offered = shared | dict(zip(grid, point, strict=True))
         taken = {k: v for k, v in offered.items() if k in specs(kind) and k not in entrant.settings}
-        idle = kind(**parse(kind, taken | entrant.settings, entrant.label)).unused()
-        taken = {key: value for key, value in taken.items() if key not in idle}
-        label = " ".join(
-            [entrant.label, *(f"{k}={_spelled(taken[k])}" for k in grid if k in taken)]
-        )
-        rows[label] = replace(entrant, label=label, settings=taken | entrant.settings), {*taken}
+        unused = kind(**parse(kind, taken | entrant.settings, entrant.label)).unused()
+        taken = {key: value for key, value in taken.items() if key not in unused}
+        label = entrant.label + "".join(f" {k}={_spelled(taken[k])}" for k in grid if k in taken)
+        rows[label] = replace(entrant, label=label, settings=taken | entrant.settings)
     return list(rows.values())
 
 

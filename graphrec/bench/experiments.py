@@ -22,7 +22,7 @@ _QUERIES = 20
 def learn_dot_product(
     dim: int, users: int, width: int = 2, epochs: int = 32, batch_size: int = 256
 ) -> dict[str, float | None]:
-    """How far an MLP's RMSE stays above that of the dot product which made its labels.
+    """Measure how far an MLP's RMSE stays above that of the dot product which made its labels.
 
     The embeddings are random and fixed, and there are as many items as users. The tower is
     2h, h, h / 2 with h = `width` × `dim`. It is tested on new pairs of the same embeddings, and on
@@ -62,7 +62,7 @@ def learn_dot_product(
 @seeded(0, torch.device("cpu"))
 @torch.no_grad()
 def cost_of_top_10(items: int, dim: int = 64) -> dict[str, float | None]:
-    """Milliseconds for one user's top 10, over random vectors in 100 clusters.
+    """Time one user's top 10 in milliseconds, over random vectors in 100 clusters.
 
     The MLP's first layer is applied to the items beforehand. Faiss's HNSW index is approximate, so
     its recall against the exact top 10 stands beside its time.
@@ -82,7 +82,7 @@ def cost_of_top_10(items: int, dim: int = 64) -> dict[str, float | None]:
 
     def by_mlp(query: Tensor) -> object:
         own = for_users @ query
-        return torch.cat([tower.finish(part + own) for part in prepared.split(4096)]).topk(k)
+        return torch.cat([tower.finish(rows + own) for rows in prepared.split(4096)]).topk(k)
 
     found: dict[str, float | None] = {
         "MLP, ms": milliseconds(by_mlp),

@@ -1,6 +1,5 @@
 """Windows in time that follow one another, and each user's segment, for a benchmark's rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -13,7 +12,7 @@ from graphrec.data.loading import entry_for
 from graphrec.data.schema.log import read_log
 from graphrec.data.windows import Window, as_text
 from graphrec.errors import GraphrecError, UsageError, option, unsaid
-from graphrec.settings.data import DataOptions
+from graphrec.settings.data import DataOptions, options_taken_by
 
 MOST_FOLDS = 1000
 
@@ -30,7 +29,7 @@ def require_folds(folds: int, options: DataOptions) -> None:
 def fold_cuts(times: Tensor, options: DataOptions, folds: int) -> dict[str, bool]:
     """Give each window's start, and whether there are events both in it and before it.
 
-    The first starts at any `cut`. Otherwise the last ends with the log.
+    The first window starts at `options.cut`. Without that, the last one ends with the log.
     """
     window = Window.of(options)
     assert window.length
@@ -38,19 +37,17 @@ def fold_cuts(times: Tensor, options: DataOptions, folds: int) -> dict[str, bool
     earliest, latest = (int(time) for time in times.aminmax())
     if first + folds * window.length > 2 * latest - earliest + window.length or first < -(2**62):
         raise UsageError(f"{folds} windows of {options.horizon} reach far beyond the log.")
-    starts = range(first, first + folds * window.length, window.length)
-    return {
-        as_text(cut): earliest < cut
-        and bool(((times >= cut) & (times < cut + window.length)).any())
-        for cut in starts
-    }
+    cuts = {}
+    for cut in range(first, first + folds * window.length, window.length):
+        inside = (times >= cut) & (times < cut + window.length)
+        cuts[as_text(cut)] = earliest < cut and bool(inside.any())
+    return cuts
 
 
 def read_segments(column: str, rows: Events, source: Any, options: DataOptions) -> pd.Series:
     """Find each user's value: in their features, or else the commonest in their rows of the log."""
     table = rows.users.features
-    names = [] if table is None else [name for name in table if plain(name) == plain(column)]
-    if table is not None and names:
+    if table is not None and (names := [name for name in table if plain(name) == plain(column)]):
         return segment_values(table[names[:1]], options.categorical_cols).iloc[:, 0]
     absent = UsageError(
         f"{option('segment_by')} names a column of {option('user_features')} or of your own log, "
@@ -58,13 +55,13 @@ def read_segments(column: str, rows: Events, source: Any, options: DataOptions) 
     )
     if entry_for(source):
         raise absent
-    keys = ("user_col", "format", "encoding", "separator", "quotes", "sheet", "query")
-    reading = DataOptions(**{key: getattr(options, key) for key in keys})
+    # Read the log again with the column in place of the items. `predict` takes just the options
+    # that say how a file is saved and where its ids are.
+    reading = {name: getattr(options, name) for name in options_taken_by("predict")}
+    reading |= {"item_col": column, "time_col": "none"}
     try:
-        with unsaid():  # the column stands in for the items
-            pairs = read_log(
-                source, replace(reading, item_col=column, time_col="none")
-            ).rows.frame()
+        with unsaid():
+            pairs = read_log(source, DataOptions(**reading)).rows.frame()
     except GraphrecError:
         raise absent from None
     commonest = pairs.astype(str).value_counts().reset_index().drop_duplicates("user")

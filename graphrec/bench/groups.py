@@ -1,71 +1,79 @@
-"""Figures by how active a user is, and by how popular an item is."""
+"""Figures for groups: of users by fold, segment or activity, and of items by popularity."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from graphrec.bench.pooling import mean_figures
+FOLD = "fold"  # the column of a user's figures that numbers their fold
+_DEGREE_GROUPS = 4
+_MOST_SEGMENTS = 30
 
-GROUPS = 4
+Groups = list[dict[str, Any]]
 
 
-def by_activity(cases: pd.DataFrame, metrics: list[str]) -> list[dict[str, Any]]:
-    """The users' mean figures in each group, as in the NGCF paper's study of sparsity."""
+def by_fold(cases: pd.DataFrame, cuts: list[str], metrics: list[str]) -> Groups:
+    folds = [users for _, users in cases.groupby(FOLD)]
+    return [{"cut": cut} | _means(users, metrics) for cut, users in zip(cuts, folds, strict=True)]
+
+
+def by_segment(cases: pd.DataFrame, segments: pd.Series, metrics: list[str]) -> Groups:
+    """Group users by their value in `segments`. The largest come first; the smallest are joined."""
+    values = segments.reindex(cases.index).fillna("").replace("", "(blank)")
+    by_size = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+    masks = {value: values == value for value in by_size[:_MOST_SEGMENTS]}
+    if len(others := by_size[_MOST_SEGMENTS:]):
+        masks[f"({len(others):,} others)"] = values.isin(others)
+    return [{"value": v} | _means(cases[mask.to_numpy()], metrics) for v, mask in masks.items()]
+
+
+def by_activity(cases: pd.DataFrame, metrics: list[str]) -> Groups:
+    """Group users by their number of training items, as the NGCF paper's study of sparsity does."""
     return [
-        {
-            "value": _span(of["training_items"].min(), of["training_items"].max()),
-            **mean_figures(of, metrics),
-        }
-        for _, of in cases.groupby(_group_of(cases["training_items"]))
+        {"value": _span(users["training_items"], users["training_items"])} | _means(users, metrics)
+        for _, users in cases.groupby(_degree_groups(cases["training_items"]))
     ]
 
 
-def count_by_popularity(items: pd.DataFrame) -> list[dict[str, float]]:
-    """Sum `Measurement.per_item` over each group of items, so that runs can be pooled."""
-    return [
-        {
-            "group": int(group),
-            "items": len(of),
-            "least": int(of["users"].min()),
-            "most": int(of["users"].max()),
-        }
-        | {name: float(of[name].sum()) for name in of if name != "users"}
-        for group, of in items.groupby(_group_of(items["users"]))
-    ]
+def count_by_popularity(items: pd.DataFrame) -> Groups:
+    """Sum `Measurement.per_item` over each group of items. Sums can be pooled over runs."""
+    groups = items.groupby(_degree_groups(items["users"]))
+    sizes = groups["users"].agg(items="size", least="min", most="max")
+    sums = sizes.join(groups.sum().drop(columns="users")).reset_index(names="group")
+    return [{str(name): value for name, value in row.items()} for row in sums.to_dict("records")]
 
 
-def by_popularity(groups: list[dict[str, float]], seeds: int) -> list[dict[str, Any]]:
-    """For each group, the share of its held-out pairs that were found, and its share of the lists.
+def by_popularity(groups: Groups, seeds: int) -> Groups:
+    """Give the share of each group's held-out pairs that were found, and its share of the lists.
 
-    `groups` joins `count_by_popularity` of each seed and fold.
+    `groups` holds `count_by_popularity` of every seed and fold.
     """
     counts, found = pd.DataFrame(groups), []
+    totals = counts.sum()
     ks = [name.partition("@")[2] for name in counts if name.startswith("hits@")]
-    for _, of in counts.groupby("group"):
-        sums, metrics = of.sum(), {}
+    for _, runs in counts.groupby("group"):
+        sums, metrics = runs.sum(), {}
         for k in ks:
             metrics[f"found@{k}"] = float(sums[f"hits@{k}"] / max(sums["held_out"], 1))
-            metrics[f"listed@{k}"] = float(
-                sums[f"listed@{k}"] / max(counts[f"listed@{k}"].sum(), 1)
-            )
-        found.append(
-            {
-                "value": _span(of["least"].min(), of["most"].max()),
-                "items": round(of["items"].mean()),
-                "held_out": round(sums["held_out"] / seeds),
-                "metrics": metrics,
-            }
-        )
+            metrics[f"listed@{k}"] = float(sums[f"listed@{k}"] / max(totals[f"listed@{k}"], 1))
+        sizes = {"items": round(runs["items"].mean()), "held_out": round(sums["held_out"] / seeds)}
+        found.append({"value": _span(runs["least"], runs["most"]), **sizes, "metrics": metrics})
     return found
 
 
-def _group_of(degrees: pd.Series) -> np.ndarray:
-    """Number groups of about equal sums, from the lowest degrees up. Equals stay together."""
+def _means(cases: pd.DataFrame, metrics: list[str]) -> dict[str, Any]:
+    means = {name: cases[name].mean().item() for name in metrics if name in cases}
+    return {"users": len(cases), "metrics": means}
+
+
+def _degree_groups(degrees: pd.Series) -> np.ndarray:
+    """Number groups with about equal sums of degrees, from the lowest. Equals stay together."""
     values, places, counts = np.unique(degrees, return_inverse=True, return_counts=True)
     sums = values * counts
-    return (GROUPS * (sums.cumsum() - sums / 2) / sums.sum()).astype(int)[places]
+    midpoints = sums.cumsum() - sums / 2
+    return (_DEGREE_GROUPS * midpoints / sums.sum()).astype(int)[places]
 
 
-def _span(low: float, high: float) -> str:
+def _span(lows: pd.Series, highs: pd.Series) -> str:
+    low, high = lows.min(), highs.max()
     return f"{low:.0f}" if low == high else f"{low:.0f}–{high:.0f}"

@@ -1,4 +1,4 @@
-"""What the caller holds in memory, in a form that another process can be given."""
+"""Turning the caller's classes and in-memory data into text and files for a worker process."""
 
 import inspect
 import json
@@ -22,17 +22,14 @@ from graphrec.errors import UsageError, option
 from graphrec.models.own_code import find_class
 from graphrec.models.registry import ModelName
 from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import parse
 
 logger = logging.getLogger(__name__)
 
-_SPENT = ("query", "time_col")
-
 
 def as_text(model: ModelName, local: dict[str, type]) -> str:
-    """A class becomes `module:Class`, or for that of a script `file.py:Class`.
+    """Name a class as `module:Class`, or as `file.py:Class` if it is in a script.
 
-    One that no other process can import, such as a notebook's, is entered in `local`.
+    A class that no other process can import, such as a notebook's, is entered in `local`.
     """
     if isinstance(model, str):
         return model
@@ -50,40 +47,40 @@ def as_text(model: ModelName, local: dict[str, type]) -> str:
 
 
 def as_paths(sources: dict[str, Any], settings: dict[str, Any], scratch: Path) -> dict[str, Any]:
-    """Make each source a name, a path or a tuple of paths. What is no file goes to `scratch`.
+    """Make each source a name, a path or a tuple of paths. Write in-memory data to `scratch`.
 
-    A query runs once, so all models get the same rows, and no worker gets the URL. The options
-    that are spent on the way are taken out of `settings`.
+    A query runs once, so all models get the same rows, and no worker gets the URL. An option that
+    has been applied here is removed from `settings`.
     """
-    given = {key: value for key, value in settings.items() if key in _SPENT}
-    options, paths = DataOptions(**parse(DataOptions, given, "data")), dict[str, Any]()
-    for key, source in sources.items():
+    given: dict[str, Any] = {key: settings[key] for key in ("query", "time_col") if key in settings}
+    options = DataOptions.parsed(given)
+    paths: dict[str, Any] = {}
+    dataset, relations = without_relations(sources["dataset"])
+    if relations:
+        paths["relations"] = _write_relations(relations, scratch)
+    for role, source in (sources | {"dataset": dataset}).items():
         if source is None:
             continue
         files = []
-        if key == "dataset":
-            source, relations = without_relations(source)
-            paths |= {"relations": _write_relations(relations, scratch)} if relations else {}
-        for number, part in enumerate(parts_of(source)):
-            kind, name = kind_of(part), source_name(part)
-            if kind in ("file", "folder") or (kind == "database" and key.endswith("features")):
-                files.append(os.fspath(part))
+        for number, piece in enumerate(parts_of(source)):
+            kind = kind_of(piece)
+            if kind in ("file", "folder") or (kind == "database" and role.endswith("features")):
+                files.append(os.fspath(piece))
                 continue
             if kind == "database":
                 settings.pop("query", None)
-            elif kind == "graph" and key == "dataset":
+            elif kind == "graph" and role == "dataset":
                 settings.pop("time_col", None)
-            stem = re.sub(r"[^\w-]+", "-", Path(name).stem)
-            file = scratch / f"{key}-{number}" / f"{stem}.parquet"
-            files.append(
-                _written(_as_frame(part, options, held_out=key in ("test", "valid")), file)
-            )
-        paths[key] = tuple(files) if len(files) > 1 else files[0]
+            frame = _as_frame(piece, options, held_out=role in ("test", "valid"))
+            stem = re.sub(r"[^\w-]+", "-", Path(source_name(piece)).stem)
+            files.append(_write_frame(frame, scratch / f"{role}-{number}" / f"{stem}.parquet"))
+        paths[role] = tuple(files) if len(files) > 1 else files[0]
     return paths
 
 
 def _write_relations(relations: Relations, scratch: Path) -> str:
-    (ids, tensors), file = relations.stored(), scratch / "relations.safetensors"
+    ids, tensors = relations.stored()
+    file = scratch / "relations.safetensors"
     file.with_suffix(".json").write_text(json.dumps(ids))
     save_file(tensors, file)
     return str(file)
@@ -112,7 +109,7 @@ def _as_frame(source: Any, options: DataOptions, held_out: bool) -> pd.DataFrame
     return frame
 
 
-def _written(frame: pd.DataFrame, file: Path) -> str:
+def _write_frame(frame: pd.DataFrame, file: Path) -> str:
     file.parent.mkdir()
     try:
         with file.open("wb") as handle:

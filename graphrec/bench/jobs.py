@@ -1,4 +1,4 @@
-"""One run of a benchmark: its key, its own process, and its folder once it has finished."""
+"""One run of a benchmark: starting its process, and keeping its result for later calls."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ _OPTION = re.compile("\0(.*?)\0")
 
 
 class JobFailed(Exception):
-    """`status` is what its row is marked with."""
+    """A job gave no result. `status` is the mark that its row gets."""
 
     def __init__(self, status: str, cause: str) -> None:
         super().__init__(cause)
@@ -33,13 +33,13 @@ class JobFailed(Exception):
 
 @dataclass(frozen=True)
 class Job:
-    """`task` is what the worker is told to do, and `identity` all that its result depends on."""
+    """A `task` for a worker, with the `identity` of all that its result depends on."""
 
     name: str
     task: dict[str, Any]
     identity: dict[str, Any]
     runs: Path
-    here: Callable[[dict[str, Any], OnProgress], dict[str, Any]] | None = None  # spares a worker
+    here: Callable[[dict[str, Any], OnProgress], dict[str, Any]] | None = None  # no worker
 
     @property
     def folder(self) -> Path:
@@ -47,7 +47,7 @@ class Job:
         return self.runs / hashlib.sha256(text.encode()).hexdigest()[:20]
 
     def result(self) -> dict[str, Any] | None:
-        """None unless it has finished. A result that is damaged, or of edited code, is none."""
+        """Read the stored result. Give None if it is absent or damaged, or its code was edited."""
         try:
             result = json.loads((self.folder / RESULT).read_bytes())
             sizes = {name: (self.folder / name).stat().st_size for name in result["files"]}
@@ -61,13 +61,14 @@ class Job:
             return pd.read_parquet(file)
 
     def run(self, progress: OnProgress) -> None:
-        """Its folder appears whole or not at all."""
+        """Run the task and store its result. The folder appears whole or not at all."""
         with staged(self.folder) as draft:
             draft.mkdir()
             started = time.perf_counter()
             answer = (self.here or _ask_worker)(self.task | {"folder": str(draft)}, progress)
             if "error" in answer:
-                raise JobFailed(answer["error"][0], _OPTION.sub(_spelled, answer["error"][1]))
+                status, cause = answer["error"]
+                raise JobFailed(status, _OPTION.sub(lambda m: option(*json.loads(m[1])), cause))
             result = answer["result"]
             result["seconds"] = time.perf_counter() - started
             result["files"] = {path.name: path.stat().st_size for path in draft.iterdir()}
@@ -75,12 +76,8 @@ class Job:
 
 
 def unspelled(name: str, value: Any) -> str:
-    """How a worker names an option. Only its parent knows whether that is a flag or a keyword."""
+    """Mark an option in a worker's message, for the parent to spell as a flag or a keyword."""
     return f"\0{json.dumps([name, value], default=lambda _: '...')}\0"
-
-
-def _spelled(match: re.Match[str]) -> str:
-    return option(*json.loads(match[1]))
 
 
 def _ask_worker(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:

@@ -4,33 +4,32 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
+import jinja2
 import pandas as pd
 
 from graphrec.bench.comparison import Comparison
-from graphrec.bench.latex import latex
-from graphrec.bench.layout import LEGEND, sheets
-from graphrec.bench.markup import markdown
-from graphrec.bench.page import page
-from graphrec.bench.pooling import FOLD
+from graphrec.bench.groups import FOLD
+from graphrec.bench.layout import LEGEND, Json, sheets
+from graphrec.bench.markup import latex, markdown
 from graphrec.files import read_current, replacing_files, sole_writer
 from graphrec.serving.output import write_rows
 
 logger = logging.getLogger(__name__)
 
-PER_USER = "per-user.csv"
-TABLES = (*(f"results.{kind}" for kind in ("json", "md", "tex", "html", "csv")), PER_USER)
-PATIENCE = 60  # seconds; another call needs the folder only while it writes the tables
+_PER_USER = "per-user.csv"
+OUTPUT_FILES = (*(f"results.{kind}" for kind in ("json", "md", "tex", "html", "csv")), _PER_USER)
+LOCK_WAIT = 60  # seconds; another call holds the folder only while it writes its files
 
 
-def as_frame(report: dict[str, Any]) -> pd.DataFrame:
-    """The results with one value in a cell."""
+def as_frame(report: Json) -> pd.DataFrame:
+    """Flatten the results, so that each cell has one value."""
     return pd.DataFrame(map(_flat, report["results"]))
 
 
-def _flat(result: dict[str, Any]) -> dict[str, Any]:
+def _flat(result: Json) -> Json:
     row = {key: value for key, value in result.items() if not isinstance(value, dict | list)}
     row |= result.get("figures", {})
     for name, value in result.get("metrics", {}).items():
@@ -50,49 +49,60 @@ def _flat(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _per_user(comparisons: list[Comparison]) -> Iterator[pd.DataFrame]:
-    """A block for each model, all with the same columns."""
-    shown = [
-        (each.heading["metrics"], line)
-        for each in comparisons
-        for line in each.lines
-        if line.protocol
-    ]
-    units = dict.fromkeys(line.cases.index.name for _, line in shown)
-    names = dict.fromkeys(n for metrics, line in shown for n in (FOLD, *metrics) if n in line.cases)
-    for _, line in shown:
-        where = {key: line.result[key] for key in ("table", "dataset", "label")}
-        cases = line.cases.astype({FOLD: int} if FOLD in line.cases else {})
-        yield cases.reset_index().assign(**where).reindex(columns=[*where, *units, *names])
+    """Give each measured model's figures by user, in blocks that all have the same columns."""
+    rows = [row for comparison in comparisons for row in comparison.rows if row.protocol]
+    shown = [FOLD, *(name for each in comparisons for name in each.heading.get("metrics", ()))]
+    columns = [row.cases.index.name for row in rows]
+    columns += [name for name in shown if any(name in row.cases for row in rows)]
+    for row in rows:
+        labels = {key: row.result[key] for key in ("table", "dataset", "label")}
+        cases = row.cases.astype({FOLD: int} if FOLD in row.cases else {}).reset_index()
+        yield cases.assign(**labels).reindex(columns=[*labels, *dict.fromkeys(columns)])
 
 
-def folder_for(results: list[dict[str, Any]], folder: Path) -> Path:
-    """The tables' usual folder, or one beside it if a row that has figures there has none here."""
+def _page(report: Json, comparisons: list[Comparison]) -> str:
+    """Write one HTML page that needs no other file and no script."""
+    images = {}
+    if can_plot := find_spec("matplotlib"):
+        from graphrec.bench.plots import plots
 
-    def rows(of: list[dict[str, Any]], ok: bool) -> set[tuple[str, ...]]:
-        named = (row for row in of if (row["status"] == "ok") == ok)
-        return {tuple(str(row.get(key)) for key in ("table", "dataset", "label")) for row in named}
+        images = {n: plots(c) for n, c in enumerate(comparisons) if c.heading.get("protocol")}
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    tables = sheets(report, by_group=True)
+    return templates.get_template("page.html").render(
+        report=report, sheets=tables, images=images, can_plot=can_plot, legend=LEGEND
+    )
+
+
+def folder_for(results: list[Json], folder: Path) -> Path:
+    """Give `folder`, or one beside it if these results would replace figures with failures."""
+
+    def names(rows: list[Json], ok: bool) -> set[tuple[str, ...]]:
+        chosen = (row for row in rows if (row["status"] == "ok") == ok)
+        return {tuple(str(row.get(key)) for key in ("table", "dataset", "label")) for row in chosen}
 
     earlier: set[tuple[str, ...]] = set()
     with suppress(OSError, ValueError, KeyError, TypeError):
-        earlier = rows(json.loads(read_current(folder, "results.json"))["results"], ok=True)
-    if not earlier or (rows(results, ok=True) and earlier.isdisjoint(rows(results, ok=False))):
+        earlier = names(json.loads(read_current(folder, "results.json"))["results"], ok=True)
+    lost = earlier & names(results, ok=False) if names(results, ok=True) else earlier
+    if not lost:
         return folder
     beside = folder.with_name(f"{folder.name}.incomplete")
     logger.warning("%s has figures that these tables lack, so they go to %s.", folder, beside)
     return beside
 
 
-def write_outputs(report: dict[str, Any], comparisons: list[Comparison], folder: Path) -> None:
-    tables = sheets(report, by_group=True)
+def write_outputs(report: Json, comparisons: list[Comparison], folder: Path) -> None:
+    """Replace all the `OUTPUT_FILES` in `folder` at once."""
     texts = {
         "results.json": json.dumps(report, indent=1) + "\n",
-        "results.md": "\n\n".join([*map(markdown, tables), LEGEND]) + "\n",
+        "results.md": "\n\n".join([*map(markdown, sheets(report, by_group=True)), LEGEND]) + "\n",
         "results.tex": latex(report),
-        "results.html": page(report, comparisons),
+        "results.html": _page(report, comparisons),
     }
-    with sole_writer(folder, PATIENCE), replacing_files(folder, stale=[PER_USER]) as draft:
+    with sole_writer(folder, LOCK_WAIT), replacing_files(folder, stale=[_PER_USER]) as draft:
         for name, text in texts.items():
             (draft / name).write_text(text, "utf-8")
         write_rows([as_frame(report)], draft / "results.csv")
-        if any(line.protocol for each in comparisons for line in each.lines):
-            write_rows(_per_user(comparisons), draft / PER_USER)
+        if any(row.protocol for comparison in comparisons for row in comparison.rows):
+            write_rows(_per_user(comparisons), draft / _PER_USER)

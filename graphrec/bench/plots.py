@@ -1,9 +1,8 @@
-"""The plots of one table, as SVG. It needs the `plot` extra."""
+"""The plots of one table. It needs the `plot` extra."""
 
 import warnings
-from collections.abc import Iterator
+from base64 import b64encode
 from io import BytesIO
-from itertools import accumulate
 from typing import Any
 
 import matplotlib
@@ -11,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from graphrec.bench.comparison import Comparison, Line
+from graphrec.bench.comparison import Comparison, MeasuredRow
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is text
@@ -22,94 +21,67 @@ _STYLE: dict[Any, Any] = {
 }
 _MARKERS = "osD^vP*"
 
-Series = dict[int, tuple[list[Any], list[float]]]  # x and y, by the line's place in the table
+Points = list[tuple[Any, float]]
+PlotLabels = tuple[str, str, str]  # the title, and the names of x and y
 
 
-def plots(comparison: Comparison) -> Iterator[tuple[str, bytes]]:
-    """Each plot that has anything to show, with its title."""
-    lines = {n: line for n, line in enumerate(comparison.lines) if line.protocol}
-    metric = comparison.heading["metrics"][0]
-    found = f"found@{metric.partition('@')[2]}"
-    watched = next(filter(None, map(_watched, lines.values())), "")
-    accuracy = {
-        n: (
-            [line.result["train_seconds"] + line.result["rank_seconds"]],
-            [line.result["metrics"][metric]],
-        )
-        for n, line in lines.items()
-    }
-    for title, x, y, series in (
-        ("Accuracy against time", "seconds to train and rank", metric, accuracy),
-        ("Accuracy in each fold", "the window's start", metric, _by_fold(lines, metric)),
-        (
-            "Accuracy by activity",
-            "a user's training items",
-            metric,
-            _by_group(lines, "activity", metric),
-        ),
-        ("Accuracy by popularity", "an item's users", found, _by_group(lines, "popularity", found)),
-        ("Learning curves", "seconds", f"validation {watched}", _curves(lines, watched)),
-        ("Training loss", "seconds", "each model's own loss", _curves(lines, "loss")),
-    ):
-        if series:
-            yield title, _draw(title, x, y, series, lines)
+def plots(comparison: Comparison) -> list[tuple[str, str]]:
+    """Draw each plot that has any points. Give its title, and its SVG in base64."""
+    rows = [row for row in comparison.rows if row.protocol]
+    figures = (name for row in rows for epoch in row.curve for name in epoch)
+    monitored = next((name for name in figures if name not in ("epoch", "loss", "seconds")), "")
+    by_row = [_points(row, comparison.heading["metrics"][0], monitored) for row in rows]
+    names = [row.result["label"][:40] for row in rows]
+    return [
+        (labels[0], _draw(labels, names, series))
+        for labels in by_row[0]
+        if any(series := [points[labels] for points in by_row])
+    ]
 
 
-def _watched(line: Line) -> str:
-    names = (name for row in line.curve for name in row if name not in ("epoch", "loss", "seconds"))
-    return next(names, "")
+def _points(row: MeasuredRow, metric: str, monitored: str) -> dict[PlotLabels, Points]:
+    """Give one model's points in every plot."""
+    result, found = row.result, f"found@{metric.partition('@')[2]}"
 
+    def by_group(grouping: str, name: str) -> Points:
+        groups = result.get(grouping, [])
+        return [(each["value"], each["metrics"][name]) for each in groups if len(groups) > 1]
 
-def _curves(lines: dict[int, Line], name: str) -> Series:
-    series = {}
-    for n, line in lines.items():
-        if not all("seconds" in row for row in line.curve):
-            continue
-        times = accumulate(row["seconds"] for row in line.curve)
-        points = [(at, row[name]) for at, row in zip(times, line.curve, strict=True) if name in row]
-        if points:
-            series[n] = [at for at, _ in points], [value for _, value in points]
-    return series
+    def curve(name: str) -> Points:
+        epochs = pd.DataFrame(row.curve).reindex(columns=["seconds", name])
+        epochs["seconds"] = epochs["seconds"].cumsum()
+        return list(epochs.dropna().itertuples(index=False))
 
-
-def _by_fold(lines: dict[int, Line], metric: str) -> Series:
-    folds = {n: line.result["folds"] for n, line in lines.items() if "folds" in line.result}
+    cost = [(result["train_seconds"] + result["rank_seconds"], result["metrics"][metric])]
+    folds = [(pd.Timestamp(f["cut"]), f["metrics"][metric]) for f in result.get("folds", [])]
     return {
-        n: ([pd.Timestamp(each["cut"]) for each in of], [each["metrics"][metric] for each in of])
-        for n, of in folds.items()
+        ("Accuracy against time", "seconds to train and rank", metric): cost,
+        ("Accuracy in each fold", "the window's start", metric): folds,
+        ("Accuracy by activity", "a user's training items", metric): by_group("activity", metric),
+        ("Accuracy by popularity", "an item's users", found): by_group("popularity", found),
+        ("Learning curves", "seconds", f"validation {monitored}"): curve(monitored),
+        ("Training loss", "seconds", "each model's own loss"): curve("loss"),
     }
 
 
-def _by_group(lines: dict[int, Line], kind: str, metric: str) -> Series:
-    groups = {n: of for n, line in lines.items() if len(of := line.result.get(kind, ())) > 1}
-    return {
-        n: ([each["value"] for each in of], [each["metrics"][metric] for each in of])
-        for n, of in groups.items()
-    }
-
-
-def _draw(title: str, x: str, y: str, series: Series, lines: dict[int, Line]) -> bytes:
+def _draw(labels: PlotLabels, names: list[str], series: list[Points]) -> str:
+    title, x, y = labels
+    shown = [n for n, points in enumerate(series) if points]
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name's letters may be missing from the font
-        figure = Figure((5, 3.4 + 0.1 * len(series)), layout="constrained")
+        figure = Figure((5, 3.4 + 0.1 * len(shown)), layout="constrained")
         axes = figure.add_subplot(title=title, xlabel=x, ylabel=y)
-        drawn = [
-            axes.plot(
-                *points,
-                color=f"C{n}",
-                marker=_MARKERS[n % len(_MARKERS)],
-                markersize=5,
-                markevery=max(1, len(points[0]) // 16),
-            )[0]
-            for n, points in series.items()
-        ]
+        for n in shown:  # a model has the same colour and marker in every plot
+            xs, ys = zip(*series[n], strict=True)
+            marker, step = _MARKERS[n % len(_MARKERS)], max(1, len(xs) // 16)
+            axes.plot(xs, ys, color=f"C{n}", marker=marker, markersize=5, markevery=step)
         if x.startswith("seconds"):
             axes.set_xscale("log")
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter(NullFormatter())
-        labels = [lines[n].result["label"][:40] for n in series]
-        columns = 3 if max(map(len, labels)) < 15 else 2
-        figure.legend(drawn, labels, loc="outside lower center", ncols=columns, frameon=False)
+        legend = [names[n] for n in shown]
+        columns = 3 if max(map(len, legend)) < 15 else 2
+        figure.legend(axes.lines, legend, loc="outside lower center", ncols=columns, frameon=False)
         figure.savefig(svg := BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-    return svg.getvalue()
+    return b64encode(svg.getvalue()).decode()

@@ -18,7 +18,7 @@ from graphrec.bench.comparison import Failures, compare
 from graphrec.bench.entrants import read_grid
 from graphrec.bench.handover import as_paths, as_text
 from graphrec.bench.jobs import Job, JobFailed
-from graphrec.bench.outputs import PATIENCE, TABLES, as_frame, folder_for, write_outputs
+from graphrec.bench.outputs import LOCK_WAIT, OUTPUT_FILES, as_frame, folder_for, write_outputs
 from graphrec.bench.planning import Planner, Row
 from graphrec.bench.worker import IN_WORKER
 from graphrec.data.named.catalogue import CATALOGUE
@@ -28,7 +28,7 @@ from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import require_apart, sole_writer
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
-from graphrec.progress import OnProgress, Progress, silent
+from graphrec.progress import OnProgress, silent
 
 logger = logging.getLogger(__name__)
 
@@ -138,21 +138,15 @@ def benchmark(
         )
     require_bools(run=run, validate=validate)
     points = read_grid(grid)
-    ks, runs = None if k is None else cutoffs(k), Path(out) / "runs"
-    if Path(out).is_file():
-        raise GraphrecError(f"{out} is a file. Give a folder as {option('out')}.")
+    ks = None if k is None else cutoffs(k)
+    sources = {"test": test, "valid": valid}
+    sources |= {"user_features": user_features, "item_features": item_features}
     with tempfile.TemporaryDirectory() as scratch:
-        given = {
-            "test": test,
-            "valid": valid,
-            "user_features": user_features,
-            "item_features": item_features,
-        }
-        paths = as_paths(given | {"dataset": dataset}, settings, Path(scratch))
+        paths = as_paths(sources | {"dataset": dataset}, settings, Path(scratch))
         data = paths.pop("dataset", None)
-        settings, dataset = settings | paths, data and source_name(data)
         local: dict[str, type] = {}
-        chosen = _choose(suite, data, _texts(models, local), _texts(add_models, local), settings)
+        only, added = _as_texts(models, local), _as_texts(add_models, local)
+        chosen = _choose_suite(suite, data, only, added, settings)
         if baseline is not None:
             chosen = replace(chosen, table=[replace(t, baseline=baseline) for t in chosen.table])
         if not validate and (points or any(table.grid for table in chosen.table)):
@@ -160,41 +154,36 @@ def benchmark(
                 "This grid is measured on the test part. To choose among its rows, add %s.",
                 option("validate", True),
             )
-        name = "-".join(Path(p).name.split(".")[0] for p in (suite, dataset) if p) or "demo"
-        folder = Path(out) / re.sub(r"[^\w-]+|^$|^runs$", "_", name)[:80]
-        folder = folder.with_name(f"{folder.name}.validation") if validate else folder
-        if folder.is_file():
-            raise GraphrecError(
-                f"{folder} is in the way of the tables. Choose another {option('out')}."
-            )
-        inputs = [suite, *given.values(), *(table.datasets for table in chosen.table)]
-        require_apart((folder / file for file in TABLES), inputs)
-        with sole_writer(folder, PATIENCE):
-            pass  # so that a folder that cannot be written is found before any training
+
+        names = (suite, data and source_name(data))
+        name = "-".join(Path(each).name.split(".")[0] for each in names if each) or "demo"
+        inputs = [suite, *sources.values(), *(table.datasets for table in chosen.table)]
+        folder = _writable_folder(Path(out), name, validate, inputs)
+        runs = Path(out) / "runs"
         # Tabulating takes no such lock, so that it can show how far another call is.
         with sole_writer(runs / folder.name, name=folder) if run else nullcontext():
             target = str(pick_device(str(device)))
             planner = Planner(
-                runs,
-                Path(scratch),
-                local,
-                target,
-                seeds,
-                ks,
-                settings,
-                progress,
-                folds,
-                segment_by,
-                validate,
-                preset,
-                points,
+                runs=runs,
+                scratch=Path(scratch),
+                local=local,
+                device=target,
+                seeds=seeds,
+                ks=ks,
+                keywords=settings | paths,
+                progress=progress,
+                folds=folds,
+                segment_by=segment_by,
+                validate=validate,
+                preset=preset,
+                grid=points,
                 or_cpu=device == "auto" and target != "cpu",
             )
             rows = planner.rows(chosen)
             failures = _run_missing(rows, progress) if run else {}
         comparisons = compare(rows, failures, ks)
 
-    results = [line.result for each in comparisons for line in each.lines]
+    results = [row.result for comparison in comparisons for row in comparison.rows]
     folder = folder_for(results, folder)
     report = {
         "suite": name,
@@ -209,11 +198,26 @@ def benchmark(
     return Benchmark(report)
 
 
-def _texts(models: Models, local: dict[str, type]) -> list[str]:
+def _writable_folder(out: Path, name: str, validate: bool, inputs: list[Any]) -> Path:
+    """Name the tables' folder, and make sure before any training that they can be written there."""
+    name = re.sub(r"[^\w-]+|^$|^runs$", "_", name)[:80]
+    folder = out / (f"{name}.validation" if validate else name)
+    if out.is_file():
+        raise GraphrecError(f"{out} is a file. Give a folder as {option('out')}.")
+    if folder.is_file():
+        raise GraphrecError(
+            f"{folder} is in the way of the tables. Choose another {option('out')}."
+        )
+    require_apart((folder / file for file in OUTPUT_FILES), inputs)
+    with sole_writer(folder, LOCK_WAIT):
+        return folder
+
+
+def _as_texts(models: Models, local: dict[str, type]) -> list[str]:
     return [as_text(m, local) for m in ([models] if isinstance(models, str | type) else models)]
 
 
-def _choose(
+def _choose_suite(
     source: str | Path | None,
     dataset: Any,
     only: list[str],
@@ -230,6 +234,7 @@ def _choose(
 
 
 def _run_missing(rows: list[Row], progress: OnProgress) -> Failures:
+    """Run each job that has no stored result. A failure does not stop the others."""
     jobs = {job.folder.name: job for row in rows for job in row.jobs}
     missing = [job for job in jobs.values() if job.result() is None]
     logger.info("%d of %d runs are to do%s", len(missing), len(jobs), ":" if missing else ".")
@@ -237,19 +242,18 @@ def _run_missing(rows: list[Row], progress: OnProgress) -> Failures:
         logger.info("  %s", job.name)
     failures = {}
     for number, job in enumerate(missing, 1):
-        if failure := _attempt(job, f"{number}/{len(missing)} {job.name}", progress):
+        name = f"{number}/{len(missing)} {job.name}"
+        try:
+            _run_job(job, name, progress)
+        except JobFailed as failure:
+            logger.warning("%s %s: %s", name, failure.status, failure.cause)
             failures[job.folder.name] = failure
     return failures
 
 
-def _attempt(job: Job, name: str, progress: OnProgress) -> JobFailed | None:
-    try:
-        job.run(lambda step: progress(Progress(f"{name}: {step.stage}", *step[1:])))
-    except JobFailed as failure:
-        logger.warning("%s %s: %s", name, failure.status, failure.cause)
-        return failure
+def _run_job(job: Job, name: str, progress: OnProgress) -> None:
+    job.run(lambda step: progress(step._replace(stage=f"{name}: {step.stage}")))
     training = (job.result() or {}).get("training", {})
     if job.task.get("or_cpu") and training.get("device") == "cpu":
         logger.warning("%s is too large for the GPU, so its times are the CPU's.", name)
     logger.info("%s is done.", name)
-    return None

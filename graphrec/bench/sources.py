@@ -21,25 +21,26 @@ def digest(path: str | Path) -> str | None:
 
 
 def own_source() -> list[str]:
-    """graphrec's source, and the versions of the libraries that do its arithmetic."""
+    """Fingerprint graphrec's source, and the versions of the libraries that do its arithmetic."""
     files = sorted(Path(graphrec.__file__).parent.rglob("*.py"))
     source = hashlib.sha256(repr([digest(path) for path in files]).encode()).hexdigest()[:20]
     return [source, version("torch"), version("torch-geometric")]
 
 
 def packages() -> set[str]:
+    """Name the packages that are imported by now, and those of the standard library."""
     return {name.partition(".")[0] for name in sys.modules} | sys.stdlib_module_names
 
 
 def imported_besides(known: Collection[str]) -> dict[str, str | None]:
-    """The digest of each imported file that belongs to none of the `known` packages."""
+    """Digest each imported file that belongs to none of the `known` packages."""
     modules = (m for name, m in list(sys.modules.items()) if name.partition(".")[0] not in known)
     files = {getattr(module, "__file__", None) for module in modules}
     return {str(Path(f).resolve()): digest(f) for f in files if f and Path(f).is_file()}
 
 
 def own_model_files(model: ModelName) -> dict[str, str | None]:
-    """The digest of the file of a user's class, and of each file that finding it imports."""
+    """Digest the file of a user's class, and each file that finding it imports."""
     if isinstance(model, str) and not is_reference(model):
         return {}
     known = packages()

@@ -15,20 +15,22 @@ def read_space(
     source: str | Path | Mapping[str, Any], kind: type, model: str, fixed: Collection[str]
 ) -> Space:
     """Check a TOML file or a mapping against a model's settings, and type its values."""
+
+    def typed(key: str, value: Any) -> Any:
+        (parsed,) = parse(kind, {key: value}, model).values()
+        return parsed
+
     space: Space = {}
     for key, values in (source if isinstance(source, Mapping) else read_config(source)).items():
-
-        def typed(value: Any, key: str = key) -> Any:
-            return next(iter(parse(kind, {key: value}, model).values()))
-
         if (name := key.replace("-", "_")) in fixed:
             raise UsageError(f"{name} is both fixed and in {option('space')}. Give it once.")
         if isinstance(values, Mapping) and {"low", "high"} <= values.keys() <= {*Range._fields}:
             values = Range(**values)
         if isinstance(values, Range):
-            space[name] = _checked(name, Range(typed(values.low), typed(values.high), values.log))
+            span = Range(typed(key, values.low), typed(key, values.high), values.log)
+            space[name] = _checked(name, span)
         elif isinstance(values, list) and values:
-            space[name] = list(dict.fromkeys(map(typed, values)))
+            space[name] = list(dict.fromkeys(typed(key, value) for value in values))
         else:
             raise UsageError(
                 f"In {option('space')}, give {name} a list of values, such as [1, 2, 3], or a "

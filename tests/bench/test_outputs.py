@@ -27,7 +27,7 @@ class Page(HTMLParser):
 
 
 def test_names_stay_text_in_markdown():
-    text = markdown(Sheet(NAME, "", ["model", "recall@20"], [[NAME, "< .001"]], set(), [NAME]))
+    text = markdown(Sheet(NAME, "", ["model", "recall@20"], [[NAME, "< .001"]], [NAME]))
     page = Page(MarkdownIt("commonmark").enable("table").render(text))
     assert page.texts.count(NAME) == 3
     assert {tag for tag, _ in page.tags} == {"h2", "table", "thead", "tbody", "tr", "th", "td", "p"}

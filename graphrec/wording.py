@@ -44,3 +44,8 @@ def measured_on(protocol: dict[str, Any]) -> str:
         ways.append("full ranking" if ways else "Full ranking")
     users = f" for {protocol['users']:,} users" if protocol["ranking"] else ""
     return f"{' and '.join(ways)}{users}, on {part}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in `1 row` and `1,200 rows`."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

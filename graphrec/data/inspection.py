@@ -3,8 +3,10 @@
 import logging
 from typing import Any
 
+import numpy as np
 import pandas as pd
-import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from graphrec.core.graph import Graph
@@ -13,6 +15,7 @@ from graphrec.data.schema.log import read_log
 from graphrec.errors import option
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions
+from graphrec.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -60,10 +63,10 @@ def warn_if_thin(rows: Graph) -> bool:
     users, items = (int(degrees.median()) for degrees in (rows.user_degrees(), rows.item_degrees()))
     alone = int((rows.item_degrees() == 1).sum())
     if len(rows) < _THIN_INTERACTIONS:
-        reason = f"it has only {len(rows)} interactions"
+        reason = f"it has only {counted(len(rows), 'interaction')}"
     elif users < _THIN_DEGREE:
         cure = option("min_count", _THIN_DEGREE)
-        reason = f"half of the users have at most {users} items, which {cure} would drop"
+        reason = f"half of the users have at most {counted(users, 'item')}, which {cure} would drop"
     elif alone > len(rows) / 2:
         reason = f"most interactions are with items that have one user (the median has {items})"
     else:
@@ -82,24 +85,8 @@ def _spread(degrees: Tensor) -> dict[str, float]:
 
 
 def _components(rows: Graph) -> dict[str, Any]:
-    import networkx
-
-    # A user only ties their items together, so a chain from their first item to each other one
-    # has the same components. Distinct links among items are far fewer than the interactions.
-    user, item = rows.pairs
-    nodes = len(rows.items)
-    rank = rows.item_degrees()[item] * nodes + item
-    hub = (
-        torch.zeros(len(rows.users), dtype=torch.long).scatter_reduce_(0, user, rank, "amax")
-        % nodes
-    )
-    links = (hub[user] * nodes + item).unique()
-    sets = networkx.utils.UnionFind(range(nodes))
-    for first, second in zip((links // nodes).tolist(), (links % nodes).tolist(), strict=True):
-        sets.union(first, second)
-    component = torch.tensor([sets[node] for node in range(nodes)])
-    sizes = torch.cat([component, component[hub]]).bincount()
-    return {
-        "count": int(sizes.count_nonzero()),
-        "largest_share": int(sizes.max()) / (nodes + len(rows.users)),
-    }
+    user, item = (side.numpy() for side in rows.pairs)
+    nodes = len(rows.users) + len(rows.items)
+    edges = coo_array((np.ones(len(user), bool), (user, len(rows.users) + item)), (nodes, nodes))
+    count, component = connected_components(edges, directed=False)
+    return {"count": int(count), "largest_share": int(np.bincount(component).max()) / nodes}

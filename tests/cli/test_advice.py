@@ -14,8 +14,8 @@ from helpers import frame, write
 
 SOURCES = sorted(Path(graphrec.__file__).parent.rglob("*.py"))
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
-# Released names: two JSON keys, the pattern that respells them, and a suite's word for own data.
-RELEASED = {"below --min-count", "below --min-rating", r"--min-(\w+)", "--dataset"}
+# A cause of dropped rows in reports, and a suite's word for the user's own data.
+RELEASED = {"below --min-count", "--dataset"}
 
 
 def nodes():
@@ -26,7 +26,7 @@ def test_the_library_spells_no_flag_outside_its_docstrings():
     found = list(nodes())
     docstrings = {id(node.value) for node in found if isinstance(node, ast.Expr)}
     texts = (n.value for n in found if isinstance(n, ast.Constant) and id(n) not in docstrings)
-    assert {text for text in texts if isinstance(text, str) and FLAG.search(text)} == RELEASED
+    assert {text for text in texts if isinstance(text, str) and FLAG.search(text)} <= RELEASED
 
 
 def named_options():

@@ -115,12 +115,79 @@ def test_a_list_may_be_json(content):
 
 def test_a_malformed_row_of_a_list_is_a_warning(caplog):
     assert listed(write("list.csv", "sku,why\njam,old\nrye,wet,torn\noat,old\n")) == ["jam", "oat"]
-    assert "left out 1 malformed rows" in caplog.text
+    assert "left out 1 malformed row." in caplog.text
 
 
 @pytest.mark.parametrize("column", ["Remark", "3"])
 def test_the_user_may_choose_the_column_of_titles(column):
     table = pd.DataFrame({"item": ["jam"], "title": ["Jam"], "remark": ["Sweet"]})
     assert read_titles(table, "utf-8", "item", KNOWN, title_col=column) == {"jam": "Sweet"}
-    with pytest.raises(GraphrecError, match="no column 'absent'.*`title_col`"):
+    with pytest.raises(GraphrecError, match=r"no column 'absent'.*`title_col`"):
         read_titles(table, "utf-8", "item", KNOWN, title_col="absent")
+
+
+DISHES = {"jam": "Plum jam", "rye": "Rye loaf", "oat": "Oat cake"}
+
+
+@pytest.mark.parametrize(
+    "other",
+    ["NA", "active", ["2024-03-01T10:00Z", "2024-03-02T11:00Z", "2024-03-03T12:00Z"], [3, 4, 5]],
+)
+def test_a_status_a_time_or_a_blank_is_no_title(other):
+    table = pd.DataFrame({"id": list(DISHES), "other": other, "caption": list(DISHES.values())})
+    assert read_titles(table, "utf-8", "item", KNOWN) == DISHES
+    with pytest.raises(GraphrecError, match="`title_col`"):
+        read_titles(table[["id", "other"]], "utf-8", "item", KNOWN)
+    assert read_titles(table[["id", "other"]], "utf-8", "item", KNOWN, title_col="other")
+
+
+def test_a_choice_among_columns_of_words_is_said(caplog):
+    table = pd.DataFrame({"id": list(DISHES), "cook": list("xyz"), "food_name": DISHES.values()})
+    assert read_titles(table, "utf-8", "item", KNOWN) == DISHES
+    assert "from column 'food_name'. For another, pass `title_col`" in caplog.text
+
+
+VARIANTS = """Handle,Title,Size,Variant SKU,Variant Barcode,Image,Status
+bread,Bread,S,rye,400,,draft
+bread,,L,oat,,,
+bread,,,,,crust.jpg,
+spread,Spread,S,jam,,,active
+"""
+
+
+def test_each_variant_gets_the_cells_of_its_products_first_row():
+    table = read_features(write("products.csv", VARIANTS), "item", "utf-8", known=KNOWN)
+    assert table["Status"].to_dict() == {"rye": "draft", "oat": "draft", "jam": "active"}
+    assert table["Variant Barcode"].tolist() == ["400", "", ""]
+    titles = read_titles("products.csv", "utf-8", "item", KNOWN)
+    assert titles == {"rye": "Bread", "oat": "Bread", "jam": "Spread"}
+
+
+def test_the_rows_of_a_product_become_one_if_the_log_has_products():
+    known = {"bread", "spread"}
+    table = read_features(write("products.csv", VARIANTS), "item", "utf-8", known=known)
+    assert table.loc["bread", ["Title", "Size", "Status"]].tolist() == ["Bread", "S|L", "draft"]
+    assert table.index.tolist() == ["bread", "spread"]
+
+
+def test_other_blanks_stay_blank():
+    rows = "shelf,sku,title,note\nA,jam,Jam,new\nA,rye,,\nA,oat,Oats,\n"
+    table = read_features(write("items.csv", rows), "item", "utf-8", known=KNOWN)
+    assert table.loc["rye", ["title", "note"]].tolist() == ["", ""]
+
+
+def test_ids_that_are_wrapped_as_formulas_are_unwrapped():
+    rows = 'Title,SKU\nJam,"=""jam"""\nOne,"=""1"""\nNone,"="""""\nNor,"="""""\n'
+    table = read_features(write("items.csv", rows), "item", "utf-8", known=KNOWN, text=True)
+    assert table["Title"].to_dict() == {"jam": "Jam", "1": "One"}
+    assert listed("items.csv") == listed(write("list.txt", '="jam"\n="1"\n')) == ["jam", "1"]
+
+
+@pytest.mark.parametrize("content", ["sku\n4.01E+12\n", "sku,why\n4.01E+12,old\njam,old\n"])
+def test_a_list_with_rounded_ids_is_refused(content):
+    with pytest.raises(GraphrecError, match=r"rounded, such as '4.01E\+12'"):
+        listed(write("list.csv", content))
+
+
+def test_an_underlined_header_is_not_on_the_list():
+    assert listed(write("list.txt", " ref \n-----\n jam\n rye\n")) == ["jam", "rye"]

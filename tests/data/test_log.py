@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import graphrec
 from graphrec import GraphrecError
+from graphrec.data.timeline import THINNED
 from small_logs import events, frame, load, pairs_of, read
 
 IDS = st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1).filter(
-    lambda text: text == text.strip() and text not in ("user", "item")
+    lambda text: text == text.strip() and text not in ("user", "item", r"\N")
 )
 
 
@@ -66,9 +68,9 @@ def test_every_dropped_row_is_counted_by_cause(caplog):
         "no user": 1,
         "negative quantity": 2,
         "no rating": 1,
-        "below --min-rating": 1,
+        "rating too low": 1,
     }
-    assert "left out 1 malformed rows" in caplog.text
+    assert "left out 1 malformed row." in caplog.text
 
 
 @pytest.mark.parametrize("flag", ["label_col", "rating_col"])
@@ -94,7 +96,7 @@ def test_a_rating_of_zero_is_kept(flags):
         ("user,item\nu1,a\n", {"min_rating": 3}, "`rating_col`"),
         ("user,item,rating\nu1,a,good\n", {"min_rating": 3}, "'good' in column 'rating'"),
         ('user,item,rating\nu1,a,"1,234"\n', {"min_rating": 3}, "'1,234' in column"),
-        ("user,item,rating\nu1,a,2\n", {"min_rating": 3}, r"1 dropped \(below `min_rating`"),
+        ("user,item,rating\nu1,a,2\n", {"min_rating": 3}, r"1 dropped \(rating too low"),
         ("user,item,n\nu1,a,2\n", {"label_col": "n"}, "not binary"),
         ("user,item\nu1,a\n", {"time_col": "when"}, "no column 'when'"),
         ("user,item\nu1,a\n", {"item_col": "user", "user_col": "1"}, "same column"),
@@ -109,7 +111,7 @@ def test_min_count_repeats_until_it_holds():
     rows = frame("u1:a,b u2:a,b u3:b,c")
     log = read(rows, min_count=2)
     assert pairs_of(log.rows) == pairs_of(events("u1:a,b u2:a,b"))
-    assert log.reading["dropped"] == {"below --min-count": 2}
+    assert log.reading["dropped"] == {THINNED: 2}
     with pytest.raises(GraphrecError, match="leaves 0 of 6 interactions"):
         read(rows, min_count=3)
 
@@ -139,11 +141,11 @@ def test_a_quantity_that_is_always_zero_is_not_in_use():
         ("user", ["Subtotal ann", "Total (12 rows)"], "row of totals"),
         ("user", ["(blank)", "None", "undefined"], "missing value"),
         ("item", ["#N/A"], "missing value"),
-        ("item", ["4,00638E+12", "5E+11"], "spreadsheet has rounded"),
         ("item", ["jam;tea"], "several items"),
         ("item", ["['x', 'y']"], "several items"),
         ("item", ["jam, rye", "rye, tea, jam"], "several items"),
         ("item", ["11 12", "12 13 11"], "several items"),
+        ("item", ["k1 k2", "k2 k3 k1"], "several items"),
     ],
 )
 def test_a_suspect_id_is_kept_and_named(column, ids, likeness, caplog):
@@ -156,6 +158,7 @@ def test_a_suspect_id_is_kept_and_named(column, ids, likeness, caplog):
 
 def test_titles_and_codes_are_no_suspects(caplog):
     titles = ["Wharf, The", "Orchard, The", "Total Eclipse", "Salt, Ash and Snow", "1e3", "9E12"]
+    titles += ["green tea small", "green tea large", "black tea small", "black tea large"]
     read(pd.DataFrame({"user": "Nan Goode", "item": titles}))
     assert not caplog.text
 
@@ -199,3 +202,57 @@ def test_an_option_without_effect_warns(options, warning, caplog):
 def test_other_objects_are_refused():
     with pytest.raises(GraphrecError, match="not dict"):
         read({"u1": "a"})
+
+
+@pytest.mark.parametrize("rounded", ["4,00638E+12", "5E+11", "9.1e+15"])
+def test_ids_that_a_spreadsheet_has_rounded_are_refused(rounded):
+    with pytest.raises(GraphrecError, match="'item' has ids that a spreadsheet has rounded"):
+        read(pd.DataFrame({"user": "ann", "item": ["tea", rounded]}))
+
+
+def test_a_dumps_null_is_blank_and_a_formula_is_its_text():
+    log = read(pd.DataFrame({"user": ["\\N", '="007"', "007"], "item": ["a", "b", '="c"']}))
+    assert pairs_of(log.rows) == {("007", "b"), ("007", "c")}
+    assert log.reading["dropped"] == {"no user": 1}
+
+
+def test_the_advised_option_makes_guests_of_a_missing_user(caplog):
+    rows = "order,user,item\no1,ann,a\no2,n/a,a\no2,n/a,b\no3,n/a,b\nn/a,n/a,c\n"
+    read("log.csv", rows, basket_col="order")
+    assert 'pass missing="n/a"' in caplog.text
+    log = read("log.csv", basket_col="order", missing=("n/a",))
+    assert log.rows.users.guests.tolist() == [True, True, False]
+    assert log.reading["dropped"] == {"no user": 1}
+
+
+def test_missing_ids_are_blank_in_a_test_file_and_in_an_update():
+    test = frame("u:c NA:a v:NA")
+    run = graphrec.train("pop", frame("u:a v:a,b,c NA:b"), test=test, missing="NA")
+    assert (run.report["dataset"]["users"], run.report["protocol"]["interactions"]) == (2, 1)
+    later = graphrec.update(run, frame("w:a,NA NA:c"))
+    assert later.graph["user"].ids == ["u", "v", "w"]
+    assert later.graph["item"].ids == ["a", "b", "c"]
+
+
+def test_missing_ids_are_blank_in_labelled_rows():
+    rows = frame("u:a,b NA:a,b").assign(label=[1, 0, 0, 1])
+    log = read(rows, clicks=True, label_col="label", missing=("NA",))
+    assert log.rows.user.tolist() == [0, 0, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("amounts", "weights"),
+    [
+        (["0,5", "2,375"], [0.5, 2.375]),
+        (["7", "2,375"], None),
+        (["0.5", "2,375"], None),
+        (["0,5", "2.375"], None),
+    ],
+)
+def test_the_whole_column_tells_a_decimal_comma_from_thousands(amounts, weights):
+    rows = frame("u:a,b").assign(paid=amounts)
+    if weights:
+        assert read(rows, weight_col="paid").rows.weight.tolist() == weights
+    else:
+        with pytest.raises(GraphrecError, match=r"'2[.,]375' in column 'paid'"):
+            read(rows, weight_col="paid")

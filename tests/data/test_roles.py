@@ -231,3 +231,32 @@ def test_a_few_rows_without_a_date_do_not_hide_the_time(odd):
     rows = "user,sku,seen\nann,tea,2022-03-01\nbob,mug,2022-03-02\n"
     times = read("log.csv", rows + odd).rows.time.tolist()
     assert times[:2] == [pd.Timestamp(2022, 3, day).value for day in (1, 2)]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize("unit", ["s", "ms"])
+def test_seconds_under_an_unknown_name_are_a_question(form, unit):
+    file = saved(form, user=USERS, sku=SKUS, kiedy=DAYS.as_unit(unit).asi8)
+    with pytest.raises(GraphrecError, match='Pass time_col="kiedy", or time_col="none"'):
+        read(file)
+    assert read(file, time_col="kiedy").rows.time[1] == DAYS[1].value
+    assert read(file, time_col="none").rows.time is None
+
+
+def test_large_numbers_under_the_name_of_an_id_are_no_question():
+    assert read(saved("csv", user=USERS, sku=SKUS, order_no=10**9 + ROWS * 999)).rows.time is None
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_names_of_items_beside_their_ids_are_a_question(form):
+    names = [*SKUS[:-1], "K-3, now larger"]
+    file = saved(form, buyer=USERS, order_id=ROWS // 2, item_name=names, offer_id=800 + ROWS % 4)
+    with pytest.raises(GraphrecError, match=r"'item_name' \(column 3\) or 'offer_id' .*`item_col`"):
+        read(file)
+    assert len(read(file, item_col="offer_id").rows.items) == 4
+    assert len(read(saved(form, buyer=USERS, order_id=ROWS // 2, item_name=names)).rows.items) == 5
+
+
+def test_a_nested_name_counts_by_its_last_part():
+    rows = pd.DataFrame({"userId": USERS, "properties.product_id": SKUS, "context.id": 1})
+    assert pairs_of(read(rows).rows) == PAIRS

@@ -28,6 +28,8 @@ def parse(cells, spelling=""):
         ["4/3/2011 9:05", "4/25/2011 17:00"],
         ["4/3/11 9:05 AM", "4/25/11 5:00 PM"],
         ["Sun 03/04/2011 09:05", "Monday, 25/04/2011 17:00"],
+        ["09:05 03/04/2011", "17:00 25/04/2011"],
+        ["2011-04-03 14:35 IST", "2011-04-26 03:00 AEST"],
         ["03/04/11 09:05", "25/04/11 17:00"],
         ["2011-04-03 11:05 GMT+2", "25 Apr 2011 12:00 UTC-05:00"],
         ["03-04-2011 09:05", "25-04-2011 17:00"],
@@ -74,7 +76,11 @@ def test_a_blank_is_missing():
         (["22.11.30", "23.01.04", "23.02.17"], "day and year"),
         (["20.03.15", "21.07.15", "22.11.14"], "day and year"),
         (["2011-04-03 09:05 XYZ"], "zone 'XYZ' is unknown"),
-        (["09:05 03/04/2011", "09:05 13/04/2011"], "order of day and month"),
+        (["09:05 03/04/2011", "09:05 05/04/2011"], "day and month cannot be told apart"),
+        (["31/04/11", "25/04/11", "02/05/11"], "'31/04/11' is not a date"),
+        (["3 Apr 2011", "Apr-11"], "'Apr-11'"),
+        (["3 Apr 2011", "today"], "'today'"),
+        (["3 Apr 2011 25:00"], "'3 Apr 2011 25:00'"),
         (["31012011", "01022011"], "run together"),
         (["1301821500", "1303750800000"], "mix units"),
         (["2011-04-03", "soon"], "'soon'"),
@@ -95,7 +101,14 @@ def test_a_given_format_settles_it():
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%y.%m.%d", "%y/%m/%d %H:%M", "%y-%m-%d %I:%M:%S %p", "%a %d.%m.%Y %H:%M UTC", "%m/%d/%Y"],
+    [
+        "%H:%M %d/%m/%Y",
+        "%y.%m.%d",
+        "%y/%m/%d %H:%M",
+        "%y-%m-%d %I:%M:%S %p",
+        "%a %d.%m.%Y %H:%M UTC",
+        "%m/%d/%Y",
+    ],
 )
 def test_one_of_the_advised_formats_gives_the_dates_back(spelling):
     cells = [datetime(2023, 2, day, 15, 30).strftime(spelling) for day in (1, 7, 9)]
@@ -136,8 +149,12 @@ def test_am_and_pm_are_read_as_strptime_reads_them(times, spelling):
         [0, 1620259200, 1620259260],
         [0, 20210506, 20210507],
         [-1, 44322, 44323],
-        pd.Series(
-            [datetime(9999, 12, 31), datetime(2021, 5, 6), datetime(2021, 5, 7)], dtype="M8[s]"
+        ["infinity", "2021-05-06", "2021-05-07"],
+        *(
+            pd.Series(
+                [datetime(year, 1, 1), datetime(2021, 5, 6), datetime(2021, 5, 7)], dtype="M8[s]"
+            )
+            for year in (1, 2999, 9999)
         ),
     ],
 )
@@ -156,7 +173,7 @@ def test_nothing_lands_in_1970_without_a_word(cells, caplog):
 @pytest.mark.parametrize(("other", "warns"), [("CDT", False), ("CST", True)])
 def test_a_zone_name_that_countries_share_is_pointed_out(other, warns, caplog):
     assert parse(["2011-04-03 03:05 CST", f"2011-04-25 12:00 {other}"])[0] == EXPECTED[0]
-    assert ("CST names several zones. It is taken as UTC-6" in caplog.text) == warns
+    assert ("CST names several zones. It is taken as UTC-06:00" in caplog.text) == warns
 
 
 def test_numbers_decades_apart_are_days_and_not_years():

@@ -1,20 +1,17 @@
 """What the names of a table's columns, and the user's options, say about each column's role.
 
-Names only suggest. `data.logs.roles` checks them against what the columns hold.
+Names only suggest. `data.schema.roles` checks them against what the columns hold.
 """
 
-import logging
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from graphrec.core.features.values import plain
 from graphrec.errors import GraphrecError, option
 from graphrec.settings.data import DataOptions
-
-logger = logging.getLogger(__name__)
 
 
 def _ids_of(nouns: str) -> str:
@@ -59,27 +56,12 @@ USUAL_NAMES = {
         "description",
     ),
     "event": ("event eventtype eventname action actiontype behavior behaviortype", "type"),
-    "basket": (),
-    "weight": (),
-    "label": (),
 }
-# Endings that shops' exports use, as in `Lineitem sku`. They come after the usual names, and
-# count only where the table must have that role.
-_LAST_RESORTS = {"user": ("email", "emailaddress"), "item": ("sku", "itemname")}
+# Endings that exports use, as in `Lineitem sku`. They come after the usual names, and count only
+# where the table must have that role.
+_USUAL_ENDINGS = {"user": ("email", "emailaddress"), "item": ("sku", "itemname")}
 INDEX_NAMES = ("", "index", "Unnamed: 0")  # what pandas calls its row numbers
-_OF_CLICKS = ("user", "item", "time", "rating", "weight")
-_NAMED_ROLES = (*_OF_CLICKS, "label", "event", "basket")
-
-
-def _named(options: DataOptions) -> dict[str, str]:
-    names = {role: getattr(options, f"{role}_col") for role in _NAMED_ROLES}
-    if options.ignores_times:
-        del names["time"]
-    if options.ignores_weights:
-        del names["weight"]
-    if options.ignores_kinds:
-        del names["event"]
-    return {role: name for role, name in names.items() if name}
+_CLICK_ROLES = ("user", "item", "time", "rating", "weight")
 
 
 def are_placeholders(cells: Sequence[str]) -> bool:
@@ -95,10 +77,6 @@ def are_placeholders(cells: Sequence[str]) -> bool:
     return names == [f"{first[1]}{int(first[2]) + step}" for step in range(len(names))]
 
 
-# Given a role, its candidates in tiers and the roles found so far, it returns the best positions.
-Judge = Callable[[str, list[list[int]], dict[str, int]], list[int]]
-
-
 @dataclass(frozen=True)
 class ColumnSpec:
     """The roles, such as `user` and `time`, for which a reader is to find columns.
@@ -109,31 +87,23 @@ class ColumnSpec:
         named: By role, the column that the user chose: a name, or a position from 1.
         keyed: Whether it is a table about ids, which come first if there is no header.
         context: Other columns that it must have, such as those that a model was trained on.
-        needs_times: If false, times that are in doubt give a warning and not an error.
-        may_lack: The named roles that the table need not have.
-        later: Whether it continues a log, and so may be of one instant or one class.
-        counts_units: Whether that log has quantities, so that a 0 means nothing was bought.
     """
 
-    required: tuple[str, ...]
-    optional: tuple[str, ...]
-    named: dict[str, str]
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    named: dict[str, str] = field(default_factory=dict)
     keyed: bool = False
     context: tuple[str, ...] | None = None
-    needs_times: bool = True
-    may_lack: tuple[str, ...] = ()
-    later: bool = False
-    counts_units: bool = False
 
     @classmethod
     def for_log(cls, options: DataOptions) -> Self:
         """Describe a log with a user and an item in each row."""
-        optional = ["rating", "quantity", "weight", "label"]
+        optional = ["rating", "quantity", "weight", "label", "basket"]
         if not options.ignores_times:
             optional.append("time")
-        optional += ["event"] * (not options.ignores_kinds)
-        optional += ["basket"] * bool(options.basket_col)
-        return cls(("user", "item"), tuple(optional), _named(options))
+        if not options.ignores_kinds:
+            optional.append("event")
+        return cls(("user", "item"), tuple(optional), _named_columns(options))
 
     @classmethod
     def for_clicks(cls, options: DataOptions, label: bool, context: tuple[str, ...] | None) -> Self:
@@ -142,13 +112,22 @@ class ColumnSpec:
         The rating and the time are looked for even if they go unused, to keep them from becoming
         features.
         """
-        named = _named(options)
+        named = _named_columns(options)
         source = "label" if "label" in named or options.positive_from == -math.inf else "rating"
         if label and source == "label":
             named.setdefault("label", "label")
         required = (source,) if label else ()
-        optional = tuple(r for r in _OF_CLICKS if r not in required)
+        optional = tuple(role for role in _CLICK_ROLES if role not in required)
         return cls(required, optional, named, context=context)
+
+    @classmethod
+    def for_ids(cls, side: str, in_log: str) -> Self:
+        """Describe a table about users or items, whose ids the log has in its column `in_log`."""
+        return cls((side,), keyed=True, context=(in_log or side, "id"))
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return (*self.required, *self.optional)
 
     @property
     def needs_every_column(self) -> bool:
@@ -167,94 +146,83 @@ class ColumnSpec:
             exact = [n for n, name in enumerate(names) if name == given]
             found = exact or [n for n, name in enumerate(plains) if name and name == plain(given)]
             return [found] if found else []
-        # Beside a label, `weight` or `score` is a feature like any other.
-        beside_label = role == "rating" and self.required == ("label",)
-        tiers = []
-        for usual in map(str.split, USUAL_NAMES[role][: 1 if beside_label else None]):
-            found = [n for n, name in enumerate(plains) if name in usual]
-            nouns = [n for n in found if f"{plains[n]}id" in plains]  # `item` beside `item_id`
-            tiers += [[n for n in found if n not in nouns], nouns]
-        for ending in _LAST_RESORTS.get(role, ()) if role in self.required else ():
-            earlier = {n for tier in tiers for n in tier}
-            tiers.append(
-                [n for n, p in enumerate(plains) if p.endswith(ending) and n not in earlier]
-            )
-        return [tier for tier in tiers if tier]
+        usual = USUAL_NAMES.get(role, ())
+        if role == "rating" and self.required == ("label",):
+            usual = usual[:1]  # beside a label, `weight` or `score` is a feature like any other
+        tiers = _tiers(usual, plains)
+        if role in self.required or role == "time":  # nested, as in `properties.product_id`
+            tiers += _tiers(usual, [plain(name.rpartition(".")[2]) for name in names])
+        for ending in _USUAL_ENDINGS.get(role, ()) if role in self.required else ():
+            tiers.append([n for n, name in enumerate(plains) if name.endswith(ending)])
+        return _without_repeats(tiers)
 
     def matches(self, role: str, names: Sequence[str]) -> list[int]:
         """List the positions of the names that fit a role best."""
         return next(iter(self.candidates(role, names)), [])
 
+    def best_places(self, role: str, names: Sequence[str]) -> list[int]:
+        """As `matches`, but a number that names no column counts as a position."""
+        by_position = [n for n in range(len(names)) if n == self.position(role)]
+        return self.matches(role, names) or by_position
+
+    def locate(self, names: Sequence[str], source: str) -> dict[str, int]:
+        """Find each required role's column by the names alone. Messages call the table `source`."""
+        places = {role: self.best_places(role, names) for role in self.required}
+        for role, found in places.items():
+            if len(found) != 1:
+                raise self.question(role, found, names, source)
+        return {role: found[0] for role, found in places.items()}
+
+    def question(
+        self, role: str, places: list[int], names: Sequence[str], source: str
+    ) -> GraphrecError:
+        """Make the error for a role that no column fits, or that several `places` do."""
+        cure = f"Choose with {option(f'{role}_col')}"
+        if role == "time":
+            cure += f", or pass {option('time_col', 'none')}"
+        elif role == "quantity":
+            cure = "Rename all but one"
+        if places:
+            rivals = " or ".join(f"{names[n]!r} (column {n + 1})" for n in places[:10])
+            return GraphrecError(f"In {source}, the {role} could be {rivals}. {cure}.")
+        given = self.named.get(role)
+        absent = f"column {given!r}" if given else f"{role} column under a usual name"
+        present = ", ".join(map(repr, names[:30]))
+        return GraphrecError(f"{source} has no {absent}, only {present}. {cure}.")
+
     def header_score(self, cells: Sequence[str]) -> int:
         """Rate how much a row looks like the table's header: 10 a required role, 1 another."""
         by_name = replace(self, named={r: n for r, n in self.named.items() if not n.isdecimal()})
         telling = self.required or ("user", "item")
-        roles = [role for role in (*self.required, *self.optional) if by_name.matches(role, cells)]
+        roles = [role for role in self.roles if by_name.matches(role, cells)]
         if not {"user", "item"} <= set(roles):  # alone, a cell such as `email` may well be data
             roles = [role for role in roles if replace(by_name, required=()).matches(role, cells)]
         score = sum(10 if role in telling else 1 for role in roles)
         score += 10 * len(set(map(plain, self.context or ())) & set(map(plain, cells)))
         return score or 10 * are_placeholders(cells)
 
-    def locate(
-        self, names: Sequence[str], source: str, judge: Judge | None = None
-    ) -> dict[str, int]:
-        """Find the position of each role's column.
 
-        Args:
-            names: The names of the table's columns.
-            source: What messages call the table.
-            judge: Chooses among the candidates for a role that the user did not name. Without
-                one, the best-fitting names win.
-
-        Raises:
-            GraphrecError: If a required or named column is absent, or two fit a role equally.
-        """
-        found: dict[str, int] = {}
-        for role in sorted((*self.required, *self.optional), key=lambda r: r not in self.named):
-            given, tiers = self.named.get(role), self.candidates(role, names)
-            if not given:
-                # A quantity tells returns from purchases even if it is the rating or weight too.
-                shared = ("rating", "weight") if role == "quantity" else ()
-                taken = {place for other, place in found.items() if other not in shared}
-                tiers = [free for tier in tiers if (free := [n for n in tier if n not in taken])]
-            places = judge(role, tiers, found) if judge and not given else next(iter(tiers), [])
-            if not places and self.position(role) in range(len(names)):
-                places = [int(self.named[role]) - 1]
-            if len(places) == 1:
-                found[role] = places[0]
-            elif places or (given and role not in self.may_lack) or role in self.required:
-                doubt = self._doubt(role, places, names, source)
-                if role != "time" or given or self.needs_times:
-                    raise GraphrecError(doubt)
-                logger.warning("%s Going on without times.", doubt)
-        if "user" in found and found["user"] == found.get("item"):
-            raise GraphrecError(
-                f"{option('user_col')} and {option('item_col')} name the same column."
-            )
-        return found
-
-    def _doubt(self, role: str, places: list[int], names: Sequence[str], source: str) -> str:
-        cure = f"Choose with {option(f'{role}_col')}"
-        if role == "time":
-            cure += f", or pass {option('time_col', 'none')}"
-        elif role not in (*_NAMED_ROLES, "title"):
-            cure = "Rename all but one" if places else f"Call it {role!r}"
-        if places:
-            rivals = " or ".join(f"{names[place]!r} (column {place + 1})" for place in places[:10])
-            return f"In {source}, the {role} could be {rivals}. {cure}."
-        given = self.named.get(role)
-        missing = f"column {given!r}" if given else f"{role} column under a usual name"
-        return f"{source} has no {missing}, only {', '.join(map(repr, names[:30]))}. {cure}."
+def _named_columns(options: DataOptions) -> dict[str, str]:
+    """By role, the column that the user chose. `none` chooses no time, weight or event."""
+    names = {r: getattr(options, f"{r}_col") for r in (*_CLICK_ROLES, "label", "event", "basket")}
+    declined = [role for role in ("time", "weight", "event") if names[role].lower() == "none"]
+    return {role: name for role, name in names.items() if name and role not in declined}
 
 
-def key_columns(names: Sequence[str], side: str, in_log: str) -> list[int]:
-    """List the columns of a table about users or items whose names say that they hold its ids.
+def _tiers(usual: Sequence[str], names: list[str]) -> list[list[int]]:
+    """Find each tier's names. A noun such as `item` ranks below an `item_id` beside it."""
+    tiers = []
+    for tier in map(str.split, usual):
+        found = [n for n, name in enumerate(names) if name in tier]
+        tiers += [[n for n in found if f"{names[n]}id" not in names], found]
+    return tiers
 
-    First comes the column named `in_log`, as the log's is, then `id`, then others such as `sku`.
-    """
-    plains = [plain(name) for name in names]
-    surely_ids = [name for tier in USUAL_NAMES[side][:-1] for name in tier.split()]
-    tiers = ([plain(in_log)], ["id"], surely_ids)
-    found = (n for tier in tiers for n, name in enumerate(plains) if name and name in tier)
-    return list(dict.fromkeys(found))
+
+def _without_repeats(tiers: list[list[int]]) -> list[list[int]]:
+    """Keep each position only in its best tier, and drop the tiers that are then empty."""
+    kept, seen = [], set[int]()
+    for tier in tiers:
+        if new := [n for n in tier if n not in seen]:
+            kept.append(new)
+            seen.update(new)
+    return kept

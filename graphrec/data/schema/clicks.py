@@ -1,7 +1,6 @@
-"""Turning a table into labelled rows, or into rows that a click model is to score."""
+"""Turning a table into labelled rows, or into rows that a model is to score."""
 
 import logging
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -13,74 +12,111 @@ from torch import Tensor
 from graphrec.core.events import Events
 from graphrec.core.features import values
 from graphrec.core.features.values import plain
+from graphrec.core.ledger import Ledger
 from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import Table
-from graphrec.data.schema.roles import find_columns
-from graphrec.data.schema.times import MISSING, event_times
-from graphrec.errors import GraphrecError, UsageError, option, unknown_name
+from graphrec.data.schema.rows import PREVIEW_ROWS, Purpose, Rows
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
+from graphrec.wording import counted
 
 logger = logging.getLogger(__name__)
 
 _ROWS_FOR_EACH_VALUE = 10  # with fewer, a column may match the label by chance
-_UNUSED_ROLES = ("label", "rating", "weight", "event", "basket")
+_PREVIEW_COLUMNS = 8
 
 
-def labelled_events(
-    table: Table, wanted: ColumnSpec, options: DataOptions, name: str
-) -> tuple[Events, dict[str, Any], np.ndarray]:
-    """Make labelled events of a table's rows. Blank ids stay.
-
-    Also return how they were read, and each one's place in the table.
-    """
-    if options.min_count > 1 or options.min_rating > -np.inf:
-        raise UsageError(
-            f"{option('min_count')} and {option('min_rating')} do not apply to labelled rows."
-        )
-    for key in ("event_col", "basket_col", "keep_returned"):
-        if getattr(options, key) and not (key == "event_col" and options.ignores_kinds):
+def refuse_filters(options: DataOptions) -> None:
+    """Refuse the options that apply only to interactions."""
+    for key in ("min_count", "min_rating", "event_col", "basket_col", "keep_returned"):
+        given = getattr(options, key) != getattr(DataOptions, key)
+        if given and not (key == "event_col" and options.ignores_kinds):
             raise UsageError(f"{option(key)} does not apply to labelled rows.")
-    places = find_columns(table, wanted, options, name)
-    titles = {role: table.names[place] for role, place in places.items()}
-    frame = field_frame(table, places, wanted.context, options.ignore_cols, name)
-    labels = read_labels(table.frame[places[wanted.required[0]]], titles, options)
-
-    dropped, keep = Counter(table.dropped), labels.notna().to_numpy()
-    dropped["no label"] = int((~keep).sum())
-    columns = {}
-    if "time" in places and not options.ignores_times:
-        stamps = event_times(table, places["time"], options.time_format, wanted.needs_times)
-        if stamps is not None and (wanted.later or len(np.unique(stamps[stamps != MISSING])) > 1):
-            columns["time"] = torch.from_numpy(stamps[keep])
-    if "weight" in places:
-        columns["weight"] = read_weights(table.frame[places["weight"]][keep], titles["weight"])
-    if "user" in frame and not ((frame["user"] != "") & (frame["item"] != "")).any():
-        frame = frame.drop(columns=["user", "item"], errors="ignore")
-    frame, truth = frame[keep], labels[keep].to_numpy(bool)
-    if not wanted.later:
-        require_both_classes(truth, name)
-
-    if wanted.context is None:
-        context = frame.columns.difference(["user", "item"], sort=False)
-        leaks = [column for column in context if _gives_label_away(frame[column], truth)]
-        for column in leaks:
-            logger.warning("Column %r gives the label away, so it is not a feature.", column)
-        frame = frame.drop(columns=leaks)
-    if frame.columns.empty:
-        raise GraphrecError(f"{name} has no column to predict the label from.")
-    reading = table.describe(titles, dropped, merged=0)
-    return (
-        Events.from_frame(frame, label=torch.tensor(truth), **columns),
-        reading,
-        keep.nonzero()[0],
-    )
 
 
-def require_ignored(table: Table, ignored: tuple[str, ...]) -> None:
-    """Refuse a column to ignore that the table does not have."""
-    for title in ignored:
-        if plain(title) not in map(plain, table.names):
-            raise unknown_name("column to ignore", title, table.names)
+def read_labelled(rows: Rows) -> tuple[Ledger, list[dict[str, Any]]]:
+    """Read rows with their labels and features. Also return the first few, to show."""
+    labels = rows.labels("label" if "label" in rows else "rating")
+    rows.drop("no label", labels.isna())
+    labels = labels.dropna().to_numpy(bool)
+    columns = rows.times_and_weights()
+    if not rows.purpose.later:
+        require_both_classes(labels, rows.name)
+
+    fields = _fields(rows)
+    if "user" in fields and not ((fields["user"] != "") & (fields["item"] != "")).any():
+        fields = fields.drop(columns=["user", "item"])
+    if rows.purpose.context is None:
+        fields = _without_leaks(fields, labels)
+    if fields.columns.empty:
+        raise GraphrecError(f"{rows.name} has no column to predict the label from.")
+
+    events = Events.from_frame(fields, label=torch.tensor(labels), **columns)
+    low_ratings = {"rejects": torch.tensor(~labels)} if rows.options.positive_from > -np.inf else {}
+    shown = fields.iloc[:PREVIEW_ROWS, :_PREVIEW_COLUMNS].astype(str)
+    shown["label"] = labels[:PREVIEW_ROWS].astype(int)
+    return Ledger.of(events, **low_ratings), shown.to_dict("records")
+
+
+def read_unlabelled(
+    source: Any, options: DataOptions, context: tuple[str, ...], paired: bool
+) -> tuple[Table, Events]:
+    """Read rows that a model is to score. Return the table, and an event for each of its rows.
+
+    Args:
+        source: A file or a table.
+        options: How to read it. Those about labels, ratings, weights and times are ignored.
+        context: The columns that the model was trained on.
+        paired: Whether the model also needs each row's user and item.
+    """
+    ids = {"user": options.user_col, "item": options.item_col}
+    named = {role: name for role, name in ids.items() if name}
+    options = replace(options, time_col="none", time_format="")
+    wanted = ColumnSpec(tuple(ids) if paired else (), named=named, context=context)
+    table, name = open_source(source, wanted, options, held_out=True)
+    if lost := table.malformed():
+        raise GraphrecError(
+            f"{name} has {counted(lost, 'malformed row')}, so the scores would not line up with "
+            f"the rows. Mend the file, or give the right {option('separator')}."
+        )
+    rows = Rows(table, name, wanted, options, Purpose(context=context))
+    return table, Events.from_frame(_fields(rows))
+
+
+def _fields(rows: Rows) -> pd.DataFrame:
+    """Collect a model's columns as text: `user` and `item` if there are both, and the features.
+
+    The label, the rating, the weight and the time are never features.
+    """
+    table, paired = rows.table, "user" in rows and "item" in rows
+    columns = {role: rows.ids(role) for role in ("user", "item")} if paired else {}
+    taken = {n for role, n in rows.places.items() if paired or role not in ("user", "item")}
+    # A column with no name is a row number, or the result of a trailing separator.
+    spare = [n for n, title in enumerate(table.names) if n not in taken and title.strip()]
+    by_name = {plain(table.names[place]): place for place in spare}
+    if len(by_name) < len(spare):
+        raise GraphrecError(f"Two columns of {rows.name} have the same name. Rename one.")
+    features = rows.purpose.context
+    if features is None:
+        ignored = set(map(plain, rows.options.ignore_cols))
+        features = tuple(table.names[n] for name, n in by_name.items() if name not in ignored)
+    for title in features:
+        if plain(title) not in by_name:
+            raise GraphrecError(
+                f"{rows.name} has no column {title!r}, which the model was trained on."
+            )
+        key = f"{title}:token" if title in ("user", "item") else title
+        columns[key] = values.feature_texts(table.frame[by_name[plain(title)]])
+    return pd.DataFrame(columns, index=rows.cells.index)
+
+
+def _without_leaks(fields: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame:
+    features = fields.columns.difference(["user", "item"], sort=False)
+    leaks = [name for name in features if _gives_label_away(fields[name], labels)]
+    for name in leaks:
+        logger.warning("Column %r gives the label away, so it is not a feature.", name)
+    return fields.drop(columns=leaks)
 
 
 def require_both_classes(labels: np.ndarray, name: str) -> None:
@@ -93,32 +129,6 @@ def require_both_classes(labels: np.ndarray, name: str) -> None:
         )
 
 
-def read_labels(column: pd.Series, titles: dict[str, str], options: DataOptions) -> pd.Series:
-    """Read a column of labels, or of ratings under `positive_from`, as booleans that may be NA."""
-    if options.positive_from > -np.inf:
-        ratings = values.numbers(column, titles.get("label") or titles["rating"], strict=True)
-        labels = pd.Series(ratings >= options.positive_from, column.index, dtype="boolean")
-        return labels.mask(np.isnan(ratings))
-    if (labels := values.labels(column)) is None:
-        found = ", ".join(map(repr, values.texts(column).unique()[:5]))
-        raise GraphrecError(
-            f"Column {titles['label']!r} is not binary: it holds {found}. Labels are 1 and 0; to "
-            f"make them from ratings, pass {option('positive_from')}."
-        )
-    return labels
-
-
-def read_weights(column: pd.Series, name: str) -> Tensor:
-    """Read a column of weights as float32. Blank and negative ones are refused."""
-    weights = values.numbers(column, name, strict=True)
-    if wrong := int((~((weights >= 0) & (weights < 1e30))).sum()):
-        raise GraphrecError(
-            f"Column {name!r} is blank, negative or too large in {wrong:,} rows. Mend them, or "
-            f"leave {option('weight_col')} out."
-        )
-    return torch.tensor(weights, dtype=torch.float32)
-
-
 def without_seen(test: Events, trained: Tensor) -> Events:
     """Drop the test rows that were copied from training rows, whose hashes are `trained`.
 
@@ -126,57 +136,18 @@ def without_seen(test: Events, trained: Tensor) -> Events:
     are left out only if they are clearly more common than that.
     """
     hashes = test.hashes()
-    seen, repeats = torch.isin(hashes, trained), trained.unique(return_counts=True)[1]
-    by_chance = (repeats[repeats > 1].sum() / len(trained)).item() + 2 / len(test) ** 0.5 + 0.02
+    seen = torch.isin(hashes, trained)
+    _, copies = trained.unique(return_counts=True)
+    margin = 2 / len(test) ** 0.5 + 0.02  # for the noise of a small test part
+    by_chance = int(copies[copies > 1].sum()) / len(trained) + margin
     copied = torch.equal(hashes.sort().values, trained.sort().values)
     if not (copied or seen.double().mean() > by_chance):
         return test
     if seen.all():
         raise GraphrecError("There is nothing to score: every test row is also a training row.")
-    logger.warning("%d test rows are also training rows, and are not scored.", seen.sum())
+    copied_rows = counted(int(seen.sum()), "test row")
+    logger.warning("Not scored, as they are also training rows: %s.", copied_rows)
     return test.select(~seen)
-
-
-def field_frame(
-    table: Table,
-    places: dict[str, int],
-    context: tuple[str, ...] | None,
-    ignored: tuple[str, ...],
-    name: str,
-) -> pd.DataFrame:
-    """Collect a click model's columns as text: `user` and `item` if there are both, and features.
-
-    The features are the columns named in `context`, or by default all that are not `ignored`. The
-    label, the rating, the weight and the time are never among them.
-    """
-    paired = "user" in places and "item" in places
-    columns = {
-        role: values.ids(table.frame[places[role]], table.names[places[role]])
-        for role in (("user", "item") if paired else ())
-    }
-    taken = {place for role, place in places.items() if paired or role not in ("user", "item")}
-    # A column with no name is a row number, or the result of a trailing separator.
-    spare = {n: title for n, title in enumerate(table.names) if n not in taken and title.strip()}
-    by_name = {plain(title): place for place, title in spare.items()}
-    if len(by_name) < len(spare):
-        raise GraphrecError(f"Two columns of {name} have the same name. Rename one.")
-    if context is None:
-        require_ignored(table, ignored)
-        for title in ignored:
-            by_name.pop(plain(title), None)
-        context = tuple(spare[place] for place in by_name.values())
-    for title in context:
-        if plain(title) not in by_name:
-            raise GraphrecError(f"{name} has no column {title!r}, which the model was trained on.")
-        key = f"{title}:token" if title in ("user", "item") else title
-        columns[key] = values.feature_texts(table.frame[by_name[plain(title)]])
-    return pd.DataFrame(columns, index=table.frame.index)
-
-
-def unlabelled(options: DataOptions) -> DataOptions:
-    """Adapt the options of a training file to rows that have no label, rating, weight or time."""
-    columns: dict[str, Any] = {f"{role}_col": "" for role in _UNUSED_ROLES}
-    return replace(options, **columns, time_col="none", time_format="", positive_from=-np.inf)
 
 
 def _gives_label_away(column: pd.Series, labels: np.ndarray) -> bool:
@@ -191,3 +162,17 @@ def _gives_label_away(column: pd.Series, labels: np.ndarray) -> bool:
     ones, zeros = numbers[labels], numbers[~labels]
     apart = ones.min() > zeros.max() or zeros.min() > ones.max()
     return bool(apart) and min(len(ones), len(zeros)) >= _ROWS_FOR_EACH_VALUE
+
+
+def unlabelled(options: DataOptions) -> DataOptions:
+    """To be deleted once `serving.prediction` calls `read_unlabelled`."""
+    columns: dict[str, Any] = {
+        f"{r}_col": "" for r in ("label", "rating", "weight", "event", "basket")
+    }
+    return replace(options, **columns, time_col="none", time_format="", positive_from=-np.inf)
+
+
+def field_frame(table: Table, places: dict[str, int], context: Any, _: Any, name: str) -> Any:
+    """To be deleted once `serving.prediction` calls `read_unlabelled`."""
+    wanted = ColumnSpec(tuple(places), named={role: str(n + 1) for role, n in places.items()})
+    return _fields(Rows(table, name, wanted, DataOptions(), Purpose(context=context)))

@@ -1,15 +1,18 @@
-"""Questions about what a column holds. Most are answered from a sample, and so cost little."""
+"""What a column holds: its ids, and tests of its content that mostly need only a sample."""
 
 import re
-from collections.abc import Container
+from collections.abc import Collection, Container
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from graphrec.core.features.values import NO_VALUE, id_text, numbers, texts
+from graphrec.core.features import values
+from graphrec.core.features.values import id_text, texts
+from graphrec.core.ids import own_spelling
 from graphrec.data.read.table import Table
 from graphrec.data.schema.times import are_dates
+from graphrec.errors import GraphrecError
 
 _SAMPLE = 200
 _MOSTLY = 0.9
@@ -17,6 +20,40 @@ _SAYS_TIME = re.compile(
     r"(?i:time|date|stamp|epoch|created|datum|zeit|fecha|[a-z]{4}ed$|^column \d+$"
     r"|(^|[\W_])(t|ts|dt|dat|at|on|day|when)($|[\W_]))|[a-z](At|On|Ts)$"
 )
+
+
+def read_ids(column: pd.Series, name: str, missing: Collection[str] = ()) -> pd.Series:
+    """Read a column of ids as categorical text, in which those that are `missing` are blank.
+
+    Raises:
+        GraphrecError: If a spreadsheet has rounded the ids, or they are no single values.
+    """
+    cells = values.ids(column, name)
+    written = cells.cat.categories
+    ids = _unwrapped(written)
+    ids = ids.where(~ids.isin([r"\N", *missing]), "")  # database dumps write \N for NULL
+    if (rounded := ids.str.fullmatch(r"\d([.,]\d+)?[eE]\+\d\d")).any():
+        raise GraphrecError(
+            f"Column {name!r} has ids that a spreadsheet has rounded, such as {ids[rounded][0]!r}, "
+            "so that different ids would count as one. Export the column again, as text."
+        )
+    if ids.equals(written):
+        return cells
+    codes, distinct = pd.factorize(ids)
+    return pd.Series(pd.Categorical.from_codes(codes[cells.cat.codes], distinct), column.index)
+
+
+def _unwrapped(ids: pd.Index) -> pd.Index:
+    """Read `="007"` as `007`. Exports write that to keep a spreadsheet from making it a number."""
+    if not ids.str.startswith('="').any():
+        return ids
+    return ids.str.replace(r'^="([^"]*)"$', r"\1", regex=True).str.strip()
+
+
+def count_known(column: pd.Series, known: Container[str]) -> int:
+    """Count a column's distinct values that are among the `known` ids."""
+    distinct = _unwrapped(texts(column).cat.categories)
+    return sum(own_spelling(text, known) in known for text in distinct.tolist())
 
 
 def thinned(rows: Any) -> Any:
@@ -35,46 +72,24 @@ def as_text(cell: object) -> str:
     return "[…]" if isinstance(cell, list | dict | np.ndarray) else id_text(cell).strip()
 
 
-def count_known(column: pd.Series, known: Container[str]) -> int:
-    """Count a column's distinct values that are among the `known` ids."""
-    return sum(text in known for text in texts(column).cat.categories.tolist())
-
-
 def are_row_numbers(column: pd.Series) -> bool:
     """Tell whether a column counts up by one from 0 or 1, over at least three rows."""
     head = [as_text(cell) for cell in column.iloc[:3].tolist()]
     if head not in (["0", "1", "2"], ["1", "2", "3"]):
         return False
-    return bool((np.diff(numbers(column, "", strict=False)) == 1).all())
+    return bool((np.diff(values.numbers(column, "", strict=False)) == 1).all())
 
 
 def are_counts(column: pd.Series, most: int = 100) -> bool:
     """Tell whether nearly all of a column is small numbers, as counts and ratings are."""
     cells = sample(column)
-    small = [bool(re.fullmatch(r"-?(0|[1-9]\d{0,2})(\.\d+)?", cell)) for cell in cells]
-    counts = sum(fits and float(cell) <= most for cell, fits in zip(cells, small, strict=True))
-    return counts >= _MOSTLY * len(cells) > 0
-
-
-def are_fractions(column: pd.Series) -> bool:
-    """Tell whether a column has numbers with decimals, as prices do and ids do not."""
-    return any(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in sample(column))
+    numbers = [float(cell) for cell in cells if re.fullmatch(r"-?(0|[1-9]\d{0,2})(\.\d+)?", cell)]
+    return sum(number <= most for number in numbers) >= _MOSTLY * len(cells) > 0
 
 
 def is_blank(column: pd.Series) -> bool:
     """Tell whether every cell is empty."""
     return not sample(column) and bool((texts(column) == "").all())
-
-
-def is_mostly_filled(column: pd.Series, ids: list[pd.Series]) -> bool:
-    """Tell whether nearly every row that has its `ids` has a value. One of several may lack it."""
-    rows = thinned(column)
-    counted = np.ones(len(rows), bool)
-    for side in ids:
-        counted &= np.asarray(texts(thinned(side)) != "")
-    filled = sum(cell.lower() not in NO_VALUE for cell in sample(rows[counted]))
-    total = len(thinned(rows[counted]))
-    return filled >= _MOSTLY * total or filled == total - 1 > 1
 
 
 def repeats(column: pd.Series) -> bool:
@@ -83,14 +98,14 @@ def repeats(column: pd.Series) -> bool:
     return bool(cells[cells != ""].duplicated().any())
 
 
-def determines(column: pd.Series, other: pd.Series) -> bool:
-    """Tell whether nearly every value of a column goes with just one value of the other."""
+def determines(column: pd.Series, other: pd.Series, share: float = _MOSTLY) -> bool:
+    """Tell whether a column's values, or a `share` of them, each go with one value of the other."""
     pairs = pd.DataFrame({"key": texts(column), "value": texts(other)}).drop_duplicates()
     keys = pairs["key"][(pairs["key"] != "") & (pairs["value"] != "")]
-    return keys.nunique() >= _MOSTLY * len(keys)
+    return keys.nunique() >= share * len(keys)
 
 
-def holds_dates(table: Table, place: int, spelling: str) -> bool:
+def holds_dates(table: Table, place: int, spelling: str = "") -> bool:
     """Tell whether a column holds dates, in any usual form or in the given `spelling`."""
     column = table.frame[place]
     if pd.api.types.is_datetime64_any_dtype(column):

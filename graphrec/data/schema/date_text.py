@@ -1,217 +1,48 @@
-"""Reading dates that are written as text, a whole column at a time."""
+"""Reading dates that are written as text.
+
+Each cell is split into a day, a time of day and a zone. A log has few distinct values of each, so
+pandas can parse those one by one, whatever their spelling, and a million rows are still quick.
+"""
 
 import logging
 import re
-import warnings
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta, timezone, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
 logger = logging.getLogger(__name__)
 
-MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +"
+_ISO = r"\d{4}-?\d\d-?\d\d($|[ T][\d:.+Z -]+$)"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 
-_NUMERIC_DATE = r"^(\d{1,2})([./-]) ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b"
-_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
+# The three ways to write a day.
+_YEAR_FIRST = r"(?:\d{4}[-./] ?\d\d?[-./] ?\d\d?|\d{8})(?:T[\d.+Z-]+)?"
+_DAY_AND_MONTH = r"(\d\d?)([-./]) ?(\d\d?)[-./] ?(\d{4}|\d\d)"
+_NAMED_MONTH = (
+    rf"\d{{1,4}}(?:st|nd|rd|th)?(?: of)?[-./ ]*{_MONTH}[a-z]*[-./, ]*\d{{1,4}}"
+    rf"|{_MONTH}[a-z]*[-./ ]+\d\d?(?:st|nd|rd|th)?[-/, ]+\d{{2,4}}"
+)
+
 _HALF_DAY = r"[ \x{202f}\x{a0}]?[AaPp]\.? ?[Mm]\b\.?"
+_CLOCK = rf"\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?(?:{_HALF_DAY})?|{_HALF_DAY})"
+_OFFSET = r"(?:GMT|UTC)? ?[+-]\d\d?(?::?\d\d)?|[Zz]"
 _ZONE_NAME = r"[A-Z]{3,4}|[A-Z][A-Za-z]+(?:/[A-Z][\w-]+)+"
-_ODD_SPELLINGS = {
-    r"^(\d{4})年(\d\d?)月(\d\d?)日": r"\1-\2-\3",
-    r"^(\d\d?)/?([A-Za-z]{3})/?(\d{4}):": r"\1 \2 \3 ",
-}
-_HOUR = 3600 * 10**9
+_AFTER_OFFSET = r"\[[^]]*\]|\([^)]*\)|[A-Z]{3,4}"  # the zone's name, which adds nothing
+_PARTS = (
+    rf"^(?P<before>|.*?[ Tt,:_])(?P<clock>{_CLOCK}) ?"
+    rf"(?:(?P<offset>{_OFFSET})(?: ?(?:{_AFTER_OFFSET}))?|\(?(?P<name>{_ZONE_NAME})\)?)?"
+    r"(?P<after>|[, ].*)$"
+)
 
-# Hours east of UTC. The standard library knows zones only by their cities.
-_ZONES = {
-    **{"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2},
-    **{"EET": 2, "EEST": 3, "MSK": 3, "WAT": 1, "SAST": 2, "EAT": 3, "IST": 5.5, "WIB": 7},
-    **{"SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AWST": 8, "ACST": 9.5, "ACDT": 10.5, "AEST": 10},
-    **{"AEDT": 11, "NZST": 12, "NZDT": 13, "BRT": -3, "AST": -4, "ADT": -3, "EST": -5, "EDT": -4},
-    **{"CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8},
-    **{"HST": -10, "TRT": 3, "CAT": 2, "PKT": 5, "ICT": 7, "MYT": 8, "PHT": 8, "ART": -3},
-}
-# Several countries use these names. The zone that alternates with one tells which is meant.
-_SHARED_ZONES = {"CST": "CDT", "AST": "ADT", "BST": "GMT", "IST": ""}
-
-
-class Unreadable(Exception):
-    """The reason why a column cannot be read as times."""
-
-
-class Ambiguous(Unreadable):
-    """The column holds dates, but they fit each of several `spellings`."""
-
-    def __init__(self, what: str, cell: str, *orders: str) -> None:
-        super().__init__(f"{what} cannot be told apart, as in {cell!r}")
-        self.spellings = [_spelling_of(cell, order) for order in orders]
-
-
-def parse_dates(cells: pd.Index, spelling: str = "", quietly: bool = False) -> np.ndarray:
-    """Turn each cell into nanoseconds since 1970, by a `strptime` spelling if there is one.
-
-    A zone's name that several countries use gives a warning, unless this is to be done `quietly`.
-
-    Raises:
-        Unreadable: If a cell is no date, or the order of day, month and year is in doubt.
-    """
-    if not spelling and cells[:100].str.match(r"\d{4}-\d\d-\d\d($|[ T][\d:.+Z -]+$)").all():
-        times = _parse(cells, "ISO8601")
-        if not times.hasnans and (cells.str.len() >= len("2000-01-01")).all():
-            return times.asi8
-    if spelling and "%Z" not in spelling:
-        return _required(_parse(cells, spelling), cells)
-    local, zones = _without_zone_names(cells)
-    if spelling:
-        times = _required(_parse(local, re.sub(" *%Z", "", spelling)), cells)
-    else:
-        local, hours = _without_am_pm(_with_plain_offsets(_respelled(local)))
-        times = _required(_parse_any(local, cells), cells) + hours * _HOUR
-    return times if zones is None else _in_utc(times, zones, quietly)
-
-
-def _required(times: pd.DatetimeIndex, cells: pd.Index) -> np.ndarray:
-    if times.hasnans:
-        raise Unreadable(f"{cells[times.isna()][0]!r} is not a date in that spelling")
-    return times.asi8
-
-
-def _parse_any(cells: pd.Index, written: pd.Index) -> pd.DatetimeIndex:
-    """Parse cells of an unknown spelling. Messages quote them as they were `written`."""
-    if (undated := ~cells.str.contains(r"\d{4}|\d[-./ ]+\w+[-./, ]+\d")).any():
-        raise Unreadable(f"{written[undated][0]!r} is not a date")
-    ordered = _year_first(_replaced(cells, f"(?i)^{WEEKDAY}", ""), written)
-    # Left to guess, a parser would take day and month in whichever order suits each cell.
-    if (loose := ~ordered.str.contains(f"(?i)^\\d{{4}}|{MONTHS}")).any():
-        raise Unreadable(f"the order of day and month in {written[loose][0]!r} is unclear")
-    times = _parse(ordered, "ISO8601")
-    # A guess from `May` or from a bare date fits only some cells, so there are several. Reading
-    # each cell on its own is slow, so it is the last resort.
-    for attempt in ("guess", "guess", "guess", "mixed"):
-        if times.hasnans:
-            spelling = _guess(ordered[times.isna()][0]) if attempt == "guess" else attempt
-            times = times.where(times.notna(), _parse(ordered.where(times.isna()), spelling))
-    return times
-
-
-def _respelled(cells: pd.Index) -> pd.Index:
-    """Rewrite the dates of East Asia, and those of web servers' logs, which parsers lack."""
-    for pattern, plain in _ODD_SPELLINGS.items():
-        if _matches(_arrow(cells[:100]), pattern).any():
-            cells = _replaced(cells, pattern, plain)
-    return cells
-
-
-def _without_am_pm(cells: pd.Index) -> tuple[pd.Index, np.ndarray | int]:
-    """Cut AM and PM off, which the fast parser lacks, and return the hours to add instead."""
-    text = _arrow(cells)
-    marked = _matches(text, _HALF_DAY)
-    if not marked.any() or (marked != _matches(text, _CLOCK + _HALF_DAY)).any():
-        return cells, 0  # odd clocks, such as `5 PM`, are left to the slow parser
-    later = _matches(text, r"(^|[^\d:])(0?\d|1[01]):\d\d[\d:.,]*" + _HALF_DAY.replace("Aa", ""))
-    midnight = _matches(text, r"(^|[^\d:])12:\d\d[\d:.,]*" + _HALF_DAY.replace("Pp", ""))
-    return _replaced(cells, _HALF_DAY, ""), 12 * (later.astype(np.int64) - midnight)
-
-
-def _without_zone_names(cells: pd.Index) -> tuple[pd.Index, pd.Series | None]:
-    """Cut names such as `EST` and `Europe/Paris` off, and return each cell's name, or a blank."""
-    zone = rf"\(?(?P<zone>{_ZONE_NAME})\)?"
-    pattern = rf"(?P<clock>{_CLOCK}(?: ?[AaPp][Mm])?) {zone}(?P<year> \d{{4}})?$"
-    if not _matches(_arrow(cells), pattern).any():
-        return cells, None
-    zones = pc.struct_field(pc.extract_regex(_arrow(cells), pattern), "zone").fill_null("")
-    return _replaced(cells, pattern, r"\1\3"), zones.dictionary_encode().to_pandas()
-
-
-def _in_utc(local: np.ndarray, zones: pd.Series, quietly: bool) -> np.ndarray:
-    times, names = local.copy(), set(zones.cat.categories)
-    for zone in sorted(names - {""}):
-        here = (zones == zone).to_numpy()
-        if zone in _SHARED_ZONES and _SHARED_ZONES[zone] not in names and not quietly:
-            logger.warning("%s names several zones. It is taken as UTC%+g.", zone, _ZONES[zone])
-        if zone in _ZONES:
-            times[here] -= int(_ZONES[zone] * _HOUR)
-            continue
-        try:
-            city = ZoneInfo(zone)
-        except (ZoneInfoNotFoundError, OSError):
-            raise Unreadable(
-                f"the zone {zone!r} is unknown. Spelled out in a format, it counts as UTC"
-            ) from None
-        summer = np.ones(here.sum(), bool)  # of an hour that comes twice, the first
-        times[here] = pd.DatetimeIndex(local[here]).tz_localize(city, summer, "shift_forward").asi8
-    return times
-
-
-def _with_plain_offsets(cells: pd.Index) -> pd.Index:
-    """Spell `GMT+2` as `+02`, since parsers would take it as -2. Cut a name after an offset."""
-    if not _matches(_arrow(cells), r"GMT|UTC|[\])]$|\d [A-Z]{3,4}$").any():
-        return cells
-    cells = _replaced(cells, r"([+-]\d\d:?\d\d|Z) ?(\[[^]]*\]|\([^)]*\)|[A-Z]{3,4})$", r"\1")
-    cells = _replaced(cells, r" ?(GMT|UTC) ?([+-])(\d)(:\d\d)?$", r"\20\3\4")
-    return _replaced(cells, r" ?(GMT|UTC) ?([+-])(\d\d)", r"\2\3")
-
-
-def _year_first(cells: pd.Index, written: pd.Index) -> pd.Index:
-    """Rewrite dates such as 03.04.2011, once the whole column shows which number is the day."""
-    numeric = _matches(_arrow(cells), _NUMERIC_DATE)
-    if not numeric.any():
-        return cells
-    dates = _replaced(cells[numeric], _NUMERIC_DATE + ".*", r"\1\2\3\2\4")
-    distinct = ~dates.duplicated()
-    examples, parts = written[numeric][distinct], dates[distinct].str.extract(_NUMERIC_DATE)
-    first, second, third = (parts[place].astype(int) for place in (0, 2, 3))
-    short = parts[3].str.len() == 2
-    if short.any() and _may_start_with_year(first, second, third, parts[1].eq("-").any()):
-        orders = ("ymd", "dmy", "mdy") if first.max() <= 12 else ("ymd", "dmy")
-        raise Ambiguous("day and year", examples[short][0], *orders)
-    day_first, month_first = (first > 12).any(), (second > 12).any()
-    if day_first and month_first:
-        raise Unreadable(
-            f"{examples[first > 12][0]!r} and {examples[second > 12][0]!r} differ in order"
-        )
-    if not (day_first or month_first or first.equals(second)):
-        raise Ambiguous("day and month", examples[first != second][0], "dmy", "mdy")
-    for century, years in (("20", "[0-6]"), ("19", "[7-9]")) if short.any() else ():
-        pattern = rf"^(\d\d?[./-] ?\d\d?[./-] ?)({years}\d)\b"
-        cells = _replaced(cells, pattern, rf"\1{century}\2")
-    return _replaced(cells, _NUMERIC_DATE, r"\4-\3-\1" if day_first else r"\4-\1-\3")
-
-
-def _may_start_with_year(
-    first: pd.Series, second: pd.Series, third: pd.Series, dashed: bool
-) -> bool:
-    """Tell whether dates such as 23.12.30 could be year, month and day.
-
-    A log has more days than years, so the number that varies more is the day. With dashes, both
-    orders are too common to go by that. Nor can it be trusted for one day in each of some months.
-    """
-    if second.max() > 12 or not third.between(1, 31).all():
-        return False
-    more_values = first.nunique() > third.nunique() or np.ptp(first) > 10 + np.ptp(third)
-    varies_more = more_values and np.ptp(first) > np.ptp(third)
-    like_later_years = first.min() > third.max() and np.ptp(first) <= 5
-    monthly = third.max() == 1 or (second.nunique() > 1 and like_later_years)
-    return dashed or not varies_more or monthly
-
-
-def _spelling_of(cell: str, order: str) -> str:
-    """Write the `strptime` spelling of a numeric date whose parts come in `order`, such as dmy."""
-    date = re.search(r"\d+(\D+)\d+(\D+)(\d+)", cell)
-    assert date
-    first, second, third = (f"%{'Y' if p == 'y' and len(date[3]) == 4 else p}" for p in order)
-    rest = cell[date.end() :]
-    for pattern, code in _CLOCK_CODES:
-        rest = re.sub(pattern, code, rest, count=1)
-    rest = rest.replace("%H", "%I") if "%p" in rest else rest
-    weekday = re.sub(r"[A-Za-z]+", lambda m: "%a" if len(m[0]) == 3 else "%A", cell[: date.start()])
-    return f"{weekday}{first}{date[1]}{second}{date[2]}{third}{rest}"
-
-
+# How `strptime` spells what may follow a day.
 _CLOCK_CODES = (
     (r"\d\d?:\d\d", "%H:%M"),
     (r"(?<=%M:)\d\d", "%S"),
@@ -222,25 +53,220 @@ _CLOCK_CODES = (
 )
 
 
-def _arrow(cells: pd.Index) -> pa.Array:
-    text = pa.array(cells, pa.large_string())
-    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+class Unreadable(ValueError):
+    """Why a column cannot be read as times. `spellings` are the formats that would each fit."""
+
+    def __init__(self, reason: str, spellings: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.spellings = spellings
 
 
-def _matches(text: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False)
+def parse_dates(cells: pd.Index, spelling: str = "") -> np.ndarray:
+    """Turn each cell into nanoseconds since 1970, by a `strptime` spelling if there is one.
+
+    Raises:
+        Unreadable: If a cell is no date, or the order of day, month and year is in doubt.
+    """
+    if not spelling and cells[:100].str.match(_ISO).all():
+        times = _parse(cells, "ISO8601")
+        if not times.hasnans and (cells.str.len() >= len("20000101")).all():
+            return times.asi8
+    if spelling and "%Z" not in spelling:
+        return _required(_parse(cells, spelling), cells)
+    days, clocks, zones = _split(cells)
+    if spelling:  # pandas knows only some of the names that %Z may stand for
+        unzoned = cells.str.replace(rf" (?:{_ZONE_NAME})( \d{{4}})?$", r"\1", regex=True)
+        local = _required(_parse(unzoned, re.sub(" *%Z", "", spelling)), cells)
+    else:
+        local = _by_value(_parse_days, days, cells) + _by_value(_parse_clocks, clocks, cells)
+    return _in_utc(local, zones)
 
 
-def _replaced(cells: pd.Index, pattern: str, replacement: str) -> pd.Index:
-    """Replace by Arrow's regular expressions, in which `\\20` is group 2 and then a zero."""
-    return pd.Index(pc.replace_substring_regex(_arrow(cells), pattern, replacement).to_pandas())
+def look_like_dates(cells: pd.Index) -> np.ndarray:
+    """Mark the cells that hold a date, even if its order or its zone is in doubt."""
+    days, _, _ = _split(cells)
+    bare = _bare_days(days.categories)
+    is_day = bare.str.fullmatch(f"(?i)(?:{_YEAR_FIRST}|{_DAY_AND_MONTH}|{_NAMED_MONTH})")
+    is_date = _parse(bare.where(is_day, ""), "mixed").notna()[days.codes]
+    is_code = cells.str.fullmatch(r"(?:\d+|\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d)")  # an id, or a version
+    return is_date & ~is_code
 
 
-def _guess(cell: str) -> str:
-    with warnings.catch_warnings(action="ignore"):
-        spelling = guess_datetime_format(cell) or "mixed"
-    return re.sub(r"^%Y(.)%d(.)%m", r"%Y\1%m\2%d", spelling)  # no year is followed by the day
+def day_orders(cells: pd.Index) -> list[str]:
+    """List the orders, such as `dmy`, that fit all the dates among some cells."""
+    days, _, _ = _split(cells)
+    return _possible_orders(_numbers_of(_bare_days(days.categories)).dropna())
+
+
+def _split(cells: pd.Index) -> tuple[pd.Categorical, pd.Categorical, pd.Categorical]:
+    """Split each cell into its day, its time of day and its zone. The last two may be blank."""
+    text = pa.chunked_array(pa.array(cells, pa.large_string())).cast(pa.string())
+    found = pc.extract_regex(text, _PARTS)
+    before, clock, offset, name, after = (pc.struct_field(found, n) for n in range(5))
+    day = pc.coalesce(pc.binary_join_element_wise(before, after, ""), text)
+    zone = pc.binary_join_element_wise(offset, name, "")
+    return _categorical(day), _categorical(clock), _categorical(zone)
+
+
+def _categorical(text: pa.ChunkedArray) -> pd.Categorical:
+    return text.fill_null("").dictionary_encode().to_pandas().array
+
+
+def _by_value(
+    parse: Callable[[pd.Index, pd.Index], np.ndarray], part: pd.Categorical, cells: pd.Index
+) -> np.ndarray:
+    """Parse each distinct value of a part once. `parse` also gets whole cells, to quote."""
+    _, first_rows = np.unique(part.codes, return_index=True)
+    return parse(part.categories, cells[first_rows])[part.codes]
+
+
+def _bare_days(days: pd.Index) -> pd.Index:
+    """Remove the weekday, and what joined the day to the time of day."""
+    days = days.str.replace(rf"(?i)^[ ,]*(?:{_WEEKDAY})?", "", regex=True)
+    days = days.str.replace(r"(?i)(\d)(?: at |[-.,:_ T日])+$", r"\1", regex=True)
+    return days.str.replace("[年月]", "-", regex=True)
+
+
+def _parse_days(days: pd.Index, examples: pd.Index) -> np.ndarray:
+    days = _bare_days(days)
+    numbers = _numbers_of(days)
+    numeric = numbers["first"].notna().to_numpy()
+    if numeric.any():
+        iso = _year_first(numbers[numeric], examples[numeric])
+        days = pd.Index(iso.reindex(numbers.index).where(numeric, days), dtype=str)
+    # Left to guess, pandas would swap day and month to suit each cell. With a name it cannot.
+    named = days.str.fullmatch(rf"(?i)(?:{_NAMED_MONTH}|{_MONTH}[a-z]*[-., ]+\d{{4}})")
+    by_name = _parse(days.where(named, ""), "mixed")
+    digits = days.where(days.str.match(r"\d{4}"), "")  # pandas would also take `now`
+    by_number = _parse(digits.str.replace(r"([-./]) ", r"\1", regex=True), "ISO8601")
+    return _required(by_name.where(named, by_number), examples)
+
+
+def _numbers_of(days: pd.Index) -> pd.DataFrame:
+    """Take days such as 03.04.2011 apart. The row of any other day is blank."""
+    parts = pd.Series(days, dtype=str).str.extract(f"^{_DAY_AND_MONTH}$")
+    parts.columns = ["first", "separator", "second", "third"]
+    return parts.astype(dict.fromkeys(("first", "second", "third"), float))
+
+
+def _year_first(numbers: pd.DataFrame, examples: pd.Index) -> pd.Series:
+    """Spell days such as 03.04.2011 as ISO does, if the whole column shows their order."""
+    first, second, third = (numbers[part].astype(int) for part in ("first", "second", "third"))
+    orders = _possible_orders(numbers)
+    if "ymd" in orders:
+        raise _ambiguous("day and year", examples[third < 100][0], orders)
+    if not orders:
+        raise Unreadable(
+            f"{examples[first > 12][0]!r} and {examples[second > 12][0]!r} differ in order"
+        )
+    if len(orders) > 1 and not first.equals(second):
+        raise _ambiguous("day and month", examples[first != second][0], orders)
+    day, month = (first, second) if orders[0] == "dmy" else (second, first)
+    year = third + np.select([third < 70, third < 100], [2000, 1900], 0)
+    return year.astype(str) + "-" + month.astype(str) + "-" + day.astype(str)
+
+
+def _possible_orders(numbers: pd.DataFrame) -> list[str]:
+    fits = {
+        "ymd": _may_start_with_year(numbers),
+        "dmy": (numbers["second"] <= 12).all(),
+        "mdy": (numbers["first"] <= 12).all(),
+    }
+    return [order for order in fits if fits[order]]
+
+
+def _may_start_with_year(numbers: pd.DataFrame) -> bool:
+    """Tell whether days such as 23.12.30 could be year, month and day.
+
+    A log has more days than years, so the number that varies more is the day. With dashes, both
+    orders are too common to go by that. Nor can it be trusted for one day in each of some months.
+    """
+    first, second, third = numbers["first"], numbers["second"], numbers["third"]
+    if numbers.empty or second.max() > 12 or not third.between(1, 31).all():
+        return False
+    more_values = first.nunique() > third.nunique() or np.ptp(first) > 10 + np.ptp(third)
+    varies_more = more_values and np.ptp(first) > np.ptp(third)
+    like_later_years = first.min() > third.max() and np.ptp(first) <= 5
+    monthly = third.max() == 1 or (second.nunique() > 1 and like_later_years)
+    return (numbers["separator"] == "-").any() or not varies_more or monthly
+
+
+def _ambiguous(parts: str, cell: str, orders: list[str]) -> Unreadable:
+    spellings = [_spelling_of(cell, order) for order in orders]
+    return Unreadable(f"{parts} cannot be told apart, as in {cell!r}", spellings)
+
+
+def _spelling_of(cell: str, order: str) -> str:
+    """Write the `strptime` spelling of a numeric date whose parts come in `order`, such as dmy."""
+    date = re.search(r"\d\d?([-./] ?)\d\d?([-./] ?)(\d{4}|\d\d)", cell)
+    assert date
+    first, second, third = list(order.replace("y", "Y") if len(date[3]) == 4 else order)
+    spelling = cell.replace(date[0], f"%{first}{date[1]}%{second}{date[2]}%{third}")
+    for pattern, code in ((r"(?i)^[a-z]{3}\b", "%a"), (r"(?i)^[a-z]+", "%A"), *_CLOCK_CODES):
+        spelling = re.sub(pattern, code, spelling, count=1)
+    return spelling.replace("%H", "%I") if "%p" in spelling else spelling
+
+
+def _parse_clocks(clocks: pd.Index, examples: pd.Index) -> np.ndarray:
+    """Read times of day as nanoseconds since midnight. AM and PM are cut off, for speed."""
+    digits = clocks.str.replace(r"[^\d]*$", "", regex=True).str.replace(",", ".")
+    digits = digits.where(digits != "", "0")
+    digits = digits.where(digits.str.contains(":"), digits + ":00")
+    times = _required(_parse("1970-01-01 " + digits, "ISO8601"), examples)
+    noon = pd.Timedelta(hours=12).value
+    am, pm = (np.asarray(clocks.str.contains(half, case=False), bool) for half in "ap")
+    hour_12 = (noon <= times) & (times < pd.Timedelta(hours=13).value)
+    return times + noon * (pm & (times < noon)) - noon * (am & hour_12)
+
+
+def _in_utc(local: np.ndarray, zones: pd.Categorical) -> np.ndarray:
+    times = local.copy()
+    for name in filter(None, zones.categories):
+        here = zones == name
+        earlier = np.ones(here.sum(), bool)  # of an hour that comes twice
+        zone = _zone(name, zones.categories)
+        times[here] = pd.DatetimeIndex(local[here]).tz_localize(zone, earlier, "shift_forward").asi8
+    return times
+
+
+def _zone(name: str, in_column: pd.Index) -> tzinfo | None:
+    """Find the zone of an offset, of a name such as `EST`, or of a city such as `Europe/Paris`."""
+    if offset := re.fullmatch(r"\D*([+-])(\d\d??):?(\d\d)?", name):
+        shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(shift if offset[1] == "+" else -shift)
+    if offsets := _offsets_by_name().get("UTC" if name in ("Z", "z") else name):
+        zone = timezone(offsets.most_common(1)[0][0])
+        # CST beside CDT is North America's, since the other countries have no summer time.
+        if len(offsets) > 1 and name.replace("ST", "DT") not in in_column:
+            logger.warning("%s names several zones. It is taken as %s.", name, zone)
+        return zone
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, OSError):
+        raise Unreadable(
+            f"the zone {name!r} is unknown. Spelled out in a format, it counts as UTC"
+        ) from None
+
+
+@cache
+def _offsets_by_name() -> dict[str | None, Counter]:
+    """For each name such as `CEST` in the IANA database, count the zones that give each offset."""
+    offsets: dict[str | None, Counter] = defaultdict(Counter)
+    # The database has more zones for Israel's IST than for India's, which is the usual one.
+    for key in (*sorted(available_timezones()), *["Asia/Kolkata"] * 3):
+        for month in (1, 7):
+            moment = datetime(2022, month, 1, tzinfo=ZoneInfo(key))
+            offsets[moment.tzname()][moment.utcoffset()] += 1
+    return offsets
+
+
+def _required(times: pd.DatetimeIndex, cells: pd.Index) -> np.ndarray:
+    if times.hasnans:
+        raise Unreadable(f"{cells[times.isna()][0]!r} is not a date in that spelling")
+    return times.asi8
 
 
 def _parse(cells: pd.Index, spelling: str) -> pd.DatetimeIndex:
-    return pd.to_datetime(cells, format=spelling, utc=True, errors="coerce").as_unit("ns")
+    times = pd.to_datetime(cells, format=spelling, utc=True, errors="coerce")
+    in_reach = (times.year > pd.Timestamp.min.year) & (times.year < pd.Timestamp.max.year)
+    return times.where(in_reach).as_unit("ns")

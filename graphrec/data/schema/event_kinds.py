@@ -20,8 +20,13 @@ _MOST_UNASKED = 32
 _USUAL_KIND = re.compile(r"(?i)view|click|cart|buy|purchase|order|like|dislike")
 
 
+def asks_for_kinds(options: DataOptions) -> bool:
+    """Tell whether the user named the column of kinds, or any kind."""
+    return bool(options.event_col or options.event_weight or options.reject)
+
+
 def holds_kinds(column: pd.Series, title: str) -> bool:
-    """Tell kinds of event from an event's name or a product's type, in a column nobody named."""
+    """Tell whether a column holds kinds of event, and not events' names or products' types."""
     names = texts(column).cat.categories
     if len(names) > _MOST_UNASKED:
         return False

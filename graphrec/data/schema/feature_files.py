@@ -1,25 +1,108 @@
-"""Tables with a row of features for each user, or for each item."""
+"""Tables about users or items: finding their column of ids, and reading their features."""
 
 import logging
 from collections.abc import Container
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from graphrec.core.features import values
-from graphrec.data.read.columns import ColumnSpec
+from graphrec.core.features.values import feature_texts, plain, texts
+from graphrec.data.read.columns import INDEX_NAMES, USUAL_NAMES, ColumnSpec
 from graphrec.data.read.sources import open_source
-from graphrec.data.schema.roles import find_key
+from graphrec.data.read.table import Table
+from graphrec.data.schema.content import are_counts, are_row_numbers, count_known, read_ids
 from graphrec.data.schema.suspects import warn_of_malformed
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
+SEARCHED_COLUMNS = 100  # those further right are found only by their names
+
 _ENOUGH_TO_TELL = 20
 _MARKS = ",. '\xa0\u202f"
 _THOUSANDS = rf"-?[1-9]\d{{0,2}}([{_MARKS}]\d{{3}})+([.,]\d+)?"
+
+
+class KeyedTable(NamedTuple):
+    """A table about users or items, with its name and the position of its column of ids."""
+
+    table: Table
+    name: str
+    key: int
+
+    def ids(self) -> pd.Series:
+        return read_ids(self.table.frame[self.key], self.table.names[self.key])
+
+
+def open_keyed(
+    source: Any,
+    wanted: ColumnSpec,
+    encoding: str,
+    known: Container[str],
+    names: list[str] | None = None,
+) -> KeyedTable:
+    """Open a table about the `known` ids. Its columns take the `names`, if there are any."""
+    table, name = open_source(source, wanted, DataOptions(encoding=encoding))
+    warn_of_malformed(table, name)
+    table = replace(table, names=names or table.names)
+    key = _find_key(table, wanted, known)
+    return KeyedTable(_with_whole_variants(table, key), name, key)
+
+
+def _find_key(table: Table, wanted: ColumnSpec, known: Container[str]) -> int:
+    """Take the best-named column of ids, unless another holds far more of the `known` ones."""
+    names, frame = [plain(name) for name in table.names], table.frame
+    usual = " ".join(USUAL_NAMES[wanted.required[0]][:-1]).split()
+    tiers = [[plain(name)] for name in wanted.context or ()] + [usual]
+    named = [n for tier in tiers for n, name in enumerate(names) if name and name in tier]
+    searched = [n for n in frame if n < SEARCHED_COLUMNS or n in named]
+    first = named[0] if named else 0
+    hits = {first: count_known(frame[first], known)}
+    if not named and table.names[0] in INDEX_NAMES and are_row_numbers(frame[0]):
+        # Row numbers match small ids by chance, so any column that matches as many wins.
+        hits = {n: count_known(frame[n], known) for n in searched if n} | hits
+        return max(hits, key=hits.__getitem__) if any(hits.values()) else first
+    if 2 * hits[first] > texts(frame[first]).nunique():
+        return first
+    # A count or a flag matches small ids by chance.
+    rivals = [n for n in searched if n in named or not are_counts(frame[n], most=10)]
+    hits |= {n: count_known(frame[n], known) for n in rivals}
+    best = max(hits, key=hits.__getitem__)
+    return best if hits[best] > 2 * hits[first] else first
+
+
+def _with_whole_variants(table: Table, key: int) -> Table:
+    """Complete a table in which only the first row of each product is filled, as Shopify's is.
+
+    Each variant gets its product's cells. If the ids are the products', their rows become one,
+    with differing values written as `S|M|L`.
+    """
+    product = _find_products(table)
+    if product is None:
+        return table
+    cells = table.frame.apply(lambda column: feature_texts(column).astype(str))
+    products = cells.groupby(cells[product].to_numpy(), sort=False)
+    if key == product:
+        merged = products.agg(lambda column: "|".join(filter(None, column.unique())))
+        return replace(table, frame=merged.reset_index(drop=True))
+    later_rows = cells[cells[product].duplicated()]
+    own = [n for n in cells if n == key or plain(table.names[n]).startswith("variant")]
+    shared = [n for n in cells if n not in own and (later_rows[n] == "").all()]
+    cells[shared] = products[shared].transform("first")
+    return replace(table, frame=cells)
+
+
+def _find_products(table: Table) -> int | None:
+    """Find a column for which exactly the first row of each value has a title."""
+    for title in ColumnSpec().matches("title", table.names)[:1]:
+        untitled = (texts(table.frame[title]) == "").to_numpy()
+        for place in list(table.frame)[:SEARCHED_COLUMNS] if untitled.any() else ():
+            cells = texts(table.frame[place])
+            if (cells != "").all() and (cells.duplicated() == untitled).all():
+                return place
+    return None
 
 
 def read_features(
@@ -42,24 +125,21 @@ def read_features(
         known: The log's ids, which tell the column of ids from others.
         text: Whether to keep free text, such as titles.
     """
-    wanted = ColumnSpec((side,), (), {}, keyed=True, context=("id", in_log or side))
-    table, name = open_source(source, wanted, DataOptions(encoding=encoding))
-    warn_of_malformed(table, name)
-    titles = names or table.names
-    key = find_key(replace(table, names=titles), side, in_log, known)
-    ids = pd.Index(values.ids(table.frame[key], titles[key]).astype(str))
-    named = ids != ""
-    if (repeated := ids.duplicated() & named).any():
+    keyed = open_keyed(source, ColumnSpec.for_ids(side, in_log), encoding, known, names)
+    table, name, key = keyed
+    ids = pd.Index(keyed.ids().astype(str))
+    has_id = ids != ""
+    if (repeated := ids.duplicated() & has_id).any():
         raise GraphrecError(
-            f"{name} has repeated ids in column {titles[key]!r}, such as {ids[repeated][0]!r}. "
-            f"Keep one row for each {side}, and call the column of ids 'id'."
+            f"{name} has repeated ids in column {table.names[key]!r}, such as "
+            f"{ids[repeated][0]!r}. Keep one row for each {side}, and call the column of ids 'id'."
         )
 
     columns = {}
-    for place, title in enumerate(titles):
+    for place, title in enumerate(table.names):
         if place == key or not title.strip():
             continue
-        cells = values.feature_texts(table.frame[place]).astype(str)[named]
+        cells = feature_texts(table.frame[place]).astype(str)[has_id]
         if not text and len(cells) >= _ENOUGH_TO_TELL and _are_names(cells):
             logger.info("%s: column %r names each %s, so it is not a feature.", name, title, side)
         else:
@@ -67,7 +147,7 @@ def read_features(
             _warn_of_thousands(cells, title, name)
     if not columns:
         raise GraphrecError(f"{name} has no features beside its ids.")
-    return pd.DataFrame(columns, ids[named], dtype=str)
+    return pd.DataFrame(columns, ids[has_id], dtype=str)
 
 
 def _are_names(cells: pd.Series) -> bool:
@@ -81,8 +161,8 @@ def _warn_of_thousands(cells: pd.Series, title: str, name: str) -> None:
     if not cells.str.fullmatch(_THOUSANDS).any():  # the usual case, and a table may be very wide
         return
     distinct = pd.Series(cells.unique(), dtype=str)
-    plain = distinct.str.fullmatch(r"-?[\d.]*") & (distinct.str.count(r"\.") < 2)
-    grouped = distinct[~plain & distinct.str.fullmatch(_THOUSANDS)]
+    ordinary = distinct.str.fullmatch(r"-?[\d.]*") & (distinct.str.count(r"\.") < 2)
+    grouped = distinct[~ordinary & distinct.str.fullmatch(_THOUSANDS)]
     if len(grouped) and distinct.str.fullmatch(f"-?[\\d{_MARKS}]*").mean() > 0.8:
         logger.warning(
             "%s: column %r seems to mark thousands, as in %r, so its numbers will be misread. "

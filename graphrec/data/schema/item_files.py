@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Container
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,26 +12,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from graphrec.core.features.values import texts
+from graphrec.core.features.values import NO_VALUE, plain, texts
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.database import is_url
 from graphrec.data.read.dialect import SEPARATORS
 from graphrec.data.read.json_rows import flat_list
 from graphrec.data.read.source_kinds import BINARY_SUFFIXES
-from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import Table
 from graphrec.data.read.unpack import inner_suffix, read_text, require_file
-from graphrec.data.schema.cleaning import unsold
-from graphrec.data.schema.content import count_known, sample
-from graphrec.data.schema.roles import SEARCHED_COLUMNS, find_key
-from graphrec.data.schema.suspects import warn_of_malformed
-from graphrec.errors import GraphrecError
-from graphrec.settings.data import DataOptions
+from graphrec.data.schema.content import count_known, holds_dates, is_blank, read_ids, sample
+from graphrec.data.schema.feature_files import SEARCHED_COLUMNS, open_keyed
+from graphrec.data.schema.rows import unsold
+from graphrec.errors import GraphrecError, option
 
 logger = logging.getLogger(__name__)
 
-_LETTER = re.compile(r"[^\W\d]")
-_FILE_NAME = re.compile(r"(?i).+\.(csv|tsv|txt|dat|jsonl?|parquet|pq|xls[xm]?|gz|bz2|xz|zst|zip)")
+_FILE_NAME = re.compile(
+    r"(?i).+\.(csv|tsv|txt|dat|jsonl?|xml|parquet|pq|xls[xm]?|ods|gz|bz2|xz|zst|zip)"
+)
 
 
 def read_titles(
@@ -43,9 +42,9 @@ def read_titles(
 ) -> dict[str, str]:
     """Read each item's title from a table of items, or from a log.
 
-    The titles are in the column that is named like one, or else in the first with words. Of an
-    item's several titles, the commonest wins. Rows that a log would drop, such as returns, count
-    only for an item that has no other title.
+    The titles are in the column that is named like one, or else in the first whose words tell the
+    items apart. Of an item's several titles, the commonest wins. Rows that a log would drop, such
+    as returns, count only for an item that has no other title.
 
     Args:
         source: A path, or a table in memory.
@@ -55,39 +54,56 @@ def read_titles(
         users_in_log: The name of the users' column in the training log.
         title_col: The column of titles: a name, or a position from 1.
     """
-    chosen = {"title": title_col} if title_col else {}
-    wanted = ColumnSpec(("item", "title"), (), chosen, keyed=True, context=("id", in_log or "item"))
-    table, name = open_source(source, wanted, DataOptions(encoding=encoding))
-    warn_of_malformed(table, name)
-    key = find_key(table, "item", in_log, known)
-    users = ColumnSpec(("user",), (), {"user": users_in_log}).matches("user", table.names)
-    users = (users or ColumnSpec((), (), {}).matches("user", table.names))[:1]
-    items, kept = texts(table.frame[key]), _kept_in_a_log(table, users)
+    of_titles = ColumnSpec(("title",), named={"title": title_col} if title_col else {})
+    wanted = ColumnSpec.for_ids("item", in_log)
+    wanted = replace(wanted, required=("item", "title"), named=of_titles.named)
+    keyed = open_keyed(source, wanted, encoding, known)
+    table, name, key = keyed
+    users = ColumnSpec(named={"user": users_in_log}).matches("user", table.names)
+    users = (users or ColumnSpec().matches("user", table.names))[:1]
+    rows = pd.DataFrame({"item": keyed.ids(), "kept": _kept_in_a_log(table, users)})
     if title_col:
-        place = ColumnSpec(("title",), (), chosen).locate(table.names, name)["title"]
-        return _commonest(items, texts(table.frame[place]), kept)[0]
-    named = [n for tier in wanted.candidates("title", table.names) for n in tier if n != key]
-    others = [n for n in table.frame if n not in (key, *users, *named)][:SEARCHED_COLUMNS]
-    others.sort(key=lambda n: not any(map(_LETTER.search, sample(table.frame[n]))))
-    for place in named or others:
-        titles, agreement = _commonest(items, texts(table.frame[place]), kept)
+        return _commonest(rows, table.frame[of_titles.locate(table.names, name)["title"]])[0]
+
+    named = [n for tier in of_titles.candidates("title", table.names) for n in tier if n != key]
+    for place in named or _columns_of_words(table, excluded=(key, *users)):
+        titles, agreement = _commonest(rows, table.frame[place])
         # In a log, a column such as `name` may be the order's or the buyer's.
-        if titles and (agreement > 0.5 or not users):
+        follows_items = agreement > 0.5 or not users
+        tells_items_apart = 2 * len(set(titles.values())) > len(titles)
+        if titles and follows_items and (named or tells_items_apart):
+            if not (named or table.guess) and len(table.names) > 2:
+                message = "%s: the titles are taken from column %r. For another, pass %s."
+                logger.warning(message, name, table.names[place], option("title_col"))
             return titles
-    if not named:
-        raise GraphrecError(f"{name} needs a column of titles beside the items. Call it 'title'.")
-    return _commonest(items, texts(table.frame[named[0]]), kept)[0]
+    raise GraphrecError(
+        f"{name} needs a column of titles beside the items, and none of "
+        f"{', '.join(map(repr, table.names[:30]))} looks like one. Choose with "
+        f"{option('title_col')}."
+    )
 
 
-def _commonest(
-    items: pd.Series, titles: pd.Series, kept: np.ndarray
-) -> tuple[dict[str, str], float]:
-    """Return each item's commonest title, and the share of the rows that have those."""
-    rows = pd.DataFrame({"item": items, "title": titles, "kept": kept})[titles != ""]
+def _columns_of_words(table: Table, excluded: tuple[int, ...]) -> list[int]:
+    """List the columns of text, other than dates. Those named like `dish_name` come first."""
+
+    def holds_words(place: int) -> bool:
+        cells = sample(table.frame[place])
+        words = [c for c in cells if re.search(r"[^\W\d]", c) and c.lower() not in NO_VALUE]
+        return 2 * len(words) > len(cells) and not holds_dates(table, place)
+
+    places = [n for n in table.frame if n not in excluded][:SEARCHED_COLUMNS]
+    places.sort(key=lambda n: not plain(table.names[n]).endswith(("name", "title")))
+    return list(filter(holds_words, places))
+
+
+def _commonest(rows: pd.DataFrame, titles: pd.Series) -> tuple[dict[str, str], float]:
+    """Return each item's commonest title, and the share of the kept rows that have those."""
+    rows = rows.assign(title=texts(titles))
+    rows = rows[(rows["item"] != "") & (rows["title"] != "")]
     votes = rows.groupby(["item", "title"], observed=True, sort=False)["kept"].agg(["sum", "size"])
     ranked = votes.reset_index().sort_values(["sum", "size"], ascending=False, kind="stable")
     best = ranked.drop_duplicates("item")
-    agreement = best["size"].sum() / max(len(rows), 1)
+    agreement = best["sum"].sum() / rows["kept"].sum() if rows["kept"].any() else 1.0
     return dict(zip(best["item"], best["title"], strict=True)), agreement
 
 
@@ -95,7 +111,7 @@ def _kept_in_a_log(table: Table, users: list[int]) -> np.ndarray:
     kept = np.ones(len(table.frame), bool)
     for place in users:
         kept &= np.asarray(texts(table.frame[place]) != "")
-    for place in ColumnSpec((), (), {}).matches("quantity", table.names)[:1]:
+    for place in ColumnSpec().matches("quantity", table.names)[:1]:
         kept &= ~np.logical_or(*unsold(table.frame[place]))
     return kept
 
@@ -121,36 +137,47 @@ def read_item_list(path: Path, known: Container[str], encoding: str, in_log: str
 
     Every row is on the list. A table's other columns select nothing, and a warning says so.
     """
-    wanted = ColumnSpec(("item",), (), {}, keyed=True, context=("id", in_log or "item"))
-    if inner_suffix(path) not in BINARY_SUFFIXES and not is_url(path):
-        require_file(path)
-        text = read_text(path, encoding)
-        if (ids := flat_list(text)) is not None:
-            return ids
-        lines = [_unquoted(line) for line in text.split("\n") if line.strip()]
-        bare = [line in known or not any(s in line for s in SEPARATORS[:-1]) for line in lines]
-        if 2 * sum(bare) >= len(lines) and not (lines and lines[0].startswith("{")):
-            headed = lines and lines[0] not in known and wanted.header_score(lines[:1])
-            return lines[1:] if headed else lines
-    table, name = open_source(path, wanted, DataOptions(encoding=encoding))
-    warn_of_malformed(table, name)
+    wanted = ColumnSpec.for_ids("item", in_log)
+    if (bare := _read_bare_ids(path, wanted, known, encoding)) is not None:
+        items = read_ids(pd.Series(bare, dtype=str), path.name)
+        return items[items != ""].tolist()
+    keyed = open_keyed(path, wanted, encoding, known)
+    table, name, key = keyed
     if table.guess and len(table.names) > 1:
         searched = table.frame.iloc[:, :SEARCHED_COLUMNS]
-        holders = [n for n, column in searched.items() if count_known(column, known)]
-        if len(holders) != 1:
+        if sum(count_known(column, known) > 0 for _, column in searched.items()) != 1:
             raise GraphrecError(
                 f"{name} should have one item on each line, or a header with a column 'item'."
             )
-    key = find_key(table, "item", in_log, known)
-    filled = (n for n, column in table.frame.items() if n != key and (texts(column) != "").any())
-    if unused := list(islice((table.names[n] for n in filled if table.names[n]), 10)):
+    others = (n for n, column in table.frame.items() if n != key and not is_blank(column))
+    if unused := list(islice((table.names[n] for n in others if table.names[n]), 10)):
         logger.warning(
             "%s: every item in column %r is on the list. Not used: %s. To list only some of the "
             "items, delete the other rows.",
             *(name, table.names[key], ", ".join(map(repr, unused))),
         )
-    items = texts(table.frame[key])
+    items = keyed.ids()
     return items[items != ""].tolist()
+
+
+def _read_bare_ids(
+    path: Path, wanted: ColumnSpec, known: Container[str], encoding: str
+) -> list[str] | None:
+    """Read a JSON list, or a file with an id on each line. Return None if the file is a table."""
+    if inner_suffix(path) in BINARY_SUFFIXES or is_url(path):
+        return None
+    require_file(path)
+    text = read_text(path, encoding)
+    if (ids := flat_list(text)) is not None:
+        return ids
+    lines = [_unquoted(line) for line in text.split("\n") if line.strip()]
+    rows = [line for line in lines if line not in known and any(s in line for s in SEPARATORS[:-1])]
+    if 2 * len(rows) > len(lines) or (lines and lines[0].startswith("{")):
+        return None
+    if len(lines) > 1 and re.fullmatch("-{2,}", lines[1]):  # an SQL client underlines its header
+        return lines[2:]
+    has_header = lines and lines[0] not in known and wanted.header_score(lines[:1])
+    return lines[1:] if has_header else lines
 
 
 def _unquoted(line: str) -> str:

@@ -17,9 +17,10 @@ from graphrec.core.features.values import id_text
 from graphrec.core.graph import INTERACTS
 from graphrec.core.ids import Ids
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.schema.times import MISSING, parse_times, warn_of_1970
+from graphrec.data.schema.times import parse_times, vary, warn_of_1970
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
+from graphrec.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +47,11 @@ def read_object(
     events = every.compact()
     if events.weight is not None and (events.weight == 1).all():
         events = replace(events, weight=None)
-    idle = len(every.users) - len(events.users), len(every.items) - len(events.items)
-    if any(idle) and not held_out:
-        logger.info("%d users and %d items have no interactions.", *idle)
+    idle_users = len(every.users) - len(events.users)
+    idle_items = len(every.items) - len(events.items)
+    if (idle_users or idle_items) and not held_out:
+        message = "%s and %s have no interactions."
+        logger.info(message, counted(idle_users, "user"), counted(idle_items, "item"))
     return events, {
         "format": type(source).__name__,
         "guess": None,
@@ -78,7 +81,7 @@ def _from_matrix(matrix: Any, options: DataOptions, held_out: bool) -> tuple[Eve
             "Each entry of the matrix counts as 1. To weigh by them, pass %s.",
             option("weight_col", "values"),
         )
-    dropped = {"not above 0": ~positive, "below --min-rating": positive & ~kept}
+    dropped = {"not above 0": ~positive, "rating too low": positive & ~kept}
     counts = Counter({cause: int(rows.sum()) for cause, rows in dropped.items()})
     return Events(users, items, user, item, weight=weight), counts
 
@@ -92,7 +95,7 @@ def _from_graph(
         )
     kind, mirrors = find_interactions(graph)
     edges, dropped = graph[kind].to_dict(), Counter[str]()  # each attribute is popped when used
-    pairs = edge_index(edges.pop("edge_index"), "edge_index")
+    pairs = edge_index(edges.pop("edge_index"))
     supervised = next((name for name in _SUPERVISED if name in edges), None)
     columns: dict[str, Any] = {}
     if supervised and held_out:
@@ -105,7 +108,7 @@ def _from_graph(
     if _side(kind[0]) > _side(kind[2]):
         pairs, ends = pairs.flip(0), ends[::-1]
     users, items = (node_ids(graph, end, row) for end, row in zip(ends, pairs, strict=True))
-    if not held_out:  # the training graph has told of these already
+    if not held_out:  # these were already named for the training graph
         _warn_unused(graph, kind, list(edges), mirrors)
     return Events(users, items, pairs[0].int(), pairs[1].int(), **columns), dropped
 
@@ -117,8 +120,11 @@ def node_types(graph: HeteroData) -> list[str]:
 
 def _side(node_type: str) -> int:
     """Rate a node type's name: below 0 if it is like a user's, and above 0 if like an item's."""
-    like = [bool(ColumnSpec((), (), {}).matches(role, [node_type])) for role in ("user", "item")]
-    return -2 if node_type == "user" else like[1] - like[0]
+    if node_type == "user":
+        return -2
+    if ColumnSpec().matches("user", [node_type]):
+        return -1
+    return 1 if ColumnSpec().matches("item", [node_type]) else 0
 
 
 def find_interactions(graph: HeteroData) -> tuple[EdgeType, list[EdgeType]]:
@@ -153,12 +159,13 @@ def _mirrors(graph: HeteroData, kind: EdgeType, other: EdgeType) -> bool:
         return False
     if kind[1].startswith("rev_"):
         return True
-    one, two = (edge_index(graph[each].edge_index, "edge_index") for each in (kind, other))
+    one, two = (edge_index(graph[each].edge_index) for each in (kind, other))
     width = 1 + max((int(each.max()) for each in (one, two) if each.numel()), default=0)
     return torch.equal((one[1] * width + one[0]).unique(), (two[0] * width + two[1]).unique())
 
 
-def edge_index(value: Any, name: str) -> Tensor:
+def edge_index(value: Any, name: str = "edge_index") -> Tensor:
+    """Check the user's edges, and return them as a plain tensor on the CPU."""
     pairs = value.as_tensor() if isinstance(value, EdgeIndex) else torch.as_tensor(value)
     if pairs.dim() != 2 or len(pairs) != 2 or pairs.is_floating_point():
         raise GraphrecError(f"The {name} should hold whole numbers, in the shape (2, edges).")
@@ -175,13 +182,13 @@ def _positives(edges: dict[str, Any], name: str) -> tuple[Tensor, int]:
     return pairs[:, positive], int((~positive).sum())
 
 
-def _with_supervised(pairs: Tensor, edges: dict[str, Any], name: str, columns: bool) -> Tensor:
+def _with_supervised(pairs: Tensor, edges: dict[str, Any], name: str, has_columns: bool) -> Tensor:
     """Add the training edges that `disjoint_train_ratio` keeps out of the `edge_index`."""
     given = dict(edges)
     supervised, _ = _positives(edges, name)
     width = 1 + int(torch.cat([pairs, supervised], 1).max()) if supervised.numel() else 1
     new = ~torch.isin(supervised[0] * width + supervised[1], pairs[0] * width + pairs[1])
-    if columns and new.any():  # they have no times or weights, so they stay unused
+    if has_columns and new.any():  # unlike the others, they have no times or weights
         edges |= given
         return pairs
     return torch.cat([pairs, supervised[:, new]], 1)
@@ -189,45 +196,43 @@ def _with_supervised(pairs: Tensor, edges: dict[str, Any], name: str, columns: b
 
 def _edge_columns(edges: dict[str, Any], count: int, options: DataOptions) -> dict[str, Tensor]:
     """Take the edges' `time` and `edge_weight`, or the attributes that the options name."""
-
-    def attribute(role: str, usual: str) -> tuple[str, np.ndarray | None]:
-        given = getattr(options, f"{role}_col")
-        value = edges.get(name := given or usual)
-        if isinstance(value, Tensor):  # NumPy lacks some of torch's floats
-            value = (value.double() if value.is_floating_point() else value).detach().cpu()
-        cells = np.asarray(value)
-        if value is not None and cells.size == count:
-            return name, cells.ravel()
-        if given:
-            raise GraphrecError(
-                f"The edges have no attribute {given!r} with one value for each, among "
-                f"{list(edges)}. Choose another with {option(f'{role}_col')}."
-            )
-        return name, None
-
     columns = {}
-    name, cells = ("time", None) if options.ignores_times else attribute("time", "time")
-    if cells is not None or options.ignores_times:
-        edges.pop(name, None)
-    if cells is not None and count:
-        times = parse_times(pd.Series(cells), name)
-        known = times[times != MISSING]
-        if len(known) and known.min() < known.max():
-            warn_of_1970(known, name)
+    if options.ignores_times:
+        edges.pop("time", None)
+    elif (cells := _attribute(edges, count, options.time_col, "time")) is not None:
+        name = options.time_col or "time"
+        del edges[name]
+        if vary(times := parse_times(pd.Series(cells), name)):
+            warn_of_1970(times, name)
             columns["time"] = torch.tensor(times)
     if options.ignores_weights:
         edges.pop("edge_weight", None)
-        return columns
-    name, cells = attribute("weight", "edge_weight")
-    if cells is not None and cells.dtype.kind in "biuf" and ((cells >= 0) & (cells < 1e30)).all():
-        del edges[name]
-        columns["weight"] = torch.tensor(cells.astype(np.float32))
-    elif options.weight_col:
-        raise GraphrecError(
-            f"Some of the edges' {name} are negative or no numbers. Mend them, or leave "
-            f"{option('weight_col')} out."
-        )
+    elif (cells := _attribute(edges, count, options.weight_col, "weight")) is not None:
+        name = options.weight_col or "edge_weight"
+        if cells.dtype.kind in "biuf" and ((cells >= 0) & (cells < 1e30)).all():
+            del edges[name]
+            columns["weight"] = torch.tensor(cells.astype(np.float32))
+        elif options.weight_col:
+            raise GraphrecError(
+                f"Some of the edges' {name} are negative or no numbers. Mend them, or leave "
+                f"{option('weight_col')} out."
+            )
     return columns
+
+
+def _attribute(edges: dict[str, Any], count: int, named: str, role: str) -> np.ndarray | None:
+    """Return the attribute that the user `named`, or else the role's usual one if it is there."""
+    value = edges.get(named or {"time": "time", "weight": "edge_weight"}[role])
+    if isinstance(value, Tensor):  # NumPy lacks some of torch's floats
+        value = (value.double() if value.is_floating_point() else value).detach().cpu()
+    if value is not None and np.size(cells := np.asarray(value)) == count:
+        return cells.ravel()
+    if named:
+        raise GraphrecError(
+            f"The edges have no attribute {named!r} with one value for each, among "
+            f"{list(edges)}. Choose another with {option(f'{role}_col')}."
+        )
+    return None
 
 
 def node_ids(graph: HeteroData, kind: str, used: Tensor) -> Ids:

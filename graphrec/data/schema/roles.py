@@ -7,50 +7,58 @@ names is never doubted.
 
 import logging
 import re
-from collections.abc import Collection, Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import pandas as pd
 
-from graphrec.core.features.values import plain, texts
-from graphrec.data.read.columns import INDEX_NAMES, ColumnSpec, key_columns
+from graphrec.core.clock import DAY
+from graphrec.core.features.values import NO_VALUE, plain, texts
+from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.table import Table
 from graphrec.data.schema.content import (
     are_counts,
-    are_fractions,
     are_row_numbers,
-    count_known,
     determines,
     holds_dates,
     is_blank,
-    is_mostly_filled,
     repeats,
     sample,
     thinned,
 )
-from graphrec.data.schema.times import DAY, parse_times
+from graphrec.data.schema.times import parse_times
 from graphrec.errors import GraphrecError, option
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
-SEARCHED_COLUMNS = 100  # of a table about ids; those further right are found only by their names
-
-# Names for a count, or for the number of an order's line, as well as for ids.
-_MAY_COUNT = re.compile(r"users|customers|products|item(s|no|number)?")
+_PLURALS = ("users", "customers", "items", "products")  # names for counts as well as for ids
+_LINE_NUMBERS = ("item", "itemno", "itemnumber")  # names for an order's lines as well as for ids
+_SAYS_ID = re.compile(r"(id|code|no|number|key)$")
 _SAYS_ATTRIBUTE = re.compile(r"birth|born|dob|releas|publi|launch|signup|regist|join|since|expir")
 
 
 def find_columns(
-    table: Table, wanted: ColumnSpec, options: DataOptions, name: str
+    table: Table, wanted: ColumnSpec, options: DataOptions, name: str, needs_times: bool = True
 ) -> dict[str, int]:
     """Find the position of each role's column, from the names and what the columns hold.
+
+    Unless the caller `needs_times`, doubt about the time is only a warning.
 
     Raises:
         GraphrecError: If a column is missing, or two could fill a role. It names the option that
             settles the matter.
     """
-    places = wanted.locate(table.names, name, _Judge(table, wanted, options, name))
+    finder = _ColumnFinder(table, wanted, options, name)
+    for role in sorted(wanted.roles, key=lambda role: role not in wanted.named):
+        try:
+            finder.find(role)
+        except GraphrecError as doubt:
+            if role != "time" or role in wanted.named or needs_times:
+                raise
+            logger.warning("%s Going on without times.", doubt)
+    places = finder.found
+    if "user" in places and places["user"] == places.get("item"):
+        raise GraphrecError(f"{option('user_col')} and {option('item_col')} name the same column.")
     if options.time_format and "time" not in places and not options.ignores_times:
         logger.warning(
             "%s is not used, as %s shows no times. Name them with %s.",
@@ -59,173 +67,191 @@ def find_columns(
     return places
 
 
-def find_key(table: Table, side: str, in_log: str, known: Container[str]) -> int:
-    """Find the column of ids in a table about users or items, such as a list to block.
-
-    It is the best-named column, unless another holds far more of the `known` ids. `in_log` is the
-    name that these ids have in the log.
-    """
-    named = key_columns(table.names, side, in_log)
-    columns = {n: table.frame[n] for n in table.frame if n < SEARCHED_COLUMNS or n in named}
-    first = named[0] if named else 0
-    hits = {first: count_known(table.frame[first], known)}
-    if not named and table.names[0] in INDEX_NAMES and are_row_numbers(table.frame[0]):
-        # Row numbers match small ids by chance, so any column that matches as many wins.
-        hits = {n: count_known(column, known) for n, column in columns.items() if n} | hits
-        return max(hits, key=hits.__getitem__) if any(hits.values()) else first
-    if 2 * hits[first] > texts(table.frame[first]).nunique():
-        return first
-    # A count or a flag matches small ids by chance.
-    rivals = [n for n, column in columns.items() if n in named or not are_counts(column, 10)]
-    hits |= {n: count_known(table.frame[n], known) for n in rivals}
-    best = max(hits, key=hits.__getitem__)
-    return best if hits[best] > 2 * hits[first] else first
-
-
 def columns_to_read(head: Table, wanted: ColumnSpec, options: DataOptions) -> list[int]:
     """List the columns that could play a part in a log, judging by a table's first rows."""
-    roles = (*wanted.required, *wanted.optional)
-    suggested = _suggested(head.names, wanted, roles)
-    doubtful = any(_is_plural(head.names[n]) for n in suggested) or not wanted.matches(
-        "item", head.names
-    )
-    if wanted.needs_every_column or doubtful or options.format == "wide":
+    suggested = _suggested(head.names, wanted)
+    names = [plain(head.names[place]) for place in suggested]
+    ids_in_doubt = any(name in _PLURALS or name.endswith("name") for name in names)
+    if wanted.needs_every_column or ids_in_doubt or not wanted.matches("item", head.names):
         return list(head.frame)
-    suggested |= {wanted.position(role) or 0 for role in roles if role in wanted.named}
+    if options.format == "wide":
+        return list(head.frame)
+    suggested |= {wanted.position(role) or 0 for role in wanted.named}
 
     def matters(place: int) -> bool:
         cells = sample(head.frame[place])
-        could_be_label = len(set(cells)) <= 3 and all(len(cell) <= len("false") for cell in cells)
-        return could_be_label or holds_dates(head, place, options.time_format)
+        may_be_label = len(set(cells)) <= 3 and all(len(cell) <= len("false") for cell in cells)
+        return may_be_label or _are_recent(cells) or holds_dates(head, place, options.time_format)
 
     return [place for place in head.frame if place in suggested or matters(place)]
 
 
-@dataclass(frozen=True)
-class _Judge:
-    """Picks among the columns that names suggest. Returning several makes it a question."""
+def _suggested(names: Sequence[str], wanted: ColumnSpec) -> set[int]:
+    return {n for role in wanted.roles for tier in wanted.candidates(role, names) for n in tier}
 
-    table: Table
-    wanted: ColumnSpec
-    options: DataOptions
-    source: str
 
-    def __call__(self, role: str, tiers: list[list[int]], found: dict[str, int]) -> list[int]:
-        if role in ("user", "item") and tiers and not self.table.guess:
-            return self._ids(role, tiers, found)
+def _are_recent(cells: list[str]) -> bool:
+    """Tell whether all cells could be seconds, or finer units, since 1970 for days since 2001."""
+    if not cells or not all(re.fullmatch(r"1\d{9}(\d{3}){0,3}(\.\d*)?", cell) for cell in cells):
+        return False
+    seconds = [int(cell[:10]) for cell in cells]
+    return max(seconds) - min(seconds) >= 60
+
+
+class _ColumnFinder:
+    """Finds one role's column after another. Several columns that fit make a question."""
+
+    def __init__(self, table: Table, wanted: ColumnSpec, options: DataOptions, source: str) -> None:
+        self.table, self.wanted, self.options, self.source = table, wanted, options, source
+        self.frame, self.names = table.frame, [plain(name) for name in table.names]
+        self.found: dict[str, int] = {}
+
+    def find(self, role: str) -> None:
+        wanted, titles = self.wanted, self.table.names
+        places = wanted.best_places(role, titles) if role in wanted.named else self._guessed(role)
+        if len(places) == 1:
+            self.found[role] = places[0]
+        elif places or role in wanted.named or role in wanted.required:
+            raise wanted.question(role, places, titles, self.source)
+
+    def _guessed(self, role: str) -> list[int]:
+        # A quantity tells returns from purchases even if it is the rating or the weight too.
+        shared = ("rating", "weight") if role == "quantity" else ()
+        taken = {place for other, place in self.found.items() if other not in shared}
+        tiers = self.wanted.candidates(role, self.table.names)
+        tiers = [free for tier in tiers if (free := [n for n in tier if n not in taken])]
+        best = tiers[0] if tiers else []
+        if role in ("user", "item") and best and not self.table.guess:
+            places = self._holding_ids(role, tiers)
+            doubted = role == "item" and role in self.wanted.required and len(places) == 1
+            return places + self._unusual_item_columns(places[0]) if doubted else places
         if role == "time" and not self.options.ignores_times:
-            return self._time(tiers[0] if tiers else [], found)
-        if role == "event" and tiers and not (self.options.event_weight or self.options.reject):
-            return tiers[0][:1]  # nobody asked for kinds, so two such columns are no error
-        return tiers[0] if tiers else []
+            return self._holding_times(best)
+        if role == "event" and not (self.options.event_weight or self.options.reject):
+            return best[:1]  # nobody asked for kinds, so two such columns are no error
+        return best
 
-    def _ids(self, role: str, tiers: list[list[int]], found: dict[str, int]) -> list[int]:
-        frame = self.table.frame
-        if sum(map(len, tiers)) == 1:
-            doubted = role == "item" and role in self.wanted.required
-            return tiers[0] + (self._unnamed_rivals(tiers[0][0], found) if doubted else [])
-        filled = [n for tier in tiers for n in tier if not is_blank(frame[n])]
+    def _holding_ids(self, role: str, tiers: list[list[int]]) -> list[int]:
+        """Take the best-named columns, passing over blanks, row numbers and counts."""
+        candidates = [n for tier in tiers for n in tier]
+        if len(candidates) == 1:
+            return candidates
+        candidates = [n for n in candidates if not is_blank(self.frame[n])]
         for tier in tiers:
             chosen: list[int] = []
-            for place in (n for n in tier if n in filled):
-                rivals = [n for n in filled if n != place]
-                chosen += self._contest(role, place, rivals)
-                filled = filled if place in chosen else rivals
+            for place in [n for n in tier if n in candidates]:
+                rivals = [n for n in candidates if n != place]
+                chosen += self._ids_or_rival(role, place, rivals)
+                if place not in chosen:
+                    candidates = rivals
             if chosen:
                 return list(dict.fromkeys(chosen))
         return tiers[0]
 
-    def _contest(self, role: str, place: int, rivals: list[int]) -> list[int]:
+    def _ids_or_rival(self, role: str, place: int, rivals: list[int]) -> list[int]:
         """Return the column if it holds ids, nothing if a rival does, and both if in doubt."""
-        frame, name = self.table.frame, self.table.names[place]
-        if are_row_numbers(frame[place]) and any(repeats(frame[n]) for n in rivals):
+        column, title = self.frame[place], self.table.names[place]
+        if are_row_numbers(column) and any(repeats(self.frame[n]) for n in rivals):
             logger.warning(
                 "Column %r of %s counts up from row to row, so it is taken for row numbers. If it "
                 "holds ids, pass %s.",
-                *(name, self.source, option(f"{role}_col", name)),
+                *(title, self.source, option(f"{role}_col", title)),
             )
             return []
-        rivals = [n for n in rivals if not are_counts(frame[n]) or not _is_plural(self._name(n))]
-        counts = are_counts(frame[place], most=999 if _is_plural(name) else 100)
-        if not rivals or not _MAY_COUNT.fullmatch(plain(name)) or not counts:
+        rivals = [n for n in rivals if not self._is_count(n)]
+        is_line_number = self.names[place] in _LINE_NUMBERS and are_counts(column)
+        if not rivals or not (self._is_count(place) or is_line_number):
             return [place]
-        # Small numbers may be ids too. Then each goes with one value of the rival, as a count
-        # seldom does.
-        like_ids = determines(frame[place], frame[rivals[0]])
-        if like_ids == _is_plural(name):
-            return [place, rivals[0]]
-        return [place] if like_ids else []
+        # Small numbers may be ids too. Then each goes with one value of the rival.
+        like_ids = determines(column, self.frame[rivals[0]])
+        if is_line_number and like_ids:
+            return [place]
+        return [place, rivals[0]] if is_line_number or like_ids else []
 
-    def _unnamed_rivals(self, place: int, found: dict[str, int]) -> list[int]:
-        """Find what else could be the items, if a column such as `items` seems to count them."""
-        table, wanted = self.table, self.wanted
-        counts, sides = table.frame[place], _suggested(table.names, wanted, ("user", "item"))
-        habit = sum(_is_plural(table.names[n]) for n in sides) > 1  # `users,items`
-        if habit or not _is_plural(table.names[place]) or not are_counts(counts, most=20):
-            return []
-        fewest = min(3, len(set(sample(counts))))  # a column of two values is more like a flag
-        taken = _suggested(table.names, wanted, (*wanted.required, *wanted.optional))
-        return [
-            n
-            for n, column in table.frame.items()
-            if n not in {*taken, *found.values()} and table.names[n]
-            if len(set(sample(column))) >= fewest and not holds_dates(table, n, "")
-            if not (are_counts(column) or are_fractions(column) or are_row_numbers(column))
-            if not (repeats(counts) and determines(counts, column))  # such as each item's title
-        ]
+    def _is_count(self, place: int, most: int = 999) -> bool:
+        return self.names[place] in _PLURALS and are_counts(self.frame[place], most)
 
-    def _time(self, named: list[int], found: dict[str, int]) -> list[int]:
+    def _unusual_item_columns(self, place: int) -> list[int]:
+        """Find columns with no usual name that may be the items, if these are names or counts."""
+        items, taken = self.frame[place], _suggested(self.table.names, self.wanted)
+        spare = {n: self.frame[n] for n in self.frame if n not in {*taken, *self.found.values()}}
+        if self.names[place].endswith("name"):  # names get edited, and ids do not
+            ids = [n for n in spare if _SAYS_ID.search(self.names[n]) and repeats(spare[n])]
+            ids = [n for n in ids if determines(spare[n], items, share=0.5)]
+            return [n for n in ids if determines(items, spare[n], share=0.5)]
+        if not self._is_count(place, most=20) or sum(self.names[n] in _PLURALS for n in taken) > 1:
+            return []  # in `users,items`, the plural is only the writer's habit
+        codes = [n for n in spare if self.names[n] and self._may_be_codes(n)]
+        return [n for n in codes if not (repeats(items) and determines(items, spare[n]))]
+
+    def _may_be_codes(self, place: int) -> bool:
+        column, cells = self.frame[place], sample(self.frame[place])
+        has_fractions = any(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in cells)
+        is_amount = has_fractions or are_counts(column) or are_row_numbers(column)
+        return len(set(cells)) > 1 and not is_amount and not holds_dates(self.table, place)
+
+    def _holding_times(self, named: list[int]) -> list[int]:
+        """Take the `named` columns if they hold dates, or else any that date the events."""
         table, options = self.table, self.options
         if dated := [n for n in named if holds_dates(table, n, options.time_format)]:
             return dated
         features = (*(self.wanted.context or ()), *options.ignore_cols, *options.categorical_cols)
-        spoken_for = set(map(plain, features))
-        dated = [
-            n
-            for n in table.frame
-            if n not in found.values() and plain(table.names[n]) not in spoken_for
-            if holds_dates(table, n, options.time_format)
-        ]
-        ids = [table.frame[found[side]] for side in ("user", "item") if side in found]
-        fixed = [n for n in dated if self._may_describe_ids(n, dated) and self._is_fixed(n, ids)]
-        attributes = [n for n in fixed if _SAYS_ATTRIBUTE.search(plain(table.names[n]))]
-        full = [n for n in dated if n not in attributes and is_mostly_filled(table.frame[n], ids)]
-        if chosen := [n for n in full if n not in fixed] or full:
-            return [n for n in chosen if not any(self._is_day_of(n, m) for m in chosen if m != n)]
-        for place in () if named else dated[:1]:
+        spare = [n for n in self.frame if n not in self.found.values()]
+        spare = [n for n in spare if self.names[n] not in map(plain, features)]
+        dated = [n for n in spare if holds_dates(table, n, options.time_format)]
+        objections = {place: self._objection_to_time(place) for place in dated}
+        usable = [place for place in dated if not objections[place]]
+        if len(usable) > 1:
+            usable = [n for n in usable if not self._is_fixed_by_ids(n)] or usable
+        if usable or named:
+            return [n for n in usable if not self._copies_another(n, usable)] or named
+        for place in spare:
+            if not _SAYS_ID.search(self.names[place]) and place not in dated:
+                self._ask_about_seconds(place)
+        for place in dated[:1]:
             logger.warning(
                 "Column %r of %s holds dates, but is not taken as the time: %s. If it is the "
                 "time, pass %s.",
-                table.names[place],
-                self.source,
-                "it describes the user or item" if place in attributes else "many rows have none",
-                option("time_col", str(place + 1) if table.guess else table.names[place]),
+                *(table.names[place], self.source, objections[place], self._as_time(place)),
             )
-        return named
+        return []
 
-    def _name(self, place: int) -> str:
-        return self.table.names[place]
+    def _ask_about_seconds(self, place: int) -> None:
+        if _are_recent(sample(self.frame[place])) and not self._objection_to_time(place):
+            raise GraphrecError(
+                f"Column {self.table.names[place]!r} of {self.source} may hold times since 1970, "
+                f"or other numbers. Pass {self._as_time(place)}, or {option('time_col', 'none')}."
+            )
 
-    def _may_describe_ids(self, place: int, dated: list[int]) -> bool:
-        return len(dated) > 1 or bool(_SAYS_ATTRIBUTE.search(plain(self._name(place))))
+    def _as_time(self, place: int) -> str:
+        return option("time_col", str(place + 1) if self.table.guess else self.table.names[place])
 
-    def _is_fixed(self, place: int, ids: list[pd.Series]) -> bool:
+    def _ids(self) -> list[pd.Series]:
+        return [self.frame[self.found[side]] for side in ("user", "item") if side in self.found]
+
+    def _objection_to_time(self, place: int) -> str:
+        """Say why a column of dates cannot be the time of the events, if it cannot."""
+        if _SAYS_ATTRIBUTE.search(self.names[place]) and self._is_fixed_by_ids(place):
+            return "it describes the user or item"
+        dates = thinned(self.frame[place])
+        for ids in self._ids():
+            dates = dates[texts(ids[dates.index]) != ""]
+        blanks = texts(dates).str.lower().isin(NO_VALUE).sum()
+        allowed = max(len(dates) / 10, 1 if len(dates) > 2 else 0)
+        return "many rows have none" if blanks > allowed else ""
+
+    def _is_fixed_by_ids(self, place: int) -> bool:
         """Tell whether each user or each item has one date, as with a birthday or a release."""
-        return any(repeats(side) and determines(side, self.table.frame[place]) for side in ids)
+        return any(repeats(ids) and determines(ids, self.frame[place]) for ids in self._ids())
 
-    def _is_day_of(self, place: int, other: int) -> bool:
+    def _copies_another(self, place: int, dated: list[int]) -> bool:
         """Tell whether a column only repeats another's times, or their days, as partitions do."""
-        rows = thinned(self.table.frame)
-        try:
-            days, times = (parse_times(rows[n], "") for n in (place, other))
-        except GraphrecError:
-            return False
-        return place > other if (days == times).all() else bool((days == times // DAY * DAY).all())
-
-
-def _suggested(names: Sequence[str], wanted: ColumnSpec, roles: Collection[str]) -> set[int]:
-    return {n for role in roles for tier in wanted.candidates(role, names) for n in tier}
-
-
-def _is_plural(name: str) -> bool:
-    return plain(name) in ("users", "customers", "items", "products")
+        rows = thinned(self.frame)
+        for other in (n for n in dated if n != place):
+            try:
+                own, times = parse_times(rows[place], ""), parse_times(rows[other], "")
+            except GraphrecError:
+                continue
+            if place > other if (own == times).all() else (own == times // DAY * DAY).all():
+                return True
+        return False

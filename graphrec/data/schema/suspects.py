@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from graphrec.data.read.table import MALFORMED, NOT_JSON, Table
 from graphrec.data.schema.content import sample
 from graphrec.data.timeline import BURST, ROBOT, Settled
 from graphrec.errors import option
+from graphrec.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -27,26 +29,10 @@ MISSING_VALUE = (
     r"|#(ref|value|div/0)!|#name\?"
 )
 
-# Ids that are seldom meant as ids: their pattern, what they look like, and the cure.
-_SUSPECTS = (
-    (
-        r"((grand|sub|overall)[ -]?)?totals?( g[eé]n[eé]ral|:.*| for .*| \(\d+ \w+\))?"
-        r"|sub-?total .*|.* total|all|sum|summe|gesamt\w*|totale|totaal|итого|合[计計]|总计|総計",
-        "the label of a row of totals",
-        "Delete such rows",
-    ),
-    (
-        MISSING_VALUE,
-        "a missing value",
-        "Leave such cells empty, or their rows all count as one",
-    ),
-    (
-        r"\d([.,]\d+)?e\+\d\d",
-        "a long number that a spreadsheet has rounded",
-        "Export the column as text, or different ids count as one",
-    ),
+_TOTAL = (
+    r"((grand|sub|overall)[ -]?)?totals?( g[eé]n[eé]ral|:.*| for .*| \(\d+ \w+\))?"
+    r"|sub-?total .*|.* total|all|sum|summe|gesamt\w*|totale|totaal|итого|合[计計]|总计|総計"
 )
-_ANY_SUSPECT = "(?i)(?:" + "|".join(pattern for pattern, _, _ in _SUSPECTS) + ")"
 
 # Causes of lost rows that the user did not ask for, and where to look for each.
 _LOSSES = {
@@ -64,46 +50,55 @@ NOT_DATA = ("above the table", "empty", "repeated header")
 
 
 def warn_of_ids(events: Events, columns: dict[str, str]) -> None:
-    """Name the ids that look like totals, missing values, rounded numbers or whole baskets."""
-    for side, ids, rows in (
-        ("user", events.users, events.user),
-        ("item", events.items, events.item),
-    ):
-        odd = ids.text[ids.text.str.fullmatch(_ANY_SUSPECT)] if len(ids) else ids.text
-        found = [(odd[odd.str.fullmatch(f"(?i)(?:{p})")], *about) for p, *about in _SUSPECTS]
-        if side == "item":
-            baskets = _baskets(ids.text).difference(odd, sort=False)
-            found.append((baskets, "several items in one cell", "Give each item a row of its own"))
-        for suspects, likeness, cure in found:
+    """Name the ids that look like totals, missing values or whole baskets. They are kept."""
+    for side, ids in (("user", events.users.text), ("item", events.items.text)):
+        if ids.empty:
+            continue
+        odd = ids[ids.str.fullmatch(f"(?i)(?:{_TOTAL}|{MISSING_VALUE})")]
+        is_total = odd.str.fullmatch(f"(?i)(?:{_TOTAL})")
+        totals, blanks = odd[is_total], odd[~is_total]
+        baskets = _baskets(ids) if side == "item" else ids[:0]
+        declare = " ".join(option("missing", each) for each in blanks[:1])
+        for suspects, likeness, cure in (
+            (totals, "the label of a row of totals", "Delete such rows"),
+            (blanks, "a missing value", f"If it is one, pass {declare}"),
+            (baskets.difference(odd, sort=False), "several items in one cell", "Give each a row"),
+        ):
             if len(suspects):
-                count = np.isin(rows.numpy(), ids.text.get_indexer(suspects)).sum()
+                rows = np.isin(events.columns[side].numpy(), ids.get_indexer(suspects)).sum()
+                examples = ", ".join(repr(each[:40]) for each in suspects[:3])
                 logger.warning(
                     "Column %r has what looks like %s in %s: %s. Each is kept as an id. %s.",
-                    columns.get(side, side),
-                    likeness,
-                    "1 row" if count == 1 else f"{count:,} rows",
-                    ", ".join(repr(each[:40]) for each in suspects[:3]),
-                    cure,
+                    *(columns.get(side, side), likeness, counted(rows, "row"), examples, cure),
                 )
 
 
 def _baskets(ids: pd.Index) -> pd.Index:
     """Find ids such as `a,b,c`. A title may have commas too, but its parts do not recur."""
-    some = ids[:: max(1, len(ids) // 1000)]
-    parts = {each: re.split(r" *[,;|] *|(?<=\d) +(?=\d)", each.strip("[]{}()")) for each in some}
+    some = ids[:: max(1, len(ids) // 1000)].tolist()
+    whole = set(some)
+    parts = {each: _parts_of(each, whole) for each in some}
     several = [each for each in some if len(parts[each]) > 1]
     uses = Counter(part for each in some for part in set(parts[each]))
     recurring = [uses[part] > 1 for each in several for part in parts[each]]
     if several and np.mean(recurring) > 0.6:
         return pd.Index(several)
-    plainly = r"[\[{].*,.*[\]}]|[^\s,;]+([,;][^\s,;]+)+"
-    return pd.Index([each for each in several if re.fullmatch(plainly, each)])
+    plain_list = r"[\[{].*,.*[\]}]|[^\s,;]+([,;][^\s,;]+)+"
+    return pd.Index([each for each in several if re.fullmatch(plain_list, each)])
+
+
+def _parts_of(cell: str, ids: set[str]) -> list[str]:
+    """Split a cell at punctuation, or else at spaces if every word is a code or one of the ids."""
+    cell = cell.strip("[]{}()")
+    parts, words = re.split(r" *[,;|] *", cell), cell.split()
+    are_items = all(word in ids or re.search(r"\d", word) for word in words)
+    return words if len(parts) == 1 and are_items else parts
 
 
 def warn_of_malformed(table: Table, name: str) -> None:
     """Count the rows that could not be parsed."""
     if lost := table.malformed():
-        logger.warning("%s: left out %d malformed rows.", name, lost)
+        logger.warning("%s: left out %s.", name, counted(lost, "malformed row"))
 
 
 def warn_of_losses(reading: dict[str, Any], name: str) -> None:
@@ -116,26 +111,26 @@ def warn_of_losses(reading: dict[str, Any], name: str) -> None:
     causes = ", ".join(f"{count:,} ({cause})" for cause, count in lost.most_common())
     role = _LOSSES[lost.most_common(1)[0][0]]
     cure = f" Check column {columns[role]!r}." if role in columns else ""
-    share = f"{lost.total() / rows:.0%}"
-    logger.warning(
-        "%s: %s of the %s rows are dropped: %s.%s", name, share, f"{rows:,}", causes, cure
-    )
+    share = f"{lost.total() / rows:.0%} of the {counted(rows, 'row')}"
+    logger.warning("%s: %s are dropped: %s.%s", name, share, causes, cure)
 
 
 def warn_of_outliers(ledger: Ledger, settled: Settled, among: Tensor | None = None) -> None:
-    """Say which of the rows, or of those `among` them, were kept from taking over the lists."""
+    """Report the outliers that were set aside or bounded: all, or only those `among` some rows."""
     wanted = torch.ones(len(ledger), dtype=torch.bool) if among is None else among
     for cause, what in ((ROBOT, "far more rows"), (BURST, "far more repeats")):
         if cause in settled.set_aside and (marked := settled.set_aside[cause] & wanted).any():
             rows = ledger.rows.select(marked).compact()
             logger.warning(
-                "No model learns from %s rows of these users, who have %s than any others: %s.",
-                *(f"{len(rows):,}", what, ", ".join(map(repr, rows.users.text[:5]))),
+                "No model learns from %s of these users, who have %s than any others: %s.",
+                *(counted(len(rows), "row"), what, ", ".join(map(repr, rows.users.text[:5]))),
             )
     if count := int(wanted[settled.wild_weights].sum()):
-        logger.warning("%d weights are far beyond the others, and count as high ones.", count)
+        message = "Weights far beyond the others count as high ones, in %s."
+        logger.warning(message, counted(count, "row"))
     if count := int(wanted[settled.stray_times].sum()):
-        logger.warning("%d rows are dated long after all others, and start no trend.", count)
+        message = "Rows that are dated long after all others start no trend. The log has %s."
+        logger.warning(message, f"{count:,}")
 
 
 def warn_of_labels(table: Table, places: dict[str, int]) -> None:
@@ -148,7 +143,7 @@ def warn_of_labels(table: Table, places: dict[str, int]) -> None:
         if values.labels(column.head(1000)) is not None
         if (labels := values.labels(column)) is not None and labels.nunique() == 2
     )
-    for place, _ in zip(binary, range(3), strict=False):
+    for place in islice(binary, 3):
         logger.warning(
             "Column %r looks like a label, but every row counts as an interaction. To keep only "
             "its 1s, pass %s.",

@@ -46,7 +46,7 @@ def with_plain_layout(table: Table, wanted: ColumnSpec, name: str, held_out: boo
     guessed_pairs = table.guess and table.names[:2] == ["user", "item"] and frame.shape[1] > 2
     if held_out or not (guessed_pairs and are_row_numbers(frame[0]) and repeats(frame[1])):
         return table
-    if table.names[2] == "time" and holds_dates(table, 2, ""):  # so these are no items
+    if table.names[2] == "time" and holds_dates(table, 2):  # so these are no items
         return table
     if not are_counts(frame[2], most=10):
         return _as_pairs(table, start=1, name=name)
@@ -62,7 +62,7 @@ def _as_pairs(table: Table, start: int, name: str) -> Table:
     """Take the columns from `start` as user, item, and perhaps a rating and a time."""
     names, rest = _numbered(len(table.names)), range(start + 2, len(table.names))
     table = replace(table, names=names)
-    amounts = [n for n in rest if not holds_dates(table, n, "")]
+    amounts = [n for n in rest if not holds_dates(table, n)]
     ticks = all(set(sample(table.frame[n])) <= {"0", "1"} for n in (start, start + 1))
     words = any(re.search(r"[^\W\d]", cell) for n in amounts for cell in sample(table.frame[n])[:1])
     if len(amounts) > 1 or len(rest) > 2 or ticks or words:

@@ -1,70 +1,79 @@
-"""The one evaluator: full ranking against held-out pairs."""
+"""The one evaluator: it compares ranked lists with the held-out pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from graphrec.core.query import HistoryIndex
-from graphrec.core.scorer import Scorer
 from graphrec.evaluation.metrics import user_metrics
-from graphrec.evaluation.ranking import rank
+from graphrec.evaluation.ranking import Ranked
 from graphrec.ops.pairs import PairSet
-from graphrec.ops.team import team_for
-from graphrec.progress import OnProgress, Progress, silent
-
-ITEM_USERS = "item_users"  # how many users a listed item has in training, on average
-BY_ITEM = "by_item"  # (2, items): how many lists have each item, and in how many it is a hit
+from graphrec.ops.team import Team
 
 
-def user_values(
-    scorer: Scorer,
-    past: HistoryIndex,
-    seen: PairSet,
-    truth: PairSet,
-    ks: Sequence[int],
-    users: Tensor | None = None,
-    *,
-    include_seen: bool = False,
-    block_size: int | None = None,
-    progress: OnProgress = silent,
-) -> dict[str, Tensor]:
-    """Each metric for each of `users`, by default all who have held-out items, and the coverage.
+@dataclass(frozen=True)
+class Evaluation:
+    """What some users' lists achieve. Sampled ranking gives only `per_user`.
 
-    Every item but a user's `seen` ones is ranked. `truth` may have more columns than `seen`:
-    those are items that the model does not know, and they count as misses. The processes of a team
-    each rank a part of the users, and all get every value.
+    Attributes:
+        per_user: By a name such as `ndcg@20`, each user's value.
+        popularity: By K, for each list, the mean number of training users of its items.
+        per_item: By K, of shape (2, items): how many lists have each item, and have it as a hit.
     """
-    users = truth.degree.nonzero().flatten() if users is None else users
-    team, everyone = team_for(len(users)), len(users)
-    users = users[team.part(everyone)]
-    values: dict[str, Tensor] = {}
-    popularity = seen.col.bincount(minlength=seen.columns + 1).cpu().double()
-    # The last slot of each takes the filler, -1.
-    by_item = torch.zeros(len(ks), 2, seen.columns + 1, dtype=torch.float64)
+
+    per_user: dict[str, Tensor]
+    popularity: dict[int, Tensor] = field(default_factory=dict)
+    per_item: dict[int, Tensor] = field(default_factory=dict)
+
+    def metrics(self) -> dict[str, float]:
+        """Give the means over the users, and the share of the items that are in any list."""
+        metrics = {name: values.mean().item() for name, values in self.per_user.items()}
+        for k, (listed, _) in self.per_item.items():
+            metrics[f"coverage@{k}"] = (listed > 0).double().mean().item()
+        return metrics
+
+    def joined(self, team: Team, users: int) -> "Evaluation":
+        """Give every process the evaluation of all `users`, of whom each has ranked a part."""
+        return Evaluation(
+            {name: team.join(part, users) for name, part in self.per_user.items()},
+            {k: team.join(part, users) for k, part in self.popularity.items()},
+            {k: team.sum_(part) for k, part in self.per_item.items()},
+        )
+
+
+def evaluate(
+    blocks: Iterable[Ranked], users: int, truth: PairSet, degrees: Tensor, ks: Sequence[int]
+) -> Evaluation:
+    """Measure the lists of so many users, a block at a time.
+
+    `degrees` has each item's number of training users. `truth` may have more items than that: the
+    model does not know them, and they count as misses.
+    """
+    degrees = torch.cat([degrees, degrees.new_zeros(1)]).double()  # the filler, -1, finds the last
+    per_user: dict[str, Tensor] = {}
+    popularity = {k: degrees.new_empty(users) for k in ks}
+    per_item = {k: degrees.new_zeros(2, len(degrees)) for k in ks}
     done = 0
-    for block in rank(
-        scorer, past, users, max(ks), seen, include_seen=include_seen, block_size=block_size
-    ):
+    for block in blocks:
+        rows = slice(done, done + len(block.users))
+        done = rows.stop
         hits = truth.contains(block.users.unsqueeze(1), block.items)
-        for k, counts in zip(ks, by_item, strict=True):
+        for k in ks:
+            for name, values in user_metrics(hits, truth.degree[block.users], k).items():
+                if name not in per_user:
+                    per_user[name] = values.new_empty(users)
+                per_user[name][rows] = values
             listed = block.items[:, :k]
+            popularity[k][rows] = degrees[listed].sum(1) / (listed >= 0).sum(1).clamp_min(1)
             marks = torch.stack([torch.ones_like(listed), hits[:, :k]]).flatten(1)
-            counts.index_add_(1, listed.flatten() % counts.size(1), marks.double())
-            found = user_metrics(hits, truth.degree[block.users], k)
-            found[f"{ITEM_USERS}@{k}"] = popularity[listed].sum(1) / (listed >= 0).sum(1).clamp(1)
-            for name, part in found.items():
-                if name not in values:
-                    values[name] = part.new_empty(len(users))
-                values[name][done : done + len(part)] = part
-        done += len(block.users)
-        progress(Progress("Ranking", done, len(users)))
-    values = {name: team.join(part, everyone) for name, part in values.items()}
-    for k, counts in zip(ks, team.sum_(by_item)[..., :-1], strict=True):
-        values |= {f"coverage@{k}": (counts[0] > 0).double().mean(), f"{BY_ITEM}@{k}": counts}
-    return values
+            per_item[k].index_add_(1, listed.flatten() % len(degrees), marks.double())
+    without_filler = {k: counts[:, :-1].contiguous() for k, counts in per_item.items()}
+    return Evaluation(per_user, popularity, without_filler)
 
 
-def means(values: dict[str, Tensor]) -> dict[str, float]:
-    metrics = (name for name in values if not name.startswith((ITEM_USERS, BY_ITEM)))
-    return {name: values[name].mean().item() for name in metrics}
+def user_values(scorer, past, seen, truth, ks, users):  # type: ignore[no-untyped-def]
+    from graphrec.evaluation.ranking import rank
+
+    blocks = rank(scorer, past, users, max(ks), seen)
+    return evaluate(blocks, len(users), truth, past.events.graph().item_degrees(), ks)

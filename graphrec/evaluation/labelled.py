@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import pandas as pd
 import torch
@@ -24,17 +23,19 @@ class LabelledRows(Protocol):
 
     def __init__(self, past: HistoryIndex, held: Events, rate: float | None = None) -> None:
         self.past, self.counted, self.labels = past, held, held.columns["label"]
-        if self.labels.all() or not self.labels.any() or not len(past.events) + bool(rate):
+        has_both_classes = self.labels.any() and not self.labels.all()
+        if not (has_both_classes and (len(past.events) or rate)):
             raise NothingToScore(
-                f"The {len(held)} held-out rows are of one class, or none is left to train on, so "
-                f"there is no AUC. Give more rows, or use {option('split', 'random')}."
+                f"The held-out rows ({len(held)}) are of one class, or none is left to train on, "
+                f"so there is no AUC. Give more rows, or use {option('split', 'random')}."
             )
-        self.rate = rate = rate or past.events.columns["label"].double().mean().item()
+        self.rate = rate or past.events.columns["label"].double().mean().item()
+
         self.ranking = None
         with suppress(NothingToScore):
             self.ranking = FullRanking(past, held) if len(past.events.graph()) else None
-        self.facts = self.ranking.facts if self.ranking else {"ranking": None, "users": None}
-        self.facts = self.facts | {"rows": len(held), "training_rate": rate}
+        facts = self.ranking.facts if self.ranking else {"ranking": None, "users": None}
+        self.facts = facts | {"rows": len(held), "training_rate": self.rate}
         self.offers = ("auc", "logloss", *(self.ranking.offers if self.ranking else ()))
 
     @torch.no_grad()
@@ -66,18 +67,16 @@ class LabelledRows(Protocol):
         logits = self._logits(scorer)
         seconds = time.perf_counter() - started
 
-        found: dict[str, Any] = {"metrics": {}, "baselines": {}, "new_user_metrics": None}
-        bias: dict[str, float] = {}
-        per_user = None
+        no_figures: dict = {"metrics": {}, "baselines": {}, "new_user_metrics": None}
+        ranked = Measurement(no_figures, pd.DataFrame(), bias={}, seconds=0, per_user=None)
         if self.ranking:
             ranked = self.ranking.measure(scorer, past, ks, baselines, progress)
-            found, bias, per_user = ranked.figures, ranked.bias, ranked.per_user
-            seconds += ranked.seconds
         constant = self._figures(torch.full_like(logits, self.rate).logit())
-        figures = found | {
-            "metrics": self._figures(logits) | found["metrics"],
-            "baselines": {"constant": constant} | found["baselines"],
+        figures = ranked.figures | {
+            "metrics": self._figures(logits) | ranked.figures["metrics"],
+            "baselines": {"constant": constant} | ranked.figures["baselines"],
             "unknown_values": scorer.unknown_values(self.counted),
         }
-        rows = {name: of.numpy() for name, of in row_metrics(logits, self.labels).items()}
-        return Measurement(figures, pd.DataFrame(rows).rename_axis("row"), bias, seconds, per_user)
+        rows = {name: cells.numpy() for name, cells in row_metrics(logits, self.labels).items()}
+        cases = pd.DataFrame(rows).rename_axis("row")
+        return Measurement(figures, cases, ranked.bias, seconds + ranked.seconds, ranked.per_user)

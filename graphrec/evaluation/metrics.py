@@ -6,7 +6,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 
 def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> dict[str, Tensor]:
-    """Each user's metrics at `k`, in float64.
+    """Compute each user's metrics at `k`, in float64.
 
     Args:
         hits: Users × places, true where the list holds a held-out item. It may be narrower than k.
@@ -28,7 +28,7 @@ def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> dict[str, Tensor]:
 
 
 def auc(logits: Tensor, labels: Tensor) -> float:
-    """The chance that a positive outscores a negative, with a tie counting half."""
+    """Compute the chance that a positive outscores a negative, with a tie counting half."""
     return _share_below(logits[labels], logits[~labels]).mean().item()
 
 
@@ -37,7 +37,7 @@ def logloss(logits: Tensor, labels: Tensor) -> float:
 
 
 def row_metrics(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    """Each row's part in AUC and log loss: their mean is the metric, and their spread its error.
+    """Split AUC and log loss by row. The parts' mean is the metric, and their spread its error.
 
     AUC is no mean over rows, so a row gets its pseudo-value. Their variance is DeLong's.
     """
@@ -50,6 +50,7 @@ def row_metrics(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
 
 
 def _share_below(values: Tensor, others: Tensor) -> Tensor:
+    """Find for each value the share of `others` below it, with an equal one counting half."""
     ordered = others.sort().values
     below, up_to = (torch.searchsorted(ordered, values, right=right) for right in (False, True))
     return (below + up_to).double() / 2 / len(others)

@@ -3,7 +3,7 @@
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -16,9 +16,11 @@ from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, UsageError, option
-from graphrec.evaluation.evaluator import BY_ITEM, ITEM_USERS, means, user_values
+from graphrec.evaluation.evaluator import Evaluation, evaluate
+from graphrec.evaluation.ranking import Ranked, no_pairs, rank
 from graphrec.ops.pairs import PairSet
-from graphrec.progress import OnProgress, silent
+from graphrec.ops.team import team_for
+from graphrec.progress import OnProgress, Progress, silent
 from graphrec.settings.data import LIST_METRICS
 
 logger = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ CHECKED_USERS_IF_COSTLY = 1024
 
 
 def cutoffs(k: int | Iterable[int]) -> list[int]:
-    """One or several values of K, checked and sorted."""
+    """Check one or several values of K, and sort them."""
     ks = list(k) if isinstance(k, Iterable) else [k]
     if not ks or not all(isinstance(each, Integral) and 1 <= int(each) < 2**31 for each in ks):
         raise UsageError(f"k must be a whole number of at least 1, not {k}.")
@@ -60,7 +62,7 @@ class Protocol(ABC):
 
     @abstractmethod
     def check(self, scorer: Scorer) -> dict[str, float]:
-        """Quick figures between epochs. Training watches the first."""
+        """Compute quick figures between epochs. Training watches the first."""
 
     @abstractmethod
     def measure(
@@ -71,7 +73,7 @@ class Protocol(ABC):
         baselines: Mapping[str, Scorer],
         progress: OnProgress = silent,
     ) -> Measurement:
-        """The model's figures, beside those of the baselines.
+        """Compute the model's figures, beside those of the baselines.
 
         `past` is what the model learned from. The last baseline also serves the new users.
         """
@@ -97,19 +99,33 @@ class FullRanking(Protocol):
 
     A held-out pair that is also known could never be recommended, so it is left out and counted.
     With `repeats`, such a pair is a hit like any other, and all items are ranked.
+
+    Attributes:
+        known: The graph of the known events.
+        held: That of the held-out ones, numbered like it, with new users and items last.
+        seen: Each user's known items, on the model's device.
+        barred: The items that a user's list leaves out: `seen`, or with `repeats` none.
+        truth: The held-out pairs that count.
+        users: The known users who have such pairs. The metrics are means over them.
+        new_users: The others who have such pairs. The last baseline answers for them.
     """
 
     offers: tuple[str, ...] = tuple(f"{name}@" for name in LIST_METRICS)
 
     def __init__(self, past: HistoryIndex, held: Events, repeats: bool = False) -> None:
-        self.past, self.counted, self.device, known = past, held, past.device, past.events.graph()
-        self.known, self.held = known, held.numbered_like(known).graph()
-        seen = known.by_user().resized(len(self.held.users), len(self.held.items))
+        self.past, self.counted, self.repeats = past, held, repeats
+        self.known = known = past.events.graph()
+        self.held = held.numbered_like(known).graph()
+        users, items = len(self.held.users), len(self.held.items)
+        self.seen = known.by_user(past.device).resized(users)
+        self.barred = no_pairs(self.seen) if repeats else self.seen
+
         pairs = torch.stack([self.held.pair_users(), self.held.item])
-        self.repeats, repeated = repeats, seen.contains(*pairs) & (not repeats)
-        self.seen = known.by_user(self.device).resized(seen.rows)
-        self.truth = PairSet.of(pairs[:, ~repeated], seen.rows, seen.columns)
-        scored, familiar = self.truth.degree > 0, seen.degree > 0
+        had = known.by_user().resized(users, items)
+        repeated = had.contains(*pairs) & (not repeats)
+        self.truth = PairSet.of(pairs[:, ~repeated], users, items)
+
+        scored, familiar = self.truth.degree > 0, had.degree > 0
         self.users = (scored & familiar).nonzero().flatten()
         self.new_users = (scored & ~familiar).nonzero().flatten()
         self.facts = {
@@ -123,47 +139,15 @@ class FullRanking(Protocol):
         }
         if not len(self.users):
             raise NothingToScore(
-                f"There is nothing to score: of {len(self.held)} held-out interactions, "
-                f"{self.facts['already_seen']} were trained on and {len(self.truth.col)} belong "
-                "to users that the model does not know. Users need two or more distinct items, "
-                "and a test file must use the training data's ids."
+                f"There is nothing to score. Of the held-out interactions ({len(self.held)}), the "
+                f"model was trained on {self.facts['already_seen']}, and does not know the user of "
+                f"{len(self.truth.col)}. Users need two or more distinct items, and a test file "
+                "must use the training data's ids."
             )
-
-    def values(
-        self,
-        scorer: Scorer,
-        past: HistoryIndex,
-        ks: list[int],
-        users: Tensor,
-        progress: OnProgress = silent,
-    ) -> dict[str, Tensor]:
-        return user_values(
-            scorer,
-            past,
-            self.seen,
-            self.truth,
-            ks,
-            users,
-            include_seen=self.repeats,
-            progress=progress,
-        )
-
-    def figures(self, scorer: Scorer, ks: list[int], users: Tensor) -> dict[str, float]:
-        return means(self.values(scorer, self.past, ks, users))
-
-    def checked_users(self, most: int = CHECKED_USERS) -> Tensor:
-        order = torch.randperm(len(self.users), generator=torch.Generator().manual_seed(0))
-        return self.users[order[:most]]
 
     def check(self, scorer: Scorer) -> dict[str, float]:
         most = CHECKED_USERS_IF_COSTLY if scorer.costly else CHECKED_USERS
-        return self._checked(scorer, ("recall@20", "ndcg@20"), most)
-
-    def _checked(self, scorer: Scorer, usual: tuple[str, ...], most: int) -> dict[str, float]:
-        names = [self.monitor, *usual] if self.monitor else usual
-        ks = sorted({int(name.partition("@")[2]) for name in names})
-        figures = self.figures(scorer, ks, self.checked_users(most))
-        return {name: figures[name] for name in names}
+        return self._check(scorer, ("recall@20", "ndcg@20"), most)
 
     def measure(
         self,
@@ -174,43 +158,79 @@ class FullRanking(Protocol):
         progress: OnProgress = silent,
     ) -> Measurement:
         started = time.perf_counter()
-        values = self.values(scorer, past, ks, self.users, progress)
+        evaluation = self._evaluate(scorer, past, ks, self.users, progress)
         seconds = time.perf_counter() - started
 
-        metrics, fallback = means(values), [*baselines.values()][-1]
-        rivals = {name: self.figures(each, ks, self.users) for name, each in baselines.items()}
-        newcomers = self.figures(fallback, ks, self.new_users) if len(self.new_users) else None
-        figures = {"metrics": metrics, "baselines": rivals, "new_user_metrics": newcomers}
-        cases = self.as_frame({name: values[name] for name in metrics if values[name].dim()})
-        return Measurement(
-            figures, cases, self._bias(values), seconds, cases, self._per_item(values)
-        )
+        figures: dict[str, Any] = {
+            "metrics": evaluation.metrics(),
+            "baselines": {name: self.figures(b, ks, self.users) for name, b in baselines.items()},
+            "new_user_metrics": None,
+        }
+        if len(self.new_users):
+            *_, fallback = baselines.values()
+            figures["new_user_metrics"] = self.figures(fallback, ks, self.new_users)
+        per_user = self.as_frame(evaluation.per_user)
+        bias, per_item = self._popularity_bias(evaluation), self._per_item(evaluation)
+        return Measurement(figures, per_user, bias, seconds, per_user, per_item)
+
+    def figures(self, scorer: Scorer, ks: list[int], users: Tensor) -> dict[str, float]:
+        """Compute the metrics for some of the users."""
+        return self._evaluate(scorer, self.past, ks, users, silent).metrics()
+
+    def checked_users(self, most: int = CHECKED_USERS) -> Tensor:
+        """Draw a sample of the users, which is the same each time."""
+        order = torch.randperm(len(self.users), generator=torch.Generator().manual_seed(0))
+        return self.users[order[:most]]
 
     def as_frame(self, figures: dict[str, Tensor]) -> pd.DataFrame:
         """Give each scored user a row: their figures, and their numbers of items."""
         counts = {"training_items": self.seen.degree.cpu(), "held_out_items": self.truth.degree}
-        columns = figures | {name: of[self.users] for name, of in counts.items()}
+        columns = figures | {name: cells[self.users] for name, cells in counts.items()}
         index = self.held.users.text[self.users.numpy()].rename("user")
-        return pd.DataFrame({name: of.numpy() for name, of in columns.items()}, index=index)
+        return pd.DataFrame({name: cells.numpy() for name, cells in columns.items()}, index=index)
 
-    def _per_item(self, values: dict[str, Tensor]) -> pd.DataFrame | None:
-        size, columns = self.truth.columns, dict[str, Any]()
-        for name in (name for name in values if name.startswith(BY_ITEM)):
-            listed, hits = pad(values[name], (0, size - self.seen.columns)).numpy()
-            columns |= {
-                name.replace(BY_ITEM, "listed"): listed,
-                name.replace(BY_ITEM, "hits"): hits,
-            }
-        items = {"users": self.known.item, "held_out": self.truth.select(self.users)[1]}
-        counts = {name: of.bincount(minlength=size).numpy() for name, of in items.items()}
-        return pd.DataFrame(counts | columns) if columns else None
+    def _check(self, scorer: Scorer, usual: tuple[str, ...], most_users: int) -> dict[str, float]:
+        names = [self.monitor, *usual] if self.monitor else usual
+        ks = sorted({int(name.partition("@")[2]) for name in names})
+        figures = self.figures(scorer, ks, self.checked_users(most_users))
+        return {name: figures[name] for name in names}
 
-    def _bias(self, values: dict[str, Tensor]) -> dict[str, float]:
-        owner, items = self.truth.select(self.users)
-        degree = self.known.item.bincount(minlength=self.truth.columns).double()
-        held_out = (degree[items] / self.truth.degree[self.users][owner]).sum().item()
-        return {
-            name.replace(ITEM_USERS, "popularity_bias"): listed.sum().item() / held_out
-            for name, listed in values.items()
-            if ITEM_USERS in name and held_out
+    def _evaluate(
+        self, scorer: Scorer, past: HistoryIndex, ks: list[int], users: Tensor, progress: OnProgress
+    ) -> Evaluation:
+        """Under torchrun, each process ranks a part of the users, and all get the whole result."""
+        team = team_for(len(users))
+        part = users[team.part(len(users))]
+        return self._evaluate_part(scorer, past, ks, part, progress).joined(team, len(users))
+
+    def _evaluate_part(
+        self, scorer: Scorer, past: HistoryIndex, ks: list[int], users: Tensor, progress: OnProgress
+    ) -> Evaluation:
+        def blocks() -> Iterator[Ranked]:
+            done = 0
+            for block in rank(scorer, past, users, max(ks), self.barred):
+                yield block
+                done += len(block.users)
+                progress(Progress("Ranking", done, len(users)))
+
+        return evaluate(blocks(), len(users), self.truth, self.known.item_degrees(), ks)
+
+    def _per_item(self, evaluation: Evaluation) -> pd.DataFrame | None:
+        if not evaluation.per_item:
+            return None
+        size, held_out = self.truth.columns, self.truth.select(self.users)[1]
+        columns = {
+            "users": self.known.item.bincount(minlength=size),
+            "held_out": held_out.bincount(minlength=size),
         }
+        for k, counts in evaluation.per_item.items():
+            columns[f"listed@{k}"], columns[f"hits@{k}"] = pad(counts, (0, size - counts.size(1)))
+        return pd.DataFrame({name: cells.numpy() for name, cells in columns.items()})
+
+    def _popularity_bias(self, evaluation: Evaluation) -> dict[str, float]:
+        """Divide the mean popularity of the users' lists by that of their held-out items."""
+        row, items = self.truth.select(self.users)
+        degrees = self.known.item.bincount(minlength=self.truth.columns).double()
+        held_out = (degrees[items] / self.truth.degree[self.users][row]).sum().item()
+        listed = evaluation.popularity if held_out else {}
+        return {f"popularity_bias@{k}": each.sum().item() / held_out for k, each in listed.items()}

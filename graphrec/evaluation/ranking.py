@@ -31,7 +31,7 @@ class Ranked(NamedTuple):
 
 
 def require_finite(scores: Scores) -> Scores:
-    """`topk` would rank a NaN first, so none may reach it."""
+    """Refuse scores with a NaN or an infinity, which `topk` would rank first."""
     if not math.isfinite(scores.sum()):
         raise GraphrecError(
             f"The model gives scores that are not finite. If it has {option('lr')}, lower that."
@@ -50,9 +50,8 @@ def scores_of(scorer: Scorer, query: Query, columns: int, items: Tensor | None =
         )
     # Such a view, or an expanded row, may be the model's own memory.
     borrowed = not scores.is_contiguous() or (scores._is_view() and len(query) == 1)
-    return (
-        scores.float().clone(memory_format=torch.contiguous_format) if borrowed else scores.float()
-    )
+    scores = scores.float()
+    return scores.clone(memory_format=torch.contiguous_format) if borrowed else scores
 
 
 def best_items(
@@ -62,7 +61,7 @@ def best_items(
     ruled_out: Tensor | None = None,
     tie_order: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Each row's best scores and items, less the `seen` (row, item) pairs and `ruled_out` items.
+    """Find each row's best scores and items, less `seen` (row, item) pairs and `ruled_out` items.
 
     It writes into `scores`.
     """
@@ -81,24 +80,24 @@ def rank(
     past: HistoryIndex,
     users: Tensor,
     k: int,
-    seen: PairSet,
-    *,
-    include_seen: bool = False,
+    barred: PairSet,
     ruled_out: Tensor | None = None,
+    include_seen: bool = False,
     block_size: int | None = None,
 ) -> Iterator[Ranked]:
-    """Each user's best `k` items, less those in `seen` and the items listed in `ruled_out`."""
-    step = block_size or max(1, _SCORES_IN_A_BLOCK // seen.columns)
-    if type(scorer) is SharedScorer and len(users) > step and not include_seen:
-        yield from _rank_shared(scorer, past, users, k, seen, ruled_out)
+    """List each user's best `k` items, less their `barred` pairs and the `ruled_out` items."""
+    barred = no_pairs(barred) if include_seen else barred
+    step = block_size or max(1, _SCORES_IN_A_BLOCK // barred.columns)
+    if type(scorer) is SharedScorer and len(users) > step:
+        yield from _rank_shared(scorer, past, users, k, barred, ruled_out)
         return
     with reusing_memory() if len(users) > step else nullcontext():
         for start in range(0, len(users), step):
             block = users[start : start + step]
             query = past.query(block)
-            masked = None if include_seen else seen.select(query.users)
-            scores = scores_of(scorer, query, seen.columns)
-            scores, items = best_items(scores, k, masked, ruled_out, past.tie_order)
+            scores = scores_of(scorer, query, barred.columns)
+            pairs = barred.select(query.users)
+            scores, items = best_items(scores, k, pairs, ruled_out, past.tie_order)
             yield Ranked(block, items, scores)
 
 
@@ -107,21 +106,22 @@ def _rank_shared(
     past: HistoryIndex,
     users: Tensor,
     k: int,
-    seen: PairSet,
+    barred: PairSet,
     ruled_out: Tensor | None,
 ) -> Iterator[Ranked]:
-    """With one list for all, a user's best lie among its first k + (their number of items)."""
-    row, most = scores_of(scorer, past.query(users[:1]), seen.columns), k + int(seen.degree.max())
-    (values,), (items,) = best_items(row, most, None, ruled_out, past.tie_order)
-    places = torch.full((seen.columns + 1,), most)  # the last takes the filler
-    places[items] = torch.arange(len(items))
-    for block in users.split(max(1, min(_USERS_IN_A_BLOCK, _SCORES_IN_A_BLOCK // most))):
-        owner, had = (each.cpu() for each in seen.select(block.to(past.device)))
-        early = places[had] < most
-        owner, had = owner[early], places[had[early]]
-        width = k + int(owner.bincount(minlength=1).max())
+    """Rank once for all. A user with n barred items gets `k` of that list's first k + n."""
+    length = k + int(barred.degree.max())
+    row = scores_of(scorer, past.query(users[:1]), barred.columns)
+    (values,), (items,) = best_items(row, length, None, ruled_out, past.tie_order)
+    place_of = torch.full((barred.columns + 1,), length)  # the last takes the filler, -1
+    place_of[items] = torch.arange(len(items))
+
+    for block in users.split(max(1, min(_USERS_IN_A_BLOCK, _SCORES_IN_A_BLOCK // length))):
+        owner, theirs = (each.cpu() for each in barred.select(block.to(past.device)))
+        place = place_of[theirs]
+        width = k + int(owner[place < length].bincount(minlength=1).max())
         scores = values[:width].repeat(len(block), 1)
-        scores[owner[had < width], had[had < width]] = -torch.inf
+        scores[owner[place < width], place[place < width]] = -torch.inf
         scores, best = top_k(scores, k)
         yield Ranked(block, items[best].where(best >= 0, -1), scores)
 

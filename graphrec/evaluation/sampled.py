@@ -7,12 +7,13 @@ from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, option
+from graphrec.evaluation.evaluator import Evaluation
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import CHECKED_USERS, FullRanking
 from graphrec.evaluation.ranking import best_items, require_finite, scores_of
 from graphrec.ops.pairs import PairSet
-from graphrec.ops.team import team_for
-from graphrec.progress import OnProgress, silent
+from graphrec.ops.topk import top_k
+from graphrec.progress import OnProgress
 
 _CANDIDATES_IN_A_BLOCK = 50_000
 _DRAWS_IN_A_BLOCK = 4_000_000
@@ -38,18 +39,24 @@ class SampledRanking(FullRanking):
             )
         given = isinstance(negatives, Events)
         self.negatives = self._draw(negatives, seed) if isinstance(negatives, int) else negatives
-        rivals = self.negatives.numbered_like(self.held).graph()
-        others = rivals.pairs[:, ~self.truth.contains(*rivals.pairs)]
-        self.rivals = PairSet.of(others, len(rivals.users), len(rivals.items))
+        graph = self.negatives.numbered_like(self.held).graph()
+        positives = torch.stack(self.truth.select(torch.arange(self.truth.rows)))
+        pairs = torch.cat([graph.pairs, positives], 1)
+        self.candidates = PairSet.of(pairs, len(graph.users), len(graph.items))
+        self.width = int(self.candidates.degree.max())
         self.trained_on = self.known.item_degrees() > 0
         self.facts |= {
             "ranking": "sampled",
-            "negatives": int(rivals.user_degrees().max()),
+            "negatives": int(graph.user_degrees().max()),
             "negatives_from": "a file" if given else "the split's seed",
         }
 
+    def check(self, scorer: Scorer) -> dict[str, float]:
+        figures = self._check(scorer, ("ndcg@10", "hr@10"), CHECKED_USERS)
+        return {f"sampled {name}": value for name, value in figures.items()}
+
     def _draw(self, count: int, seed: int) -> Events:
-        """Uniformly and without repeats, from the items that the user is not known to have."""
+        """Draw negatives uniformly and without repeats, from the items that a user has not had."""
         generator = torch.Generator().manual_seed(seed)
         items = len(self.known.items)
         held = self.held.pairs[:, self.held.pairs[1] < items]
@@ -61,38 +68,29 @@ class SampledRanking(FullRanking):
             pairs.append(torch.stack([users.unsqueeze(1).expand_as(drawn), drawn])[:, drawn >= 0])
         return Events(self.held.users, self.held.items, *torch.cat(pairs, 1).int())
 
-    def values(
-        self,
-        scorer: Scorer,
-        past: HistoryIndex,
-        ks: list[int],
-        users: Tensor,
-        progress: OnProgress = silent,
-    ) -> dict[str, Tensor]:
-        width = 1 + int(self.rivals.degree.max())
-        team = team_for(len(users))
-        blocks = users[team.part(len(users))].split(1 + _CANDIDATES_IN_A_BLOCK // width)
-        places = torch.cat([self._places(scorer, past, block, width) for block in blocks])
-        places = team.join(places, len(users))
-        hits, one = places.unsqueeze(1) == torch.arange(min(width, max(ks))), torch.ones_like(users)
-        figures = {k: user_metrics(hits, one, k) for k in ks}
-        names = [(k, f"{name}@{k}") for k in ks for name in ("hr", "ndcg", "mrr")]
-        return {name: figures[k][name] for k, name in names}
+    def _evaluate_part(
+        self, scorer: Scorer, past: HistoryIndex, ks: list[int], users: Tensor, progress: OnProgress
+    ) -> Evaluation:
+        blocks = users.split(1 + _CANDIDATES_IN_A_BLOCK // self.width)
+        hits = torch.cat([self._hits(scorer, past, block, max(ks)) for block in blocks])
+        per_user: dict[str, Tensor] = {}
+        for k in ks:
+            metrics = user_metrics(hits, torch.ones_like(users), k)
+            per_user |= {f"{name}{k}": metrics[f"{name}{k}"] for name in self.offers}
+        return Evaluation(per_user)
 
-    def _places(self, scorer: Scorer, past: HistoryIndex, users: Tensor, width: int) -> Tensor:
-        """How many candidates stand before each user's held-out item."""
-        positive = self.truth.col[self.truth.rowptr[users]].long().unsqueeze(1)
-        items = positive.repeat(1, width)  # it fills short lists, as it never beats itself
-        filled = torch.arange(width - 1) < self.rivals.degree[users].unsqueeze(1)
-        items[:, 1:][filled] = self.rivals.select(users)[1]
+    def _hits(self, scorer: Scorer, past: HistoryIndex, users: Tensor, k: int) -> Tensor:
+        """Rank each user's candidates, and mark the held-out item among the best `k`."""
+        filled = torch.arange(self.width) < self.candidates.degree[users].unsqueeze(1)
+        items = torch.zeros(filled.shape, dtype=torch.long)
+        items[filled] = self.candidates.select(users)[1]
 
-        inside = items.clamp_max(len(self.trained_on) - 1)
-        scores = scores_of(scorer, past.query(users), width, inside.to(self.device))
+        known = items.clamp_max(len(self.trained_on) - 1)
+        scores = scores_of(scorer, past.query(users), self.width, known.to(past.device))
         scores = require_finite(scores).cpu()
-        scores.masked_fill_((items != inside) | ~self.trained_on[inside], -torch.inf)
-        ahead = (scores > scores[:, :1]) | ((scores == scores[:, :1]) & (items < positive))
-        return (ahead[:, 1:] & filled).sum(1)
+        scores[(items != known) | ~self.trained_on[known]] = torch.finfo(scores.dtype).min
+        scores[~filled] = -torch.inf
 
-    def check(self, scorer: Scorer) -> dict[str, float]:
-        figures = self._checked(scorer, ("ndcg@10", "hr@10"), CHECKED_USERS)
-        return {f"sampled {name}": value for name, value in figures.items()}
+        best = top_k(scores, k)[1]
+        held_out = self.truth.select(users)[1].unsqueeze(1)
+        return (items.gather(1, best.clamp_min(0)) == held_out) & (best >= 0)

@@ -7,7 +7,7 @@ from scipy import stats
 
 
 def interval(values: np.ndarray) -> tuple[float, float] | None:
-    """Student's 95% interval for the mean; None for a single value."""
+    """Compute Student's 95% interval for the mean, or None for a single value."""
     if len(values) < 2:
         return None
     half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
@@ -15,7 +15,7 @@ def interval(values: np.ndarray) -> tuple[float, float] | None:
 
 
 def paired_p(first: np.ndarray, second: np.ndarray) -> float:
-    """The two-sided p-value of the paired t-test."""
+    """Compute the two-sided p-value of the paired t-test."""
     differences = first - second
     if len(differences) < 2 or not differences.any():
         return 1.0
@@ -25,7 +25,7 @@ def paired_p(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def holm(p_values: list[float]) -> list[float]:
-    """Holm's correction: the chance of any false rejection among them stays below the level."""
+    """Correct p-values by Holm's method, which bounds the chance of any false rejection."""
     order = np.argsort(p_values)
     corrected = np.empty(len(order))
     scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
@@ -34,7 +34,7 @@ def holm(p_values: list[float]) -> list[float]:
 
 
 def against_best(values: list[np.ndarray], best: int) -> list[float | None]:
-    """Each model's corrected p-value against the best one, which itself has None.
+    """Give each model's corrected p-value against the best one, which itself has None.
 
     The best was picked by these same values, so any pair could have been the one tested. The
     correction therefore counts all pairs.
@@ -46,7 +46,7 @@ def against_best(values: list[np.ndarray], best: int) -> list[float | None]:
 
 
 def against_one(values: list[np.ndarray], chosen: int) -> list[float | None]:
-    """Each model's corrected p-value against one chosen beforehand, which itself has None."""
+    """Give each model's corrected p-value against one chosen beforehand, which itself has None."""
     others = values[:chosen] + values[chosen + 1 :]
     corrected: list[float | None] = [*holm([paired_p(each, values[chosen]) for each in others])]
     return [*corrected[:chosen], None, *corrected[chosen:]]

@@ -8,6 +8,7 @@ from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.evaluation.protocol import CHECKED_USERS_IF_COSTLY, FullRanking
 from graphrec.evaluation.ranking import rank
+from graphrec.ops.sparse import inverse_root
 
 _USERS = 2048  # always the same ones
 _LISTS_IN_A_BLOCK = 64
@@ -22,32 +23,31 @@ def variety(
     mean cosine, over its pairs of items, of their sets of users. Both count training rows.
     """
     users = protocol.checked_users(CHECKED_USERS_IF_COSTLY if scorer.costly else _USERS)
-    ranked = rank(scorer, past, users, max(ks), protocol.seen, include_seen=protocol.repeats)
-    lists, known = torch.cat([block.items for block in ranked]).numpy(), protocol.known
+    blocks = rank(scorer, past, users, max(ks), protocol.barred)
+    lists = torch.cat([block.items for block in blocks]).numpy()
+
+    known = protocol.known
     user, item = known.pair_users().numpy(), known.item.numpy()
     degree = np.append(known.item_degrees().numpy(), 0)  # the last is for the filler, -1
-    buyers = scipy.sparse.csr_array(
-        (degree[item] ** -0.5, (item, user)), (len(degree), user.max() + 1)
-    )
+    scale = inverse_root(torch.from_numpy(degree).double()).numpy()
+    unit_rows = scipy.sparse.csr_array((scale[item], (item, user)), (len(degree), user.max() + 1))
     surprise = -np.log2((degree + 1) / (len(np.unique(user)) + 1))
 
-    found: dict[str, float] = {}
+    figures: dict[str, float] = {}
     for k in ks:
         listed = lists[:, :k]
-        lengths = (listed >= 0).sum(1)
-        novelty = (surprise[listed] * (listed >= 0)).sum(1) / lengths.clip(1)
-        blocks = np.array_split(listed % len(degree), 1 + len(listed) // _LISTS_IN_A_BLOCK)
-        totals = np.concatenate([_summed_cosines(block, buyers) for block in blocks])
-        cosines = (totals - (degree[listed] > 0).sum(1)) / (lengths * (lengths - 1)).clip(1)
-        found |= {
-            f"novelty@{k}": novelty.mean().item(),
-            f"diversity@{k}": 1 - cosines.mean().item(),
-        }
-    return found
+        sizes = (listed >= 0).sum(1)
+        novelty = (surprise[listed] * (listed >= 0)).sum(1) / sizes.clip(1)
+        parts = np.array_split(listed % len(degree), 1 + len(listed) // _LISTS_IN_A_BLOCK)
+        totals = np.concatenate([_summed_cosines(part, unit_rows) for part in parts])
+        cosines = (totals - (degree[listed] > 0).sum(1)) / (sizes * (sizes - 1)).clip(1)
+        figures[f"novelty@{k}"] = novelty.mean().item()
+        figures[f"diversity@{k}"] = 1 - cosines.mean().item()
+    return figures
 
 
 def _summed_cosines(lists: np.ndarray, unit_rows: scipy.sparse.csr_array) -> np.ndarray:
-    """Over all ordered pairs of a list, each item with itself included, that is ‖Σ rows‖²."""
+    """Sum the cosines of all ordered pairs of a list, each item with itself too: ‖Σ rows‖²."""
     starts = np.arange(len(lists) + 1) * lists.shape[1]
     shape = len(lists), unit_rows.shape[0]
     sums = scipy.sparse.csr_array((np.ones(lists.size), lists.ravel(), starts), shape) @ unit_rows

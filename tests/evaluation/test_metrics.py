@@ -10,11 +10,10 @@ from torch_geometric import metrics as pyg
 
 import graphrec
 from graphrec.core.query import HistoryIndex
-from graphrec.evaluation.evaluator import means, user_values
+from graphrec.evaluation.evaluator import evaluate
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.evaluation.ranking import best_items
-from graphrec.models.embedding import normalized_graph
+from graphrec.evaluation.ranking import best_items, rank
 from graphrec.models.solved.pop import popularity
 from graphrec.ops.pairs import PairSet
 from helpers import CPU, FixedScores, build, events, frame
@@ -35,7 +34,9 @@ def figures_of(scores, seen, truth, ks):
     """The metrics of a table of scores, given tables of the seen and of the held-out pairs."""
     users, items = (graphrec.Ids(pd.RangeIndex(size).astype(str)) for size in seen.shape)
     past = HistoryIndex(graphrec.Events(users, items, *seen.nonzero().T.int()), CPU)
-    return means(user_values(FixedScores(scores), past, pair_set(seen), pair_set(truth), ks))
+    scored = truth.any(1).nonzero().flatten()
+    lists = rank(FixedScores(scores), past, scored, max(ks), pair_set(seen))
+    return evaluate(lists, len(scored), pair_set(truth), seen.sum(0), ks).metrics()
 
 
 def test_ndcg_divides_by_the_ideal_list_of_all_held_out_items():
@@ -113,18 +114,13 @@ def test_metrics_equal_those_of_pyg_and_scikit_learn(seed, k):
 
 
 def test_blocks_of_any_size_give_equal_metrics_from_one_propagation(monkeypatch):
-    torch.manual_seed(0)
     rows = events(" ".join(f"u{n}:i{n % 9},i{n % 7},i{n}" for n in range(30)))
-    truth = pair_set(torch.rand(30, 30) < 0.1)
-    hops, spmm = [], normalized_graph.spmm
-    monkeypatch.setattr(normalized_graph, "spmm", lambda *a: hops.append(1) or spmm(*a))
-
-    scorer, past, seen = (
-        build("lightgcn", rows).scorer(),
-        HistoryIndex(rows, CPU),
-        rows.graph().by_user(),
-    )
-    found = [means(user_values(scorer, past, seen, truth, [5], block_size=n)) for n in (1, 7, 30)]
+    held = events(" ".join(f"u{n}:i{n % 5},i{29 - n}" for n in range(30)))
+    protocol, model = FullRanking(HistoryIndex(rows, CPU), held), build("lightgcn", rows)
+    scorer, found = model.scorer(), []
+    monkeypatch.setattr("graphrec.ops.sparse.embedding_bag", None)  # any further hop would fail
+    for users in (1, 7, 30):
+        monkeypatch.setattr("graphrec.evaluation.ranking._SCORES_IN_A_BLOCK", 30 * users)
+        found.append(protocol.figures(scorer, [5], protocol.users))
     assert found[0] == pytest.approx(found[1], abs=1e-12)
     assert found[0] == pytest.approx(found[2], abs=1e-12)
-    assert len(hops) == 3

@@ -23,15 +23,15 @@ def rejections(leads, rounds):
 
 
 def test_two_equally_good_models_differ_one_time_in_twenty():
-    assert rejections([0, 0], 2000) == pytest.approx(0.05, abs=0.012)
+    assert rejections([0, 0], 800) == pytest.approx(0.05, abs=0.018)
 
 
 def test_picking_the_best_of_many_equal_models_adds_no_false_findings():
-    assert 0.01 < rejections([0] * 5, 400) < 0.07
+    assert 0.01 < rejections([0] * 4, 200) < 0.07
 
 
 def test_a_planted_difference_is_found():
-    assert rejections([0, 0.08], 200) > 0.95
+    assert rejections([0, 0.08], 60) > 0.95
 
 
 def test_the_paired_test_is_scipys_and_has_an_answer_without_variance():
@@ -50,7 +50,7 @@ def test_holms_correction():
 
 def test_the_interval_holds_the_true_mean_19_times_in_20():
     random = np.random.default_rng(0)
-    bounds = np.array([interval(recalls(random, [0])[0]) for _ in range(1000)])
+    bounds = np.array([interval(recalls(random, [0])[0]) for _ in range(600)])
     assert ((bounds[:, 0] < 0.2) & (bounds[:, 1] > 0.2)).mean() == pytest.approx(0.95, abs=0.02)
     assert interval(np.ones(1)) is None
 

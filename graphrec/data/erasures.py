@@ -17,7 +17,7 @@ from graphrec.core.ledger import UNDATED
 
 
 class Erasure(NamedTuple):
-    """One id's rows up to an `instant`, in nanoseconds since 1970, and those without a time."""
+    """It bars one id's undated rows, and those up to an `instant` in nanoseconds since 1970."""
 
     salt: str
     digest: str
@@ -51,12 +51,14 @@ class Erasures:
 
     def instant(self, user: str) -> int:
         """Tell when a user was last erased, or `UNDATED` if never."""
-        found = (of.get(_digest(salt, user), UNDATED) for salt, of in self._by_salt.items())
+        found = (
+            instants.get(_digest(salt, user), UNDATED) for salt, instants in self._by_salt.items()
+        )
         return max(found, default=UNDATED)
 
     def tell_from_its_twin(self, user: str) -> bool:
-        """Whether `17` was erased beside another user `17.0`, whom it must never stand for."""
-        return bool(self) and user in self and twin_of(user) not in self
+        """Tell whether `17` was erased and `17.0` was not, so that they are two people."""
+        return user in self and twin_of(user) not in self
 
     def among(self, users: Collection[str]) -> np.ndarray:
         """Mark the ids that were ever erased."""
@@ -76,6 +78,7 @@ class Erasures:
 
     @cached_property
     def _by_salt(self) -> dict[str, dict[str, int]]:
+        """For each salt, the latest instant of each digest."""
         found: dict[str, dict[str, int]] = {}
         for salt, digest, instant in sorted(self.entries):  # the latest instant comes last
             found.setdefault(salt, {})[digest] = instant

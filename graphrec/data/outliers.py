@@ -12,10 +12,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from graphrec.core.clock import DAY
 from graphrec.core.events import Events
 from graphrec.core.ledger import UNDATED
-
-DAY = 86_400 * 10**9
 
 _HEAVY_USER, _TIMES_A_HEAVY_USER = 20, 20  # one user in so many is heavy
 _HEAVY_WEIGHT, _TIMES_A_HEAVY_WEIGHT = 100, 100
@@ -31,8 +30,7 @@ def of_robots(events: Events) -> Tensor:
     counts = events.user.bincount(minlength=len(events.users))
     heavy = _heavy(counts[counts > 0], _HEAVY_USER)
     most = max(_ROBOT_ROWS, _ROBOT_SHARE * len(events), _TIMES_A_HEAVY_USER * heavy)
-    robots = counts > most
-    return robots[events.user] if robots.any() else torch.zeros(len(events), dtype=torch.bool)
+    return (counts > most)[events.user]
 
 
 def in_bursts(events: Events) -> Tensor:
@@ -49,7 +47,7 @@ def in_bursts(events: Events) -> Tensor:
         rows["window"] = 0 if events.time is None else (events.time[places] // length).numpy()
         again = rows[rows.duplicated()]
         in_its_window = again.groupby(["user", "window"])["item"].transform("size")
-        busiest = np.zeros(len(degrees), np.int64)
+        busiest = np.zeros(len(degrees), np.int64)  # each user's most repeats in one window
         np.maximum.at(busiest, again["user"].to_numpy(), in_its_window.to_numpy())
         heavy = _heavy(torch.from_numpy(busiest)[degrees > 0], _HEAVY_USER)
         most = max(least, _TIMES_A_HEAVY_USER * heavy)
@@ -95,33 +93,48 @@ def with_sane_times(events: Events) -> tuple[Events, Tensor]:
 
 def true_end(events: Events) -> int:
     """Find the last time before a long silence that only a few rows or users come after."""
-    times, count = events.columns["time"].numpy(), len(events)
-    sample = np.sort(times[:: 1 + count // _SAMPLED_TIMES])
+    times = events.columns["time"].numpy()
+    sample = np.sort(times[:: 1 + len(times) // _SAMPLED_TIMES])
     late = np.flatnonzero(times >= sample[int(0.9 * (len(sample) - 1))])
     late = late[times[late].argsort()]
-    tail, users = times[late], events.user.numpy()[late]
+    tail, start = times[late], sample[len(sample) // 100]
 
-    # Each array has an entry for the gap after each late row.
-    rows_after = np.arange(len(tail) - 1, 0, -1)
-    users_after = (~pd.Series(users).duplicated(keep="last")).to_numpy()[::-1].cumsum()[-2::-1]
-    user_count = int((events.user + 1).bincount().count_nonzero())
-    tomorrow = time.time_ns() + DAY
-    few = rows_after <= max(min(10, count // 50), count // 2000)
-    few |= users_after <= min(3, user_count // 20)
-    few |= (tail[:-1] < tomorrow) & (tail[1:] > tomorrow)
-    gaps = np.diff(tail.astype(float))
-    spans = tail[:-1].astype(float) - float(sample[len(sample) // 100])
-    # The longer the silence, the more rows it takes to believe what follows.
-    suspect = (few & (gaps > spans / 100)) | ((rows_after <= count // 50) & (gaps > spans / 10))
-    for place in np.flatnonzero(suspect)[:_MOST_SUSPECTS]:
+    for place in _suspect_gaps(events, late, start)[:_MOST_SUSPECTS]:
+        overall = _gaps(sample[sample <= tail[place]])
         # A log that was partly imported at once has its usual gaps only near the end.
-        before = (sample[sample <= tail[place]], tail[max(0, place - 200) : place + 1])
-        usual = [np.diff(np.unique(each).astype(float)) for each in before]
-        if len(usual[0]) > 1 and all(
-            gaps[place] > 5 * np.quantile(u, 0.99) for u in usual if len(u)
-        ):
-            return int(tail[place])
+        lately = _gaps(tail[max(0, place - 200) : place + 1])
+        if len(overall) > 1:
+            long_gap = max(np.quantile(gaps, 0.99) for gaps in (overall, lately) if len(gaps))
+            if float(tail[place + 1]) - float(tail[place]) > 5 * long_gap:
+                return int(tail[place])
     return int(tail[-1])
+
+
+def _suspect_gaps(events: Events, late: np.ndarray, start: int) -> np.ndarray:
+    """Find the places among the `late` rows, which are sorted by time, that a silence follows.
+
+    Each array here has an entry for the gap after each of those rows.
+    """
+    times, users = events.columns["time"].numpy()[late], events.user.numpy()[late]
+    gaps = np.diff(times.astype(float))
+    spans = times[:-1].astype(float) - float(start)
+    rows_after = np.arange(len(late) - 1, 0, -1)
+    is_users_last = ~pd.Series(users).duplicated(keep="last").to_numpy()
+    users_after = is_users_last.sum() - is_users_last.cumsum()[:-1]
+
+    all_rows, all_users = len(events), int((events.user + 1).bincount().count_nonzero())
+    tomorrow = time.time_ns() + DAY
+    few_follow = rows_after <= max(min(10, all_rows // 50), all_rows // 2000)
+    few_follow |= users_after <= min(3, all_users // 20)
+    future_follows = (times[:-1] < tomorrow) & (times[1:] > tomorrow)
+    # The longer the silence, the more rows it takes to believe what follows.
+    is_long = (few_follow | future_follows) & (gaps > spans / 100)
+    is_very_long = (rows_after <= all_rows // 50) & (gaps > spans / 10)
+    return np.flatnonzero(is_long | is_very_long)
+
+
+def _gaps(times: np.ndarray) -> np.ndarray:
+    return np.diff(np.unique(times).astype(float))
 
 
 def _heavy(amounts: Tensor, one_in: int) -> float:

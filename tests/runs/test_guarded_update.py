@@ -79,6 +79,12 @@ def test_what_would_be_misread_in_silence_is_refused_too(past, export, evidence)
         graphrec.update(run, export)
 
 
+@pytest.mark.parametrize("cells", [{"user": ""}, {"event": "refund"}])
+def test_the_evidence_counts_a_single_row_in_the_singular(shop, cells):
+    with pytest.raises(graphrec.GraphrecError, match="of its 1 row,"):
+        graphrec.update(shop, TODAY[:1].assign(**cells))
+
+
 SOUND = {
     "a new season": TODAY.assign(item="SS25/" + TODAY["item"]),
     "new users alone": TODAY.assign(user="new-" + TODAY["user"]),

@@ -215,6 +215,17 @@ def test_rows_after_a_silence_become_the_present_once_there_are_enough():
     assert run.recommend("nobody", 1)["item"][0] == "vase"
 
 
+@pytest.mark.parametrize("options", [{}, {"weight_col": "qty"}])
+@pytest.mark.parametrize("usual", [1, 2])
+def test_two_purchases_of_one_day_that_differ_in_quantity_both_count(usual, options):
+    first = LOG[:300].assign(time=LOG["time"].dt.floor("D"), qty=usual).drop(columns="amount")
+    second = pd.concat([first[-20:-1], first[-1:].assign(qty=3)])
+    run = graphrec.update(graphrec.train("trending", first, **options), second)
+    assert (run.report["update"]["added_rows"], run.report["update"]["known_rows"]) == (1, 19)
+    assert len(events_of(graphrec.train("trending", [first, second], **options))) == 301
+    assert not graphrec.update(run, second).report["update"]["changed"]
+
+
 def impressions(size, seed):
     """Labelled rows without times, of which about half equal an earlier one by chance."""
     random = np.random.default_rng(seed)

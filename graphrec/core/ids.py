@@ -177,8 +177,3 @@ def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index, np.ndarray | b
     if not isinstance(distinct.dtype, pd.StringDtype):
         distinct = pd.Index(np.asarray(distinct), dtype=object)
     return codes, distinct.astype(str), used
-
-
-def with_aliases(numbers: dict[str, int]) -> dict[str, int]:
-    """pandas saves a column of ids that has blanks as `17850.0`, so let `17850` find that too."""
-    return {text[:-2]: n for text, n in numbers.items() if text.endswith(".0")} | numbers

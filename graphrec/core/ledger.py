@@ -17,6 +17,7 @@ UNDATED = int(np.iinfo(np.int64).min)  # the time of a row that has none
 # Where a row came from. A confirmed row is an exported one that was posted too.
 EXPORTED, POSTED, CONFIRMED = range(3)
 
+_ROUNDING = 1e-9  # of quantities that are fractions
 _USUAL = {
     "units": torch.tensor(1.0, dtype=torch.float64),
     "rejects": torch.tensor(False),
@@ -92,52 +93,57 @@ class Ledger:
     def rejected(self) -> Events:
         """Give a row for each pair whose user has last rejected the item, or sent it all back."""
         rows, returns = self.rows, self.units < 0
-        last = torch.zeros(len(rows), dtype=torch.bool)
+        chosen = torch.zeros(len(rows), dtype=torch.bool)
         against = (returns | self.rejects) & (rows.user >= 0) & (rows.item >= 0)
         if against.any():
-            order = self._histories(against, last_at_a_tie=self.rejects & (rows.time is not None))
+            timed_rejections = self.rejects & (rows.time is not None)
+            order = self._rows_by_pair(against, last_at_a_tie=timed_rejections)
             # A return that cancels something speaks through the purchase that it cancels.
             cancels = returns & (self._units_left > self.units)
-            order = order[~cancels[order] & (self.rejects | returns | rows.positive)[order]]
-            pairs = self._pairs[order]
-            last[order[pairs.diff(append=pairs.new_tensor([-1])) != 0]] = True
-            last &= self.rejects | (self._units_left <= 0)
-        time = None if rows.time is None else rows.time[last]
-        return Events(rows.users, rows.items, rows.user[last], rows.item[last], time).compact()
+            speaks = (self.rejects | returns | rows.positive) & ~cancels
+            order = order[speaks[order]]
+            pairs = self._pair_keys[order]
+            is_last = pairs.diff(append=pairs.new_tensor([-1])) != 0
+            chosen[order[is_last]] = True
+            chosen &= self.rejects | (self._units_left <= 0)
+        time = None if rows.time is None else rows.time[chosen]
+        return Events(rows.users, rows.items, rows.user[chosen], rows.item[chosen], time).compact()
 
     @cached_property
-    def _pairs(self) -> Tensor:
+    def _pair_keys(self) -> Tensor:
+        """For each row, one number that stands for its user and item."""
         return self.rows.user.long() * (len(self.rows.items) + 1) + self.rows.item
 
-    def _histories(self, among: Tensor, last_at_a_tie: Tensor) -> Tensor:
-        """List all rows of the pairs of some rows, by pair and then by time."""
-        order = torch.isin(self._pairs, self._pairs[among]).nonzero().flatten()
-        times = self.rows.time
+    def _rows_by_pair(self, marked: Tensor, last_at_a_tie: Tensor) -> Tensor:
+        """List all rows of the pairs that have a `marked` row, by pair and then by time."""
+        keys, times = self._pair_keys, self.rows.time
+        order = torch.isin(keys, keys[marked]).nonzero().flatten()
+        order = order[last_at_a_tie[order].argsort(stable=True)]
         if times is not None:  # an undated purchase comes first, and an undated return last
-            times = times.masked_fill(among & (times == UNDATED), -(UNDATED + 1))
-        for key in (last_at_a_tie, times, self._pairs):
-            order = order if key is None else order[key[order].argsort(stable=True)]
-        return order
+            times = times.masked_fill(marked & (times == UNDATED), -(UNDATED + 1))
+            order = order[times[order].argsort(stable=True)]
+        return order[keys[order].argsort(stable=True)]
 
     @cached_property
     def _units_left(self) -> Tensor:
         """Let each return take back its user's latest units. What it cannot stays below 0."""
         returns = self.units < 0
-        order = self._histories(returns, last_at_a_tie=returns)
+        order = self._rows_by_pair(returns, last_at_a_tie=returns)
         order = order[(returns | ~self.rejects)[order]]
-        pairs, left, standing = self._pairs[order].tolist(), self.units[order].tolist(), list[int]()
-        for place in range(len(left)):
-            if place and pairs[place] != pairs[place - 1]:
-                standing = []
-            if left[place] > 0:
-                standing.append(place)
-            while left[place] < -1e-9 and standing:
-                last = standing[-1]
-                rest = left[last] + left[place]
-                left[last], left[place] = max(rest, 0), min(rest, 0)
-                if left[last] < 1e-9:
-                    left[standing.pop()] = 0
-        return self.units.clone().index_put_((order,), self.units.new_tensor(left))
+        pairs, units = self._pair_keys[order].tolist(), self.units[order].tolist()
+        purchases: list[int] = []  # the places of this pair's purchases that have units left
+        for place, pair in enumerate(pairs):
+            if place and pair != pairs[place - 1]:
+                purchases = []
+            if units[place] > 0:
+                purchases.append(place)
+            while units[place] < -_ROUNDING and purchases:
+                latest = purchases[-1]
+                rest = units[latest] + units[place]
+                units[latest], units[place] = max(rest, 0), min(rest, 0)
+                if units[latest] < _ROUNDING:
+                    units[purchases.pop()] = 0
+        return self.units.clone().index_put_((order,), self.units.new_tensor(units))
 
 
 def with_weights(rows: Events) -> Events:

@@ -113,5 +113,6 @@ def among(scores: Tensor, items: Tensor | None) -> Tensor:
 
 
 def cosines(vectors: Tensor, row: int) -> Tensor:
+    """Compute the cosine of one row with every row."""
     directions = normalize(vectors, dim=1)
     return directions @ directions[row]

@@ -15,6 +15,7 @@ from graphrec.core.ledger import EXPORTED, POSTED, UNDATED, Ledger
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.outliers import true_end
 
+WINDOW = DAY  # a post and an export's row may be this far apart, and be one event
 _CLOCK_SKEW = 300 * 10**9
 _BY_CHANCE = 0.01
 _EARLIER_FILES = 8  # that each of several files without times is compared with
@@ -64,7 +65,7 @@ def repeated_across(ledger: Ledger, file: np.ndarray) -> Tensor:
 def posted_and_exported(
     posts: Ledger, exports: Ledger, policy: IntakePolicy
 ) -> tuple[Tensor, Tensor]:
-    """Pair posts with exported rows of the same user, item and kind, at most a day apart.
+    """Pair posts with exported rows of the same user, item and kind, within the `WINDOW`.
 
     Return the mask of each side's paired rows. The nearest in time pair first, whatever their
     quantities. A row with no kind goes with one of the main kind, or of the very same time.
@@ -77,9 +78,9 @@ def posted_and_exported(
     left_kindless, right_kindless = left[left["kind"] == ""], right[right["kind"] == ""]
     pair = ["user", "item", "rejects"]
     rounds = [
-        (left, right, [*pair, "kind"], DAY),
-        (left_kindless, right[right["is_main"]], pair, DAY),
-        (left[left["is_main"]], right_kindless, pair, DAY),
+        (left, right, [*pair, "kind"], WINDOW),
+        (left_kindless, right[right["is_main"]], pair, WINDOW),
+        (left[left["is_main"]], right_kindless, pair, WINDOW),
     ]
     if posts.rows.time is not None:
         rounds += [(left_kindless, right, pair, 0), (left, right_kindless, pair, 0)]

@@ -1,7 +1,6 @@
 """Choosing the protocol that fits a held-out part."""
 
 import pandas as pd
-import torch
 
 from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex
@@ -43,19 +42,3 @@ def protocol_for(
     protocol.facts["cut"] = None if past.cut is None else pd.Timestamp(past.cut).isoformat()
     protocol.facts["repeats"] = repeats
     return protocol
-
-
-def choose_protocol(
-    known: Events,
-    held: Events,
-    device: torch.device,
-    negatives: Events | int = 0,
-    seed: int = 0,
-    cut: int | None = None,
-    rate: float | None = None,
-    repeats: bool = False,
-) -> Protocol:
-    past = HistoryIndex(known, device, cut)
-    return protocol_for(
-        past, held, negatives=negatives, seed=seed, training_rate=rate, repeats=repeats
-    )

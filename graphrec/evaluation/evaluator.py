@@ -70,10 +70,3 @@ def evaluate(
             per_item[k].index_add_(1, listed.flatten() % len(degrees), marks.double())
     without_filler = {k: counts[:, :-1].contiguous() for k, counts in per_item.items()}
     return Evaluation(per_user, popularity, without_filler)
-
-
-def user_values(scorer, past, seen, truth, ks, users):  # type: ignore[no-untyped-def]
-    from graphrec.evaluation.ranking import rank
-
-    blocks = rank(scorer, past, users, max(ks), seen)
-    return evaluate(blocks, len(users), truth, past.events.graph().item_degrees(), ks)

@@ -82,12 +82,9 @@ def rank(
     k: int,
     barred: PairSet,
     ruled_out: Tensor | None = None,
-    include_seen: bool = False,
-    block_size: int | None = None,
 ) -> Iterator[Ranked]:
     """List each user's best `k` items, less their `barred` pairs and the `ruled_out` items."""
-    barred = no_pairs(barred) if include_seen else barred
-    step = block_size or max(1, _SCORES_IN_A_BLOCK // barred.columns)
+    step = max(1, _SCORES_IN_A_BLOCK // barred.columns)
     if type(scorer) is SharedScorer and len(users) > step:
         yield from _rank_shared(scorer, past, users, k, barred, ruled_out)
         return

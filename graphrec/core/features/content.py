@@ -1,4 +1,4 @@
-"""What the items' features say of items that nobody has had."""
+"""Content-based prediction for the items that nobody has had, from their features."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -73,30 +73,35 @@ class Content(torch.nn.Module):
         cosines = spmm(*self._by_item, self._terms_of(item))[:, 0]
         if self.cold[item]:
             return cosines
-        found = of_warm(item).clone()
+        similarities = of_warm(item)
         others = ~self.cold
         others[item] = False
         # On the model's scale, the same text is as good as the nearest item that has events.
-        scale = found[others].max().clamp_min(1e-6) if others.any() else 1.0
-        return torch.where(self.cold, cosines * scale, found)
+        scale = similarities[others].max().clamp_min(1e-6) if others.any() else 1.0
+        return torch.where(self.cold, cosines * scale, similarities)
 
     def _terms_of(self, item: int) -> Tensor:
-        (rowptr, term, weights), terms = self._by_item, self.weights.new_zeros(self._size, 1)
+        """Give an item's row of T, as a dense column."""
+        rowptr, term, weights = self._by_item
         own = slice(*rowptr[item : item + 2].tolist())
-        terms[term[own], 0] = weights[own]
-        return terms
+        column = weights.new_zeros(self._size, 1)
+        column[term[own], 0] = weights[own]
+        return column
 
     @cached_property
     def _size(self) -> int:
+        """The number of terms."""
         return int(self.places[1].max()) + 1 if len(self.weights) else 1
 
     @cached_property
     def _by_item(self) -> tuple[Tensor, Tensor, Tensor]:
+        """T, in CSR form."""
         item, term = self.places.long()
         return pointers(item, len(self.cold)), term, self.weights
 
     @cached_property
     def _warm_by_term(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Wᵀ, in CSR form."""
         warm = ~self.cold[self.places[0].long()]
         item, term = self.places[:, warm].long()
         order = term.argsort(stable=True)

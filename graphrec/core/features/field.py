@@ -31,36 +31,29 @@ class Field:
     def fit(cls, name: str, side: str, cells: pd.Series, categorical: bool) -> Self:
         """Work out the field from its training cells, which are text."""
         counts = cells.value_counts(sort=False)
-        counts = pd.Series(counts.to_numpy(), counts.index.astype(str))[counts.to_numpy() > 0]
-        counts = counts.sort_index()
-        usual, filled = (counts.idxmax() if len(counts) else ""), counts[counts.index != ""]
+        counts = counts[counts > 0]
+        counts = counts.set_axis(counts.index.astype(str)).sort_index()
+        usual = counts.idxmax() if len(counts) else ""
+        filled = counts[counts.index != ""]
         kind = "category" if categorical else _kind(name, filled.index)
         if kind == "number":
-            numbers = _numbers(filled.index)
-            present = np.isfinite(numbers)
-            edges = np.unique(numbers[present])
-            if len(edges) > _BUCKETS:  # equal shares suit heavy tails as well as anything else
-                sample = np.repeat(numbers[present], filled[present])
-                edges = np.quantile(sample, np.arange(_BUCKETS) / _BUCKETS, method="lower")
-            return cls(name, side, kind, np.unique(edges).tolist(), usual)
+            return cls(name, side, kind, _bucket_edges(filled), usual)
         if kind == "category" and side == "context" and len(filled) > _MANY_VALUES:
             filled = filled[filled > 1]  # values seen once train the slot for unknown ones
         tokens = cls(name, side, kind, []).tokens(filled.index)["token"]
         return cls(name, side, kind, sorted(set(tokens) - {""}), usual)
 
     def tokens(self, cells: pd.Index) -> pd.DataFrame:
-        """The `token` and `weight` of each feature, indexed by the position of its cell."""
+        """Split cells into features: each one's `token` and `weight`, indexed by its cell."""
         token = pd.Series(cells, dtype=str)
         if self.kind not in ("list", "weighted"):
             return pd.DataFrame({"token": token, "weight": 1.0})
         spaced = self.kind == "weighted" or self.name.endswith(":token_seq")
-        token = (
-            token.str.split(None if spaced else "|").explode().fillna("").astype(str).str.strip()
-        )
+        token = token.str.split(None if spaced else "|").explode()
+        token = token.fillna("").astype(str).str.strip()
         if self.kind == "list":
-            return pd.DataFrame(
-                {"token": token, "weight": 1 / token.groupby(level=0).transform("size")}
-            )
+            lengths = token.groupby(level=0).transform("size")
+            return pd.DataFrame({"token": token, "weight": 1 / lengths})
         value = token.str.replace(r"^[^:]*:?", "", regex=True).mask(token == "", "1")
         weight = pd.to_numeric(value, errors="coerce")
         if (wrong := ~np.isfinite(weight)).any():
@@ -68,7 +61,7 @@ class Field:
         return pd.DataFrame({"token": token.str.replace(":.*", "", regex=True), "weight": weight})
 
     def places(self, tokens: pd.Series) -> np.ndarray:
-        """Each token's place among `values`, and -1 for a blank or an unseen one."""
+        """Find each token's place among `values`, or -1 for a blank or an unseen one."""
         if self.kind != "number":
             return pd.Index(self.values, dtype=str).get_indexer(tokens)
         numbers = _numbers(pd.Index(tokens))
@@ -86,7 +79,17 @@ def _kind(name: str, cells: pd.Index) -> str:
     if name.endswith(":token_seq") or cells.str.contains("|", regex=False).any():
         return "list"
     cells = cells[~cells.str.lower().isin(NO_VALUE)]
-    coded = re.search(_NAMES_A_CODE, name) or cells.str.match(r"0\d").any()
-    return (
-        "number" if len(cells) and not coded and np.isfinite(_numbers(cells)).all() else "category"
-    )
+    is_code = re.search(_NAMES_A_CODE, name) or cells.str.match(r"0\d").any()
+    are_numbers = len(cells) and np.isfinite(_numbers(cells)).all()
+    return "number" if are_numbers and not is_code else "category"
+
+
+def _bucket_edges(counts: pd.Series) -> list[float]:
+    """Give each number a bucket, or if there are many, give each bucket an equal share of rows."""
+    numbers = _numbers(counts.index)
+    finite = np.isfinite(numbers)
+    edges = np.unique(numbers[finite])
+    if len(edges) > _BUCKETS:
+        rows = np.repeat(numbers[finite], counts[finite])
+        edges = np.unique(np.quantile(rows, np.arange(_BUCKETS) / _BUCKETS, method="lower"))
+    return edges.tolist()

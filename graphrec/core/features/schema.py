@@ -33,7 +33,7 @@ class Bags(NamedTuple):
         return self._replace(cells=self.cells[rows])
 
     def features(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Every feature of every row, as (row × fields + field, slot, weight)."""
+        """List every feature of every row, as (row × fields + field, slot, weight)."""
         cells = self.cells.flatten()
         starts = self.bounds[cells]
         owner, places = expand_ranges(starts, self.bounds[cells + 1] - starts)
@@ -74,27 +74,20 @@ class Schema:
         return torch.arange(self.size - len(self.fields), self.size)
 
     def encode(self, rows: pd.DataFrame) -> tuple[Bags, dict[str, dict[str, int]]]:
-        """The rows, and by field how many were `blank` or `unseen` in training.
-
-        An id that a feature file lacks has blank features.
-        """
+        """Encode the rows. Also count, by field, the cells that are `blank` or `unseen`."""
         cells, lengths, slots, weights = [], [np.zeros(1, int)], [], []
         unknown: dict[str, dict[str, int]] = {}
         first_slot, first_cell = 0, _EMPTY + 1
-        for field, spare in zip(self.fields, self.unknown_slots().tolist(), strict=True):
-            column = texts(rows[field.name if field.side == "context" else field.side])
-            distinct, codes = column.cat.categories, column.cat.codes.to_numpy().astype(np.int64)
-            if field.side != "context" and field.kind != "id":
-                distinct = pd.Index(
-                    self.features[field.side][field.name].reindex(distinct).fillna("")
-                )
+        for field, unknown_slot in zip(self.fields, self.unknown_slots().tolist(), strict=True):
+            codes, distinct = self._cells_of(field, rows)
             tokens = field.tokens(distinct)
             places = field.places(tokens["token"])
             cells.append(codes + first_cell)
             lengths.append(np.bincount(tokens.index, minlength=len(distinct)))
-            slots.append(np.where(places < 0, spare, places + first_slot))
+            slots.append(np.where(places < 0, unknown_slot, places + first_slot))
             weights.append(tokens["weight"].to_numpy(np.float32))
-            first_slot, first_cell = first_slot + len(field.values), first_cell + len(distinct)
+            first_slot += len(field.values)
+            first_cell += len(distinct)
 
             blank = np.asarray(distinct == "")
             unplaced = np.bincount(tokens.index, places < 0, len(distinct)) > 0
@@ -105,8 +98,16 @@ class Schema:
         arrays = (np.column_stack(cells), bounds, np.concatenate(slots), np.concatenate(weights))
         return Bags(*map(torch.from_numpy, arrays)), unknown
 
+    def _cells_of(self, field: Field, rows: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:
+        """Give each row's code, and each code's cell. An id that its table lacks has a blank."""
+        column = texts(rows[field.name if field.side == "context" else field.side])
+        cells = column.cat.categories
+        if field.side != "context" and field.kind != "id":
+            cells = pd.Index(self.features[field.side][field.name].reindex(cells).fillna(""))
+        return column.cat.codes.to_numpy().astype(np.int64), cells
+
     def encode_nodes(self) -> Bags:
-        """A row for each user, with the usual context, then one for each item."""
+        """Encode a row for each user, with the usual context, and then one for each item."""
         ids = {field.side: field.values for field in self.fields if field.kind == "id"}
         users, items = ids.get("user", []), ids.get("item", [])
         rows = pd.DataFrame({"user": users + [""] * len(items), "item": [""] * len(users) + items})

@@ -30,18 +30,19 @@ class Vocabulary:
 
     def __init__(self, ids: Ids, categorical: tuple[str, ...] = ()) -> None:
         assert ids.features is not None
-        self._features, self._segments = ids.features, segment_values(ids.features, categorical)
-        present, self._terms = _present(self._segments.reindex(ids.text).fillna(""))
-        counts, self._size = present.sum(0), len(ids)
-        self._counts = pd.Series(counts, self._terms)
-        commonest = np.argsort(-counts, kind="stable")[: min(MOST_TERMS, int((counts > 1).sum()))]
-        self._kept = self._terms[commonest]
-        self.vectors = self._weighed(present, self._terms)
+        self._features = ids.features
+        self._segments = segment_values(ids.features, categorical)
+        present, terms = _term_matrix(self._segments.reindex(ids.text).fillna(""))
+        counts = present.sum(0)
+        self._documents, self._counts = len(ids), pd.Series(counts, terms)
+        shared = min(MOST_TERMS, int((counts > 1).sum()))
+        self._kept = terms[np.argsort(-counts, kind="stable")[:shared]]
+        self.vectors = self._tf_idf(present, terms)
 
     def describe(self, rows: pd.DataFrame) -> scipy.sparse.csr_array:
-        """Give further rows their vectors."""
+        """Compute the vectors of further rows."""
         rows = rows.reindex(columns=self._features.columns).fillna("").astype(str)
-        return self._weighed(*_present(rows.apply(self._as_segments)))
+        return self._tf_idf(*_term_matrix(rows.apply(self._as_segments)))
 
     def _as_segments(self, cells: pd.Series) -> pd.Series:
         """In a column that was cut into octiles, a number gets that of the next known one."""
@@ -53,17 +54,19 @@ class Vocabulary:
         nearest = order[old[order].searchsorted(new).clip(max=len(order) - 1)]
         return pd.Series(segments.to_numpy()[nearest], cells.index).where(np.isfinite(new), "")
 
-    def _weighed(self, present: scipy.sparse.csr_array, terms: pd.Index) -> scipy.sparse.csr_array:
+    def _tf_idf(self, present: scipy.sparse.csr_array, terms: pd.Index) -> scipy.sparse.csr_array:
         counts = self._counts.reindex(terms, fill_value=1).to_numpy()
-        weighted = present * np.sqrt(1 + np.log(self._size / counts))
+        weighted = present * np.sqrt(1 + np.log(self._documents / counts))
         # A term that is left out still lengthens its row: that row is less like any other.
-        unit = (weighted / np.sqrt((weighted * weighted).sum(1)).clip(1e-9)[:, None]).tocoo()
+        lengths = np.sqrt((weighted * weighted).sum(1)).clip(1e-9)
+        unit = (weighted / lengths[:, None]).tocoo()
         columns = self._kept.get_indexer(terms)[unit.col]
-        entries = unit.data[columns >= 0], (unit.row[columns >= 0], columns[columns >= 0])
+        kept = columns >= 0
+        entries = unit.data[kept], (unit.row[kept], columns[kept])
         return scipy.sparse.csr_array(entries, (unit.shape[0], len(self._kept)), np.float32)
 
 
-def _present(table: pd.DataFrame) -> tuple[scipy.sparse.csr_array, pd.Index]:
+def _term_matrix(table: pd.DataFrame) -> tuple[scipy.sparse.csr_array, pd.Index]:
     """Mark each row's terms, and name them. Each column has terms of its own."""
     blocks, names = [], []
     for number, name in enumerate(table):
@@ -85,6 +88,7 @@ def segment_values(table: pd.DataFrame, categorical: tuple[str, ...] = ()) -> pd
 
 
 def _binned(cells: pd.Series) -> pd.Series:
+    """Name each cell's octile, unless the column has text or only a few values."""
     numbers = pd.Series(values.numbers(cells, "", strict=False), cells.index)
     blank = cells.str.lower().isin(values.NO_VALUE)
     if numbers.isna().ne(blank).any() or numbers.nunique() <= _BINS:

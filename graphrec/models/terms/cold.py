@@ -1,5 +1,0 @@
-"""Moved."""
-
-from graphrec.models.terms import ColdScorer
-
-__all__ = ["ColdScorer"]

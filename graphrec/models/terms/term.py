@@ -1,5 +1,0 @@
-"""Moved."""
-
-from graphrec.models.terms import TermScorer
-
-__all__ = ["TermScorer"]

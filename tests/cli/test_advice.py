@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -18,12 +19,15 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 RELEASED = {"below --min-count", "--dataset"}
 
 
+@cache
 def nodes():
-    return (node for path in SOURCES for node in ast.walk(ast.parse(path.read_bytes())))
+    """The calls, constants and docstrings of the library."""
+    every = (node for path in SOURCES for node in ast.walk(ast.parse(path.read_bytes())))
+    return [node for node in every if isinstance(node, ast.Call | ast.Constant | ast.Expr)]
 
 
 def test_the_library_spells_no_flag_outside_its_docstrings():
-    found = list(nodes())
+    found = nodes()
     docstrings = {id(node.value) for node in found if isinstance(node, ast.Expr)}
     texts = (n.value for n in found if isinstance(n, ast.Constant) and id(n) not in docstrings)
     assert {text for text in texts if isinstance(text, str) and FLAG.search(text)} <= RELEASED

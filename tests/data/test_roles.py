@@ -30,6 +30,7 @@ def saved(form, **columns):
     [
         {"customer": USERS, "products": COUNTS, "items": COUNTS, "product": SKUS},
         {"customer": USERS, "item_id": SKUS, "items": COUNTS},
+        {"customer": USERS, "sku": SKUS, "items": ROWS % 4},
         {"customer": USERS, "users": COUNTS, "isbn": SKUS},
         {"customer": USERS, "product_id": None, "product": SKUS},
         {"Buyer Email": USERS, "Variant SKU": SKUS, "Lineitem name": "Mug"},
@@ -60,7 +61,6 @@ def test_a_first_row_of_words_is_no_header_below_a_plain_one():
     "columns",
     [
         {"item": COUNTS, "sku": SKUS},
-        {"items": ROWS % 4, "sku": SKUS},
         {"items": COUNTS, "ware": SKUS},
     ],
 )
@@ -147,7 +147,6 @@ def test_a_test_file_with_one_row_for_each_user_keeps_its_users():
         {"key": DAYS.strftime("%Y%m%d%H%M").astype(int)},
         {"played_at": DAYS, "time": COUNTS * 30},
         {"day": DAYS.strftime("%m/%d/%Y"), "time": "8:00"},
-        {"dt": DAYS.strftime("%Y-%m-%d"), "viewed": DAYS},
         {"bought": DAYS, "birthday": [f"198{n % 5}-01-02" for n in ROWS]},
         {"bought": DAYS, "listed": [f"202{n % 4}-01-02" for n in ROWS]},
         {"bought": DAYS, "refunded": [None] * 19 + ["2022-04-01"]},

@@ -165,14 +165,6 @@ class ColumnSpec:
         by_position = [n for n in range(len(names)) if n == self.position(role)]
         return self.matches(role, names) or by_position
 
-    def locate(self, names: Sequence[str], source: str) -> dict[str, int]:
-        """Find each required role's column by the names alone. Messages call the table `source`."""
-        places = {role: self.best_places(role, names) for role in self.required}
-        for role, found in places.items():
-            if len(found) != 1:
-                raise self.question(role, found, names, source)
-        return {role: found[0] for role, found in places.items()}
-
     def question(
         self, role: str, places: list[int], names: Sequence[str], source: str
     ) -> GraphrecError:

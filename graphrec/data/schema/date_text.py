@@ -24,12 +24,14 @@ _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 
 # The three ways to write a day.
-_YEAR_FIRST = r"(?:\d{4}[-./] ?\d\d?[-./] ?\d\d?|\d{8})(?:T[\d.+Z-]+)?"
+_YEAR_FIRST = r"(?:\d{4}[-./年] ?\d\d?[-./月] ?\d\d?|\d{8})(?:T[\d.+Z-]+)?"
 _DAY_AND_MONTH = r"(\d\d?)([-./]) ?(\d\d?)[-./] ?(\d{4}|\d\d)"
 _NAMED_MONTH = (
     rf"\d{{1,4}}(?:st|nd|rd|th)?(?: of)?[-./ ]*{_MONTH}[a-z]*[-./, ]*\d{{1,4}}"
     rf"|{_MONTH}[a-z]*[-./ ]+\d\d?(?:st|nd|rd|th)?[-/, ]+\d{{2,4}}"
 )
+_DAY = re.compile(f"(?i){_YEAR_FIRST}|{_DAY_AND_MONTH}|{_NAMED_MONTH}")
+_ID_OR_VERSION = re.compile(r"\d+|\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d")
 
 _HALF_DAY = r"[ \x{202f}\x{a0}]?[AaPp]\.? ?[Mm]\b\.?"
 _CLOCK = rf"\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?(?:{_HALF_DAY})?|{_HALF_DAY})"
@@ -82,20 +84,20 @@ def parse_dates(cells: pd.Index, spelling: str = "") -> np.ndarray:
     return _in_utc(local, zones)
 
 
-def look_like_dates(cells: pd.Index) -> np.ndarray:
-    """Mark the cells that hold a date, even if its order or its zone is in doubt."""
-    days, _, _ = _split(cells)
-    bare = _bare_days(days.categories)
-    is_day = bare.str.fullmatch(f"(?i)(?:{_YEAR_FIRST}|{_DAY_AND_MONTH}|{_NAMED_MONTH})")
-    is_date = _parse(bare.where(is_day, ""), "mixed").notna()[days.codes]
-    is_code = cells.str.fullmatch(r"(?:\d+|\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d)")  # an id, or a version
-    return is_date & ~is_code
+def count_dates(cells: list[str]) -> int:
+    """Count the cells of a sample that hold a date, even if its order or its zone is in doubt."""
+    cells = [cell for cell in cells if _DAY.search(cell) and not _ID_OR_VERSION.fullmatch(cell)]
+    if not cells:
+        return 0
+    days, _, _ = _split(pd.Index(cells, dtype=str))
+    bare = [day if _DAY.fullmatch(day) else "" for day in _bare_days(days.categories)]
+    return int(_parse(pd.Index(bare, dtype=str), "mixed").notna()[days.codes].sum())
 
 
-def day_orders(cells: pd.Index) -> list[str]:
-    """List the orders, such as `dmy`, that fit all the dates among some cells."""
-    days, _, _ = _split(cells)
-    return _possible_orders(_numbers_of(_bare_days(days.categories)).dropna())
+def day_orders(cells: list[str]) -> list[str]:
+    """List the orders, such as `dmy`, that fit a sample of dates like 23/04/2011."""
+    days = [match[0] for cell in cells if (match := re.match(_DAY_AND_MONTH, cell))]
+    return _possible_orders(_numbers_of(pd.Index(days, dtype=str))) if days else []
 
 
 def _split(cells: pd.Index) -> tuple[pd.Categorical, pd.Categorical, pd.Categorical]:
@@ -182,7 +184,7 @@ def _may_start_with_year(numbers: pd.DataFrame) -> bool:
     orders are too common to go by that. Nor can it be trusted for one day in each of some months.
     """
     first, second, third = numbers["first"], numbers["second"], numbers["third"]
-    if numbers.empty or second.max() > 12 or not third.between(1, 31).all():
+    if second.max() > 12 or not third.between(1, 31).all():
         return False
     more_values = first.nunique() > third.nunique() or np.ptp(first) > 10 + np.ptp(third)
     varies_more = more_values and np.ptp(first) > np.ptp(third)

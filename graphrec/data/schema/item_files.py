@@ -54,18 +54,19 @@ def read_titles(
         users_in_log: The name of the users' column in the training log.
         title_col: The column of titles: a name, or a position from 1.
     """
-    of_titles = ColumnSpec(("title",), named={"title": title_col} if title_col else {})
     wanted = ColumnSpec.for_ids("item", in_log)
-    wanted = replace(wanted, required=("item", "title"), named=of_titles.named)
+    wanted = replace(wanted, required=("item", "title"), named={"title": title_col})
     keyed = open_keyed(source, wanted, encoding, known)
     table, name, key = keyed
     users = ColumnSpec(named={"user": users_in_log}).matches("user", table.names)
     users = (users or ColumnSpec().matches("user", table.names))[:1]
     rows = pd.DataFrame({"item": keyed.ids(), "kept": _kept_in_a_log(table, users)})
     if title_col:
-        return _commonest(rows, table.frame[of_titles.locate(table.names, name)["title"]])[0]
+        if len(places := wanted.best_places("title", table.names)) != 1:
+            raise wanted.question("title", places, table.names, name)
+        return _commonest(rows, table.frame[places[0]])[0]
 
-    named = [n for tier in of_titles.candidates("title", table.names) for n in tier if n != key]
+    named = [n for tier in wanted.candidates("title", table.names) for n in tier if n != key]
     for place in named or _columns_of_words(table, excluded=(key, *users)):
         titles, agreement = _commonest(rows, table.frame[place])
         # In a log, a column such as `name` may be the order's or the buyer's.

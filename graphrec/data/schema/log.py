@@ -204,7 +204,7 @@ def read_test(
         parts = read_negative_file(Path(source), options.encoding)
         held, negatives = (part.select(~erasures.cover(part)).compact() for part in parts)
         return held, negatives
-    options = replace(_for_test(options), time_col="none")
+    options = replace(options, min_count=1, weight_col="", basket_col="", time_col="none")
     purpose = Purpose(needs_times=False, clicks=context is not None, context=context, held_out=True)
     log = _admitted(read_export(source, options, purpose), options, erasures)
     if context is not None and log.rows.label is None:
@@ -224,15 +224,8 @@ def read_in_full(source: Any, options: DataOptions) -> Events | None:
 
 def starts_after(source: Any, options: DataOptions, instant: int) -> bool:
     """Tell whether a test part has times, and none of them is before an instant."""
-    with unsaid(), suppress(GraphrecError):
-        options = _for_test(options)
-        times = _admitted(read_export(source, options, Purpose(held_out=True)), options).rows.time
-        return times is not None and int(times.min()) >= instant
-    return False
-
-
-def _for_test(options: DataOptions) -> DataOptions:
-    return replace(options, min_count=1, weight_col="", basket_col="")
+    rows = read_in_full(source, replace(options, weight_col=""))
+    return rows is not None and rows.time is not None and int(rows.time.min()) >= instant
 
 
 def _account_for_rows(log: Log, refused: Counter[str]) -> None:

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from graphrec.core.clock import DAY
 from graphrec.core.features.values import NO_VALUE, plain, texts
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.table import Table
@@ -25,7 +24,6 @@ from graphrec.data.schema.content import (
     sample,
     thinned,
 )
-from graphrec.data.schema.times import parse_times
 from graphrec.errors import GraphrecError, option
 from graphrec.settings.data import DataOptions
 
@@ -72,9 +70,8 @@ def columns_to_read(head: Table, wanted: ColumnSpec, options: DataOptions) -> li
     suggested = _suggested(head.names, wanted)
     names = [plain(head.names[place]) for place in suggested]
     ids_in_doubt = any(name in _PLURALS or name.endswith("name") for name in names)
-    if wanted.needs_every_column or ids_in_doubt or not wanted.matches("item", head.names):
-        return list(head.frame)
-    if options.format == "wide":
+    ids_in_doubt |= not wanted.matches("item", head.names)
+    if wanted.needs_every_column or ids_in_doubt or options.format == "wide":
         return list(head.frame)
     suggested |= {wanted.position(role) or 0 for role in wanted.named}
 
@@ -132,41 +129,27 @@ class _ColumnFinder:
         return best
 
     def _holding_ids(self, role: str, tiers: list[list[int]]) -> list[int]:
-        """Take the best-named columns, passing over blanks, row numbers and counts."""
+        """Take the best-named columns. Blanks, counts and row numbers give way to any others."""
         candidates = [n for tier in tiers for n in tier]
         if len(candidates) == 1:
             return candidates
-        candidates = [n for n in candidates if not is_blank(self.frame[n])]
-        for tier in tiers:
-            chosen: list[int] = []
-            for place in [n for n in tier if n in candidates]:
-                rivals = [n for n in candidates if n != place]
-                chosen += self._ids_or_rival(role, place, rivals)
-                if place not in chosen:
-                    candidates = rivals
-            if chosen:
-                return list(dict.fromkeys(chosen))
-        return tiers[0]
-
-    def _ids_or_rival(self, role: str, place: int, rivals: list[int]) -> list[int]:
-        """Return the column if it holds ids, nothing if a rival does, and both if in doubt."""
-        column, title = self.frame[place], self.table.names[place]
-        if are_row_numbers(column) and any(repeats(self.frame[n]) for n in rivals):
+        candidates = [n for n in candidates if not is_blank(self.frame[n])] or candidates
+        candidates = [n for n in candidates if not self._is_count(n)] or candidates
+        first, *others = candidates
+        if are_row_numbers(self.frame[first]) and any(repeats(self.frame[n]) for n in others):
+            title = self.table.names[first]
             logger.warning(
                 "Column %r of %s counts up from row to row, so it is taken for row numbers. If it "
                 "holds ids, pass %s.",
                 *(title, self.source, option(f"{role}_col", title)),
             )
-            return []
-        rivals = [n for n in rivals if not self._is_count(n)]
-        is_line_number = self.names[place] in _LINE_NUMBERS and are_counts(column)
-        if not rivals or not (self._is_count(place) or is_line_number):
-            return [place]
-        # Small numbers may be ids too. Then each goes with one value of the rival.
-        like_ids = determines(column, self.frame[rivals[0]])
-        if is_line_number and like_ids:
-            return [place]
-        return [place, rivals[0]] if is_line_number or like_ids else []
+            first, *others = others
+        # Small numbers under `item` may number an order's lines. Ids would each have one SKU.
+        may_be_lines = self.names[first] in _LINE_NUMBERS and are_counts(self.frame[first])
+        if may_be_lines and others and not determines(self.frame[first], self.frame[others[0]]):
+            return [first, others[0]]
+        best_tier = next(tier for tier in tiers if first in tier)
+        return [first, *(n for n in others if n in best_tier)]
 
     def _is_count(self, place: int, most: int = 999) -> bool:
         return self.names[place] in _PLURALS and are_counts(self.frame[place], most)
@@ -179,16 +162,10 @@ class _ColumnFinder:
             ids = [n for n in spare if _SAYS_ID.search(self.names[n]) and repeats(spare[n])]
             ids = [n for n in ids if determines(spare[n], items, share=0.5)]
             return [n for n in ids if determines(items, spare[n], share=0.5)]
-        if not self._is_count(place, most=20) or sum(self.names[n] in _PLURALS for n in taken) > 1:
-            return []  # in `users,items`, the plural is only the writer's habit
-        codes = [n for n in spare if self.names[n] and self._may_be_codes(n)]
-        return [n for n in codes if not (repeats(items) and determines(items, spare[n]))]
-
-    def _may_be_codes(self, place: int) -> bool:
-        column, cells = self.frame[place], sample(self.frame[place])
-        has_fractions = any(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in cells)
-        is_amount = has_fractions or are_counts(column) or are_row_numbers(column)
-        return len(set(cells)) > 1 and not is_amount and not holds_dates(self.table, place)
+        if self._is_count(place, most=20) and "users" not in self.names:
+            codes = [n for n in spare if not (are_counts(spare[n]) or holds_dates(self.table, n))]
+            return [n for n in codes if not (repeats(items) and determines(items, spare[n]))]
+        return []
 
     def _holding_times(self, named: list[int]) -> list[int]:
         """Take the `named` columns if they hold dates, or else any that date the events."""
@@ -204,7 +181,7 @@ class _ColumnFinder:
         if len(usable) > 1:
             usable = [n for n in usable if not self._is_fixed_by_ids(n)] or usable
         if usable or named:
-            return [n for n in usable if not self._copies_another(n, usable)] or named
+            return usable or named
         for place in spare:
             if not _SAYS_ID.search(self.names[place]) and place not in dated:
                 self._ask_about_seconds(place)
@@ -243,15 +220,3 @@ class _ColumnFinder:
     def _is_fixed_by_ids(self, place: int) -> bool:
         """Tell whether each user or each item has one date, as with a birthday or a release."""
         return any(repeats(ids) and determines(ids, self.frame[place]) for ids in self._ids())
-
-    def _copies_another(self, place: int, dated: list[int]) -> bool:
-        """Tell whether a column only repeats another's times, or their days, as partitions do."""
-        rows = thinned(self.frame)
-        for other in (n for n in dated if n != place):
-            try:
-                own, times = parse_times(rows[place], ""), parse_times(rows[other], "")
-            except GraphrecError:
-                continue
-            if place > other if (own == times).all() else (own == times // DAY * DAY).all():
-                return True
-        return False

@@ -138,7 +138,7 @@ class Rows:
             del self.titles["time"]
             return np.full(len(kept), MISSING)
         warn_of_1970(times, title)
-        orders = day_orders(pd.Index(sample(self["time"]), dtype=str))
+        orders = day_orders(sample(self["time"]))
         if orders in (["dmy"], ["mdy"]):
             self.notes["dates_start_with"] = "day" if orders == ["dmy"] else "month"
         return times

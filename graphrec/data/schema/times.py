@@ -11,7 +11,7 @@ import pyarrow as pa
 from graphrec.core.clock import DAY
 from graphrec.core.features.values import NO_VALUE, plain, texts
 from graphrec.data.read.table import Table
-from graphrec.data.schema.date_text import Unreadable, look_like_dates, parse_dates
+from graphrec.data.schema.date_text import Unreadable, count_dates, parse_dates
 from graphrec.errors import GraphrecError, option
 from graphrec.wording import counted
 
@@ -58,17 +58,13 @@ def are_dates(cells: list[str], named_so: bool, spelling: str = "") -> bool:
     Seconds since 1970 and a spreadsheet's day numbers look like any id or amount, so they count
     only if the column is `named_so`.
     """
-    sample = pd.Index(cells, dtype=str)
-    sample = sample[~(_are_blank(sample) | sample.isin(["0", "-1"]))]
-    if sample.empty:
-        return False
-    if spelling and _fit(sample, spelling):
+    blanks = (*NO_VALUE, "0", "-1")
+    cells = [c for c in cells if c.lower() not in blanks and not re.fullmatch(_PLACEHOLDER_TEXT, c)]
+    if cells and spelling and _fit(pd.Index(cells, dtype=str), spelling):
         return True
     numbers = (_COMPACT_DATE, _SINCE_1970, _SERIAL_DAY) if named_so else (_COMPACT_DATE,)
-    dated = sample.str.fullmatch(f"(?:{'|'.join(numbers)})")
-    if not sample.str.isdecimal().all():
-        dated = dated | look_like_dates(sample)
-    return bool(dated.mean() >= 0.9)
+    dates = sum(bool(re.fullmatch("|".join(numbers), cell)) for cell in cells) + count_dates(cells)
+    return dates >= 0.9 * len(cells) > 0
 
 
 def _fit(cells: pd.Index, spelling: str) -> bool:
@@ -146,10 +142,6 @@ def _question(name: str, reason: Exception) -> GraphrecError:
     )
 
 
-def _are_blank(cells: pd.Index) -> np.ndarray:
-    return cells.str.lower().isin(NO_VALUE) | cells.str.fullmatch(_PLACEHOLDER_TEXT)
-
-
 def _as_integers(column: pd.Series) -> np.ndarray | None:
     """Convert the common column of whole numbers with no blanks quickly. Else return None."""
     try:
@@ -170,7 +162,8 @@ def _from_datetimes(times: pd.DatetimeIndex) -> np.ndarray:
 
 
 def _from_text(cells: pd.Index, spelling: str) -> np.ndarray:
-    times, filled = np.full(len(cells), MISSING), ~_are_blank(cells)
+    times = np.full(len(cells), MISSING)
+    filled = ~(cells.str.lower().isin(NO_VALUE) | cells.str.fullmatch(_PLACEHOLDER_TEXT))
     if filled.any() and not spelling and (numbers := _as_numbers(cells[filled])) is not None:
         times[filled] = _from_numbers(numbers)
     elif (dated := filled & ~cells.isin(["0", "-1"])).any():

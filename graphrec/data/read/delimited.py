@@ -136,7 +136,7 @@ def _parse_irregular(
     cells, lengths = rows.flatten(), pc.list_value_length(rows).to_numpy()
     ends = lengths.cumsum()
     starts = ends - lengths
-    filled_before = np.concatenate([[0], is_filled(cells).cumsum()])
+    filled_before = np.append(False, is_filled(cells)).cumsum(dtype=np.int32)
 
     def filled_from(column: int) -> np.ndarray:
         return filled_before[ends] > filled_before[np.minimum(starts + column, ends)]

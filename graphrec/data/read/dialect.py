@@ -63,8 +63,11 @@ class Dialect:
         """Find the cells that start with a quote. Group 1 is None unless a quote ends them too."""
         edge = r"[ \t]" if self.separator == " " else re.escape(self.separator)
         padding = "" if self.separator == " " else " *+"
-        enclosed = rf'({self.quoting.value})"{padding}(?={edge}|$)'
-        return re.finditer(rf'(?m)(?:^|(?<={edge})){padding}"(?:{enclosed})?', text)
+        # A cell's first character comes before the look behind it, which makes the search fast.
+        first = rf'[{padding[:1]}"](?:(?<![^\n].)|(?<={edge}.))'
+        opening = rf'{first}(?:(?<=")|{padding}")'
+        enclosed = rf'({self.quoting.value})"{padding}(?={edge}|\n|\Z)'
+        return re.finditer(rf"{opening}(?:{enclosed})?", text)
 
     def _unquoted(self, text: str) -> str:
         """Remove the quotes that enclose cells, and mark the ends of cells and rows instead."""

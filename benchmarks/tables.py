@@ -17,6 +17,7 @@ import tables_speed as speed
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MARKED_TABLE = re.compile(r"<!-- table: (\S+) -->.*?<!-- end -->", re.S)
 TABLES = {
     "headline": partial(accuracy.trainings, "gowalla", 3),
     "future": accuracy.future,
@@ -38,19 +39,22 @@ TABLES = {
 }
 
 
+def outdated_pages() -> dict[Path, str]:
+    """Give the new text of each page whose tables are not those of the recorded results."""
+
+    def table(match: re.Match[str]) -> str:
+        return f"<!-- table: {match[1]} -->\n{TABLES[match[1]]()}\n<!-- end -->"
+
+    old = {page: page.read_text("utf-8") for page in PAGES}
+    new = {page: MARKED_TABLE.sub(table, text) for page, text in old.items()}
+    return {page: text for page, text in new.items() if text != old[page]}
+
+
 def main() -> None:
-    for page in PAGES:
-        old = page.read_text("utf-8")
-        new = re.sub(
-            r"<!-- table: (\S+) -->.*?<!-- end -->",
-            lambda match: f"<!-- table: {match[1]} -->\n{TABLES[match[1]]()}\n<!-- end -->",
-            old,
-            flags=re.S,
-        )
-        if new != old and "--check" in sys.argv:
+    for page, text in outdated_pages().items():
+        if "--check" in sys.argv:
             raise SystemExit(f"{page.name} is out of date. Run benchmarks/tables.py.")
-        if new != old:
-            page.write_text(new, "utf-8")
+        page.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,6 @@
 import copy
 import doctest
 import re
-import shlex
-import subprocess
-import sys
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -13,11 +10,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import graphrec
 import graphrec.nn
-from graphrec_cli.main import app
+from commands import call
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for place in ("", "docs/", "datasets/") for page in sorted(ROOT.glob(f"{place}*.md"))]
@@ -54,8 +50,9 @@ def test_a_layer_head_or_loss_shows_an_example(name):
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-@pytest.mark.usefixtures("in_process")  # tests/bench tries a benchmark's own processes
-def test_examples_run(page):
+@pytest.mark.usefixtures("in_process")  # tests/bench tries real worker processes
+def test_examples_run(page, monkeypatch):
+    monkeypatch.setattr("graphrec.bench.outputs.find_spec", lambda name: None)  # no slow plots
     names = {"__name__": __name__}
     for language, file, code in BLOCK.findall(page.read_text("utf-8")):
         if file:  # later examples use it
@@ -65,9 +62,9 @@ def test_examples_run(page):
             exec(compile(code, page.name, "exec"), names)
             continue
         for line in code.splitlines():
-            program, *arguments = shlex.split(line)
-            result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-            assert (program, result.exit_code) == ("graphrec", 0), result.output
+            program, _, arguments = line.partition(" ")
+            result = call(arguments)
+            assert (program, result.exit_code) == ("graphrec", 0), result.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -76,6 +73,6 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_tables_are_those_of_the_recorded_results():
-    check = subprocess.run([sys.executable, ROOT / "benchmarks" / "tables.py", "--check"])
-    assert check.returncode == 0
+def test_tables_are_those_of_the_recorded_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    assert import_module("tables").outdated_pages() == {}

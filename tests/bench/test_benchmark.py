@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -6,11 +7,10 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from scipy import stats
-from typer.testing import CliRunner
 
 import graphrec
+from commands import call
 from graphrec.bench.suite import shipped_suites
-from graphrec_cli.main import app
 from helpers import frame, write
 
 QUICK = "mf epochs=3 dim=8"
@@ -18,12 +18,18 @@ QUICK = "mf epochs=3 dim=8"
 pytestmark = pytest.mark.usefixtures("in_process")
 
 
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """No data set can be downloaded here, and each attempt is followed by a pause."""
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+
+
 def by_label(bench):
     return {result["label"]: result for result in bench.report["results"]}
 
 
 def invoke(*arguments):
-    return CliRunner().invoke(app, ["bench", *arguments], catch_exceptions=False)
+    return call(shlex.join(["bench", *arguments]))
 
 
 def test_a_row_has_the_figures_of_train_over_its_seeds(log):
@@ -115,6 +121,7 @@ def test_a_sampled_table_says_so(log):
     assert "hr@10" in result.stdout
 
 
+@pytest.mark.usefixtures("quick_retries")
 def test_a_suite_of_ones_own(log):
     suite = write(
         "mine.toml",
@@ -173,6 +180,7 @@ def test_a_faulty_suite_is_refused_before_anything_runs(lines, message, in_proce
 
 
 @pytest.mark.parametrize("suite", shipped_suites())
+@pytest.mark.usefixtures("quick_retries")
 def test_a_shipped_suite_is_sound_and_says_what_it_lacks(suite):
     results = graphrec.benchmark(suite, run=False).results
     assert len(results) >= 5
@@ -183,7 +191,7 @@ def test_a_shipped_suite_is_sound_and_says_what_it_lacks(suite):
 def test_an_mlp_comes_nearer_to_the_dot_product_than_a_constant_does():
     from graphrec.bench.experiments import learn_dot_product
 
-    found = learn_dot_product(dim=4, users=200, width=4, epochs=12, batch_size=64)
+    found = learn_dot_product(dim=4, users=200, width=4, epochs=12, batch_size=128)
     assert all(0 < excess < (1.13 - 0.85) / 3 for excess in found.values())
 
 

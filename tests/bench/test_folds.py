@@ -20,6 +20,7 @@ def rows(**given):
     return {row["label"]: row for row in graphrec.benchmark(**given).report["results"]}
 
 
+@pytest.mark.usefixtures("with_plots")
 def test_folds_pool_the_users_of_each_window_and_name_an_empty_one():
     log = LOG[~LOG["time"].between("2024-06-08", "2024-06-15")]
     log.to_csv("log.csv", index=False)

@@ -41,7 +41,7 @@ def test_names_stay_text_in_latex(log):
     assert r"\input" not in text
 
 
-@pytest.mark.usefixtures("in_process")
+@pytest.mark.usefixtures("in_process", "with_plots")
 def test_the_page_stands_alone_with_its_plots_and_keeps_names_as_text(log):
     table = f"title = '{NAME}'\ndatasets = ['{log}']\nmodels = ['pop', 'mf epochs=3']"
     Path(log).write_text(Path(log).read_text() + "u1,bike-1\nu1,bike-2\n")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import graphrec
@@ -29,23 +30,20 @@ class Stuck(torch.nn.Module):
 """
 
 
-def test_each_run_has_its_own_memory_and_its_own_crash(log):
+def test_each_run_has_its_own_memory_and_crash_and_a_kill_loses_only_the_current_one(log):
+    """One benchmark shows all three, since each process spends seconds on its imports."""
     write("heads.py", HEADS)
-    models = ["heads.py:Loud epochs=1 patience=0", "heads.py:Crashing", "pop"]
-    loud, crashing, pop = graphrec.benchmark(dataset=log, models=models).report["results"]
-    assert [row["status"] for row in (loud, crashing, pop)] == ["ok", "failed", "ok"]
-    assert "code 7" in crashing["note"]
-    assert loud["peak_gb"] > pop["peak_gb"] + 0.25
-
-
-def test_a_kill_loses_only_the_run_in_hand_and_leaves_no_process(log):
-    write("heads.py", HEADS)
-    models = ["--model", "pop", "--model", "heads.py:Stuck"]
-    command = [sys.executable, "-m", "graphrec_cli", "bench", "--dataset", log, *models]
+    models = ["heads.py:Loud epochs=1 patience=0", "heads.py:Crashing", "pop", "heads.py:Stuck"]
+    command = [sys.executable, "-m", "graphrec_cli", "bench", "--dataset", log]
+    command += [f"--model={model}" for model in models]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as parent:
-        assert "stuck\n" in parent.stderr
+        said = " ".join("".join(takewhile("stuck\n".__ne__, parent.stderr)).split())
+        assert parent.poll() is None
         parent.kill()
         assert "woke" not in parent.stderr.read()  # it ends when the worker, which shares it, does
-    bench = graphrec.benchmark(dataset=log, models=["pop", "heads.py:Stuck"], run=False)
-    assert bench.results["status"].tolist() == ["ok", "not run"]
-    assert len(list(Path("bench/runs").glob("[!.]*"))) == 1
+    assert "failed: Its process ended with code 7" in said
+
+    results = graphrec.benchmark(dataset=log, models=models, run=False).results
+    assert results["status"].tolist() == ["ok", "not run", "ok", "not run"]
+    assert results["peak_gb"][0] > results["peak_gb"][2] + 0.25
+    assert len(list(Path("bench/runs").glob("[!.]*"))) == 2

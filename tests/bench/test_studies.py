@@ -1,5 +1,6 @@
 """Grids, baselines, named rows, groups of users and items, and the tables for a paper."""
 
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -46,8 +47,10 @@ def test_a_validated_grid_never_opens_the_test_and_keeps_its_own_tables(log, cap
 
 def test_a_setting_for_the_table_skips_the_models_that_lack_it(log):
     line = f"bench --dataset {log} --model pop --model mf --model 'gmf epochs=1' --set epochs=2"
-    assert "epochs does not apply to pop, gmf epochs=1" in call(line).stderr
-    assert [row["settings"].get("epochs") for row in call_json(line)["results"]] == [None, 2, 1]
+    result = call(f"{line} --json")
+    assert "epochs does not apply to pop, gmf epochs=1" in result.stderr
+    rows = json.loads(result.stdout)["results"]
+    assert [row["settings"].get("epochs") for row in rows] == [None, 2, 1]
 
 
 def test_a_value_that_a_later_one_overrides_stops_no_table(caplog):
@@ -56,6 +59,7 @@ def test_a_value_that_a_later_one_overrides_stops_no_table(caplog):
     assert "gives a setting twice" in caplog.text
 
 
+@pytest.mark.usefixtures("trials_in_memory")
 def test_a_row_takes_a_name_a_preset_and_a_tuned_file(log):
     tuned = graphrec.tune("ease", log, trials=3, out="best one.toml")["settings"]
     models = ["ease 'name=Ours, tuned' 'config=best one.toml'", "lightgcn preset=paper epochs=1"]

@@ -12,16 +12,18 @@ from graphrec_cli.main import app
 from helpers import write
 
 
-def test_train_takes_the_file_and_finds_the_same_validation_figure():
-    found = graphrec.tune("mf", trials=3, epochs=4, dim=8)
-    assert tomllib.loads(Path("mf-demo.toml").read_text()) == found["settings"]
-    tuned = graphrec.train("mf", config=found["out"], validate=True)
-    plain = graphrec.train("mf", epochs=4, dim=8, validate=True)
+@pytest.mark.usefixtures("trials_in_memory")
+def test_train_takes_the_file_and_finds_the_same_validation_figure(log):
+    found = graphrec.tune("mf", log, trials=3, epochs=4, dim=8)
+    assert tomllib.loads(Path("mf-shop.toml").read_text()) == found["settings"]
+    tuned = graphrec.train("mf", log, config=found["out"], validate=True)
+    plain = graphrec.train("mf", log, epochs=4, dim=8, validate=True)
     assert found["value"] == pytest.approx(tuned.metrics["recall@20"])
     assert found["defaults"] == pytest.approx(plain.metrics["recall@20"])
     assert found["value"] >= found["defaults"]
 
 
+@pytest.mark.usefixtures("trials_in_memory")
 def test_a_poor_trial_is_stopped_early(log):
     found = graphrec.tune("mf", log, trials=12, epochs=4, patience=0)
     assert found["trials"] == 12
@@ -44,6 +46,7 @@ def test_it_carries_on_as_if_unbroken_and_never_opens_the_test_file(log):
         graphrec.tune("ease", log, test="absent.csv", out="b.toml")
 
 
+@pytest.mark.usefixtures("trials_in_memory")
 def test_a_budget_in_minutes_still_ends_the_first_trial(log):
     result = CliRunner().invoke(app, ["tune", "ease", "--dataset", log, "--minutes", "1e-9"])
     assert "ease on shop.csv: 1 trials" in result.stdout

@@ -1,8 +1,10 @@
 """Every flag of every command is used, refused or warned about. A new flag needs a case here."""
 
 import json
+import re
 import shutil
 import sqlite3
+import tempfile
 from contextlib import chdir, closing
 from pathlib import Path
 
@@ -21,22 +23,23 @@ from graphrec.store.posted import PostedEvent
 from helpers import write
 
 # A case is `(what the line has anyway, the flag's value)`. The outcome must differ with the flag.
-LOG, CLICKS = "--dataset log.csv", "--dataset clicks.csv --label-col clicked"
+LOG, CLICKS = "--dataset log.parquet", "--dataset clicks.parquet --label-col clicked"
 READING = {
-    "--user-col": ("log.csv", "friend"),
-    "--item-col": ("log.csv", "shelf"),
-    "--time-col": ("log.csv", "none"),
-    "--rating-col": ("log.csv --min-rating 3", "mood"),
-    "--label-col": ("clicks.csv", "clicked"),
-    "--positive-from": ("log.csv", "3"),
-    "--min-rating": ("log.csv", "3"),
-    "--min-count": ("log.csv", "5"),
-    "--weight-col": ("log.csv", "mood"),
-    "--event-col": ("log.csv --event-weight 1=0 --event-col rating", "mood"),
-    "--event-weight": ("log.csv --event-col mood", "1=0"),
-    "--reject": ("log.csv --event-col mood", "1"),
+    "--user-col": ("log.parquet", "friend"),
+    "--item-col": ("log.parquet", "shelf"),
+    "--time-col": ("log.parquet", "none"),
+    "--rating-col": ("log.parquet --min-rating 3", "mood"),
+    "--label-col": ("clicks.parquet", "clicked"),
+    "--positive-from": ("log.parquet", "3"),
+    "--min-rating": ("log.parquet", "3"),
+    "--min-count": ("log.parquet", "5"),
+    "--weight-col": ("log.parquet", "mood"),
+    "--event-col": ("log.parquet --event-weight 1=0 --event-col rating", "mood"),
+    "--event-weight": ("log.parquet --event-col mood", "1=0"),
+    "--reject": ("log.parquet --event-col mood", "1"),
+    "--missing": ("log.parquet", "é1"),
     "--basket-col": ("guests.csv", "order"),
-    "--exclude": ("log.csv", "'é1*'"),
+    "--exclude": ("log.parquet", "'é1*'"),
     "--keep-returned": ("returns.csv", ""),
     "--format": ("lists.txt", "baskets"),
     "--encoding": ("latin.csv", "cp1252"),
@@ -56,7 +59,7 @@ def data(ranker, validated, weighted, clicks, monitored=None):
     """The cases of a command that trains, given the words that choose each kind of model."""
     monitored, listing = monitored or validated, ranker
     return reading(f"{ranker} --dataset") | {
-        "--dataset": (ranker, "log.csv"),
+        "--dataset": (ranker, "log.parquet"),
         "--test": (f"{ranker} {LOG}", "later.csv"),
         "--time-col": (f"{ranker} {LOG} --split leave-one-out", "none"),
         "--weight-col": (f"{weighted} {LOG}", "mood"),
@@ -83,6 +86,7 @@ def data(ranker, validated, weighted, clicks, monitored=None):
 MF, POP, EASE = f"mf {LOG} --no-refit --set epochs=1", f"pop {LOG}", f"ease {LOG} --trials 1"
 BENCH, LIST = f"--model pop {LOG}", "run --user u1"
 LIKE, FRESH = "run --item é1", "run --dataset later.csv"
+IN_HEADING = READING.keys() - {"--time-col", "--weight-col", "--time-format"}
 OWN = "torch_geometric.nn:LGConv"
 
 
@@ -94,6 +98,14 @@ def rules(line):
         "--where": (f"{line} --items items.csv", "'name=kind 1'"),
         "--max-per": (f"{line} --items items.csv", "name=1"),
         "--out": (line, "lists.csv"),
+    }
+
+
+def titles(line):
+    return {
+        "--titles": (line, "items.csv"),
+        "--title-col": (f"{line} --titles listed.csv", "since"),
+        "--encoding": (f"{line} --titles titles.csv", "cp1252"),
     }
 
 
@@ -110,7 +122,6 @@ CASES = {
         "--preset": (MF, "paper"),
         "--config": (f"ease {LOG}", "l2.toml"),
         "--set": (f"ease {LOG}", "l2=0.01"),
-        "--layers": (MF, "2", "refused"),
         "--k": (POP, "3"),
         "--validate": (POP, ""),
         "--out": (POP, "mine"),
@@ -128,6 +139,7 @@ CASES = {
         "--k": ("run", "3"),
     },
     "recommend": rules(LIST)
+    | titles(LIST)
     | {
         "--max-seen": (LIST, "1"),
         "--reasons": (LIST, ""),
@@ -136,21 +148,19 @@ CASES = {
         "--history": ("run", "é1"),
         "--k": (LIST, "2"),
         "--include-seen": (LIST, ""),
-        "--titles": (LIST, "items.csv"),
-        "--encoding": (f"{LIST} --titles titles.csv", "cp1252"),
         "--device": (LIST, "cuda:99", "refused"),
         "--model": ("own --user u1", OWN),
     },
     "similar": rules(LIKE)
+    | titles(LIKE)
     | {
         "--all-items": ("run", ""),
         "--item": ("run", "é1"),
         "--k": ("run --item é1", "2"),
-        "--titles": ("run --item é1", "items.csv"),
-        "--encoding": ("run --item é1 --titles titles.csv", "cp1252"),
         "--model": ("own --item é1", OWN),
     },
-    "explain": {
+    "explain": titles(f"{LIST} --item é1")
+    | {
         "--user": ("run --item é1", "u1"),
         "--item": (LIST, "é1"),
         "--k": (f"{LIST} --item é1", "1", "in words"),
@@ -159,8 +169,8 @@ CASES = {
     "predict": reading("clicker")
     | {
         "--format": ("clicker log.bin", "parquet"),
-        "--out": ("clicker log.csv", "scores.csv"),
-        "--model": ("clicker log.csv", OWN, "refused"),
+        "--out": ("clicker log.parquet", "scores.csv"),
+        "--model": ("clicker log.parquet", OWN, "refused"),
     },
     "export": {
         "--out": ("run --no-index", "new"),
@@ -184,12 +194,12 @@ CASES = {
         "--overwrite": (f"{FRESH} --out finished", ""),
         "--device": (FRESH, "cuda:99", "refused"),
         "--model": ("own --dataset later.csv", OWN),
-        "--time-col": ("finished --dataset log.csv", "nosuch", "refused"),
+        "--time-col": ("finished --dataset log.parquet", "nosuch", "refused"),
         "--time-format": ("finished --dataset days.csv", "%d/%m/%Y"),
-        "--rating-col": ("liked --dataset log.csv", "mood"),
-        "--weight-col": ("weighed --dataset log.csv", "rating"),
-        "--event-col": ("weighed --dataset log.csv", "rating"),
-        "--label-col": ("run --dataset clicks.csv", "clicked"),
+        "--rating-col": ("liked --dataset log.parquet", "mood"),
+        "--weight-col": ("weighed --dataset log.parquet", "rating"),
+        "--event-col": ("weighed --dataset log.parquet", "rating"),
+        "--label-col": ("run --dataset clicks.parquet", "clicked"),
     },
     "rollback": {
         "--device": ("updated", "cuda:99", "refused"),
@@ -201,6 +211,8 @@ CASES = {
         "--model trending",
         "--seeds 1 --model 'lr epochs=1'",
     )
+    # A table's heading says how its data was read, so most of these need no run.
+    | {f: case for f, case in reading("--model pop --no-run --dataset").items() if f in IN_HEADING}
     | {
         "--model": (f"{LOG} --no-run", "pop"),
         "--add-model": (f"{BENCH} --no-run", "ease"),
@@ -234,7 +246,7 @@ PLAIN = {  # a line of each command that succeeds
     "recommend": LIST,
     "similar": "run --item é1",
     "explain": f"{LIST} --item é1",
-    "predict": "clicker log.csv",
+    "predict": "clicker log.parquet",
     "export": "run --no-index --out new",
     "update": FRESH,
     "rollback": "updated",
@@ -243,10 +255,10 @@ PLAIN = {  # a line of each command that succeeds
     "models": "",
     "data list": "",
     "data fetch": "demo",
-    "data inspect": "log.csv",
+    "data inspect": "log.parquet",
 }
 # These only repeat what was given, or differ from call to call.
-ECHOES = {"settings", "preset", "data_options", "identity", "seed", "split_seed", "peak_gb", "runs"}
+ECHOES = {"settings", "preset", "data_options", "seed", "split_seed", "peak_gb", "runs"}
 ECHOES |= {"date"}
 
 
@@ -268,8 +280,9 @@ def inputs(tmp_path_factory):
     clicks = pairs.assign(price=random.integers(99, size=size), clicked=log["mood"] % 2)
     days = [f"{n % 12 + 1:02}/{n % 11 + 1:02}/2024" for n in range(size)]
     with chdir(folder):
-        for name, table in {"log": log, "clicks": clicks, "days": pairs.assign(time=days)}.items():
-            table.to_csv(f"{name}.csv", index=False)
+        log.to_parquet("log.parquet")  # which is quicker to read than text
+        clicks.to_parquet("clicks.parquet")
+        pairs.assign(time=days).to_csv("days.csv", index=False)
         log[["friend", "shelf"]].set_axis(list(pairs), axis=1).to_csv("later.csv", index=False)
         pairs.to_csv("latin.csv", index=False, encoding="cp1252")
         pairs.to_csv("tildes.txt", index=False, sep="~")
@@ -298,11 +311,11 @@ def inputs(tmp_path_factory):
         write("l2.toml", "l2 = 0.01")
         write("neighbors.toml", "neighbors = 1")
         graphrec.train("als", pairs[:300], dim=2, refit=False, out="run").export("vectors")
-        graphrec.train("pop", "log.csv", out="finished")
+        graphrec.train("pop", "log.parquet", out="finished")
         graphrec.update("finished", log[:9].assign(user="ann"), out="updated")
-        graphrec.train("pop", "log.csv", min_rating=3, out="liked")
+        graphrec.train("pop", "log.parquet", min_rating=3, out="liked")
         kinds = {"event_col": "mood", "event_weight": ["1=0"]}
-        graphrec.train("trending", "log.csv", weight_col="mood", **kinds, out="weighed")
+        graphrec.train("trending", "log.parquet", weight_col="mood", **kinds, out="weighed")
         with closing(EventStore(Path("events.db"))) as store:
             store.create()
             store.add_events([PostedEvent("u1", "new", 0)])
@@ -313,13 +326,19 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture
 def attempt(inputs, in_process, monkeypatch, tmp_path):
-    """Call a command in a new copy of the inputs. Pages and trials are slow to write."""
+    """Call a command in a new folder with the inputs that it names.
+
+    Tables and trials are slow to write, so they stay in memory.
+    """
     monkeypatch.setattr(runner, "write_outputs", lambda *_: None)
-    create = optuna.create_study
-    monkeypatch.setattr(optuna, "create_study", lambda storage, **given: create(**given))
+    monkeypatch.setattr(optuna.storages, "RDBStorage", lambda *_: None)
 
     def run(line):
-        with chdir(shutil.copytree(inputs, tmp_path / str(len([*tmp_path.iterdir()])))):
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        for path in inputs.iterdir():
+            if path.name in re.split(r"[\s/:]", line):
+                (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
+        with chdir(folder):
             result = call(line)
             result.stored = [path.read_bytes() for path in Path().glob("runs/*/weights.*")]
             for path in Path().glob("bench/runs/*/result.json"):
@@ -404,7 +423,7 @@ IDLE = [
     (f"train {POP} --time-col none", "--no-trending"),
     *idle("train", "pop --dataset log.bin --format parquet", ["--encoding", "--separator"]),
     *idle("evaluate", "run", OF_DATA),
-    *idle("evaluate", "run --test log.csv", ["--rating-col", "--model"]),
+    *idle("evaluate", "run --test log.parquet", ["--rating-col", "--model"]),
     *idle("data inspect", "demo", OF_DATA),
     *idle("recommend", LIST, ["--encoding", "--all-users", "--items", "--where", "--max-per"]),
     *idle("similar", LIKE, ["--encoding", "--items", "--where", "--all-items"]),

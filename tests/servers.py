@@ -16,7 +16,7 @@ import uvicorn
 
 from graphrec.web.app import make_app
 from graphrec.web.live import Live
-from graphrec.web.options import ServerOptions
+from graphrec.web.watcher import ServerOptions
 
 JSON = {"Content-Type": "application/json"}
 

@@ -80,8 +80,9 @@ class Run:
         self._home = home or folder  # the folder that says where its event stores are
 
     def __repr__(self) -> str:
-        report, (name, value) = self._contents.report, next(iter(self.metrics.items()))
-        return f"<Run of {report['model']} on {report['dataset']['name']}: {name} {value:.4f}>"
+        record = self._contents.record
+        name, value = next(iter(self.metrics.items()))
+        return f"<Run of {record.model} on {record.dataset.name}: {name} {value:.4f}>"
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -91,7 +92,7 @@ class Run:
             >>> 0 < run.metrics["recall@20"] < 1
             True
         """
-        return dict(self._contents.report["metrics"])
+        return dict(self._contents.record.metrics)
 
     @property
     def report(self) -> Report:
@@ -402,12 +403,12 @@ class Run:
             >>> figures["recall@5"] <= figures["recall@10"]
             True
         """
-        started, report = time.perf_counter(), self.report
+        started, contents = time.perf_counter(), self._contents
         ks, given = self._checked_test(test, k, options)
-        if not given and self._contents.held_out is None and {*ks} <= {*report["protocol"]["k"]}:
-            return report
-        found, _ = measure_again(self._contents, self._scorer, self._past, ks, given)
-        return report | found | {"seconds": time.perf_counter() - started}
+        if not given and contents.held_out is None and {*ks} <= {*contents.record.protocol.k}:
+            return self.report
+        found, _ = measure_again(contents, self._scorer, self._past, ks, given)
+        return found | {"run": self.report["run"], "seconds": time.perf_counter() - started}
 
     def per_user(
         self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
@@ -430,9 +431,9 @@ class Run:
             True
         """
         contents, (ks, given) = self._contents, self._checked_test(test, k, options)
-        measured = contents.report["protocol"]["k"]
+        measured = contents.record.protocol.k
         found = None if given or not {*ks} <= {*measured} else contents.per_user
-        if found is None and contents.report["protocol"]["ranking"]:
+        if found is None and contents.record.protocol.ranking:
             if not given and contents.held_out is None and contents.per_user is None:
                 raise GraphrecError(f"This run {no_longer_has('the figures of its users')}")
             _, found = measure_again(contents, self._scorer, self._past, ks, given)
@@ -465,7 +466,7 @@ class Run:
         self, test: Any, k: int | Iterable[int] | None, options: dict[str, Any]
     ) -> tuple[list[int], tuple[Any, DataOptions] | None]:
         """Check the arguments of `evaluate`. Return the lengths, and any test with its options."""
-        ks = self._contents.report["protocol"]["k"] if k is None else cutoffs(k)
+        ks = self._contents.record.protocol.k if k is None else cutoffs(k)
         if test is None:
             if parse(DataOptions, options, "data"):
                 raise UsageError(
@@ -509,7 +510,7 @@ class Run:
         idle = options_taken_by("train").keys() - options_taken_by(command).keys()
         for name in sorted(idle & options.keys()):
             logger.warning("%s does nothing here, and is ignored.", option(name))
-        return options_like(self._contents.report["data_options"], source, options)
+        return options_like(self._contents.record.data_options, source, options)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the run as a folder that `graphrec.load` opens. It appears whole or not at all.
@@ -553,10 +554,12 @@ class Run:
 
     def _require_no_input_among(self, folder: Path, names: Iterable[str], *marks: str) -> None:
         contents, paths = self._contents, (folder / name for name in names)
-        require_not_trained_on(paths, contents.inputs, contents.report["dataset"], marks)
+        require_not_trained_on(
+            paths, contents.provenance.inputs, contents.record.dataset.name, marks
+        )
 
     def _stored(self) -> StoredRun:
-        built_in = self._contents.report["model"] in MODELS
+        built_in = self._contents.record.model in MODELS
         vectors = vectors_to_store(self._model, self._contents.seen) if built_in else None
         return StoredRun(self._contents, self._model.state_dict(), vectors)
 
@@ -569,7 +572,7 @@ class Run:
     ) -> None:
         write_run(folder, self._stored(), overwrite, previous, keep_previous)
         self._folder = self._home = folder
-        if self._contents.report["model"] not in MODELS:
+        if self._contents.record.model not in MODELS:
             warn_unless_it_reopens(self._model, self._contents, self._past)
 
 
@@ -601,7 +604,7 @@ def load(folder: str | Path, *, device: str = "cpu", model: ModelName | None = N
         True
     """
     run = open_run(Path(folder), pick_device(str(device)), model)
-    if run.report["training"]["interrupted"]:
+    if run._contents.record.training.interrupted:
         logger.warning(
             "%s was interrupted, so its model is only partly trained. To finish it, repeat its "
             "training with %s.",

@@ -1,7 +1,8 @@
 """Lists for any number of users or items, as DataFrames of a bounded size."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import torch
 from graphrec.errors import UsageError, option
 from graphrec.evaluation.ranking import rank
 from graphrec.ops.pairs import PairSet
-from graphrec.serving.builder import Columns, ListBuilder, Ranking, joined, warn_of_unknown_users
+from graphrec.serving.builder import Columns, ListBuilder, joined, warn_of_unknown_users
 from graphrec.serving.catalogue import Id, IdsLike, id_texts
 from graphrec.serving.output import list_frame
 from graphrec.serving.recommender import NEAR_ZERO, Recommender
@@ -40,7 +41,9 @@ def recommendations(builder: ListBuilder, users: IdsLike | None) -> Iterator[pd.
     warn_of_unknown_users([ids[place] for place in np.flatnonzero(numbers < 0)])
     make = partial(_one_by_one, builder)
     if request.uses_only(_SHORTCUT_OBEYS):
-        make = partial(_all_at_once, builder, _barred_pairs(builder))
+        include_seen = builder.rules.max_seen is None
+        barred = recommender.users.barred(recommender.catalogue, include_seen)
+        make = partial(_all_at_once, builder, barred)
     return (list_frame(make(ids[part], numbers[part])) for part in _blocks(len(ids), builder))
 
 
@@ -98,21 +101,14 @@ def _all_at_once(
         items[rows], scores[rows] = ranked.items.numpy(), ranked.scores.numpy()
         done += len(rows)
 
-    # The builder makes the lists that are not the model's. Strangers of one segment share theirs.
-    @cache
-    def of_segment(segment: tuple) -> Ranking:
-        popular, values = rules.pick(recommender.popular(segment))
-        return Ranking(popular, values, np.ones(len(popular), bool), "fallback")
-
+    # The builder makes the lists that are not the model's.
     no_evidence = known[_lack_evidence(recommender, numbers[known], scores[known, 0])]
-    for row in (*no_evidence, *np.flatnonzero(numbers < 0)):
-        if numbers[row] >= 0 or recommender.users.has_outside_rows(ids[row]):
-            own = builder.rank(recommender.profile(ids[row]))
-        else:
-            own = of_segment(recommender.users.segment_of(ids[row]))
+    for group in (*no_evidence[:, None], *_alike_strangers(recommender, ids, numbers)):
+        own = builder.rank(recommender.profile(ids[group[0]]))
         count = len(own.items)
-        items[row, count:] = -1
-        items[row, :count], scores[row, :count], fallback[row, :count] = own[:3]
+        items[group, count:] = -1
+        items[group, :count], scores[group, :count] = own.items, own.scores
+        fallback[group, :count] = own.fallback
 
     rows, places = filled = (items >= 0).nonzero()
     columns = {
@@ -130,9 +126,15 @@ def _all_at_once(
     return columns
 
 
-def _barred_pairs(builder: ListBuilder) -> PairSet:
-    include_seen = builder.rules.max_seen is None
-    return builder.recommender.users.barred(builder.recommender.catalogue, include_seen)
+def _alike_strangers(
+    recommender: Recommender, ids: list[str], numbers: np.ndarray
+) -> list[list[int]]:
+    """Group the places of the unknown users who get the same list: those of one segment."""
+    users, groups = recommender.users, defaultdict(list)
+    for place in np.flatnonzero(numbers < 0).tolist():
+        user = ids[place]
+        groups[user if users.has_outside_rows(user) else users.segment_of(user)].append(place)
+    return list(groups.values())
 
 
 def _lack_evidence(

@@ -49,7 +49,7 @@ class Catalogue:
         self.items = contents.seen.items.text.to_numpy(object)
         self.numbers = IdLookup({item: number for number, item in enumerate(self.items)})
         self.tie_order = None if contents.tie_order is None else contents.tie_order.numpy()
-        self.log_columns = contents.report["dataset"].get("reading", {}).get("columns", {})
+        self.log_columns = contents.record.dataset.columns
 
     def with_items(self, ids: list[str]) -> Self:
         """Add items after the run's own. They lose all ties."""

@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from graphrec.files import require_apart, sole_writer
 from graphrec.serving.output import writer_for
 from graphrec.store.folder import read_inputs
 from graphrec.store.inputs import Fingerprint, is_among
-from graphrec.store.record import FILES, read_record
+from graphrec.store.record import FILES, read_manifest
 
 _HEAD = 1 << 16
 
@@ -34,22 +34,27 @@ def guarding_rows(
     """
     require_apart([out], [*inputs, *(run / name for name in FILES)])
     if out.is_file():
-        require_not_trained_on([out], read_inputs(run), read_record(run)[0]["dataset"], marks)
+        require_not_trained_on(
+            [out], read_inputs(run), read_manifest(run).record.dataset.name, marks
+        )
     writer_for(out)
     with sole_writer(out):
         yield
 
 
 def require_not_trained_on(
-    outputs: Iterable[Path], inputs: list[Fingerprint], dataset: dict, marks: Collection[str] = ()
+    outputs: Iterable[Path],
+    inputs: Sequence[Fingerprint],
+    log_name: str,
+    marks: Collection[str] = (),
 ) -> None:
     """Refuse to write a file that is among a run's `inputs`.
 
-    A log that was edited since the training is known only by its name, which is in `dataset`. So a
-    file of that name is refused too, unless it has all the `marks` of an earlier output.
+    A log that was edited since the training is known only by its name. So a file called
+    `log_name` is refused too, unless it has all the `marks` of an earlier output.
     """
     for path in filter(os.path.isfile, outputs):
-        namesake = path.name.casefold() == dataset["name"].casefold()
+        namesake = path.name.casefold() == log_name.casefold()
         if is_among(path, inputs) or (namesake and not set(marks) <= _names_in(path)):
             raise UsageError(
                 f"Writing would replace {path}, which is an input of the training. "

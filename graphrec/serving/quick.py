@@ -23,7 +23,7 @@ from graphrec.store.record import (
     PARTS,
     VECTORS,
     read_checked,
-    read_record,
+    read_manifest,
 )
 
 _NEEDED = (VECTORS, "ids.json", "events.parquet")
@@ -74,8 +74,8 @@ def _has_evidence(owners: np.ndarray, items: np.ndarray, user: int) -> bool:
 def _read(folder: Path) -> dict[str, bytes] | None:
     """Read the needed files of a run that has plain lists. A damaged run never answers."""
     try:
-        report, version, checksums = read_record(folder)
-        unusual = report["training"]["interrupted"] or report["protocol"].get("repeats")
+        record, version, checksums = read_manifest(folder)
+        unusual = record.training.interrupted or record.protocol.repeats
         # An earlier format has its returns only in the ledger, and a cut table leaves items out.
         unusual = unusual or (version < FORMAT_VERSION and PARTS["ledger"] in checksums)
         unusual = unusual or GIVEN + FEATURES["items"] in checksums

@@ -58,7 +58,7 @@ class Recommender:
         self.users, self.catalogue = Users(contents, past), Catalogue(contents)
         self.scoring = Scoring(scorer, past, len(self.catalogue.items))
         self.components = Components(past.events.graph())
-        self.repeats = contents.report["protocol"].get("repeats", False)
+        self.repeats = contents.record.protocol.repeats
         self.is_baseline = isinstance(self.scoring.bare, SharedScorer | AgainScorer)
         # Further relations add links that the log's components do not show.
         self._needs_links = not self.is_baseline and past.events.relations is None
@@ -89,7 +89,7 @@ class Recommender:
     def table(self) -> ItemTable | None:
         """The run's item table, with the posted values that an update has read."""
         contents, rows = self.contents, self.contents.side_data.items
-        posted = standing_values(contents.absorbed.items, rows, contents.item_table_time)
+        posted = standing_values(contents.absorbed.items, rows, contents.provenance.item_table_time)
         rows = overlaid(rows, posted) if len(posted) else rows
         return None if rows is None else ItemTable.of(rows, self.catalogue)
 

@@ -91,9 +91,9 @@ class Users:
     @cached_property
     def segments(self) -> Segments | None:
         contents = self._contents
-        if contents.side_data.users is None or contents.merged:  # format 1 had no segments
+        if contents.side_data.users is None or not contents.has_segments:
             return None
-        validated = contents.report["protocol"]["part"] == "validation"
+        validated = contents.record.protocol.part == "validation"
         known = contents.learned if validated else contents.seen
         known = replace(known, users=replace(known.users, features=contents.side_data.users))
         return Segments(known, contents.trending_half_life or 0.0)

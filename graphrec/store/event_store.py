@@ -29,7 +29,7 @@ _ROWS_IN_A_READ = 20_000  # a reader holds up SQLite's writers, so it reads in p
 
 
 class StoreState(NamedTuple):
-    """Which store this is, its last number, and how many erasures and events it has had."""
+    """A store's identity, the last number that it gave, and its counts of erasures and events."""
 
     identity: str
     last: int
@@ -197,6 +197,7 @@ class EventStore:
         raise self._down(cause)
 
     def _prepare(self, db: sql.Connection) -> None:
+        """Make or migrate the tables, and refuse a newer format."""
         version = stored_format(db)
         if version > FORMAT_VERSION:
             raise GraphrecError(

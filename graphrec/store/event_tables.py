@@ -74,7 +74,7 @@ def bring_up_to_date(db: sql.Connection, identity: str | None) -> None:
 
 
 def _from_format_1(db: sql.Connection) -> None:
-    """Its events get no key here. Each has one that follows from its id or its number."""
+    """Add the newer columns. Old events keep a null key, which a reader derives instead."""
     for column in (STATE.c.added, EVENTS.c.rejects, EVENTS.c.key, ITEMS.c.times):
         definition = sql.schema.CreateColumn(column).compile(db)
         db.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition}")

@@ -79,7 +79,7 @@ def read_links(run: Path) -> list[Link]:
 
 def write_link(run: Path, identity: str, place: Path | str, used: bool) -> None:
     """Link a store to a run, unless it is already. A link to where it no longer is goes."""
-    # The default file alone is made without being asked for, so only its loss may be harmless.
+    # A server makes the default file unasked, so that one may be lost unnoticed until it is used.
     link = Link(identity, place, used or place != default_file(run), time.time_ns())
     inside, *beside = _patterns(run)
     for pattern in beside:
@@ -169,6 +169,7 @@ def _patterns(run: Path) -> list[Path]:
 
 
 def _write(run: Path, pattern: Path, link: Link) -> None:
+    """Write a link's file unless an equal one is there, and delete those that it replaces."""
     found = _links_by_file(run, pattern)
     same_store = {file: other for file, other in found.items() if other.identity == link.identity}
     current = (other for other in same_store.values() if not other.has_moved)
@@ -219,7 +220,7 @@ def _links_by_file(run: Path, pattern: Path) -> dict[Path, Link]:
 
 
 def _find_file(run: Path, recorded: tuple[Path, Path]) -> Path:
-    """The file may have moved with the run, have stayed behind, or have been renamed with it."""
+    """Find a SQLite file that moved with its run, stayed behind, or was renamed with the run."""
     if found := [place for place in recorded if place.exists()]:
         return found[0]
     return default_file(run) if recorded[1].name.endswith(_INSIDE) else recorded[1]

@@ -25,7 +25,7 @@ class PostedEvent(NamedTuple):
         event: Its kind.
         id: The client's name for it.
         rejects: Whether its kind meant a rejection when it was posted.
-        key: What tells it from every other event, in any store. `keyed` gives it one.
+        key: A number that no other event has, in any store. `keyed` gives it one.
     """
 
     user: str
@@ -38,7 +38,7 @@ class PostedEvent(NamedTuple):
     key: int | None = None
 
     def key_from_id(self) -> int | None:
-        """An event that is sent again gets the same key, even from a store that has lost it."""
+        """Derive a key from the `id`, so that an event which is sent again gets the same key."""
         return None if self.id is None else key_of(self.id, self.user, self.item)
 
     def keyed(self) -> "PostedEvent":
@@ -61,8 +61,8 @@ class Absorbed:
 
     Attributes:
         marks: By a store's identity, its last number when the run read it.
-        keys: The sorted keys of all events that the run has read. None for a run that kept only
-            the marks.
+        keys: The sorted keys of all events that the run has read. None if the run did not keep
+            them, and then the marks tell what it has read.
         items: The values that were posted for items.
     """
 

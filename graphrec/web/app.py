@@ -162,13 +162,13 @@ def _add_watching(app: FastAPI, live: Live, metrics: Metrics) -> None:
     @app.get("/health")
     async def health() -> Response:
         """Tell which run is served, and what is failing. The server's log has the causes."""
-        report, faults = live.snapshot.contents.report, live.faults.keys()
+        record, faults = live.snapshot.contents.record, live.faults.keys()
         return _json(
             {
                 "status": "degraded" if faults else "ok",
                 "run": live.snapshot.stamp,
-                "model": report["model"],
-                "updates": report.get("update", {}).get("number", 0),
+                "model": record.model,
+                "updates": record.update.number,
                 "store": "down" if faults & {"reading", "writing"} else "up",
                 "folder": "unreadable" if "run" in faults else "ok",
                 "items": "unreadable" if "items" in faults else "ok",

@@ -16,10 +16,8 @@ from typing import Any, TypeVar
 from graphrec.errors import GraphrecError, StoreDown
 from graphrec.serving.users import RecentEvent, UserProfile
 from graphrec.web.feed import Feed, StoreChanges
-from graphrec.web.fresh import AdmittedPost
-from graphrec.web.options import ServerOptions
-from graphrec.web.snapshot import Snapshot
-from graphrec.web.watcher import Faults, FileWatcher
+from graphrec.web.snapshot import AdmittedPost, Snapshot
+from graphrec.web.watcher import Faults, FileWatcher, ServerOptions
 
 logger = logging.getLogger(__name__)
 

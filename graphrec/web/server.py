@@ -16,10 +16,10 @@ from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.models.registry import ModelName
 from graphrec.processes import end_with_parent
 from graphrec.settings.data import DataOptions
-from graphrec.web.options import ServerOptions
 
 if TYPE_CHECKING:
     from graphrec.web.live import Live
+    from graphrec.web.watcher import ServerOptions
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +71,7 @@ def serve(
     import uvicorn
 
     from graphrec.web.gate import is_loopback
+    from graphrec.web.watcher import ServerOptions
 
     if not (is_loopback(host) or _key()):
         raise UsageError(
@@ -105,7 +106,7 @@ def serve(
     _run_workers(options, port, workers)
 
 
-def _run_workers(options: ServerOptions, port: int, workers: int) -> None:
+def _run_workers(options: "ServerOptions", port: int, workers: int) -> None:
     """Start several processes, which get their options through the environment."""
     import uvicorn
 
@@ -135,10 +136,12 @@ def worker() -> Any:
     """Make the application of one of several processes."""
     told = json.loads(os.environ[_WORKER_OPTIONS])
     end_with_parent(told.pop("parent"))  # before the slow imports, since it already holds the port
+    from graphrec.web.watcher import ServerOptions
+
     return _open(ServerOptions(**told))[1]
 
 
-def _open(options: ServerOptions) -> tuple["Live", Any]:
+def _open(options: "ServerOptions") -> tuple["Live", Any]:
     from graphrec.web.app import make_app
     from graphrec.web.gate import is_loopback
     from graphrec.web.live import Live

@@ -4,16 +4,19 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from graphrec.core.ids import own_spelling
 from graphrec.errors import GraphrecError
+from graphrec.models.registry import ModelName
 from graphrec.runs.run import Run, load
 from graphrec.serving.item_table import read_item_table
+from graphrec.settings.data import DataOptions
 from graphrec.store.folder import stamp
 from graphrec.store.inputs import time_written
 from graphrec.store.record import RUN_FILES
-from graphrec.web.options import ServerOptions
 from graphrec.web.snapshot import ItemFile, Snapshot
 
 logger = logging.getLogger(__name__)
@@ -27,6 +30,24 @@ _MESSAGES = {
     "run": ("The earlier run goes on serving.", "The run's folder can be read again."),
     "items": ("The last good item table stays.", "The item table can be read again."),
 }
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    """What each worker is started with. `graphrec.serve` describes all but the `bell`.
+
+    Attributes:
+        bell: A file whose content a worker changes after each post, to tell the other workers.
+    """
+
+    run: str
+    host: str = "127.0.0.1"
+    events: str | None = None
+    items: Any = None
+    encoding: str = DataOptions.encoding
+    device: str = "cpu"
+    model: ModelName | None = None
+    bell: str | None = None
 
 
 class Faults(dict[str, str]):

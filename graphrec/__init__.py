@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from graphrec.models.embedding.model import EmbeddingModel
     from graphrec.models.ranking_model import RankingModel
     from graphrec.models.registry import list_models
+    from graphrec.runs.load_split import load_split
     from graphrec.runs.rollback import rollback
     from graphrec.runs.run import Run, load
     from graphrec.runs.scoring_lists import score
@@ -50,8 +51,8 @@ __all__ = [
     "Graph", "GraphrecError", "Histories", "History", "Ids", "Loss", "Model", "Progress", "Query",
     "Range", "RankingModel", "RankingSettings", "Reasons", "Run", "Scorer", "Settings", "Shape",
     "SharedScorer", "SolvedSettings", "Split", "Splitter", "TimeSettings", "UsageError",
-    "benchmark", "list_models", "load", "redefault", "rollback", "score", "serve", "setting",
-    "train", "tune", "update",
+    "benchmark", "list_models", "load", "load_split", "redefault", "rollback", "score", "serve",
+    "setting", "train", "tune", "update",
 ]
 # fmt: on
 
@@ -72,6 +73,7 @@ _HOMES = {
     "models.embedding.model": ["EmbeddingModel"],
     "models.ranking_model": ["RankingModel"],
     "models.registry": ["list_models"],
+    "runs.load_split": ["load_split"],
     "runs.rollback": ["rollback"],
     "runs.run": ["Run", "load"],
     "runs.scoring_lists": ["score"],

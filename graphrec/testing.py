@@ -22,6 +22,8 @@ from graphrec.settings.fields import parse
 
 __all__ = ["ModelContract", "check_model"]
 
+_LOG_SIZE = 80, 100, 1500  # users, items and rows
+
 
 class ModelContract:
     """Subclass it in a pytest file, and name your model. Its tests train on a small invented log.
@@ -42,8 +44,10 @@ class ModelContract:
     @classmethod
     def train(cls, **more: Any) -> Run:
         """Train the model on the invented log, with all that it needs or accepts but labels."""
-        kind, log = find_model(cls.model)[1], _log()
-        takes, keywords = kind.needs | kind.accepts, dict[str, Any](split="time", device="cpu")
+        kind = find_model(cls.model)[1]
+        takes = kind.needs | kind.accepts
+        log = _invented_log()
+        keywords: dict[str, Any] = {"split": "time", "device": "cpu", "trending": False}
         if issubclass(kind.Settings, EmbeddingSettings):
             keywords |= {"epochs": 3, "check_every": 1}
         if issubclass(kind.Settings, TimeSettings):
@@ -51,7 +55,8 @@ class ModelContract:
         if "weight" in takes:
             keywords["weight_col"] = "quantity"
         if "label" in kind.needs:
-            keywords["label_col"], log = "liked", log.assign(liked=log["quantity"] > 1)
+            keywords["label_col"] = "liked"
+            log["liked"] = log["quantity"] > 1
         if "features" in takes:
             items = log["item"].drop_duplicates()
             keywords["item_features"] = pd.DataFrame({"item": items, "aisle": items.str[:3]})
@@ -71,15 +76,19 @@ class ModelContract:
         before, scorer, query = scores.clone(), self.run()._scorer, self._query([0, 1, 2])
         with torch.no_grad():
             scorer.scores(query).fill_(-7)
-        _same(self._scores([0, 1, 2]), before, "Scores must be a new tensor, with no chance in it.")
+        _assert_close(
+            self._scores([0, 1, 2]), before, "Scores must be a new tensor, with no chance in it."
+        )
 
     def test_some_items_score_as_they_do_among_all(self) -> None:
         items = torch.tensor([[4, 0, 4], [1, 9, 2]])
         expected = self._scores([3, 1]).gather(1, items)
-        _same(self._scores([3, 1], items), expected, "Given `items`, score those alone.")
+        _assert_close(self._scores([3, 1], items), expected, "Given `items`, score those alone.")
 
     def test_a_user_scores_the_same_alone_as_among_others(self) -> None:
-        _same(self._scores([5]), self._scores([2, 5, 7])[1:2], "Rows must not affect each other.")
+        _assert_close(
+            self._scores([5]), self._scores([2, 5, 7])[1:2], "Rows must not affect each other."
+        )
 
     def test_someone_new_gets_items_that_they_lack(self) -> None:
         history = self.run().graph["item"].ids[:3]
@@ -127,7 +136,7 @@ class ModelContract:
 
     def _require_same_run(self, other: Run, cure: str) -> None:
         users = list(range(20))
-        _same(self._scores(users, run=other), self._scores(users), cure)
+        _assert_close(self._scores(users, run=other), self._scores(users), cure)
 
 
 def check_model(model: ModelName, **settings: Any) -> None:
@@ -149,14 +158,15 @@ def check_model(model: ModelName, **settings: Any) -> None:
             getattr(tests, name)()
 
 
-def _log() -> pd.DataFrame:
-    rows, random = synthetic_shop(80, 100, 1500).frame().astype(str), np.random.default_rng(0)
+def _invented_log() -> pd.DataFrame:
+    rows = synthetic_shop(*_LOG_SIZE).frame().astype(str)
+    random = np.random.default_rng(0)
     hours = pd.to_timedelta(random.permutation(len(rows)), "h")
     quantity = random.integers(1, 4, len(rows))
     return rows.assign(time=pd.Timestamp("2024-01-01") + hours, quantity=quantity)
 
 
-def _same(found: torch.Tensor, expected: torch.Tensor, cure: str) -> None:
+def _assert_close(found: torch.Tensor, expected: torch.Tensor, cure: str) -> None:
     tolerance = 1e-4 * expected.abs().max().item()
     torch.testing.assert_close(
         found, expected, rtol=0, atol=tolerance, msg=lambda m: f"{cure}\n{m}"

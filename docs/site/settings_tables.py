@@ -5,8 +5,9 @@ import math
 from typing import Any
 
 from graphrec import Around, GraphrecError, Range, Settings, list_models
-from graphrec.runs.request import Request
-from graphrec.runs.sources import Sources
+from graphrec.runs.job import Procedure, TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.sources import DataSources
 from graphrec.settings.fields import Spec, specs
 
 _HEADER = ["Setting", "Meaning", "Declared default", "On `demo`", "Allowed", "`tune` tries"]
@@ -17,18 +18,18 @@ def settings_tables() -> str:
 
 
 def _section(name: str, about: str) -> str:
-    request = Request(name, Sources("demo"), {})
-    kind, chosen, space = request.kind, None, None
+    job = TrainingJob.checked(name, DataSources("demo"), {}, Procedure(validate=True))
+    kind, chosen, space = job.model_class, None, None
     try:
-        data = request.load(open_test=False)
+        data = load_data(job)
     except GraphrecError:
         if not kind.needs:
             raise
         source = f"It needs {' and '.join(sorted(kind.needs))}, which `demo` lacks."
     else:
-        chosen = request.settings_for(data)
+        chosen = job.settings_for(data)
         space = kind.search_space(chosen, data.train.shape)
-        source = "It has a preset for `demo`." if request.preset else ""
+        source = "It has a preset for `demo`." if job.preset_settings else ""
     rows = [_HEADER, ["---"] * len(_HEADER)] + [
         [
             f"`{key}`",

@@ -62,7 +62,8 @@ def test_it_learns_the_planted_tastes(run):
     ],
 )
 def test_heads_losses_and_hops_combine(shop, model, settings):
-    run = graphrec.train(model, shop, epochs=20, dim=16, refit=False, out="run", **settings)
+    quick = {"epochs": 8, "dim": 16, "patience": 0, "refit": False}
+    run = graphrec.train(model, shop, out="run", **quick, **settings)
     assert run.metrics["recall@20"] > 3 * run.report["baselines"]["popularity"]["recall@20"]
     assert graphrec.load("run").recommend().equals(run.recommend())
     if settings.get("hops") and model != "fm":

@@ -6,13 +6,19 @@ import pytest
 import torch
 
 import graphrec
-from graphrec.models.registry import MODELS
+from graphrec import testing
+from graphrec.models.registry import MODELS, describe_model
 from graphrec.testing import check_model
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_built_in_model_keeps_the_contract(model):
-    check_model(model)
+def test_a_built_in_model_keeps_the_contract(model, monkeypatch):
+    monkeypatch.setattr(testing, "_LOG_SIZE", (40, 50, 400))
+    settings = describe_model(model)["settings"]
+    quick = {"epochs": 2, "batch_size": 128}
+    if model not in ("lightgcn", "ease"):  # the trend is added to every model in the same way
+        quick["trend"] = 0
+    check_model(model, **{name: value for name, value in quick.items() if name in settings})
 
 
 class Table(graphrec.Scorer):

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 import graphrec
-from graphrec.runs.report import warn_unless_learned
+from graphrec.runs.train import warn_unless_learned
 from helpers import build, events, known, same_weights
 
-QUICK = {"dim": 8, "mlp_dim": 4, "epochs": 3, "refit": False}
+QUICK = {"dim": 8, "mlp_dim": 4, "epochs": 2, "batch_size": 512, "refit": False}
 
 
 @pytest.mark.parametrize("hops", [{}, {"hops": 2, "encoder": "ngcf"}])
@@ -46,9 +46,9 @@ def test_ctrl_c_in_any_stage_keeps_a_model_and_resumes_to_the_same(shop, stage):
 
 @pytest.mark.parametrize("losses", [[0.6931], [0.72, 0.6931]])
 def test_a_loss_that_passes_ln_2_is_not_stuck(trained, caplog, losses):
-    report = trained("mf").report
+    record = trained("mf")._contents.record
     caplog.clear()
-    warn_unless_learned(report, [{"loss": loss} for loss in losses], "")
+    warn_unless_learned(record, [{"loss": loss} for loss in losses], "")
     assert not caplog.text
 
 

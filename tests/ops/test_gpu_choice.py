@@ -11,8 +11,10 @@ from graphrec.models import room
 from graphrec.models.registry import find_model
 from graphrec.ops import machine
 from graphrec.ops.team import Team
-from graphrec.runs.request import Request
-from graphrec.runs.sources import Sources
+from graphrec.runs.job import TrainingJob
+from graphrec.runs.loading import load_data
+from graphrec.runs.plan import make_plan
+from graphrec.runs.sources import DataSources
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
@@ -61,10 +63,9 @@ def test_bench_takes_the_cpu_and_says_so(gpus, shop, in_process, caplog):
 
 
 def test_a_gpu_that_was_asked_for_is_not_given_up(gpus, shop, monkeypatch):
-    monkeypatch.setattr("graphrec.runs.request.Parts", lambda *given: given[2])
-    monkeypatch.setattr("graphrec.runs.request.Stages", lambda *given, **_: given[2])
-    request = Request("ease", Sources.of(shop), {})
-    assert request.stages(request.load(True), GPU) == GPU
+    monkeypatch.setattr("graphrec.runs.plan.make_holdouts", lambda *_: (None, None))
+    job = TrainingJob.checked("ease", DataSources.of(shop), {})
+    assert make_plan(job, load_data(job), GPU).device == GPU
 
 
 def test_a_model_that_fits_stays_unless_another_process_lacks_room(gpus, monkeypatch):
@@ -77,9 +78,10 @@ def test_a_model_that_fits_stays_unless_another_process_lacks_room(gpus, monkeyp
 
 def test_a_click_models_fields_count(gpus, shop):
     clicks = shop.assign(label=shop.index % 2, page=[f"p{n // 3}" for n in shop.index])
-    request = Request("fm", Sources.of(clicks), {"label_col": "label", "batch_size": 8})
-    data = request.load(True)
-    settings = request.settings_for(data)
+    given = {"label_col": "label", "batch_size": 8}
+    job = TrainingJob.checked("fm", DataSources.of(clicks), given)
+    data = load_data(job)
+    settings = job.settings_for(data)
     gpus.total_memory = 200_000
-    request.kind.require_room(settings, data.rows.shape, GPU)  # users and items alone would fit
-    assert room.device_with_room(request.kind, settings, data.rows, GPU) == CPU
+    job.model_class.require_room(settings, data.rows.shape, GPU)  # users and items alone would fit
+    assert room.device_with_room(job.model_class, settings, data.rows, GPU) == CPU

@@ -89,7 +89,7 @@ def test_an_own_loop_says_that_it_starts_again(shop, caplog):
     assert graphrec.load("run", model=Loop).curve["loss"].tolist() == [0.5]
 
 
-def test_a_search_is_not_carried_on_with_edited_code(shop):
+def test_a_search_is_not_carried_on_with_edited_code(shop, in_process):
     source = "import graphrec\nclass Mine(graphrec.EmbeddingModel):\n    note = {}\n"
     Path("mine.py").write_text(source.format(1))
     for trials in (1, 2):

@@ -3,8 +3,6 @@
 import inspect
 import json
 import random
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from typer.testing import CliRunner
 
 import graphrec
 from graphrec import EmbeddingModel, Events, RankingSettings, setting
+from graphrec.core.model import fitted_defaults
 from graphrec.models.registry import find_model
 from graphrec.training import Encoded
 from graphrec_cli.main import app
@@ -46,9 +45,12 @@ def log(shop):
 
 @pytest.mark.parametrize(
     ("model", "flags"),
-    [("directau", "--set gamma=0.5 --set epochs=2"), ("trending", "--set half_life=3")],
+    [
+        ("directau", "--set gamma=0.5 --set epochs=1 --set half_life=0"),
+        ("trending", "--set half_life=3"),
+    ],
 )
-def test_a_copy_of_a_built_in_file_works_as_the_original_does(log, model, flags):
+def test_a_copy_of_a_built_in_file_works_as_the_original_does(log, model, flags, in_process):
     mine = copy_of(model)
     ours = command(f"train {model} {log} {flags} --out ours")
     theirs = command(f"train {mine} {log} {flags} --out run")
@@ -62,31 +64,19 @@ def test_a_copy_of_a_built_in_file_works_as_the_original_does(log, model, flags)
     assert command(f"models {mine}")["settings"] == command(f"models {model}")["settings"]
 
     searched = "gamma" if model == "directau" else "half_life"
-    epochs = "--set epochs=1" * (model == "directau")
+    epochs = "--set epochs=1 --set half_life=0 --set trend=0" * (model == "directau")
     command(f"tune {mine} {log} {epochs} --trials 2 --out best.toml")
     assert searched in Path("best.toml").read_text()
-    command(f"train {mine} {log} --config best.toml")
+    command(f"train {mine} {log} --config best.toml --no-refit")
 
 
 def test_the_other_commands_that_open_a_run_take_the_class(log):
     mine = copy_of("directau")
-    command(f"train {mine} {log} --epochs 1 --hops 1 --out run")
+    command(f"train {mine} {log} --epochs 1 --hops 1 --set half_life=0 --no-refit --out run")
     for line in ("similar run --item tea-1", "explain run --user u0 --item tea-1"):
         assert command(f"{line} --model {mine}")
     assert command(f"export run --out vectors --model {mine}")["dim"] == 64
     assert command(f"predict run log.csv --model {mine}")[0]["score"]
-
-
-def test_two_processes_train_a_copy_as_one_does(log):
-    line = f"train {copy_of('directau')} {log} --epochs 2 --hops 1 --set group_size=32 --no-refit"
-    line += " --set precision=float32 --set patience=0"
-    command(f"{line} --out one")
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run([*launch, "-m", "graphrec_cli", *line.split(), "--out", "two"], check=True)
-    one, two = (graphrec.load(name, model="mine.py:Mine") for name in ("one", "two"))
-    assert two.report["training"]["processes"] == 2
-    torch.testing.assert_close(two.model.embedding, one.model.embedding, atol=2e-3, rtol=0)
 
 
 class TwoHops(EmbeddingModel):
@@ -136,19 +126,29 @@ def test_a_declared_default_beats_an_inherited_recipe(shop):
     assert (settings["lr"], settings["batch_size"], settings["shared_by"]) == (0.0007, 1000, 256)
 
 
-def test_a_class_keeps_its_own_recipe_for_a_setting_that_it_declares(shop):
+def test_a_class_keeps_its_own_recipe_for_a_setting_that_is_new():
     class Few(EmbeddingModel):
         @dataclass(frozen=True, kw_only=True)
         class Settings(graphrec.EmbeddingSettings):
             negatives: int = 256
-            shared_by: int = 8
 
         @classmethod
         def recipe(cls, settings, shape):
             return super().recipe(settings, shape) | {"negatives": shape.items // 64}
 
-    settings = graphrec.train(Few, shop, epochs=1).report["settings"]
-    assert (settings["negatives"], settings["shared_by"]) == (shop["item"].nunique() // 64, 8)
+    assert fitted_defaults(Few, graphrec.Shape(100, 640, 5000), {})["negatives"] == 10
+
+
+def test_a_declared_default_also_shapes_the_schedule_and_turns_fading_off():
+    class Fixed(EmbeddingModel):
+        @dataclass(frozen=True, kw_only=True)
+        class Settings(RankingSettings):
+            batch_size: int = 100
+            half_life: float = 0.0
+
+    found = fitted_defaults(Fixed, graphrec.Shape(100, 640, 5000, timed=True), {})
+    assert found["epochs"] == 600 / (5000 / 100)
+    assert (found["half_life"], found["trend"]) == (0, -1)
 
 
 def version(declared=None, tilt=0.0):

@@ -8,8 +8,8 @@ from graphrec import EmbeddingSettings, RankingSettings, Shape
 from graphrec.core.model import fitted_defaults
 from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.models.registry import find_model
-from graphrec.runs.request import Request
-from graphrec.runs.sources import Sources
+from graphrec.runs.job import Procedure, TrainingJob
+from graphrec.runs.sources import DataSources
 from graphrec.settings.fields import parse
 from graphrec.settings.resolve import PRESETS
 from helpers import write
@@ -81,17 +81,22 @@ def test_every_preset_is_valid_and_a_fast_one_has_a_fixed_schedule(preset):
                     assert settings.layer_lr > 0
 
 
+def preset_of(model, dataset, preset="fast", **given):
+    job = TrainingJob.checked(model, DataSources(dataset), given, Procedure(preset=preset))
+    return job.preset_settings
+
+
 def test_the_best_preset_is_refused_where_there_is_none():
-    assert Request("hybrid", Sources("yelp2018"), {}, "best").preset["loss"] == "softmax"
+    assert preset_of("hybrid", "yelp2018", "best")["loss"] == "softmax"
     for data, given in (("demo", {}), ("yelp2018", {"loss": "bpr"})):
         with pytest.raises(graphrec.UsageError, match="but for hybrid with softmax on gowalla, "):
-            Request("hybrid", Sources(data), given, "best")
+            preset_of("hybrid", data, "best", **given)
 
 
 def test_lightgcn_without_hops_takes_the_preset_of_mf():
-    expected = Request("mf", Sources("gowalla"), {}).preset
-    assert expected != Request("lightgcn", Sources("gowalla"), {}).preset
-    assert Request("lightgcn", Sources("gowalla"), {"hops": 0}).preset == expected
+    expected = preset_of("mf", "gowalla")
+    assert expected != preset_of("lightgcn", "gowalla")
+    assert preset_of("lightgcn", "gowalla", hops=0) == expected
 
 
 def test_without_a_preset_batches_grow_with_the_data_and_validation_stops_training():

@@ -5,13 +5,11 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -19,19 +17,33 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 import graphrec
+from forked import Forked
 from graphrec.ops.team import Team
 
-QUICK = {"epochs": 3, "check_every": 1, "refit": False, "dim": 7, "precision": "float32"}
+QUICK = {"epochs": 2, "check_every": 1, "refit": False, "dim": 7, "precision": "float32"}
 UNMASKED = {"mask_seen": False, "shared_by": 16}  # so that a mean of means is the mean
 JOBS = {
     "lightgcn": ("lightgcn", QUICK | {"hardest_of": 8, "degree_power": 0.3}),
     "in-parts": ("lightgcn", QUICK | UNMASKED | {"dim": 8, "batch_size": 400, "degree_power": 0.3}),
     "lrgccf": ("lrgccf", QUICK | {"loss": "softmax", "shared_by": 32}),
     "ngcf": ("ngcf", QUICK | UNMASKED | {"batch_size": 48, "epochs": 1, "node_dropout": 0.1}),
+    "own-layer": ("own.py:Mixing", QUICK | UNMASKED | {"hops": 1, "epochs": 1, "batch_size": 400}),
+    "directau": ("directau", QUICK | {"hops": 1, "group_size": 32, "epochs": 1}),
     "one-group": ("gmf", QUICK | {"shared_by": 4096, "batch_size": 4096}),
     "fm": ("fm", QUICK | {"positive_from": 1}),
     "sampled": ("ease", {"split": "leave-one-out", "sampled_negatives": 20}),
 }
+OWN_CODE = """
+import graphrec
+
+class Conv(graphrec.nn.LightGCNConv):
+    def message(self, x_j, edge_weight):  # it mixes the columns
+        return edge_weight.view(-1, 1) * x_j.roll(1, 1)
+
+class Mixing(graphrec.models.LightGCN):
+    def make_conv(self, dim):
+        return Conv()
+"""
 PROGRAM = """
 import json, os, sys, torch, graphrec
 from graphrec.data.schema import divided
@@ -75,7 +87,6 @@ torch.distributed.destroy_process_group()  # or its threads may abort the exit
 """
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 TRAIN = ["-m", "graphrec_cli", "train", "lightgcn", "--dataset", "shop.csv", "--json", "--no-refit"]
 ENDLESS = ["--epochs", "9999", "--set", "patience=0", "--out", "run"]
 
@@ -89,12 +100,7 @@ def start_two(arguments, folder=".", **environment):
     """As on two machines, where no torchrun ends the one that survives."""
     team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
     team |= LOOPBACK | ONE_THREAD | environment
-    return [
-        subprocess.Popen(
-            [sys.executable, *arguments], env=os.environ | team | {"RANK": n}, cwd=folder, **PIPES
-        )
-        for n in "01"
-    ]
+    return [Forked(arguments, folder, os.environ | team | {"RANK": rank}) for rank in "01"]
 
 
 def write_parquet_logs(shop, folder):
@@ -123,16 +129,19 @@ def shared(shop, tmp_path_factory):
     write_parquet_logs(shop, folder)
     (folder / "lists").mkdir()
     (folder / "lists" / "part-00002.parquet").write_text("of an earlier team of three")
-    for process in start_two(["-c", PROGRAM, json.dumps(JOBS)], folder):
-        errors = process.communicate(timeout=200)[1]
-        assert process.returncode == 0, errors
+    (folder / "own.py").write_text(OWN_CODE)
+    for each in start_two(["-c", PROGRAM, json.dumps(JOBS)], folder):
+        errors = each.errors()
+        assert each.process.exitcode == 0, errors
     return folder
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_two_processes_learn_and_measure_what_one_does(shared, name):
     model, given = JOBS[name]
-    one, two = graphrec.train(model, shared / "shop.csv", **given), graphrec.load(shared / name)
+    Path("own.py").write_text(OWN_CODE)
+    one = graphrec.train(model, shared / "shop.csv", **given)
+    two = graphrec.load(shared / name, model=model)
     assert [run.report["training"]["processes"] for run in (one, two)] == [1, 2]
     torch.testing.assert_close(two.model.state_dict(), one.model.state_dict(), atol=1e-4, rtol=0)
     assert two.metrics == pytest.approx(one.metrics, abs=1e-4)
@@ -143,7 +152,7 @@ def test_two_processes_learn_and_measure_what_one_does(shared, name):
 def test_each_process_holds_its_own_columns_of_a_linear_model(shared):
     first, second = (json.loads((shared / f"held-{n}.json").read_text()) for n in (0, 1))
     assert (first["lightgcn"], second["lightgcn"]) == ([3, 3], [4, 4])
-    assert first["ngcf"] == second["ngcf"] == [7, 7]
+    assert first["ngcf"] == second["ngcf"] == first["own-layer"] == [7, 7]
 
 
 @pytest.mark.parametrize("log", ["log.parquet", "parts"])
@@ -195,18 +204,15 @@ def test_the_parts_cover_everything_once(count, size):
 
 
 def start_nodes(arguments):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "2"]
+    torchrun = ["-m", "torch.distributed.run", "--nnodes", "2"]
     torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
     environment = os.environ | LOOPBACK | ONE_THREAD
-    return [
-        subprocess.Popen([*torchrun, "--node-rank", n, *arguments], env=environment, **PIPES)
-        for n in "01"
-    ]
+    return [Forked([*torchrun, "--node-rank", n, *arguments], ".", environment) for n in "01"]
 
 
-def wait_for_checkpoint(process, folder=""):
+def wait_for_checkpoint(forked, folder=""):
     while not list(Path().glob(f"{folder}*.checkpoint/*.safetensors")):
-        assert process.poll() is None, process.communicate()
+        assert forked.process.is_alive(), forked.errors()
         time.sleep(0.005)
 
 
@@ -215,12 +221,12 @@ def test_a_silent_process_ends_the_job(shop):
     first, second = start_two([*TRAIN, *ENDLESS], GRAPHREC_TIMEOUT="6")
     try:
         wait_for_checkpoint(first)
-        second.send_signal(signal.SIGSTOP)
-        errors = first.communicate(timeout=100)[1]
+        os.kill(second.process.pid, signal.SIGSTOP)
+        errors = first.errors()
     finally:
+        first.kill()
         second.kill()
-        second.communicate()
-    assert first.returncode == 1
+    assert first.process.exitcode == 1
     assert "does not answer. Repeat the command with --resume" in errors
     assert "Traceback" not in errors
 
@@ -228,16 +234,13 @@ def test_a_silent_process_ends_the_job(shop):
 def test_after_a_node_is_killed_two_nodes_or_one_process_resume(shop, caplog):
     shop.to_csv("shop.csv", index=False)
     train = [*TRAIN, "--epochs", "15", "--set", "patience=0", "--set", "precision=float32"]
-    first, second = start_nodes(train)
+    first, second = start_two(train)
     try:
         wait_for_checkpoint(first, "runs/")
     finally:
-        node = psutil.Process(second.pid)
-        for process in (*node.children(recursive=True), node):
-            process.kill()
-        second.communicate()
-    errors = first.communicate(timeout=100)[1]
-    assert first.returncode == 1
+        second.kill()
+    errors = first.errors()
+    assert first.process.exitcode == 1
     assert "has ended, or does not answer. Repeat the command with --resume" in errors
 
     (begun,) = Path("runs").glob("*.checkpoint")
@@ -249,9 +252,9 @@ def test_after_a_node_is_killed_two_nodes_or_one_process_resume(shop, caplog):
     Path("damaged.checkpoint", named, shards[1].name).unlink()
 
     nodes = start_nodes([*train, "--resume"])
-    (output, errors), _ = (node.communicate(timeout=200) for node in nodes)
+    errors, _ = (node.errors() for node in nodes)
     assert errors.count("Resuming after epoch") == 1, errors
-    run = graphrec.load(json.loads(output)["run"])
+    run = graphrec.load("runs/lightgcn-shop")
     assert [path.name for path in Path("runs").iterdir()] == ["lightgcn-shop"]
     given = {"epochs": 15, "patience": 0, "precision": "float32", "refit": False}
     unbroken = graphrec.train("lightgcn", "shop.csv", **given)
@@ -271,13 +274,13 @@ def test_ctrl_c_in_one_process_stops_both_and_saves_the_run(shop):
     first, second = start_two([*TRAIN, *ENDLESS])
     try:
         wait_for_checkpoint(first)
-        second.send_signal(signal.SIGINT)
-        errors = [each.communicate(timeout=100)[1] for each in (first, second)]
+        os.kill(second.process.pid, signal.SIGINT)
+        errors = [first.errors(), second.errors()]
     finally:
         first.kill()
         second.kill()
     assert [text.count("Add --resume") for text in errors] == [1, 0]
-    assert (first.returncode, second.returncode) == (1, 1)
+    assert (first.process.exitcode, second.process.exitcode) == (1, 1)
     assert graphrec.load("run").report["training"]["interrupted"]
 
 

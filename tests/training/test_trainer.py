@@ -117,7 +117,7 @@ def test_ctrl_c_keeps_the_best_epoch_so_far():
 @pytest.mark.parametrize("epochs", [1, 5])
 def test_a_huge_rate_diverges(shop, model, epochs):
     with pytest.raises(graphrec.GraphrecError, match=r"diverged.*`lr`"):
-        graphrec.train(model, shop, lr=1e6, epochs=epochs)
+        graphrec.train(model, shop, lr=1e6, epochs=epochs, dim=8, batch_size=1024)
 
 
 class LargestTensor(TorchDispatchMode):

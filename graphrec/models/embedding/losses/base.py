@@ -41,6 +41,8 @@ class Loss(ABC):
         ...     def __call__(self, batch, encoded):
         ...         positive, negative = self.scores(batch, encoded)
         ...         return (negative - positive.unsqueeze(-1)).exp().mean()
+        >>> graphrec.train("mf", "demo", loss=Exponential, epochs=1).report["settings"]["loss"]
+        'Exponential'
     """
 
     reads: ClassVar[tuple[str, ...]] = ()

@@ -7,6 +7,8 @@ import pandas as pd
 
 from graphrec.core.events import Events
 from graphrec.data.loading import load_dataset
+from graphrec.data.intake import IntakePolicy
+from graphrec.data.sources import DataSources
 from graphrec.data.schema.log import read_log
 from graphrec.settings.data import DataOptions
 
@@ -53,7 +55,8 @@ def read(source, content=None, clicks=False, **options):
 
 
 def load(source, test=None, takes=(), features=None, **options):
-    return load_dataset(source, DataOptions(**options), test, takes=takes, features=features)
+    sources = DataSources(source, test, features=features or {})
+    return load_dataset(sources, IntakePolicy(DataOptions(**options)), takes)
 
 
 def outcome(log, ordered=True):

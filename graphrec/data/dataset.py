@@ -1,10 +1,9 @@
-"""Data that is split for training, and the splitting of a user's own log."""
+"""Data that is split into a training part and a test part."""
 
-import logging
 import zlib
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from safetensors.torch import save
@@ -13,43 +12,50 @@ from torch import Tensor
 from graphrec.core.events import Events
 from graphrec.core.split import Split, Splitter
 from graphrec.data import splits
-from graphrec.data.erasures import Erasures
-from graphrec.data.holding_out import hold_out, require_one_question
-from graphrec.data.read.negative_file import is_negative_file
-from graphrec.data.read.source_kinds import options_of
-from graphrec.data.schema.clicks import require_both_classes, without_seen
-from graphrec.data.schema.log import Log, read_log, read_test, starts_after, too_thin
 from graphrec.data.timeline import Timeline
-from graphrec.data.windows import Window
-from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
-
-logger = logging.getLogger(__name__)
-
-_MANY_REPEATS = 0.2
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Data in a training part and a test part. A model knows only the ids of the training part."""
+    """A log in its parts. A model knows only the ids of the training part.
+
+    Attributes:
+        split: How the test part was chosen, such as `time` or `given test file`.
+        test: The test part, in its own numbering. None if it was left unopened.
+        whole: All rows, if a refit may learn the test part too. A published or given test part is
+            never learned.
+        cut: The instant of a split by time.
+        horizon: The length of its test part, if the user chose one.
+        test_is_later: Whether a given test part lies wholly after the training rows.
+        validation: Marks the training rows that the user has set apart for validation.
+        validation_cut: The instant from which those are, if they were cut by time.
+        sampled: The number of negatives for sampled ranking. 0 means full ranking.
+        negatives: Those of the test part, if they are given.
+        published: Others' figures on this data, by model, source and metric.
+        options: The options for reading more files of a named data set.
+        facts: What the report tells of the data, besides its sizes.
+        timeline: The user's own log, all of it, which can be rewound.
+        robots: The rows of the users that no model learns from.
+    """
 
     name: str
     split: str
     train: Events
-    test: Events | None  # in its own numbering; None if it was left unopened
-    whole: Events | None = None  # all rows, if a refit may take the test part too
-    cut: int | None = None  # the instant of a split by time
-    horizon: str = ""  # the length of its test part, if the user chose one
-    test_is_later: bool = False  # a test file lies wholly after the training rows
-    validation: Tensor | None = None  # which training rows, if they are never to be learned
-    validation_cut: int | None = None  # the instant from which they are, if cut by time
-    sampled: int = 0  # the number of negatives for sampled ranking; 0 is full ranking
-    negatives: Events | None = None  # those of the test part, if they are given
+    test: Events | None
+    whole: Events | None = None
+    cut: int | None = None
+    horizon: str = ""
+    test_is_later: bool = False
+    validation: Tensor | None = None
+    validation_cut: int | None = None
+    sampled: int = 0
+    negatives: Events | None = None
     published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)  # to read more files of a named set
+    options: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
-    timeline: Timeline | None = None  # of the user's own log, all of it
-    robots: Events | None = None  # the rows of users that no model learns from
+    timeline: Timeline | None = None
+    robots: Events | None = None
 
     @property
     def rows(self) -> Events:
@@ -63,7 +69,7 @@ class Dataset:
 
     @cached_property
     def learnable(self) -> Events:
-        """The training part less those, which is all that defaults and baselines may count."""
+        """The training part less such rows. Only these may shape a model's defaults."""
         apart = self.validation if self.validation_apart else None
         return self.train if apart is None else self.train.select(~apart)
 
@@ -139,75 +145,3 @@ class Dataset:
             "further": self.further_checksums(),
             "split": [self.split, self.sampled, self.cut, self.horizon, self.test_is_later],
         }
-
-
-def load_own(
-    source: Any,
-    options: DataOptions,
-    test: Any,
-    takes: Collection[str],
-    open_test: bool,
-    has_valid: bool = False,
-    erasures: Erasures | None = None,
-) -> Dataset:
-    """Read a user's log and split it. Rows keep their labels only if the model `takes` them."""
-    is_split = test is not None or has_valid
-    require_one_question(options, is_split)
-    timed = "time" in takes or (not is_split and options.split != "random")
-    erasures, labelled = erasures or Erasures(), "label" in takes
-    log = read_log(source, options_of(source, test, options), timed, labelled, erasures=erasures)
-    columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
-    logger.info("%s: %s%s", log.name, log.summary, columns and f" Columns: {columns}.")
-    rows, sampled, facts = log.rows, options.sampled_negatives, {"reading": log.reading}
-    if rows.label is not None and (sampled or options.split == "leave-one-out"):
-        raise UsageError("Labelled rows are split by time or at random, with no sampled negatives.")
-    if options.repeats and (rows.label is not None or is_negative_file(test)):
-        raise UsageError(f"{option('repeats')} is for ranking all items. Leave it out.")
-    if not options.repeats and log.reading["merged"] >= _MANY_REPEATS * len(rows):
-        logger.info(
-            "%.0f%% of the rows repeat an item that the user already had. Only new items are "
-            "scored and recommended. To foresee the repeats too, pass %s.",
-            *(100 * log.reading["merged"] / len(rows), option("repeats", True)),
-        )
-    robots = log.timeline.robots(log.settled)
-    if not is_split:
-        data = _split(log, options)
-        return replace(data, sampled=sampled, facts=facts, timeline=log.timeline, robots=robots)
-    context = None if rows.label is None else rows.context_names
-    reading = options_of(test, source, options)
-    given, negatives = read_test(test, reading, context, erasures) if open_test else (None, None)
-    if given and rows.label is not None:
-        given = without_seen(given, rows.hashes())
-    if is_negative_file(test):
-        sampled = sampled or splits.USUAL_NEGATIVES
-    data = Dataset(log.name, "given test file", rows, given, sampled=sampled, negatives=negatives)
-    is_settled = sampled or has_valid or options.validation_split
-    if rows.time is not None and rows.label is None and not is_settled:
-        if open_test:
-            data = replace(data, test_is_later=starts_after(test, reading, int(rows.time.max())))
-        else:
-            logger.info(
-                "Validation is cut at random. If the test part comes later in time, pass %s.",
-                option("validation_split", "time"),
-            )
-    return replace(data, facts=facts, timeline=log.timeline, robots=robots)
-
-
-def _split(log: Log, options: DataOptions) -> Dataset:
-    # Counts over the whole log must decide neither where it is cut in time, nor who is tested.
-    every = log.timeline.unthinned().settle().events if options.min_count > 1 else log.rows
-    known_at = cache(log.timeline.at)
-    name, (held, cut) = hold_out(log.rows, every, known_at, options)
-    rows = log.rows if cut is None else every
-    train = rows.select(~held).compact() if cut is None else known_at(cut)
-    if not len(train) and options.min_count > 1:
-        raise too_thin(log.timeline.rewound(cut))
-    if train.label is not None:
-        require_both_classes(train.label.numpy(), f"the training part of {log.name}")
-    if cut is not None and (length := Window.of(options).length):
-        held = held & (rows.columns["time"] < cut + length)
-    data = Dataset(log.name, name, train, rows.select(held), log.rows, cut, options.horizon)
-    if options.shares and options.shares[0]:
-        validation, earlier = data.validation_split(options)
-        data = replace(data, validation=validation, validation_cut=earlier)
-    return data

@@ -39,13 +39,19 @@ class ByTime:
     name = "time"
 
     def __call__(self, events: Events, seed: int) -> Split:
+        cut = self.cut_of(events)
+        return Split(events.columns["time"] >= cut, cut)
+
+    def cut_of(self, events: Events) -> int:
+        """Find the first instant that is held out."""
         times = events.time if self.repeats or events.label is not None else events.graph().time
         assert times is not None
         share = _LARGEST_SHARE if self.length else self.share
-        cut = int(times.kthvalue(min(int(len(times) * (1 - share)) + 1, len(times))).values)
+        kept = int(len(times) * (1 - share))
+        cut = int(times.kthvalue(min(kept + 1, len(times))).values)
         if self.length:
             cut = max(cut, Window(None, self.length).start(events.columns["time"]))
-        return Split(events.columns["time"] >= cut, cut)
+        return cut
 
 
 @dataclass(frozen=True)

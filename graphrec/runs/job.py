@@ -8,6 +8,7 @@ from typing import Any, Self
 from graphrec.core.model import Model, fitted_defaults
 from graphrec.data.dataset import Dataset
 from graphrec.data.erasures import Erasures
+from graphrec.data.intake import IntakePolicy
 from graphrec.errors import UsageError, require_bools
 from graphrec.models.own_code import with_own_loss
 from graphrec.models.registry import MODELS, ModelName, find_model
@@ -120,6 +121,11 @@ class TrainingJob:
         defaults = fitted_defaults(self.model_class, shape, self.given_settings)
         base = self.preset_settings or defaults
         return self.model_class.Settings(**base | self.resumed_settings | self.given_settings)
+
+    @property
+    def policy(self) -> IntakePolicy:
+        """The rules by which rows are admitted."""
+        return IntakePolicy(self.options, erasures=self.erasures)
 
     @property
     def reads(self) -> list[str]:

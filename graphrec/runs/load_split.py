@@ -8,6 +8,7 @@ from torch_geometric.data import HeteroData
 from graphrec.core.events import Events
 from graphrec.data.dataset import Dataset
 from graphrec.data.loading import load_dataset
+from graphrec.data.intake import IntakePolicy
 from graphrec.errors import UsageError, option
 from graphrec.runs.sources import DataSources
 from graphrec.settings.data import DataOptions
@@ -61,15 +62,7 @@ def load_split(
             raise UsageError(f"load_split scores nothing, so {option(name)} does not apply.")
     sources = DataSources.of(dataset, test, valid, user_features, item_features)
     sources = sources.unpacked(needs=(), takes=_TAKES)
-    data = load_dataset(
-        sources.dataset,
-        chosen,
-        sources.test,
-        valid=sources.valid,
-        relations=sources.relations,
-        takes=_TAKES,
-        features=sources.features,
-    )
+    data = load_dataset(sources, IntakePolicy(chosen), _TAKES)
     if not len(data.train.users):
         raise UsageError(f"{data.name} has no users and items, so it makes no graph.")
 

@@ -33,19 +33,8 @@ def load_data(job: TrainingJob, progress: OnProgress = silent) -> Dataset:
 
 def read_data(job: TrainingJob, progress: OnProgress = silent) -> Dataset:
     """Read and split a job's data. A job that only validates never opens a test file."""
-    sources = job.sources
-    data = load_dataset(
-        sources.dataset,
-        job.options,
-        sources.test,
-        valid=sources.valid,
-        relations=sources.relations if "relations" in job.takes else None,
-        takes=job.reads,
-        features=sources.features,
-        open_test=not job.procedure.validate,
-        erasures=job.erasures,
-        progress=progress,
-    )
+    open_test = not job.procedure.validate
+    data = load_dataset(job.sources, job.policy, job.reads, open_test, progress)
     pa.default_memory_pool().release_unused()  # torch cannot reuse what reading has freed
     _warn_of_idle_options(job, data)
     if "reading" in data.facts and data.train.label is None:

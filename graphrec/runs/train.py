@@ -124,7 +124,7 @@ def train(
 
         with in_step():
             data = load_data(job, progress)
-            provenance = job.sources.provenance()
+            provenance = Provenance.of(job.sources.own, dataset, item_features)
             plan = make_plan(job, data, target, or_cpu=device == "auto")
         _warn_of_idle_validation(plan)
         if team.size > 1:

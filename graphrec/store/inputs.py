@@ -30,6 +30,10 @@ class Provenance(NamedTuple):
     log_time: int = 0
     item_table_time: int = 0
 
+    @classmethod
+    def of(cls, inputs: Iterable[Any], log: Any, item_table: Any) -> "Provenance":
+        return cls(fingerprints(*inputs), time_written(log), time_written(item_table))
+
     def with_inputs(self, new: list[Fingerprint]) -> "Provenance":
         """Add the files of an update. Only the latest are remembered."""
         earlier = [each for each in self.inputs if each not in new]

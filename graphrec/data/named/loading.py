@@ -11,7 +11,10 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.data import splits
-from graphrec.data.dataset import Dataset, load_own
+from graphrec.data.dataset import Dataset
+from graphrec.data.own_log import load_own
+from graphrec.data.sources import DataSources
+from graphrec.data.intake import IntakePolicy
 from graphrec.data.named.catalogue import Entry
 from graphrec.data.named.download import is_published, local_file, read_pairs
 from graphrec.data.named.synthetic import synthetic_shop
@@ -109,7 +112,7 @@ def _load_ratings(
     options = replace(options, split="random", user_col="1", item_col="2", time_col="4")
     if options.labelled or options.min_rating > -math.inf:
         options = replace(options, rating_col="3")
-    data = load_own(paths["ratings"], options, None, takes, open_test=True)
+    data = load_own(DataSources(paths["ratings"]), IntakePolicy(options), takes)
     # A ranking model gets none unasked, so that its figures compare with published ones.
     features = {
         side: read_features(paths[side], side, "latin-1", names=entry.files[side]["columns"])

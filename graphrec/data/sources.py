@@ -3,17 +3,30 @@
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from graphrec.core.relations import Relations
-from graphrec.data.loading import entry_for
+from graphrec.data.named.catalogue import CATALOGUE, Entry, find_entry
+from graphrec.data.read.database import is_url
+from graphrec.data.read.source_kinds import parts_of
 from graphrec.data.read.recbole import recbole_files
 from graphrec.data.schema.node_features import features_in, without_node_features
 from graphrec.data.schema.relations import without_relations
 from graphrec.errors import UsageError, option
-from graphrec.store.inputs import Provenance, fingerprints, time_written
 
 logger = logging.getLogger(__name__)
+
+
+def entry_for(source: Any) -> Entry | None:
+    """Look up a source in the catalogue of named data sets. Return None for a user's own data."""
+    source, *others = parts_of(source)
+    if others or not isinstance(source, str) or is_url(source):
+        return None
+    if source not in CATALOGUE and Path(source).exists():
+        return None
+    looks_like_a_name = not Path(source).suffix and Path(source).name == source
+    return find_entry(source) if looks_like_a_name else None
 
 
 @dataclass(frozen=True)
@@ -49,12 +62,6 @@ class DataSources:
         """The user's input files, which no output may replace."""
         dataset = None if entry_for(self.dataset) else self.dataset
         return [dataset, self.test, self.valid, *self.features.values()]
-
-    def provenance(self) -> Provenance:
-        """Note which files are read, and when the log and the item table were written."""
-        log_time = time_written(self.dataset)
-        item_table_time = time_written(self.features.get("item"))
-        return Provenance(fingerprints(*self.own), log_time, item_table_time)
 
     def unpacked(self, needs: Collection[str], takes: Collection[str]) -> Self:
         """Take out of a graph, or of a RecBole folder, the parts that a model can use."""

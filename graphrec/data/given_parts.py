@@ -1,4 +1,4 @@
-"""A validation part that the user gives. Its items are masked in the test, and never learned."""
+"""The test and validation parts that a user gives beside their log. Neither is ever learned."""
 
 import logging
 from dataclasses import replace
@@ -13,23 +13,57 @@ from graphrec.core.ledger import Ledger
 from graphrec.data.dataset import Dataset
 from graphrec.data.read.negative_file import is_negative_file
 from graphrec.data.schema.clicks import without_seen
-from graphrec.data.schema.log import read_in_full, read_test
+from graphrec.data.schema.log import Log, read_in_full, read_test, starts_after
+from graphrec.data import splits
+from graphrec.data.intake import IntakePolicy
+from graphrec.data.sources import DataSources
+from graphrec.data.read.source_kinds import options_of
 from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
 
-def require_room_for_valid(options: DataOptions, valid: Any, needs_test: bool) -> None:
-    """Refuse what would cut the parts in another way."""
+def with_test(log: Log, sources: DataSources, policy: IntakePolicy, open_test: bool) -> Dataset:
+    """Make all of a log the training part, beside the given test part."""
+    rows, options = log.rows, policy.options
+    reading = options_of(sources.test, sources.dataset, options)
+    sampled = options.sampled_negatives
+    if is_negative_file(sources.test):
+        sampled = sampled or splits.USUAL_NEGATIVES
+    data = Dataset(log.name, "given test file", rows, None, sampled=sampled)
+
+    # Unless something else decides it, validation is cut in time if the test part comes later.
+    is_decided = sampled or sources.valid is not None or options.validation_split
+    may_cut_in_time = rows.time is not None and rows.label is None and not is_decided
+    if not open_test:
+        if may_cut_in_time:
+            logger.info(
+                "Validation is cut at random. If the test part comes later in time, pass %s.",
+                option("validation_split", "time"),
+            )
+        return data
+
+    context = None if rows.label is None else rows.context_names
+    test, negatives = read_test(sources.test, reading, context, policy.erasures)
+    if rows.label is not None:
+        test = without_seen(test, rows.hashes())
+    is_later = may_cut_in_time and starts_after(
+        sources.test, reading, int(rows.columns["time"].max())
+    )
+    return replace(data, test=test, negatives=negatives, test_is_later=is_later)
+
+
+def require_room_for_valid(options: DataOptions, sources: DataSources, open_test: bool) -> None:
+    """Refuse a given validation part beside options that would cut the parts in another way."""
     for name in ("fractions", "validation_split", "split", "cut", "horizon"):
         if getattr(options, name):
             raise UsageError(f"{option('valid')} and {option(name)} do not go together. Give one.")
-    if needs_test:
+    if open_test and sources.test is None:
         raise UsageError(
             f"{option('valid')} needs {option('test')} too, or {option('validate', True)}."
         )
-    if is_negative_file(valid):
+    if is_negative_file(sources.valid):
         raise UsageError(
             f"{option('valid')} takes interactions, and no negatives. Give the .rating file."
         )
@@ -44,10 +78,12 @@ def with_validation(data: Dataset, source: Any, options: DataOptions) -> Dataset
     held, later = _with_columns_of(train, held, source, options)
     if train.label is not None:
         held = without_seen(held, train.hashes())
-    elif not options.repeats and (repeated := len(held) - len(held := held.without(train))):
-        logger.warning(
-            "%d validation rows are also in the training data, and are left out.", repeated
-        )
+    elif not options.repeats:
+        given, held = held, held.without(train)
+        if repeated := len(given) - len(held):
+            logger.warning(
+                "%d validation rows are also in the training data, and are left out.", repeated
+            )
     both = _in_sorted_order(train.append(held))
     # These rows are weighed already, so in the ledger they must not get their kinds' weights.
     ledger = data.timeline.ledger.append(Ledger.of(replace(held, kind=None, kinds=())))

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.state import load_state
+from graphrec.data.sources import DataSources
 from graphrec.data.splits import VALIDATION_SHARE
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.runs.fitting import Hooks, fit
@@ -27,7 +28,6 @@ from graphrec.runs.job import Procedure, TrainingJob
 from graphrec.runs.loading import load_data
 from graphrec.runs.plan import make_plan
 from graphrec.runs.recording import describe_settings
-from graphrec.runs.sources import DataSources
 from graphrec.settings.fields import parse
 
 

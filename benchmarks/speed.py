@@ -21,6 +21,7 @@ from graphrec import EmbeddingModel, Query, Scorer
 from graphrec.core.context import FitContext
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import among
+from graphrec.data.sources import DataSources
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import rank
 from graphrec.ops.machine import describe_machine, pick_device, reusing_memory
@@ -28,7 +29,6 @@ from graphrec.runs.fitting import fit_best
 from graphrec.runs.job import Procedure, TrainingJob
 from graphrec.runs.loading import load_data
 from graphrec.runs.plan import Plan, make_plan
-from graphrec.runs.sources import DataSources
 from measure import HERE, measure_yardstick
 from peers import BATCH_SIZE, Implicit, PyG
 from probes import median_seconds, step_seconds, timed

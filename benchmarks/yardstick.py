@@ -10,9 +10,9 @@ import warnings
 
 import torch
 
+from graphrec.data.sources import DataSources
 from graphrec.runs.job import Procedure, TrainingJob
 from graphrec.runs.loading import load_data
-from graphrec.runs.sources import DataSources
 from peers import BATCH_SIZE, PyG
 
 WARM_UP, TIMED = 2, 15

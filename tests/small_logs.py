@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from graphrec.core.events import Events
-from graphrec.data.loading import load_dataset
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.sources import DataSources
+from graphrec.data.loading import load_dataset
 from graphrec.data.schema.log import read_log
+from graphrec.data.sources import DataSources
 from graphrec.settings.data import DataOptions
 
 _AISLES = ("tea", "yarn", "tent", "vinyl")

@@ -5,9 +5,9 @@ import math
 from typing import Any
 
 from graphrec import Around, GraphrecError, Range, Settings, list_models
+from graphrec.data.sources import DataSources
 from graphrec.runs.job import Procedure, TrainingJob
 from graphrec.runs.loading import load_data
-from graphrec.runs.sources import DataSources
 from graphrec.settings.fields import Spec, specs
 
 _HEADER = ["Setting", "Meaning", "Declared default", "On `demo`", "Allowed", "`tune` tries"]

@@ -8,8 +8,8 @@ from torch import Tensor
 from graphrec.core.events import Events
 from graphrec.core.features.terms import segment_values
 from graphrec.core.features.values import plain
-from graphrec.data.loading import entry_for
 from graphrec.data.schema.log import read_log
+from graphrec.data.sources import entry_for
 from graphrec.data.windows import Window, as_text
 from graphrec.errors import GraphrecError, UsageError, option, unsaid
 from graphrec.settings.data import DataOptions, options_taken_by

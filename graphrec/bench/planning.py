@@ -18,8 +18,8 @@ from graphrec.bench.sources import digest, own_source
 from graphrec.bench.suite import OWN_DATA, Experiment, Suite, Table
 from graphrec.bench.worker import carry_out, job_for, reference_to
 from graphrec.data.dataset import Dataset
-from graphrec.data.loading import entry_for
 from graphrec.data.read.source_kinds import source_name
+from graphrec.data.sources import entry_for
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name, unsaid
 from graphrec.evaluation.protocol import NothingToScore
 from graphrec.models.own_code import find_class, is_reference

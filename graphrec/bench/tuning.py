@@ -17,6 +17,7 @@ from graphrec.bench.space import Space, read_space
 from graphrec.bench.worker import reference_to
 from graphrec.core.scorer import Scorer
 from graphrec.data.read.source_kinds import source_name
+from graphrec.data.sources import DataSources
 from graphrec.errors import GraphrecError, UsageError, installing_extra, option
 from graphrec.evaluation.protocol import Protocol
 from graphrec.files import require_apart, sole_writer, staged, writing
@@ -27,7 +28,6 @@ from graphrec.runs.fitting import Hooks, context_for, fit_best
 from graphrec.runs.job import Config, Procedure, TrainingJob
 from graphrec.runs.loading import load_data
 from graphrec.runs.plan import Plan, make_plan
-from graphrec.runs.sources import DataSources
 from graphrec.settings.base import EmbeddingSettings, OwnLoss, Settings
 from graphrec.settings.fields import Range
 from graphrec.store.workspace import default_name

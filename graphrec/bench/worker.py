@@ -20,6 +20,7 @@ from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.groups import count_by_popularity
 from graphrec.bench.jobs import CASES, unspelled
 from graphrec.core.query import HistoryIndex
+from graphrec.data.sources import DataSources
 from graphrec.errors import GraphrecError, TooLarge, spelling_options
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.variety import variety
@@ -32,7 +33,6 @@ from graphrec.runs.job import Procedure, TrainingJob
 from graphrec.runs.loading import load_data
 from graphrec.runs.plan import make_plan
 from graphrec.runs.recording import make_record
-from graphrec.runs.sources import DataSources
 
 IN_WORKER = "GRAPHREC_BENCH_WORKER"
 

@@ -10,14 +10,14 @@ import torch
 from graphrec.core.events import Events
 from graphrec.core.ids import Ids
 from graphrec.core.ledger import Ledger
+from graphrec.data import splits
 from graphrec.data.dataset import Dataset
-from graphrec.data.read.negative_file import is_negative_file
+from graphrec.data.intake import IntakePolicy
+from graphrec.data.read.lists import is_negative_file
+from graphrec.data.read.source_kinds import options_of
 from graphrec.data.schema.clicks import without_seen
 from graphrec.data.schema.log import Log, read_in_full, read_test, starts_after
-from graphrec.data import splits
-from graphrec.data.intake import IntakePolicy
 from graphrec.data.sources import DataSources
-from graphrec.data.read.source_kinds import options_of
 from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
 

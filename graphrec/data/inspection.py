@@ -10,8 +10,10 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from graphrec.core.graph import Graph
-from graphrec.data.loading import entry_for, load_dataset
+from graphrec.data.intake import IntakePolicy
+from graphrec.data.loading import load_dataset
 from graphrec.data.schema.log import read_log
+from graphrec.data.sources import DataSources, entry_for
 from graphrec.errors import option
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions
@@ -29,7 +31,8 @@ def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) ->
     Of a named data set, the counts cover both parts, and all else the training part.
     """
     if entry_for(source):
-        data = load_dataset(source, options, takes=("label", "features"), progress=progress)
+        takes = ("label", "features")
+        data = load_dataset(DataSources(source), IntakePolicy(options), takes, progress=progress)
         found = data.train
         about = {"name": data.name, **data.facts}
     else:

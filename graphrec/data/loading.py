@@ -3,22 +3,15 @@
 import logging
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from graphrec.core.features.values import plain
-from graphrec.core.relations import Relations
 from graphrec.data.dataset import Dataset
-from graphrec.data.own_log import load_own
-from graphrec.data.sources import DataSources
-from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.sources import entry_for
 from graphrec.data.named.loading import load_named
-from graphrec.data.read.database import is_url
-from graphrec.data.read.source_kinds import options_of, parts_of
+from graphrec.data.own_log import load_own
 from graphrec.data.schema.feature_files import read_features, require_matching_ids
 from graphrec.data.side_data import SideData
+from graphrec.data.sources import DataSources, entry_for
 from graphrec.errors import UsageError, option, unknown_name
 from graphrec.progress import OnProgress, silent
 from graphrec.settings.data import DataOptions

@@ -8,7 +8,7 @@ from graphrec.data import given_parts
 from graphrec.data.dataset import Dataset
 from graphrec.data.holding_out import require_one_test, split_log
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.read.negative_file import is_negative_file
+from graphrec.data.read.lists import is_negative_file
 from graphrec.data.read.source_kinds import options_of
 from graphrec.data.schema.log import Log, read_log
 from graphrec.data.sources import DataSources

@@ -9,10 +9,10 @@ from graphrec.core.model import Model, fitted_defaults
 from graphrec.data.dataset import Dataset
 from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
+from graphrec.data.sources import DataSources
 from graphrec.errors import UsageError, require_bools
 from graphrec.models.own_code import with_own_loss
 from graphrec.models.registry import MODELS, ModelName, find_model
-from graphrec.runs.sources import DataSources
 from graphrec.settings.base import Settings
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse, specs

@@ -7,10 +7,10 @@ from torch_geometric.data import HeteroData
 
 from graphrec.core.events import Events
 from graphrec.data.dataset import Dataset
-from graphrec.data.loading import load_dataset
 from graphrec.data.intake import IntakePolicy
+from graphrec.data.loading import load_dataset
+from graphrec.data.sources import DataSources
 from graphrec.errors import UsageError, option
-from graphrec.runs.sources import DataSources
 from graphrec.settings.data import DataOptions
 
 _TAKES = ("weight", "features", "text", "relations")

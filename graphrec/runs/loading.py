@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from graphrec.data.dataset import Dataset
 from graphrec.data.inspection import warn_if_thin
-from graphrec.data.loading import entry_for, load_dataset
+from graphrec.data.loading import load_dataset
+from graphrec.data.sources import entry_for
 from graphrec.errors import GraphrecError, option
 from graphrec.progress import OnProgress, silent
 from graphrec.runs.job import TrainingJob

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from graphrec.data.sources import DataSources
 from graphrec.errors import UsageError, option, require_bools
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.models.registry import ModelName
@@ -26,7 +27,6 @@ from graphrec.runs.plan import Plan, make_plan
 from graphrec.runs.recording import make_contents, make_record
 from graphrec.runs.resume import Identity, OutputFolder, identity_of
 from graphrec.runs.run import Run
-from graphrec.runs.sources import DataSources
 from graphrec.store.inputs import Provenance
 from graphrec.store.run_record import RunRecord
 

@@ -7,6 +7,7 @@ import torch
 
 import graphrec
 from graphrec.data.named.synthetic import synthetic_shop
+from graphrec.data.sources import DataSources
 from graphrec.models import room
 from graphrec.models.registry import find_model
 from graphrec.ops import machine
@@ -14,7 +15,6 @@ from graphrec.ops.team import Team
 from graphrec.runs.job import TrainingJob
 from graphrec.runs.loading import load_data
 from graphrec.runs.plan import make_plan
-from graphrec.runs.sources import DataSources
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 

@@ -7,9 +7,9 @@ import graphrec
 from graphrec import EmbeddingSettings, RankingSettings, Shape
 from graphrec.core.model import fitted_defaults
 from graphrec.data.named.catalogue import CATALOGUE
+from graphrec.data.sources import DataSources
 from graphrec.models.registry import find_model
 from graphrec.runs.job import Procedure, TrainingJob
-from graphrec.runs.sources import DataSources
 from graphrec.settings.fields import parse
 from graphrec.settings.resolve import PRESETS
 from helpers import write

@@ -12,16 +12,15 @@ import torch
 from graphrec.core.events import Events
 from graphrec.data import splits
 from graphrec.data.dataset import Dataset
-from graphrec.data.own_log import load_own
-from graphrec.data.sources import DataSources
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.named.catalogue import Entry
 from graphrec.data.named.download import is_published, local_file, read_pairs
 from graphrec.data.named.synthetic import synthetic_shop
-from graphrec.data.read.negative_file import read_negative_file
+from graphrec.data.own_log import load_own
 from graphrec.data.schema.feature_files import read_features
 from graphrec.data.schema.log import read_log
 from graphrec.data.side_data import SideData
+from graphrec.data.sources import DataSources
 from graphrec.errors import UsageError, option
 from graphrec.progress import OnProgress
 from graphrec.settings.data import DataOptions

@@ -1,5 +1,0 @@
-"""Moved to `relations`."""
-
-from graphrec.data.schema.relations import features_in, without_node_features
-
-__all__ = ["features_in", "without_node_features"]

@@ -17,6 +17,7 @@ from graphrec.data.named.catalogue import Entry
 from graphrec.data.named.download import is_published, local_file, read_pairs
 from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.data.own_log import load_own
+from graphrec.data.read.lists import read_negative_file
 from graphrec.data.schema.feature_files import read_features
 from graphrec.data.schema.log import read_log
 from graphrec.data.side_data import SideData

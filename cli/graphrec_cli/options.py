@@ -44,13 +44,6 @@ def _is_set(value: Any) -> bool:
     return value is not None and value is not False and value not in ([], ())
 
 
-UserCol = Annotated[str | None, flag("user_col", FILE, "C")]
-ItemCol = Annotated[str | None, flag("item_col", FILE, "C")]
-Format = Annotated[str | None, flag("format", FILE, "F")]
-Encoding = Annotated[str | None, flag("encoding", FILE, "E")]
-Separator = Annotated[str | None, flag("separator", FILE, "S")]
-Quotes = Annotated[str | None, flag("quotes", FILE, "Q")]
-Sheet = Annotated[str | None, flag("sheet", FILE, "NAME")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that train wrote.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.", rich_help_panel=RUN)]
 Cutoffs = Annotated[

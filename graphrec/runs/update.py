@@ -26,7 +26,7 @@ from graphrec.runs.refitting import Refit, UpdatedLog, are_the_same
 from graphrec.runs.run import Run, open_run
 from graphrec.runs.update_job import UpdateJob
 from graphrec.runs.update_report import describe_update
-from graphrec.serving.catalogue import Ids
+from graphrec.serving.catalogue import IdsLike
 from graphrec.store import workspace
 from graphrec.store.contents import Contents
 from graphrec.store.folder import has_previous, read_erasures, read_run, require_free
@@ -43,7 +43,7 @@ def update(
     events: str | None = None,
     item_features: Any = None,
     user_features: Any = None,
-    forget_user: Ids | None = None,
+    forget_user: IdsLike | None = None,
     dry_run: bool = False,
     force: bool = False,
     out: str | Path | None = None,

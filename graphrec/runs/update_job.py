@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from graphrec.errors import UsageError, option
-from graphrec.serving.catalogue import Ids, id_texts
+from graphrec.serving.catalogue import IdsLike, id_texts
 from graphrec.settings.data import DataOptions, options_taken_by
 from graphrec.settings.fields import parse
 from graphrec.store.contents import Contents
@@ -38,7 +38,7 @@ class UpdateJob:
         cls,
         dataset: Any,
         tables: dict[str, Any],
-        forget_user: Ids | None,
+        forget_user: IdsLike | None,
         force: bool,
         options: dict[str, Any],
     ) -> Self:

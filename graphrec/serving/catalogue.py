@@ -18,7 +18,6 @@ from graphrec.store.contents import Contents
 
 Id = str | int
 IdsLike = Id | Path | Iterable[Id]
-Ids = IdsLike
 
 NO_ITEMS = np.zeros(0, np.int64)
 

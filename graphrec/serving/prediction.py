@@ -1,7 +1,6 @@
 """Scoring given rows: with a click model's probability, or any other model's score."""
 
 import logging
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,7 @@ from graphrec.core.events import Events
 from graphrec.core.features.values import feature_texts
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
-from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.sources import open_source
-from graphrec.data.schema.clicks import field_frame, unlabelled
-from graphrec.data.schema.roles import find_columns
-from graphrec.errors import GraphrecError, option
+from graphrec.data.schema.clicks import read_unlabelled
 from graphrec.evaluation.ranking import require_finite, scores_of
 from graphrec.models.terms import TermScorer
 from graphrec.serving.scoring import SCORES_IN_A_BLOCK
@@ -32,18 +27,7 @@ def predict(scorer: Scorer, past: HistoryIndex, source: Any, options: DataOption
     """Return the rows as text, in their order, with a `score`."""
     learned, clicks = past.events, _gives_logits(scorer)
     context, paired = learned.context_names if clicks else (), len(learned.users) > 0
-    options = unlabelled(options)
-    wanted = ColumnSpec.for_clicks(options, label=False, context=context)
-    if paired:
-        wanted = replace(wanted, required=("user", "item"), optional=())
-    table, name = open_source(source, wanted, options, held_out=True)
-    if table.malformed():
-        raise GraphrecError(
-            f"{table.malformed()} rows of {name} are malformed, so the scores "
-            f"would not line up with the rows. Mend them, or give the right {option('separator')}."
-        )
-    places = find_columns(table, wanted, options, name) if paired else {}
-    events = Events.from_frame(field_frame(table, places, context, (), name))
+    table, events = read_unlabelled(source, options, context, paired)
     if clicks:
         scores, unknown = _probabilities(scorer, events, learned)
     else:

@@ -77,18 +77,6 @@ class Contents:
         """The record as users get it."""
         return self.record.to_report()
 
-    @property
-    def merged(self) -> bool:
-        return not self.has_segments
-
-    @property
-    def inputs(self) -> list[Any]:
-        return list(self.provenance.inputs)
-
-    @property
-    def item_table_time(self) -> int:
-        return self.provenance.item_table_time
-
     @cached_property
     def learned(self) -> Events:
         return self.seen.select(self.trained)

@@ -3,7 +3,7 @@
 import json
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel, PositiveInt
 
@@ -65,11 +65,6 @@ def read_manifest(folder: Path, prefix: str = "") -> Manifest:
         return Manifest(RunRecord.model_validate(fields), envelope.format, envelope.checksums)
     except ValueError:  # as pydantic's errors are too
         raise _damaged(folder / name) from None
-
-
-def read_record(folder: Path) -> tuple[dict[str, Any], int, dict[str, str]]:
-    record, version, checksums = read_manifest(folder)
-    return record.to_json(), version, checksums
 
 
 def read_checked(folder: Path, name: str, checksums: dict[str, str], prefix: str = "") -> bytes:

@@ -162,17 +162,3 @@ def _gives_label_away(column: pd.Series, labels: np.ndarray) -> bool:
     ones, zeros = numbers[labels], numbers[~labels]
     apart = ones.min() > zeros.max() or zeros.min() > ones.max()
     return bool(apart) and min(len(ones), len(zeros)) >= _ROWS_FOR_EACH_VALUE
-
-
-def unlabelled(options: DataOptions) -> DataOptions:
-    """To be deleted once `serving.prediction` calls `read_unlabelled`."""
-    columns: dict[str, Any] = {
-        f"{r}_col": "" for r in ("label", "rating", "weight", "event", "basket")
-    }
-    return replace(options, **columns, time_col="none", time_format="", positive_from=-np.inf)
-
-
-def field_frame(table: Table, places: dict[str, int], context: Any, _: Any, name: str) -> Any:
-    """To be deleted once `serving.prediction` calls `read_unlabelled`."""
-    wanted = ColumnSpec(tuple(places), named={role: str(n + 1) for role, n in places.items()})
-    return _fields(Rows(table, name, wanted, DataOptions(), Purpose(context=context)))

@@ -10,7 +10,7 @@ from graphrec.core.features.terms import segment_values
 from graphrec.core.features.values import plain
 from graphrec.data.schema.log import read_log
 from graphrec.data.sources import entry_for
-from graphrec.data.windows import Window, as_text
+from graphrec.data.splits import Window
 from graphrec.errors import GraphrecError, UsageError, option, unsaid
 from graphrec.settings.data import DataOptions, options_taken_by
 
@@ -40,7 +40,7 @@ def fold_cuts(times: Tensor, options: DataOptions, folds: int) -> dict[str, bool
     cuts = {}
     for cut in range(first, first + folds * window.length, window.length):
         inside = (times >= cut) & (times < cut + window.length)
-        cuts[as_text(cut)] = earliest < cut and bool(inside.any())
+        cuts[pd.Timestamp(cut).isoformat()] = earliest < cut and bool(inside.any())
     return cuts
 
 

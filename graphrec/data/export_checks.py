@@ -19,9 +19,10 @@ from graphrec.core.events import Events
 from graphrec.core.ids import Ids, is_among
 from graphrec.core.ledger import UNDATED
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.schema.later import Export
+from graphrec.data.schema.log import Export
 from graphrec.data.schema.suspects import MISSING_VALUE, UNREADABLE
 from graphrec.errors import option
+from graphrec.wording import counted
 
 _FEWEST_ROWS, _FEWEST_SWAPPED = 10, 3  # that are evidence
 _NO_ID = f"(?i)(?:{MISSING_VALUE}|0|-1|anonymous|guest)"
@@ -46,12 +47,8 @@ def faults_of(
 ) -> list[str]:
     """List the evidence that an export is broken. It is empty for one that looks sound.
 
-    Args:
-        export: The new rows.
-        known: The run's events.
-        log: All of the run's rows, those that it does not learn from too.
-        trained: How the training's log was read.
-        policy: The run's intake.
+    `known` are the events that the run has learned, and `log` also has those that it set aside.
+    `trained` tells how the training's log was read.
     """
     rows = export.ledger.rows.spelled_like(known)
     faults = [*_missing_columns(export, trained), *_lost_rows(export, log, trained)]
@@ -98,15 +95,17 @@ def _lost_rows(export: Export, log: Events, trained: dict[str, Any]) -> Iterator
     share = sum(lost.values()) / max(total, 1)
     if (total >= _FEWEST_ROWS or not len(rows)) and share > min(0.5 + 2 * usual, 0.99):
         causes = ", ".join(f"{count:,} with {cause}" for cause, count in lost.items() if count)
-        yield f"of its {_rows(total)}, it has {causes}, against {usual:.0%} in the training's log"
+        size = counted(total, "row")
+        yield f"of its {size}, it has {causes}, against {usual:.0%} in the training's log"
 
 
 def _new_kinds(rows: Events, policy: IntakePolicy) -> Iterator[str]:
     unknown = [kind for kind in rows.kinds if not policy.knows(kind)]
     count = int(rows.of_kinds(unknown).sum())
     if count >= max(_COMMON_KIND * len(rows), min(_FEWEST_ROWS, len(rows)), 1):
+        size = counted(len(rows), "row")
         yield (
-            f"it has the new kinds {_some(unknown)} in {count:,} of its {_rows(len(rows))}, and "
+            f"it has the new kinds {_some(unknown)} in {count:,} of its {size}, and "
             f"the run knows only {_some(sorted(policy.known_kinds), 20)}. Declare a kind with "
             f"{option('event_weight', f'{unknown[0]}=1')} or {option('reject', unknown[0])}"
         )
@@ -251,10 +250,6 @@ def _by_row(marks: Any, numbers: Tensor) -> Tensor:
 def _bare(ids: pd.Index) -> pd.Index:
     """Take off what a spreadsheet or another system may change: case and leading zeros."""
     return ids.str.casefold().str.lstrip("0")
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _some(names: Any, most: int = 3) -> str:

@@ -16,7 +16,7 @@ from graphrec.data.intake import IntakePolicy
 from graphrec.data.read.lists import is_negative_file
 from graphrec.data.read.source_kinds import options_of
 from graphrec.data.schema.clicks import without_seen
-from graphrec.data.schema.log import Log, read_in_full, read_test, starts_after
+from graphrec.data.schema.log import Log, read_in_full, read_test
 from graphrec.data.sources import DataSources
 from graphrec.errors import UsageError, option
 from graphrec.settings.data import DataOptions
@@ -48,9 +48,8 @@ def with_test(log: Log, sources: DataSources, policy: IntakePolicy, open_test: b
     test, negatives = read_test(sources.test, reading, context, policy.erasures)
     if rows.label is not None:
         test = without_seen(test, rows.hashes())
-    is_later = may_cut_in_time and starts_after(
-        sources.test, reading, int(rows.columns["time"].max())
-    )
+    timed = read_in_full(sources.test, replace(reading, weight_col="")) if may_cut_in_time else None
+    is_later = _comes_after(timed, rows)
     return replace(data, test=test, negatives=negatives, test_is_later=is_later)
 
 
@@ -75,7 +74,10 @@ def with_validation(data: Dataset, source: Any, options: DataOptions) -> Dataset
     assert data.timeline
     context = None if train.label is None else train.context_names
     held, _ = read_test(source, options, context, data.timeline.policy.erasures)
-    held, later = _with_columns_of(train, held, source, options)
+    has_columns = train.time is not None or train.weight is not None
+    full = read_in_full(source, options) if has_columns else None
+    full = full if full and len(full) == len(held) else None
+    held, later = _with_columns_of(train, held, full), _comes_after(full, train)
     if train.label is not None:
         held = without_seen(held, train.hashes())
     elif not options.repeats:
@@ -92,23 +94,25 @@ def with_validation(data: Dataset, source: Any, options: DataOptions) -> Dataset
     return replace(data, train=both, validation=mask, test_is_later=later, timeline=timeline)
 
 
-def _with_columns_of(
-    train: Events, held: Events, source: Any, options: DataOptions
-) -> tuple[Events, bool]:
-    """Give the rows the times and weights that `train` has, and say if all are known to be later.
+def _with_columns_of(train: Events, held: Events, full: Events | None) -> Events:
+    """Give validation rows the times and weights that `train` has, from their `full` reading.
 
     Only an update learns from them, so where they are missing the latest time and 1 stand in.
     """
-    wanted = train.time is not None or train.weight is not None
-    full = read_in_full(source, options) if wanted else None
-    given = full.columns if full and len(full) == len(held) else {}
-    time, weight, later = None, None, False
+    given = full.columns if full else {}
+    time, weight = None, None
     if train.time is not None:
         time = given.get("time", train.time.max().repeat(len(held)))
-        later = "time" in given and bool(time.min() >= train.time.max())
     if train.weight is not None:
         weight = given.get("weight", torch.ones(len(held)))
-    return replace(held, time=time, weight=weight), later
+    return replace(held, time=time, weight=weight)
+
+
+def _comes_after(held: Events | None, train: Events) -> bool:
+    """Tell whether both parts have times, and no held-out row is before a training row."""
+    if held is None or held.time is None or train.time is None:
+        return False
+    return bool(held.time.min() >= train.time.max())
 
 
 def _in_sorted_order(rows: Events) -> Events:

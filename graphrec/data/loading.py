@@ -28,12 +28,8 @@ def load_dataset(
 ) -> Dataset:
     """Read data, and split it into a training part and a test part.
 
-    Args:
-        sources: A named data set or the user's log, with any further parts and tables.
-        policy: How to read and split it, and which rows to admit.
-        takes: What the model needs or accepts, such as `label` and `features`.
-        open_test: If false, a test file is neither downloaded nor read.
-        progress: Called as a download goes on.
+    `takes` is what the model accepts, such as `label` and `features`. Without `open_test`, a test
+    file is neither downloaded nor read.
     """
     if entry := entry_for(sources.dataset):
         if sources.test is not None or sources.valid is not None:

@@ -9,8 +9,7 @@ from typing import Any, Self
 from graphrec.core.relations import Relations
 from graphrec.data.named.catalogue import CATALOGUE, Entry, find_entry
 from graphrec.data.read.database import is_url
-from graphrec.data.read.recbole import recbole_files
-from graphrec.data.read.source_kinds import parts_of
+from graphrec.data.read.source_kinds import parts_of, recbole_files
 from graphrec.data.schema.relations import features_in, without_node_features, without_relations
 from graphrec.errors import UsageError, option
 

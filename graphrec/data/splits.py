@@ -3,18 +3,21 @@
 All events of one pair go to the same part, except under a cut in time or with `repeats`.
 """
 
+import re
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from graphrec.core.clock import DAY
 from graphrec.core.events import Events
 from graphrec.core.ids import Ids
 from graphrec.core.split import Split, Splitter
-from graphrec.data.windows import Window
-from graphrec.errors import UsageError, option
+from graphrec.data.schema.times import MISSING, parse_times
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.ops.sorting import stable_sort
 from graphrec.settings.data import DataOptions
 
@@ -22,6 +25,53 @@ TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
 USUAL_NEGATIVES = 99
 _LARGEST_SHARE = 1 / 3
+
+
+_SECOND = 10**9
+_UNITS = {"h": DAY // 24, "d": DAY, "w": 7 * DAY}
+_HORIZON = re.compile(r"(?i)(\d*\.?\d+) ?(h|hours?|d|days?|w|weeks?)")
+_LONGEST = 100 * 366 * DAY
+
+
+class Window(NamedTuple):
+    """A first instant and a length, in nanoseconds. Either may be left open."""
+
+    cut: int | None
+    length: int | None
+
+    @classmethod
+    def of(cls, options: DataOptions) -> "Window":
+        cut = _instant(options.cut, options.time_format) if options.cut else None
+        return cls(cut, duration(options.horizon) if options.horizon else None)
+
+    def start(self, times: Tensor) -> int:
+        """Return the cut. Without one, the window ends with the log's last second."""
+        if self.cut is not None:
+            return self.cut
+        assert self.length
+        return (int(times.max()) // _SECOND + 1) * _SECOND - self.length
+
+
+def duration(text: str) -> int:
+    match = _HORIZON.fullmatch(text.strip())
+    length = int(float(match[1][:30]) * _UNITS[match[2][0].lower()]) if match else 0
+    if not _SECOND <= length <= _LONGEST:
+        raise UsageError(
+            f"{option('horizon')} is a number of hours, days or weeks, such as 12h, 30d or 4w, "
+            f"not {text!r}."
+        )
+    return length
+
+
+def _instant(text: str, log_spelling: str) -> int:
+    """Read a cut, which may be spelled as any column of times is, or as the log's own are."""
+    for spelling in dict.fromkeys([log_spelling, ""]):
+        try:
+            if (instant := int(parse_times(pd.Series([text]), "cut", spelling)[0])) != MISSING:
+                return instant
+        except GraphrecError:
+            continue
+    raise UsageError(f"Write {option('cut')} like 2024-03-01 or 2024-03-01T18:00, not {text!r}.")
 
 
 @dataclass(frozen=True)

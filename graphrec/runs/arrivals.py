@@ -11,7 +11,7 @@ from graphrec.data.export_checks import faults_of
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.read.source_kinds import parts_of
 from graphrec.data.schema.feature_files import read_features
-from graphrec.data.schema.later import Export, read_later
+from graphrec.data.schema.log import Export, read_later
 from graphrec.errors import GraphrecError, option
 from graphrec.runs import forgetting
 from graphrec.runs.growing_log import GrowingLog
@@ -46,7 +46,8 @@ def take_in(
     """Add posts, exports and tables to a run's log, less the users who are `erased` or to be."""
     record = before.record.replace(data_options=job.options_for(before))
     parts = [] if job.dataset is None else parts_of(job.dataset)
-    exports = [read_later(part, record.to_json(), before.log, job.reading) for part in parts]
+    options, reading = record.data_options, record.dataset.reading
+    exports = [read_later(part, before.log, options, reading, job.reading) for part in parts]
     posts, posted_items, absorbed = stores.read()
     exported = [export.ledger.rows for export in exports]
     all_rows = [before.log.rows, *exported, *([as_ledger(posts).rows] if posts else [])]

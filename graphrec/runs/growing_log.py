@@ -16,7 +16,7 @@ from graphrec.core.ledger import CONFIRMED, Ledger
 from graphrec.data import overlap
 from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.schema.later import Export
+from graphrec.data.schema.log import Export
 from graphrec.data.timeline import Settled, Timeline
 from graphrec.errors import GraphrecError, option
 from graphrec.store import posted

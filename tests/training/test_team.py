@@ -46,7 +46,7 @@ class Mixing(graphrec.models.LightGCN):
 """
 PROGRAM = """
 import json, os, sys, torch, graphrec
-from graphrec.data.schema import divided
+from graphrec.data.read import parquet
 from graphrec.ops import distinct_pairs
 from graphrec.training import division
 from graphrec.training.optimizer import Optimizer
@@ -74,7 +74,7 @@ def watched(module, name, rows_of):
         return result
     setattr(module, name, counting)
 
-watched(divided, "_read_share", lambda columns: [len(each) for each in columns.values()])
+watched(parquet, "_read_share", lambda columns: [len(each) for each in columns.values()])
 watched(distinct_pairs, "_sorted", lambda pairs: len(pairs[1]))
 for log in ("log.parquet", "parts", "damaged.parquet", f"other-{os.environ['RANK']}.parquet"):
     try:

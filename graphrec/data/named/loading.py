@@ -124,9 +124,7 @@ def _load_ratings(
 
 def _load_libfm(entry: Entry, paths: dict[str, Path], clicks: bool) -> Dataset:
     columns = {"user_col": "field 1", "item_col": "field 2"}
-    options = DataOptions(
-        format="libfm", user_col=columns["user_col"], item_col=columns["item_col"]
-    )
+    options = DataOptions.parsed({"format": "libfm"} | columns)
     parts = {role: read_log(path, options, clicks=True).rows for role, path in paths.items()}
     both, test = parts["train"].append(parts["validation"]), parts.get("test")
     train = Events.from_frame(both.frame(), label=both.label)  # numbered in sorted order

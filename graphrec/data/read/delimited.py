@@ -16,8 +16,17 @@ import pyarrow.csv
 
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.dialect import Dialect, Quoting, find_dialect, find_separator, head
-from graphrec.data.read.header import BOTH_IDS, Rows, extent, find_header, has_width, usual_width
-from graphrec.data.read.layouts import Layout, find_layout, list_advice
+from graphrec.data.read.header import (
+    BOTH_IDS,
+    Layout,
+    Rows,
+    extent,
+    find_header,
+    find_layout,
+    has_width,
+    list_advice,
+    usual_width,
+)
 from graphrec.data.read.lists import LIST_FORMATS, is_adjacency_list, is_filled, read_lists
 from graphrec.data.read.table import MALFORMED, Table, require_filled
 from graphrec.errors import GraphrecError, UsageError, option

@@ -13,7 +13,7 @@ from torch_geometric.data import HeteroData
 from graphrec.data.read.arrow import offers_arrow
 from graphrec.data.read.database import is_url, public_url
 from graphrec.data.read.unpack import inner_suffix
-from graphrec.errors import UsageError, option
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import FORMATS, DataOptions
 from graphrec.settings.fields import parse
 
@@ -29,6 +29,9 @@ LAYOUT_FORMATS = ("adjacency", "baskets", "wide")  # how the cells lie, and not 
 _FILE_OPTIONS = ("format", "separator", "quotes", "sheet")
 _ROLES = ("user", "item", "rating", "time", "weight", "event", "basket")
 _COLUMN_OPTIONS = (*(f"{role}_col" for role in _ROLES), "time_format", "missing")
+
+PARTS = ("train", "valid", "test")
+_OTHERS = (".user", ".item", ".kg", ".link", ".net")
 
 
 class _Abilities(NamedTuple):
@@ -161,3 +164,33 @@ def _unusable_in(kind: str, options: DataOptions) -> list[str]:
     }
     given = (name for name in (*_COLUMN_OPTIONS, *_FILE_OPTIONS, "query") if getattr(options, name))
     return [name for name in given if name not in abilities.options and not harmless.get(name)]
+
+
+def recbole_files(source: Any) -> dict[str, Path]:
+    """Find a folder's files: each of `PARTS`, and others by their ending. Other sources have none.
+
+    A log that is not in parts is `train`.
+    """
+    if not isinstance(source, str | os.PathLike) or not os.path.isdir(os.path.expanduser(source)):  # noqa: PTH111, PTH112
+        return {}
+    files = sorted(Path(source).expanduser().glob("[!.]*"))
+    logs = [file for file in files if file.suffix.lower() == ".inter"]
+    if not logs:
+        return {}
+    parts = {Path(log.stem).suffix[1:].lower(): log for log in logs}
+    if len(logs) == 1:
+        parts = {"train": logs[0]}
+    elif len(parts) < len(logs) or not {"train", "test"} <= parts.keys() <= {*PARTS}:
+        raise GraphrecError(
+            f"{source} has {', '.join(log.name for log in logs)}. A RecBole folder has one .inter "
+            "file, or NAME.train.inter, NAME.test.inter and any NAME.valid.inter. Give the file."
+        )
+    return parts | {file.suffix.lower(): file for file in files if file.suffix.lower() in _OTHERS}
+
+
+def with_recbole_logs(parts: list[Any]) -> list[Any]:
+    """Put the `.inter` files of any RecBole folder in its place."""
+    found = ((part, recbole_files(part)) for part in parts)
+    return [
+        each for part, files in found for each in [files[p] for p in PARTS if p in files] or [part]
+    ]

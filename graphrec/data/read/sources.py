@@ -14,16 +14,20 @@ from graphrec.data.read.database import read_query
 from graphrec.data.read.delimited import read_delimited
 from graphrec.data.read.joining import joined
 from graphrec.data.read.json_rows import looks_like_json, read_json
-from graphrec.data.read.recbole import with_recbole_logs
-from graphrec.data.read.source_kinds import format_of, kind_of, require_usable, source_name
+from graphrec.data.read.parquet import read_parquet
+from graphrec.data.read.source_kinds import (
+    format_of,
+    kind_of,
+    require_usable,
+    source_name,
+    with_recbole_logs,
+)
 from graphrec.data.read.sparse_text import read_libfm, read_matrix_market, sparse_format
 from graphrec.data.read.table import Table
 from graphrec.data.read.unpack import read_text, require_file, require_short_lines
 from graphrec.data.read.wide import from_wide, require_not_wide
 from graphrec.data.read.workbook import read_workbook
-from graphrec.data.schema.divided import read_ids_together
-from graphrec.data.schema.roles import columns_to_read
-from graphrec.data.schema.unnamed import with_plain_layout
+from graphrec.data.schema.roles import columns_to_read, with_plain_layout
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
@@ -87,7 +91,7 @@ def read_table(source: Any, wanted: ColumnSpec, options: DataOptions) -> Table:
     elif kind == "table in memory":
         table = arrow.read_arrow(source, choose)
     elif kind in ("parquet", "folder"):
-        table = _read_parquet(Path(source).expanduser(), choose, wanted)
+        table = read_parquet(Path(source).expanduser(), choose, wanted)
     elif kind == "xlsx":
         table = read_workbook(Path(source).expanduser(), wanted, options)
     else:
@@ -97,15 +101,6 @@ def read_table(source: Any, wanted: ColumnSpec, options: DataOptions) -> Table:
         return from_wide(table, wanted, name)
     require_not_wide(table, wanted, name)
     return table
-
-
-def _read_parquet(path: Path, choose: arrow.Chooser, wanted: ColumnSpec) -> Table:
-    files = arrow.parquet_files(path) if path.is_dir() else {path: {}}
-    tables = [
-        (arrow.read_parquet(file, choose, files[file], ids), str(file))
-        for file, ids in zip(files, read_ids_together(list(files), wanted), strict=True)
-    ]
-    return joined(tables, wanted)
 
 
 def _read_text_file(path: Path, wanted: ColumnSpec, options: DataOptions) -> Table:

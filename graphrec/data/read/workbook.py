@@ -16,8 +16,7 @@ import python_calamine as calamine
 
 from graphrec.core.features.values import id_text
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.header import ONE_ID, Rows, find_header
-from graphrec.data.read.layouts import find_layout
+from graphrec.data.read.header import ONE_ID, Rows, find_header, find_layout
 from graphrec.data.read.lists import LIST_FORMATS, read_lists
 from graphrec.data.read.table import Table, require_filled
 from graphrec.data.read.unpack import DAMAGED, require_size

@@ -269,6 +269,13 @@ def _required(times: pd.DatetimeIndex, cells: pd.Index) -> np.ndarray:
 
 
 def _parse(cells: pd.Index, spelling: str) -> pd.DatetimeIndex:
-    times = pd.to_datetime(cells, format=spelling, utc=True, errors="coerce")
-    in_reach = (times.year > pd.Timestamp.min.year) & (times.year < pd.Timestamp.max.year)
-    return times.where(in_reach).as_unit("ns")
+    return in_nanoseconds(pd.to_datetime(cells, format=spelling, utc=True, errors="coerce"))
+
+
+def in_nanoseconds(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Convert times, with a blank for the years that nanoseconds cannot reach, such as 9999."""
+    try:
+        return times.as_unit("ns")
+    except ValueError:
+        in_reach = (times.year > pd.Timestamp.min.year) & (times.year < pd.Timestamp.max.year)
+        return times.where(in_reach).as_unit("ns")

@@ -114,16 +114,11 @@ def read_features(
     known: Container[str] = (),
     text: bool = False,
 ) -> pd.DataFrame:
-    """Read a table of features, as text indexed by id.
+    """Read a table of features for the `side` user or item, as text indexed by id.
 
-    Args:
-        source: A path, or a table in memory.
-        side: `user` or `item`.
-        encoding: The encoding of a text file.
-        in_log: The name of the log's column of these ids.
-        names: Names for the columns, instead of their own. An empty one leaves its column out.
-        known: The log's ids, which tell the column of ids from others.
-        text: Whether to keep free text, such as titles.
+    `in_log` and `known` are the log's name for these ids and the ids, which tell their column from
+    others. `names` replace the columns' own, and an empty one leaves its column out. Free text,
+    such as a title, is kept only with `text`.
     """
     keyed = open_keyed(source, ColumnSpec.for_ids(side, in_log), encoding, known, names)
     table, name, key = keyed

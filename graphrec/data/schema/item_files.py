@@ -45,14 +45,7 @@ def read_titles(
     The titles are in the column that is named like one, or else in the first whose words tell the
     items apart. Of an item's several titles, the commonest wins. Rows that a log would drop, such
     as returns, count only for an item that has no other title.
-
-    Args:
-        source: A path, or a table in memory.
-        encoding: The encoding of a text file.
-        in_log: The name of the items' column in the training log.
-        known: The run's items, which tell the column of ids from others.
-        users_in_log: The name of the users' column in the training log.
-        title_col: The column of titles: a name, or a position from 1.
+    `in_log` and `users_in_log` name the training log's columns of ids.
     """
     wanted = ColumnSpec.for_ids("item", in_log)
     wanted = replace(wanted, required=("item", "title"), named={"title": title_col})

@@ -16,13 +16,13 @@ from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.overlap import repeated_across
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.layouts import BY_POSITION
+from graphrec.data.read.header import BY_POSITION
 from graphrec.data.read.lists import is_negative_file, read_negative_file
-from graphrec.data.read.source_kinds import kind_of, parts_of, require_usable
+from graphrec.data.read.source_kinds import kind_of, options_like, parts_of, require_usable
 from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import Table
 from graphrec.data.schema.clicks import read_labelled, refuse_filters
-from graphrec.data.schema.event_kinds import tell_of_kinds
+from graphrec.data.schema.event_kinds import asks_for_kinds, tell_of_kinds
 from graphrec.data.schema.objects import read_object
 from graphrec.data.schema.rows import Purpose, Rows, read_interactions
 from graphrec.data.schema.suspects import (
@@ -32,6 +32,7 @@ from graphrec.data.schema.suspects import (
     warn_of_malformed,
     warn_of_outliers,
 )
+from graphrec.data.schema.times import AmbiguousTimes
 from graphrec.data.side_data import SideData
 from graphrec.data.timeline import THINNED, Settled, Timeline
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name, unsaid
@@ -45,16 +46,11 @@ _NOBODY = Erasures()
 
 @dataclass(frozen=True)
 class Export:
-    """The rows of a source as they were read, before a run's intake has judged them.
-
-    Attributes:
-        reading: How the source was read, and how many rows were dropped for each cause.
-        first_rows: The first few rows, to show.
-    """
+    """The rows of a source as they were read, before a run's intake has judged them."""
 
     name: str
     ledger: Ledger
-    reading: dict[str, Any]
+    reading: dict[str, Any]  # how it was read, and how many rows were dropped for each cause
     first_rows: list[dict[str, Any]]
 
     @property
@@ -91,15 +87,7 @@ def read_log(
     clicks: bool = False,
     erasures: Erasures = _NOBODY,
 ) -> Log:
-    """Read a log, and pass its rows through the intake.
-
-    Args:
-        source: A file, a folder of Parquet parts, a database URL, a DataFrame or a table that
-            offers the Arrow interface; a list of those; a SciPy matrix; or a `HeteroData`.
-        options: How to read it.
-        needs_times: If false, times that are in doubt are left out with a warning.
-        clicks: Whether labelled rows keep their labels. Otherwise the 1s are the events.
-        erasures: The users whose rows must stay out.
+    """Read a log from any source, and pass its rows through the intake. See `Purpose`.
 
     Raises:
         GraphrecError: If it cannot be read, could mean two things, or has no usable row.
@@ -222,12 +210,6 @@ def read_in_full(source: Any, options: DataOptions) -> Events | None:
     return None
 
 
-def starts_after(source: Any, options: DataOptions, instant: int) -> bool:
-    """Tell whether a test part has times, and none of them is before an instant."""
-    rows = read_in_full(source, replace(options, weight_col=""))
-    return rows is not None and rows.time is not None and int(rows.time.min()) >= instant
-
-
 def _account_for_rows(log: Log, refused: Counter[str]) -> None:
     """Complete the reading's counts, so that the dropped, merged and kept rows add up."""
     ledger, reading, options = log.timeline.ledger, log.reading, log.timeline.policy.options
@@ -262,3 +244,43 @@ def _summarize(reading: dict[str, Any]) -> str:
     if undated := reading.get("undated"):
         summary += f" {undated:,} {'has' if undated == 1 else 'have'} no time."
     return summary
+
+
+def read_later(
+    source: Any, log: Ledger, stored: dict[str, Any], trained: dict[str, Any], given: dict[str, Any]
+) -> Export:
+    """Read an export as a run's `log` was read, of which `trained` is the `reading`.
+
+    The options that are `given` replace the `stored` ones.
+    """
+    known = log.rows
+    for column in ("time", "weight"):
+        if given.get(f"{column}_col") and column not in known.columns:
+            raise UsageError(f"The run has no {column}s, so leave {option(f'{column}_col')} out.")
+    options = options_like(stored, source, given)
+    if known.time is None:
+        options = replace(options, time_col="none", time_format="")
+
+    # One day's rows may not show what the whole log did: whether a column holds kinds of event,
+    # whether quantities are in use, and the order of day and month.
+    if "no_kinds_in" in trained and not asks_for_kinds(options):
+        options = replace(options, event_col="none")
+    is_table = kind_of(source) not in ("graph", "matrix")
+    if is_table and trained.get("columns", {}).get("event", "").casefold() == "type":
+        options = replace(options, event_col=options.event_col or "type")
+    labelled = known.label is not None
+    purpose = Purpose(
+        clicks=labelled,
+        context=known.context_names if labelled else None,
+        held_out=True,
+        later=True,
+        counts_units="units" in log.marks or trained.get("filled", {}).get("quantity", 0) > 0,
+    )
+    try:
+        return read_export(source, options, purpose)
+    except AmbiguousTimes as doubt:
+        start = {"day": "%d", "month": "%m"}.get(trained.get("dates_start_with", ""))
+        fitting = [each for each in doubt.spellings if start and each.startswith(start)]
+        if not fitting:
+            raise
+        return read_export(source, replace(options, time_format=fitting[0]), purpose)

@@ -16,7 +16,7 @@ from graphrec.core.features import values
 from graphrec.core.ids import GUEST
 from graphrec.core.ledger import Ledger, signed_units
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.layouts import BY_POSITION
+from graphrec.data.read.header import BY_POSITION
 from graphrec.data.read.table import Table
 from graphrec.data.schema.content import read_ids, sample
 from graphrec.data.schema.date_text import day_orders

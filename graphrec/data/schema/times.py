@@ -11,7 +11,7 @@ import pyarrow as pa
 from graphrec.core.clock import DAY
 from graphrec.core.features.values import NO_VALUE, plain, texts
 from graphrec.data.read.table import Table
-from graphrec.data.schema.date_text import Unreadable, count_dates, parse_dates
+from graphrec.data.schema.date_text import Unreadable, count_dates, in_nanoseconds, parse_dates
 from graphrec.errors import GraphrecError, option
 from graphrec.wording import counted
 
@@ -118,7 +118,7 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
     """
     try:
         if pd.api.types.is_datetime64_any_dtype(column):
-            return _from_datetimes(pd.DatetimeIndex(column))
+            return in_nanoseconds(pd.DatetimeIndex(column)).asi8
         if not spelling and (whole := _as_integers(column)) is not None:
             return _from_numbers(whole)
         cells = texts(column)
@@ -150,15 +150,6 @@ def _as_integers(column: pd.Series) -> np.ndarray | None:
     except (pa.ArrowException, OverflowError):
         return None
     return None if values.null_count or not len(values) else values.to_numpy()
-
-
-def _from_datetimes(times: pd.DatetimeIndex) -> np.ndarray:
-    """Convert typed times. Years that nanoseconds cannot reach, such as 9999, are placeholders."""
-    try:
-        return times.as_unit("ns").asi8
-    except ValueError:
-        in_reach = (times.year > pd.Timestamp.min.year) & (times.year < pd.Timestamp.max.year)
-        return times.where(in_reach).as_unit("ns").asi8
 
 
 def _from_text(cells: pd.Index, spelling: str) -> np.ndarray:
@@ -196,7 +187,7 @@ def _from_numbers(values: np.ndarray) -> np.ndarray:
         digits = distinct.astype(np.int64).astype(str)
         dates = pd.to_datetime(digits, format=spelling, errors="coerce")
         if not dates.hasnans:
-            return _from_datetimes(dates)[codes]
+            return in_nanoseconds(dates).asi8[codes]
     if 1e6 < low <= high < 4e7 and ((values % 10_000 - 1990) % 10_000 < 60).all():
         raise Unreadable(f"{low} looks like a day, a month and a year run together")
     if _SERIAL_DAYS[0] < low <= high < _SERIAL_DAYS[1]:

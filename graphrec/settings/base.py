@@ -92,13 +92,11 @@ class TimeSettings(Settings):
         0.0,
         "Days after which an event counts half; 0 is never, and with -1 validation chooses.",
         least=CHOOSE,
-        before=0.0,
     )
     trend: float = setting(
         0.0,
         "Weight of the lift for items that sell more of late; with -1, validation chooses.",
         least=CHOOSE,
-        before=0.0,
     )
 
     @property
@@ -113,9 +111,7 @@ class EmbeddingSettings(TimeSettings):
     hops: int = setting(3, "Number of graph layers.", most=32, search=Range(1, 4))
     dim: int = setting(64, "Width of the embeddings.", least=1, search=Around(2))
     init_std: float = setting(0.1, "Spread of the first embeddings; 0 takes Xavier's rule.")
-    init_hops: int = setting(
-        0, "The first embeddings are smoothed over this many hops.", most=256, before=0
-    )
+    init_hops: int = setting(0, "The first embeddings are smoothed over this many hops.", most=256)
     l2: float = setting(1e-4, "Penalty on the batch's layer-0 embeddings.", search=Around(10))
 
     batch_size: int = setting(2048, "Positive pairs, or labelled rows, in a step.", least=1)
@@ -145,7 +141,6 @@ class EmbeddingSettings(TimeSettings):
         "least_squares",
         "How a history or fresh events become a user's vector, if the score is a dot product.",
         choices=("least_squares", "similar_users"),
-        before="similar_users",
     )
 
     @property
@@ -193,50 +188,37 @@ class RankingSettings(EmbeddingSettings):
     mask_seen: bool = setting(True, "Never use a user's training item as their negative.")
 
     temperature: float = setting(
-        0.15,
-        "Softmax, slk: the cosines are divided by this.",
-        least=1e-3,
-        search=Around(2),
-        before=0.15,
+        0.15, "Softmax, slk: the cosines are divided by this.", least=1e-3, search=Around(2)
     )
     second_temperature: float = setting(
-        1.0, "Softmax: the weight of its denominator; 1 is plain softmax.", least=1e-3, before=1.0
+        1.0, "Softmax: the weight of its denominator; 1 is plain softmax.", least=1e-3
     )
-    in_batch: bool = setting(
-        True, "Softmax: the negatives are a group's other positives.", before=True
-    )
+    in_batch: bool = setting(True, "Softmax: the negatives are a group's other positives.")
     rank_by: str = setting(
         "cosine",
         "Softmax, ccl, slk: rank as the loss scores, or by the raw dot product.",
         choices=("cosine", "dot"),
-        before="cosine",
     )
     popularity_weight: float = setting(
         1.0,
         "Softmax in batch: log(an item's users) times this is added to its logit to rank.",
         search=Range(0.3, 1.2),
-        before=1.0,
     )
 
     ccl_margin: float = setting(
-        0.9,
-        "ccl: a negative costs its cosine less this.",
-        most=1,
-        search=Range(0, 0.95),
-        before=0.9,
+        0.9, "ccl: a negative costs its cosine less this.", most=1, search=Range(0, 0.95)
     )
     ccl_dropout: float = setting(
-        0.0, "ccl: share of a user's unit vector that training drops.", most=0.99, before=0.0
+        0.0, "ccl: share of a user's unit vector that training drops.", most=0.99
     )
-    slk_k: int = setting(20, "slk: the length of list that it aims at.", least=1, before=20)
+    slk_k: int = setting(20, "slk: the length of list that it aims at.", least=1)
     slk_temperature: float = setting(
         1.0,
         "slk: the lower, the less a positive outside of that list weighs.",
         least=1e-3,
         search=Around(3),
-        before=1.0,
     )
-    slk_every: int = setting(1, "slk: epochs between estimates of those lists.", least=1, before=1)
+    slk_every: int = setting(1, "slk: epochs between estimates of those lists.", least=1)
 
     def __post_init__(self) -> None:
         # An opened run has only the name of a user's loss, so `rank_by` must tell how it ranks.

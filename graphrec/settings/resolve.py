@@ -1,13 +1,11 @@
 """Where settings come from: presets, a config file, and the record of an earlier run."""
 
 import tomllib
-from collections.abc import Mapping
-from dataclasses import MISSING
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from graphrec.errors import GraphrecError, UsageError, option, unknown_name
+from graphrec.errors import UsageError, option, unknown_name
 from graphrec.settings.fields import parse, specs
 
 PRESETS = ("fast", "paper", "best")
@@ -59,14 +57,3 @@ def find_preset(
             "or search for settings with tune."
         )
     return {}
-
-
-def added_since(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that an earlier run's record lacks, with the values that reproduce that run."""
-    added = {name: spec.before for name, spec in specs(kind).items() if name not in stored}
-    if unknown := [name for name, before in added.items() if before is MISSING]:
-        raise GraphrecError(
-            f"This run is older than the setting {unknown[0]!r}. In the model's class, declare "
-            "it as setting(..., before=X), where X is the value that reproduces the run."
-        )
-    return {name: before(stored) if callable(before) else before for name, before in added.items()}

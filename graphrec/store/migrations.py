@@ -4,7 +4,7 @@ Opening a run never rewrites it.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import MISSING, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -13,9 +13,9 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
+from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse, specs
-from graphrec.settings.resolve import added_since
 from graphrec.store import layout
 from graphrec.store.contents import Contents, undescribed
 from graphrec.store.inputs import Provenance
@@ -26,6 +26,30 @@ from graphrec.store.tables import restored_ids
 
 # Formats 1 and 2 list these among the settings of every model, even of one that has none of them.
 _PLACEHOLDER_SETTINGS = ("hops", "dim", "loss")
+
+# The built-in settings that some stored runs lack, by the class that declares them. Each has the
+# value that reproduces those runs. A user's own setting gives that value as `before=`.
+_VALUES_BEFORE: dict[str, dict[str, Any]] = {
+    "TimeSettings": {"half_life": 0.0, "trend": 0.0},
+    "EmbeddingSettings": {"init_hops": 0, "fold_in": "similar_users"},
+    "RankingSettings": {
+        "temperature": 0.15,
+        "second_temperature": 1.0,
+        "in_batch": True,
+        "rank_by": "cosine",
+        "popularity_weight": 1.0,
+        "ccl_margin": 0.9,
+        "ccl_dropout": 0.0,
+        "slk_k": 20,
+        "slk_temperature": 1.0,
+        "slk_every": 1,
+    },
+    "HeadModel.Settings": {"encoder": "lightgcn"},
+    "MF.Settings": {"biases": False},
+    "MLP.Settings": {"tower_init": "random"},
+    "EASE.Settings": {"neighbors": 0},
+    "Auto.Settings": {"similar_shrink": 0.0},
+}
 
 
 def from_format_1(record: RunRecord, read: Read, files: Collection[str]) -> Contents:
@@ -97,6 +121,26 @@ def _with_whole_log(contents: Contents) -> Contents:
     if contents.unkept_hashes is not None:  # too little is left of labelled rows to go on
         return contents
     return replace(contents, ledger=Ledger.of(undescribed(contents.seen).append(held)))
+
+
+def added_since(settings_class: type, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the settings that a stored run lacks the values that reproduce that run."""
+    built_in: dict[str, Any] = {}
+    for parent in settings_class.__mro__:
+        if parent.__module__.startswith("graphrec."):
+            built_in |= _VALUES_BEFORE.get(parent.__qualname__, {})
+    added = {}
+    for name, spec in specs(settings_class).items():
+        if name in stored:
+            continue
+        before = built_in.get(name, MISSING) if spec.before is MISSING else spec.before
+        if before is MISSING:
+            raise GraphrecError(
+                f"This run is older than the setting {name!r}. In the model's class, declare "
+                "it as setting(..., before=X), where X is the value that reproduces the run."
+            )
+        added[name] = before(stored) if callable(before) else before
+    return added
 
 
 def current_settings(settings_class: type, stored: Mapping[str, Any]) -> dict[str, Any]:

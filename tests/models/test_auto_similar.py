@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import graphrec
-from graphrec.settings.fields import specs
+from graphrec.store.migrations import added_since
 from helpers import build, dense_adjacency, frame, read
 
 QUICK = {"steps": 1, "cases": 1}
@@ -41,6 +41,7 @@ def test_one_chance_purchase_does_not_lead_a_best_sellers_list():
 
 
 def test_the_value_for_stored_runs_gives_the_plain_walk():
-    before = specs(type(build("auto", read(SHOP).rows).settings))["similar_shrink"].before
+    stored = dict.fromkeys(["seed", "candidates", "cases", "steps", "table_items"])
+    before = added_since(graphrec.models.Auto.Settings, stored)["similar_shrink"]
     run = graphrec.train("auto", SHOP, similar_shrink=before, **QUICK)
     assert run.similar("tea", k=1)["item"].tolist() == ["gong"]

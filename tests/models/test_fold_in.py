@@ -7,7 +7,7 @@ import torch
 import graphrec
 from graphrec.core.query import Fresh, HistoryIndex
 from graphrec.models.embedding import fold_in
-from graphrec.settings.resolve import added_since
+from graphrec.store.migrations import added_since
 from helpers import CPU, build, dense_adjacency, events, frame, known, newcomer
 from small_logs import seasons
 

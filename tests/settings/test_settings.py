@@ -1,4 +1,5 @@
 import tomllib
+from dataclasses import asdict, dataclass
 from importlib.resources import files
 
 import pytest
@@ -12,6 +13,7 @@ from graphrec.models.registry import find_model
 from graphrec.runs.job import Procedure, TrainingJob
 from graphrec.settings.fields import parse
 from graphrec.settings.resolve import PRESETS
+from graphrec.store.migrations import added_since
 from helpers import write
 
 
@@ -105,3 +107,19 @@ def test_without_a_preset_batches_grow_with_the_data_and_validation_stops_traini
     fitted = [kind.Settings(**fitted_defaults(kind, shape, {})) for shape in shapes]
     assert fitted[0].batch_size < fitted[1].batch_size < fitted[2].batch_size
     assert all(settings.patience > 0 for settings in fitted)
+
+
+def test_a_built_in_value_for_earlier_runs_reaches_subclasses_and_no_namesake():
+    @dataclass(frozen=True, kw_only=True)
+    class Inherited(RankingSettings):
+        temperature: float = graphrec.redefault(RankingSettings, "temperature", 0.5)
+
+    @dataclass(frozen=True, kw_only=True)
+    class Namesake(EmbeddingSettings):
+        temperature: float = graphrec.setting(0.5, "A setting of the user's own.")
+
+    stored = asdict(RankingSettings())
+    del stored["temperature"]
+    assert added_since(Inherited, stored) == {"temperature": 0.15}
+    with pytest.raises(graphrec.GraphrecError, match="older than the setting 'temperature'"):
+        added_since(Namesake, stored)

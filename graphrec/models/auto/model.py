@@ -45,7 +45,7 @@ class Auto(Model):
             4000, "The commonest items that EASE and `follows` relate.", least=1, most=32_000
         )
         similar_shrink: float = setting(
-            10.0, "In `similar`, two items with this many users in common count half.", before=0.0
+            10.0, "In `similar`, two items with this many users in common count half."
         )
 
     accepts, role = frozenset({"time", "weight", "features", "text"}), "blend"

@@ -23,9 +23,7 @@ class HeadModel(EmbeddingModel):
     @dataclass(frozen=True, kw_only=True)
     class Settings(NGCF.Settings):
         hops: int = redefault(RankingSettings, "hops", 0)
-        encoder: str = setting(
-            "lightgcn", "The layer of any hops.", choices=("lightgcn", "ngcf"), before="lightgcn"
-        )
+        encoder: str = setting("lightgcn", "The layer of any hops.", choices=("lightgcn", "ngcf"))
 
         @property
         def uses_ngcf(self) -> bool:
@@ -65,9 +63,7 @@ class MF(HeadModel):
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(HeadModel.Settings):
-        biases: bool = setting(
-            False, "Add global, user and item biases, in place of one factor.", before=False
-        )
+        biases: bool = setting(False, "Add global, user and item biases, in place of one factor.")
 
     settings: Settings
 
@@ -129,7 +125,6 @@ class MLP(HeadModel):
             "random",
             "The tower's first weights: random, or distance (near minus the L1 distance).",
             choices=("random", "distance"),
-            before="random",
         )
 
         def unused(self) -> dict[str, str]:

@@ -34,7 +34,7 @@ class EASE(ItemWeightModel):
     class Settings(TimeSettings):
         l2: float = setting(500.0, "Penalty on the weights, λ.", least=1e-6, search=Around(10))
         neighbors: int = setting(
-            0, "Items that each one is solved among, sparsely; 0 is the exact solution.", before=0
+            0, "Items that each one is solved among, sparsely; 0 is the exact solution."
         )
 
     weights: Tensor  # the exact W

@@ -22,8 +22,7 @@ from graphrec.core.query import HistoryIndex
 from graphrec.data.named.synthetic import synthetic_shop
 from graphrec.data.sources import DataSources
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.runs.job import TrainingJob
-from graphrec.runs.loading import load_data
+from graphrec.runs.job import TrainingJob, load_data
 from measure import record, run_process
 from probes import step_seconds, timed
 

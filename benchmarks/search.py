@@ -23,11 +23,9 @@ from graphrec.core.state import load_state
 from graphrec.data.sources import DataSources
 from graphrec.data.splits import VALIDATION_SHARE
 from graphrec.evaluation.protocol import FullRanking
-from graphrec.runs.fitting import Hooks, fit
-from graphrec.runs.job import Procedure, TrainingJob
-from graphrec.runs.loading import load_data
-from graphrec.runs.plan import make_plan
-from graphrec.runs.recording import describe_settings
+from graphrec.runs.fitting import fit
+from graphrec.runs.job import TrainingJob, load_data
+from graphrec.runs.plan import describe_settings, make_plan
 from graphrec.settings.fields import parse
 
 
@@ -54,13 +52,14 @@ def try_settings(
 ) -> Iterator[dict]:
     started = time.perf_counter()
     first, *variants = trial.split(" / ")
-    procedure = Procedure(ks=[20], validate=True)
-    job = TrainingJob.checked(name, DataSources(dataset), assignments(first), procedure)
+    job = TrainingJob.checked(
+        name, DataSources(dataset), assignments(first), ks=[20], validate=True
+    )
     data = load_data(job)
     if stretch:
         data = replace(data, validation=stretches(data.train))
     plan = make_plan(job, data, torch.device("cpu"))
-    kind, settings, fitted = job.model_class, plan.settings, fit(plan, Hooks())
+    kind, settings, fitted = job.model_class, plan.settings, fit(plan, plan.context())
     model, history = fitted.model, fitted.history
     weights, seconds = model.state_dict(), round(time.perf_counter() - started)
     checks = [row for row in history.curve if history.watched in row]

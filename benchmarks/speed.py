@@ -18,7 +18,6 @@ import torch
 from matplotlib.figure import Figure
 
 from graphrec import EmbeddingModel, Query, Scorer
-from graphrec.core.context import FitContext
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import among
 from graphrec.data.sources import DataSources
@@ -26,8 +25,7 @@ from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import rank
 from graphrec.ops.machine import describe_machine, pick_device, reusing_memory
 from graphrec.runs.fitting import fit_best
-from graphrec.runs.job import Procedure, TrainingJob
-from graphrec.runs.loading import load_data
+from graphrec.runs.job import TrainingJob, load_data
 from graphrec.runs.plan import Plan, make_plan
 from measure import HERE, measure_yardstick
 from peers import BATCH_SIZE, Implicit, PyG
@@ -50,7 +48,7 @@ class Vectors(Scorer):
 
 
 def on_gowalla(name: str, settings: dict, preset: str = "fast") -> TrainingJob:
-    return TrainingJob.checked(name, DataSources("gowalla"), settings, Procedure(preset=preset))
+    return TrainingJob.checked(name, DataSources("gowalla"), settings, preset=preset)
 
 
 class Sitting:
@@ -118,7 +116,7 @@ class Sitting:
 
     def trained(self, plan: Plan) -> Scorer:
         """Fit on the whole training part, with no validation."""
-        context = FitContext(self.device, plan.splitter)
+        context = plan.context()
         return fit_best(plan.job.model_class, plan.settings, self.rows, context)[0].frozen()
 
     def race(self) -> list[dict]:

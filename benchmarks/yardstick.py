@@ -11,15 +11,14 @@ import warnings
 import torch
 
 from graphrec.data.sources import DataSources
-from graphrec.runs.job import Procedure, TrainingJob
-from graphrec.runs.loading import load_data
+from graphrec.runs.job import TrainingJob, load_data
 from peers import BATCH_SIZE, PyG
 
 WARM_UP, TIMED = 2, 15
 
 
 def yardstick() -> float:
-    job = TrainingJob.checked("pop", DataSources("gowalla"), {}, Procedure(validate=True))
+    job = TrainingJob.checked("pop", DataSources("gowalla"), {}, validate=True)
     graph = load_data(job).train.graph()
     torch.manual_seed(0)
     steps = timeit.repeat(PyG(graph.to_hetero()).step, number=1, repeat=WARM_UP + TIMED)

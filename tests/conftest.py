@@ -82,7 +82,7 @@ def in_process(monkeypatch):
     def ask(task, progress):
         tasks.append(task := json.loads(json.dumps(task)))
         with spelling_options(jobs.unspelled):
-            return json.loads(json.dumps(worker.carry_out(task, progress)))
+            return json.loads(json.dumps(worker.run_task(task, progress)))
 
     monkeypatch.setattr(jobs, "_ask_worker", ask)
     return tasks

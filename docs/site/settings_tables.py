@@ -6,8 +6,7 @@ from typing import Any
 
 from graphrec import Around, GraphrecError, Range, Settings, list_models
 from graphrec.data.sources import DataSources
-from graphrec.runs.job import Procedure, TrainingJob
-from graphrec.runs.loading import load_data
+from graphrec.runs.job import TrainingJob, load_data
 from graphrec.settings.fields import Spec, specs
 
 _HEADER = ["Setting", "Meaning", "Declared default", "On `demo`", "Allowed", "`tune` tries"]
@@ -18,7 +17,7 @@ def settings_tables() -> str:
 
 
 def _section(name: str, about: str) -> str:
-    job = TrainingJob.checked(name, DataSources("demo"), {}, Procedure(validate=True))
+    job = TrainingJob.checked(name, DataSources("demo"), {}, validate=True)
     kind, chosen, space = job.model_class, None, None
     try:
         data = load_data(job)

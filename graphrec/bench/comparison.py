@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field
-from itertools import groupby
 from statistics import fmean, stdev
 from typing import Any
 
@@ -44,11 +43,10 @@ class Comparison:
     rows: list[MeasuredRow]
 
 
-def compare(rows: list[Row], failures: Failures, ks: list[int] | None) -> list[Comparison]:
+def compare(tables: list[list[Row]], failures: Failures, ks: list[int] | None) -> list[Comparison]:
     """Make a comparison for each table of the suite, each of its data sets, and each protocol."""
     comparisons = []
-    for _, group in groupby(rows, lambda row: (id(row.source), row.dataset.get("name"))):
-        planned = list(group)
+    for planned in tables:
         source, measured = planned[0].source, [_collect(row, failures) for row in planned]
         if not isinstance(source, Table):
             heading = {"title": source.title or source.name, "experiment": source.name}

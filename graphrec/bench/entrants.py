@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphrec.errors import UsageError, option, unknown_name
+from graphrec.runs.job import unused_settings
 from graphrec.settings.base import Settings
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import OTHER_NAMES, parse, specs
@@ -135,7 +136,7 @@ def _expand(
     for point in itertools.product(*grid.values()):
         offered = shared | dict(zip(grid, point, strict=True))
         taken = {k: v for k, v in offered.items() if k in specs(kind) and k not in entrant.settings}
-        unused = kind(**parse(kind, taken | entrant.settings, entrant.label)).unused()
+        unused = unused_settings(kind, parse(kind, taken | entrant.settings, entrant.label))
         taken = {key: value for key, value in taken.items() if key not in unused}
         label = entrant.label + "".join(f" {k}={_spelled(taken[k])}" for k in grid if k in taken)
         rows[label] = replace(entrant, label=label, settings=taken | entrant.settings)
@@ -143,4 +144,6 @@ def _expand(
 
 
 def _spelled(value: Any) -> str:
+    if isinstance(value, type):  # a user's loss
+        return value.__name__
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,24 +27,32 @@ from graphrec.settings.data import DataOptions
 logger = logging.getLogger(__name__)
 
 
-def as_text(model: ModelName, local: dict[str, type]) -> str:
-    """Name a class as `module:Class`, or as `file.py:Class` if it is in a script.
-
-    A class that no other process can import, such as a notebook's, is entered in `local`.
-    """
-    if isinstance(model, str):
-        return model
-    kind = find_class(model)
+def reference_to(own_class: type) -> str | None:
+    """Name a class as `module:Class` or `file.py:Class`, if another process can import it."""
     try:
-        file = inspect.getsourcefile(kind)
+        file = inspect.getsourcefile(own_class)
     except (TypeError, OSError):
-        file = None
-    at_top = getattr(inspect.getmodule(kind), kind.__name__, None) is kind
+        return None
+    name, module = own_class.__name__, own_class.__module__
+    at_top = getattr(inspect.getmodule(own_class), name, None) is own_class
     if not (at_top and file and file.endswith(".py") and Path(file).is_file()):
-        local[text := f"{len(local)}:{kind.__name__}"] = kind
-        return text
-    importable = kind.__module__ != "__main__" and not kind.__module__.startswith("graphrec_own_")
-    return shlex.quote(f"{kind.__module__ if importable else file}:{kind.__name__}")
+        return None
+    is_script = module == "__main__" or module.startswith("graphrec_own_")
+    return f"{file if is_script else module}:{name}"
+
+
+def as_texts(models: ModelName | Iterable[ModelName], local: dict[str, type]) -> list[str]:
+    """Write models as a suite's rows. A class that has no reference is entered in `local`."""
+    texts = []
+    for model in [models] if isinstance(models, str | type) else models:
+        if isinstance(model, str):
+            texts.append(model)
+        elif reference := reference_to(find_class(model)):
+            texts.append(shlex.quote(reference))
+        else:
+            texts.append(f"{len(local)}:{model.__name__}")
+            local[texts[-1]] = model
+    return texts
 
 
 def as_paths(sources: dict[str, Any], settings: dict[str, Any], scratch: Path) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import pandas as pd
 
-from graphrec.bench.sources import digest
+from graphrec.bench.fingerprints import digest
 from graphrec.errors import option
 from graphrec.files import staged
 from graphrec.progress import OnProgress, Progress
@@ -39,7 +39,7 @@ class Job:
     task: dict[str, Any]
     identity: dict[str, Any]
     runs: Path
-    here: Callable[[dict[str, Any], OnProgress], dict[str, Any]] | None = None  # no worker
+    in_process: Callable[[dict[str, Any], OnProgress], dict[str, Any]] | None = None  # no worker
 
     @property
     def folder(self) -> Path:
@@ -65,7 +65,8 @@ class Job:
         with staged(self.folder) as draft:
             draft.mkdir()
             started = time.perf_counter()
-            answer = (self.here or _ask_worker)(self.task | {"folder": str(draft)}, progress)
+            ask = self.in_process or _ask_worker
+            answer = ask(self.task | {"folder": str(draft)}, progress)
             if "error" in answer:
                 status, cause = answer["error"]
                 raise JobFailed(status, _OPTION.sub(lambda m: option(*json.loads(m[1])), cause))

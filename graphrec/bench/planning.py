@@ -1,4 +1,4 @@
-"""From a suite to its rows and their jobs. All that can be refused is, before anything runs."""
+"""From a suite to its rows and their jobs. Every usage error is raised before any job runs."""
 
 import inspect
 import json
@@ -12,23 +12,22 @@ import torch
 
 from graphrec.bench.entrants import Entrant, Grid, read_grid, rows_of_tables
 from graphrec.bench.experiments import EXPERIMENTS
+from graphrec.bench.fingerprints import file_of, own_source
 from graphrec.bench.folds import fold_cuts, read_segments, require_folds
+from graphrec.bench.handover import reference_to
 from graphrec.bench.jobs import Job
-from graphrec.bench.sources import digest, own_source
 from graphrec.bench.suite import OWN_DATA, Experiment, Suite, Table
-from graphrec.bench.worker import carry_out, job_for, reference_to
+from graphrec.bench.worker import job_for, run_task
 from graphrec.data.dataset import Dataset
 from graphrec.data.read.source_kinds import source_name
 from graphrec.data.sources import entry_for
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name, unsaid
 from graphrec.evaluation.protocol import NothingToScore
-from graphrec.models.own_code import find_class, is_reference
-from graphrec.models.registry import find_model
+from graphrec.models.registry import ModelName, find_model
 from graphrec.progress import OnProgress
-from graphrec.runs.job import TrainingJob
-from graphrec.runs.loading import read_data, require_usable_data
-from graphrec.runs.plan import make_holdouts
-from graphrec.runs.recording import describe_dataset, describe_settings, published_for
+from graphrec.runs.job import TrainingJob, read_data, require_usable_data
+from graphrec.runs.plan import describe_settings, make_holdouts
+from graphrec.runs.recording import describe_dataset, published_for
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import specs
 
@@ -57,72 +56,67 @@ class Row:
 
 @dataclass
 class Planner:
-    """`keywords` hold for every row: options for the data, settings, and the names in `_FILES`."""
+    """Makes the rows of one call to `benchmark`, which explains most of these fields."""
 
     runs: Path
     scratch: Path  # for the runs of `local` classes, which have no file to show an edit
     local: dict[str, type]
-    device: str
+    keywords: dict[str, Any]  # for every row: data options, settings, and the names in `_FILES`
+    preset: str
+    grid: Grid
+    validate: bool
     seeds: int | None
+    folds: int | None
+    segment_by: str | None
     ks: list[int] | None
-    keywords: dict[str, Any]
+    device: str
+    or_cpu: bool  # whether a model that is too large for the GPU takes the CPU
     progress: OnProgress
-    folds: int | None = None
-    segment_by: str | None = None
-    validate: bool = False
-    preset: str = "fast"
-    grid: Grid = field(default_factory=dict)
-    or_cpu: bool = False  # whether a model that is too large for the GPU takes the CPU
     segments: dict[str, pd.Series] = field(default_factory=dict)
     loaded: dict[str, Dataset | GraphrecError] = field(default_factory=dict)
     source: list[str] = field(default_factory=own_source)
 
-    def rows(self, suite: Suite) -> list[Row]:
+    def tables(self, suite: Suite) -> list[list[Row]]:
+        """Give the rows of each table on each of its data sets, and then of each experiment."""
         if (suite.seeds if self.seeds is None else self.seeds) < 1:
             raise UsageError("seeds must be at least 1.")
-        experiments = [row for each in suite.experiment for row in self._experiment_rows(each)]
-        entrants = rows_of_tables(
+        experiments = [self._experiment_rows(each) for each in suite.experiment]
+        expanded = rows_of_tables(
             [(t.entrants, self._given(t)[1], read_grid(t.grid) | self.grid) for t in suite.table],
             lambda model: find_model(self.local.get(model, model))[1].Settings,
         )
-        wanted = [
-            (t, name, of)
-            for t, of in zip(suite.table, entrants, strict=True)
-            for name in t.datasets
-        ]
-        for table, dataset, of in wanted:  # every name, before any data
-            if dataset != OWN_DATA:
-                entry_for(dataset)
-            for entrant in of:
-                job = job_for(self._task(table, dataset, entrant))
-                if self.folds is not None:
-                    require_folds(self.folds, job.options)
-        return [
-            row for each in wanted for row in self._table_rows(*each, suite.seeds)
-        ] + experiments
+        wanted = []
+        for table, entrants in zip(suite.table, expanded, strict=True):
+            for dataset in table.datasets:
+                self._check(table, dataset, entrants)
+                wanted.append((table, dataset, entrants))
+        return [self._table_rows(*each, suite.seeds) for each in wanted] + experiments
+
+    def _check(self, table: Table, dataset: str, entrants: list[Entrant]) -> None:
+        """Refuse a wrong name or option, without reading any data."""
+        if dataset != OWN_DATA:
+            entry_for(dataset)
+        for entrant in entrants:
+            job = job_for(self._task(table, dataset, entrant))
+            if self.folds is not None:
+                require_folds(self.folds, job.options)
 
     def _table_rows(
         self, table: Table, dataset: str, entrants: list[Entrant], seeds: int
     ) -> list[Row]:
-        """The table's own models, and then any strong baselines that it lacks."""
-        rows = [
-            self._row(
-                table, each, self._task(table, dataset, each), self.seeds or each.seeds or seeds
-            )
-            for each in entrants
-        ]
-        present = {row.label for row in rows}
-        for name in dict.fromkeys(n for row in rows for n in row.simple if n not in present):
-            entrant = Entrant(name, name, preset="fast")
-            rows.append(self._row(table, entrant, self._task(table, dataset, entrant), seeds=1))
+        """Make rows for the table's own models, and then for any simple baselines that it lacks."""
+        rows = [self._row(table, dataset, e, self.seeds or e.seeds or seeds) for e in entrants]
         labels = [row.label for row in rows]
+        for name in dict.fromkeys(n for row in rows for n in row.simple if n not in labels):
+            rows.append(self._row(table, dataset, Entrant(name, name, preset="fast"), seeds=1))
+            labels.append(name)
         for key in ("time_against", "baseline"):
             if (label := getattr(table, key)) and label not in labels and not rows[0].absent:
                 raise unknown_name(f"row for {key}", label, labels)
         return rows
 
     def _given(self, table: Table) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What holds for a whole table: all that is about its data, and the models' settings."""
+        """Divide the keywords of a whole table into those for its data, and models' settings."""
         given = {k.replace("-", "_"): v for k, v in (table.options | self.keywords).items()}
         for_data = {k: given.pop(k) for k in (*specs(DataOptions), *_FILES) if k in given}
         return for_data, given
@@ -141,21 +135,22 @@ class Planner:
             "preset": entrant.preset or self.preset,
             "sources": sources,
             "validate": self.validate,
-            "k": sorted(ks.union(self.ks or ())),
+            "ks": sorted(ks.union(self.ks or ())),
             "device": self.device,
             "or_cpu": self.or_cpu,
         }
 
-    def _row(self, table: Table, entrant: Entrant, task: dict[str, Any], seeds: int) -> Row:
-        job, name = job_for(task), source_name(task["dataset"])
+    def _row(self, table: Table, dataset: str, entrant: Entrant, seeds: int) -> Row:
+        task = self._task(table, dataset, entrant)
+        job = job_for(task)
+        name = "your file" if dataset == OWN_DATA else source_name(dataset)
         row = Row(table, entrant.label, {"name": name}, job.model, job.model_class.role)
-        if task["dataset"] == OWN_DATA:
-            return replace(
-                row, dataset={"name": "your file"}, absent=f"Give it as {option('dataset')}."
-            )
+        if dataset == OWN_DATA:
+            return replace(row, absent=f"Give it as {option('dataset')}.")
         if isinstance(data := self._load(job, task), GraphrecError):
             return replace(row, absent=str(data))
-        row.dataset, row.segments = describe_dataset(data).to_json(), self._segments(task, data)
+        row.dataset = describe_dataset(data).to_json()
+        row.segments = self._segments(dataset, data, job.options)
         if not self.validate:
             row.published = published_for(data, job.model, job.settings_for(data))
         if data.train.label is None:
@@ -180,16 +175,15 @@ class Planner:
         self, entrant: Entrant, task: dict[str, Any], data: Dataset, seeds: int, when: str = ""
     ) -> list[Job]:
         job, model, loss = job_for(task), task["model"], task["keywords"].get("loss", "")
-        here = isinstance(model, type) or isinstance(loss, type)  # no worker could import it
+        is_local = isinstance(model, type) or isinstance(loss, type)  # no worker could import it
         settings, options = job.settings_for(data), job.options
         identity = {
             "source": self.source,
-            "model": entrant.model if here else _describe_code(model),
-            "loss": str(loss) if here else _describe_code(loss),
+            "code": [_describe_code(model), _describe_code(loss)],
             "data": data.identity(),
             "options": [options.split_seed, options.validation_split, options.categorical_cols],
             "question": [options.repeats, options.monitored, options.fractions, self.validate],
-            "k": task["k"] or data.usual_cutoffs,
+            "k": job.ks or data.usual_cutoffs,
             "device": f"{self.device} or cpu" if self.or_cpu else self.device,
         }
         return [
@@ -197,29 +191,28 @@ class Planner:
                 f"{entrant.label} on {data.name}{when}" + (f", seed {seed}" if seeds > 1 else ""),
                 task | {"keywords": task["keywords"] | {"seed": seed}},
                 identity | {"settings": describe_settings(replace(settings, seed=seed))},
-                self.scratch if here else self.runs,
-                carry_out if here else None,
+                self.scratch if is_local else self.runs,
+                run_task if is_local else None,
             )
             for seed in range(seeds)
         ]
 
-    def _segments(self, task: dict[str, Any], data: Dataset) -> pd.Series | None:
+    def _segments(self, dataset: str, data: Dataset, options: DataOptions) -> pd.Series | None:
         if not self.segment_by:
             return None
         if data.train.label is not None:
             raise UsageError(
                 f"{option('segment_by')} splits users' figures, and not labelled rows'."
             )
-        if (key := json.dumps(task["dataset"])) not in self.segments:
-            options = job_for(task).options
-            found = read_segments(self.segment_by, data.rows, task["dataset"], options)
-            self.segments[key] = found.rename(self.segment_by)
-        return self.segments[key]
+        if dataset not in self.segments:
+            found = read_segments(self.segment_by, data.rows, dataset, options)
+            self.segments[dataset] = found.rename(self.segment_by)
+        return self.segments[dataset]
 
     def _load(
         self, job: TrainingJob, task: dict[str, Any], may_be_empty: bool = False
     ) -> Dataset | GraphrecError:
-        """A named data set that cannot be had marks its rows. The user's own is an error."""
+        """Read a job's data, once for all rows. Return an error that only marks a row or a fold."""
         parts = [task[key] for key in ("dataset", "sources")]
         taken = [job.reads, sorted(job.sources.features)]
         key = json.dumps([parts, job.given_options, taken], sort_keys=True)
@@ -255,17 +248,11 @@ class Planner:
             bound.apply_defaults()
             task = {"experiment": experiment.name, "arguments": bound.arguments}
             label = " ".join(f"{key}={value}" for key, value in arguments.items())
-            work = Job(
-                f"{experiment.name} {label}", task, task | {"source": self.source}, self.runs
-            )
-            rows.append(Row(experiment, label, jobs=[work]))
+            job = Job(f"{experiment.name} {label}", task, task | {"source": self.source}, self.runs)
+            rows.append(Row(experiment, label, jobs=[job]))
         return rows
 
 
-def _describe_code(name: str) -> str:
+def _describe_code(given: ModelName) -> Any:
     """Identify a model or a loss. A user's class is another one once its file moves or changes."""
-    if not is_reference(name):
-        return name
-    own_class = find_class(name)
-    file = Path(inspect.getfile(own_class)).resolve()
-    return f"{file}:{own_class.__name__} {digest(file)}"
+    return [given.rpartition(":")[2], file_of(given)] if isinstance(given, str) else id(given)

@@ -16,7 +16,7 @@ import graphrec
 from graphrec.bench import suite as suites
 from graphrec.bench.comparison import Failures, compare
 from graphrec.bench.entrants import read_grid
-from graphrec.bench.handover import as_paths, as_text
+from graphrec.bench.handover import as_paths, as_texts
 from graphrec.bench.jobs import Job, JobFailed
 from graphrec.bench.outputs import LOCK_WAIT, OUTPUT_FILES, as_frame, folder_for, write_outputs
 from graphrec.bench.planning import Planner, Row
@@ -145,7 +145,7 @@ def benchmark(
         paths = as_paths(sources | {"dataset": dataset}, settings, Path(scratch))
         data = paths.pop("dataset", None)
         local: dict[str, type] = {}
-        only, added = _as_texts(models, local), _as_texts(add_models, local)
+        only, added = as_texts(models, local), as_texts(add_models, local)
         chosen = _choose_suite(suite, data, only, added, settings)
         if baseline is not None:
             chosen = replace(chosen, table=[replace(t, baseline=baseline) for t in chosen.table])
@@ -179,9 +179,9 @@ def benchmark(
                 grid=points,
                 or_cpu=device == "auto" and target != "cpu",
             )
-            rows = planner.rows(chosen)
-            failures = _run_missing(rows, progress) if run else {}
-        comparisons = compare(rows, failures, ks)
+            tables = planner.tables(chosen)
+            failures = _run_missing(tables, progress) if run else {}
+        comparisons = compare(tables, failures, ks)
 
     results = [row.result for comparison in comparisons for row in comparison.rows]
     folder = folder_for(results, folder)
@@ -213,10 +213,6 @@ def _writable_folder(out: Path, name: str, validate: bool, inputs: list[Any]) ->
         return folder
 
 
-def _as_texts(models: Models, local: dict[str, type]) -> list[str]:
-    return [as_text(m, local) for m in ([models] if isinstance(models, str | type) else models)]
-
-
 def _choose_suite(
     source: str | Path | None,
     dataset: Any,
@@ -233,9 +229,9 @@ def _choose_suite(
     return suites.plain_suite(dataset or "demo", labelled, only, added)
 
 
-def _run_missing(rows: list[Row], progress: OnProgress) -> Failures:
+def _run_missing(tables: list[list[Row]], progress: OnProgress) -> Failures:
     """Run each job that has no stored result. A failure does not stop the others."""
-    jobs = {job.folder.name: job for row in rows for job in row.jobs}
+    jobs = {job.folder.name: job for rows in tables for row in rows for job in row.jobs}
     missing = [job for job in jobs.values() if job.result() is None]
     logger.info("%d of %d runs are to do%s", len(missing), len(jobs), ":" if missing else ".")
     for job in missing:

@@ -27,7 +27,6 @@ _WANTED = {  # by the type of pydantic's error
 }
 
 
-@with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """The same models on each of some data sets."""
@@ -46,7 +45,6 @@ class Table:
         return [Entrant.parse(text) for text in self.models]
 
 
-@with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
     """A function of `experiments.py`, which is run once for each set of arguments."""
@@ -56,7 +54,7 @@ class Experiment:
     title: str = ""
 
 
-@with_config(ConfigDict(extra="forbid"))
+@with_config(ConfigDict(extra="forbid"))  # its tables and experiments inherit this
 @dataclass(frozen=True, kw_only=True)
 class Suite:
     about: str = ""

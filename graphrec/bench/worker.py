@@ -1,10 +1,9 @@
-"""The process that carries out one job. It reads a task, and answers in lines of JSON."""
+"""The process that runs one job. It reads a task, and answers in lines of JSON."""
 
 import json
 import logging
 import os
 import re
-import shlex
 import signal
 import sys
 import time
@@ -15,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from graphrec.bench import handover, sources
+from graphrec.bench import fingerprints, handover
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.groups import count_by_popularity
 from graphrec.bench.jobs import CASES, unspelled
@@ -27,10 +26,8 @@ from graphrec.evaluation.variety import variety
 from graphrec.ops.machine import describe_machine, explain_failure, pick_device
 from graphrec.processes import end_with_parent
 from graphrec.progress import OnProgress
-from graphrec.runs.evaluating import evaluate
-from graphrec.runs.fitting import Hooks, Stage, fit
-from graphrec.runs.job import Procedure, TrainingJob
-from graphrec.runs.loading import load_data
+from graphrec.runs.fitting import Stage, evaluate, fit
+from graphrec.runs.job import TrainingJob, load_data
 from graphrec.runs.plan import make_plan
 from graphrec.runs.recording import make_record
 
@@ -44,28 +41,21 @@ def job_for(task: dict[str, Any]) -> TrainingJob:
     sources = DataSources.of(task["dataset"], **files)
     if relations:
         sources = replace(sources, relations=handover.read_relations(relations))
-    procedure = Procedure(
-        preset=task["preset"], ks=task["k"], validate=task["validate"], among_others=True
+    choices = {name: task[name] for name in ("preset", "ks", "validate")}
+    return TrainingJob.checked(
+        task["model"], sources, task["keywords"], among_others=True, **choices
     )
-    return TrainingJob.checked(task["model"], sources, task["keywords"], procedure)
-
-
-def reference_to(own_class: type) -> str | None:
-    """Name a class as `file.py:Class` or `module:Class`, if another process can import it."""
-    local: dict[str, type] = {}
-    text = handover.as_text(own_class, local)
-    return None if local else shlex.split(text)[0]
 
 
 def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     """Train and test as `train` would, without the refit that follows the test."""
-    known_packages, job = sources.packages(), job_for(task)
-    imported = sources.imported_besides(known_packages)  # now, in case it is edited meanwhile
+    known_packages, job = fingerprints.packages(), job_for(task)
+    imported = fingerprints.imported_besides(known_packages)  # now, in case it is edited meanwhile
     data = load_data(job, progress)
     plan = make_plan(job, data, pick_device(task["device"]), task["or_cpu"])
 
     started = time.perf_counter()
-    tested = fit(plan, Hooks(progress))
+    tested = fit(plan, plan.context(progress))
     if tested.history.interrupted:
         raise KeyboardInterrupt
     fit_seconds = time.perf_counter() - started
@@ -90,12 +80,12 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
         "curve": tested.history.curve,
         "train_seconds": fit_seconds + evaluation.freezing_seconds,
         "rank_seconds": measurement.seconds,
-        "imported": sources.imported_besides(known_packages) | imported,
+        "imported": fingerprints.imported_besides(known_packages) | imported,
     }
 
 
-def carry_out(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
-    """Run a task. Return its `result`, or as `error` a status and its cause."""
+def run_task(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
+    """Return a task's `result`, or as `error` a status and its cause."""
     try:
         if "experiment" in task:
             result = {"figures": EXPERIMENTS[task["experiment"]](**task["arguments"])}
@@ -138,4 +128,4 @@ def main() -> None:
         answers.write(json.dumps(message) + "\n")
 
     with spelling_options(unspelled):
-        answer(carry_out(task, lambda progress: answer({"progress": progress})))
+        answer(run_task(task, lambda progress: answer({"progress": progress})))

@@ -37,7 +37,7 @@ class Baselines:
         """Choose the trending list's half-life on validation, as the model `trending` would."""
         train = plan.data.train
         baselines = cls(plan.data.split == "time", plan.job.options.repeats)
-        if not plan.job.procedure.trending or train.time is None or not train.positive.any():
+        if not plan.job.trending or train.time is None or not train.positive.any():
             return baselines
 
         try:

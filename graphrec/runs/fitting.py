@@ -1,10 +1,9 @@
-"""Fitting a model on the rows of a plan: first with validation, and then again with its choices."""
+"""The stages of a training, in their order: `fit`, `evaluate` and `refit`."""
 
 import json
-from collections.abc import Callable
+import time
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -13,11 +12,14 @@ import torch
 from graphrec.core.context import FitContext, History, Validate
 from graphrec.core.events import Events
 from graphrec.core.model import Model
+from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
+from graphrec.evaluation.protocol import Measurement
 from graphrec.ops.seeds import seeded
 from graphrec.ops.team import current_team
-from graphrec.progress import OnProgress, silent
-from graphrec.runs.plan import FitRows, Plan
+from graphrec.progress import OnProgress
+from graphrec.runs.baselines import Baselines
+from graphrec.runs.plan import FitRows, Holdout, Plan
 from graphrec.settings.base import Settings
 from graphrec.store.folder import require_finite_weights
 
@@ -31,15 +33,6 @@ class Stage(StrEnum):
 
 
 @dataclass(frozen=True)
-class Hooks:
-    """Where a fit tells of its progress and of each epoch, and keeps its checkpoints."""
-
-    progress: OnProgress = silent
-    on_epoch: Callable[[str, dict[str, float]], None] | None = None
-    checkpoints: Path | None = None
-
-
-@dataclass(frozen=True)
 class Fitted:
     """A model, the `rows` that it learned in its `stage`, and the history of the first fit."""
 
@@ -49,7 +42,19 @@ class Fitted:
     history: History
 
 
-def fit(plan: Plan, hooks: Hooks) -> Fitted:
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's figures, and what they were measured on."""
+
+    tested: Fitted
+    test: Holdout
+    measurement: Measurement
+    baselines: Baselines
+    counted: Events  # the rows that the baselines had counted
+    freezing_seconds: float  # that the model took to become a scorer, as for its final hops
+
+
+def fit(plan: Plan, context: FitContext) -> Fitted:
     """Fit the model that is to be tested.
 
     Once validation has made its choices, its rows are learned too. The model is then tested on
@@ -63,44 +68,52 @@ def fit(plan: Plan, hooks: Hooks) -> Fitted:
         was_validated = True
         return plan.validate_on.protocol.check(scorer)
 
-    context = context_for(plan, plan.fit_on, hooks)
-    if plan.validate_on:
-        context = replace(context, validate=validate)
-    model, history = fit_best(plan.job.model_class, plan.settings, plan.fit_on.events, context)
-    first = Fitted(model, Stage.FIT, plan.fit_on.events, history)
+    rows = plan.fit_on.events
+    validating = replace(context, validate=validate) if plan.validate_on else context
+    model, history = fit_best(plan.job.model_class, plan.settings, rows, validating)
+    first = Fitted(model, Stage.FIT, rows, history)
 
-    # A resumed fit may have made all of its checks before, which `watched` then tells.
-    used_validation = was_validated or bool(history.watched)
-    if plan.retrain_on is None or (plan.may_skip_retraining and used_validation):
+    # Where the test part is never learned, retraining is the last fit, so `refit=False` skips it.
+    may_skip = plan.data.whole is None and not plan.job.refit
+    used_validation = was_validated or bool(history.watched)  # the second: before it was resumed
+    if plan.retrain_on is None or (may_skip and used_validation):
         return first
-    return _fit_again(first, Stage.RETRAIN, plan.retrain_on, plan, hooks)
+    return _fit_again(first, Stage.RETRAIN, plan.retrain_on, plan, context)
 
 
-def refit(tested: Fitted, plan: Plan, hooks: Hooks) -> Fitted:
+def evaluate(tested: Fitted, plan: Plan, progress: OnProgress) -> Evaluation:
+    """Measure a model and the baselines. Nothing that is chosen afterwards may use the figures."""
+    test = plan.test_on if tested.stage is Stage.RETRAIN else plan.test_of_first_fit()
+    started = time.perf_counter()
+    scorer = tested.model.frozen()
+    freezing_seconds = time.perf_counter() - started
+
+    # Validation rows that the model has not learned are masked in its lists, but are no history.
+    history = test.protocol.past
+    if len(tested.rows) < len(test.known):
+        history = HistoryIndex(tested.rows, plan.device, plan.data.cut)
+
+    baselines = Baselines.tuned_for(plan)
+    counted = plan.fit_on.events if plan.data.validation_apart else test.known
+    rivals = baselines.scorers(counted, baselines.fallback(counted), plan.device)
+    measurement = test.protocol.measure(scorer, history, plan.ks, rivals, progress)
+    return Evaluation(tested, test, measurement, baselines, counted, freezing_seconds)
+
+
+def refit(tested: Fitted, plan: Plan, context: FitContext) -> Fitted:
     """Fit the model that is to be saved, which also learns the test part if the plan says so."""
     if plan.refit_on is None:
         return tested
-    return _fit_again(tested, Stage.REFIT, plan.refit_on, plan, hooks)
+    return _fit_again(tested, Stage.REFIT, plan.refit_on, plan, context)
 
 
-def context_for(plan: Plan, rows: FitRows, hooks: Hooks) -> FitContext:
-    """Make the context of a fit on `rows`, without validation."""
-    return FitContext(
-        plan.device,
-        plan.splitter,
-        hooks.progress,
-        checkpoints=hooks.checkpoints,
-        repeats=plan.job.options.repeats,
-        on_epoch=hooks.on_epoch,
-        rewind=rows.rewind,
-    )
-
-
-def _fit_again(earlier: Fitted, stage: Stage, rows: FitRows, plan: Plan, hooks: Hooks) -> Fitted:
+def _fit_again(
+    earlier: Fitted, stage: Stage, rows: FitRows, plan: Plan, context: FitContext
+) -> Fitted:
     """Fit a new model with the earlier one's epochs and choices. Ctrl-C keeps the earlier one."""
     if earlier.history.interrupted:
         return earlier
-    context = replace(context_for(plan, rows, hooks), name=stage.value, replay=earlier.history)
+    context = replace(context, name=stage.value, replay=earlier.history, rewind=rows.rewind)
     try:
         model, history = fit_best(plan.job.model_class, plan.settings, rows.events, context)
     except KeyboardInterrupt:

@@ -34,13 +34,9 @@ def holds_any(contents: Contents, erasures: Erasures) -> bool:
 def erasures_of(
     asked: Iterable[str], in_run: pd.Index, arriving: Sequence[Events], erased: Erasures
 ) -> tuple[Erasures, list[str]]:
-    """Add some users to the erasures. Also return those of them who were found anywhere.
+    """Add the `asked` users to those `erased`. Also return the ones who were found anywhere.
 
-    Args:
-        asked: The ids as the caller spelled them.
-        in_run: The run's users.
-        arriving: The rows of the run's log, and all that are about to enter it.
-        erased: The erasures so far.
+    `arriving` holds the rows of the run's log, and all that are about to enter it.
     """
     found, now = list[str](), time.time_ns()
     for user in asked:
@@ -66,7 +62,7 @@ def scrubbed(run: StoredRun, erasures: Erasures) -> StoredRun:
     contents = run.contents
     if not holds_any(contents, erasures):
         return run._replace(contents=replace(contents, erasures=contents.erasures | erasures))
-    log = GrowingLog(contents, contents.policy, adds_items=False)
+    log = GrowingLog(contents, adds_items=False)
     log.erase(erasures)
     nothing = log.known.select(torch.zeros(len(log.known), dtype=torch.bool))
     contents = replace(

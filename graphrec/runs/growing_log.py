@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,6 @@ from graphrec.core.ids import FORGOTTEN, Ids, is_among, own_spellings
 from graphrec.core.ledger import CONFIRMED, Ledger
 from graphrec.data import overlap
 from graphrec.data.erasures import Erasures
-from graphrec.data.intake import IntakePolicy
 from graphrec.data.schema.log import Export
 from graphrec.data.timeline import Settled, Timeline
 from graphrec.errors import GraphrecError, option
@@ -31,24 +31,20 @@ _COLUMNS = {"time": "times", "weight": "weights", "label": "labels"}
 class GrowingLog:
     """All that a run's model is made from. Known users and items keep their numbers throughout.
 
-    Attributes:
-        ledger: Every admitted row.
-        side: The tables and relations, as the user's files gave them.
-        posted_items: The values that were posted over the item table.
-        known: The run's events, which hold the numbering.
-        is_new: Which of the ledger's rows this update has brought.
-        counts: The rows that were `known` already, and those of them that `replaced` a post.
-        dropped: The rows that were not admitted, by cause.
+    Make all changes first: `timeline`, `settled` and `events` are computed once.
     """
 
-    def __init__(self, contents: Contents, policy: IntakePolicy, adds_items: bool) -> None:
-        self.policy, self.known = policy, contents.seen
-        self.ledger = policy.with_rejections(contents.log)
-        self.side = replace(contents.side_data, options=policy.options, adds_items=adds_items)
-        self.posted_items = dict(contents.absorbed.items)
-        self._provenance = contents.provenance
-        self.is_new = torch.zeros(len(self.ledger), dtype=torch.bool)
-        self.counts, self.dropped = Counter[str](), Counter[str]()
+    def __init__(self, contents: Contents, adds_items: bool) -> None:
+        self.contents, self.policy = contents, contents.policy
+        self.known = contents.seen  # the run's events, which hold the numbering
+        self.ledger = self.policy.with_rejections(contents.log)  # every admitted row
+        self.side = replace(contents.side_data, options=self.policy.options, adds_items=adds_items)
+        self.posted_items = dict(contents.absorbed.items)  # they are laid over the item table
+
+        self.is_new = torch.zeros(len(self.ledger), dtype=torch.bool)  # of the ledger's rows
+        self.known_rows = 0  # that arrived, and were here already
+        self.replaced_posts = 0
+        self.dropped = Counter[str]()  # the rows that were not admitted, by cause
 
     def erase(self, erasures: Erasures) -> None:
         """Take users' rows, ids and features out. Whatever is added afterwards omits them too."""
@@ -75,7 +71,7 @@ class GrowingLog:
         earlier, later = events, list[PostedEvent]()
         if self.ledger.rows.time is None:
             # Only the training's own files are then known to have been written after some posts.
-            written = self._provenance.log_time
+            written = self.contents.provenance.log_time
             earlier = [event for event in events if event.time < written]
             later = [event for event in events if event.time >= written]
         if earlier:
@@ -102,14 +98,16 @@ class GrowingLog:
                 *(export.name, unknown[:10], option("event_weight"), option("reject")),
             )
         new = self._admitted(export.ledger)
-        known = overlap.already_exported(new, self.ledger)
+        readings = self.contents.record.dataset.reading, export.reading
+        quantities = all(each.get("filled", {}).get("quantity") for each in readings)
+        known = overlap.already_exported(new, self.ledger, quantities)
         new = new.select(~known)
         posts, confirmed = overlap.posted_and_exported(self.ledger, new, self.policy)
         # Such a pair is one event, which is new only if its post came with this update too.
         is_new = torch.ones(len(new), dtype=torch.bool)
         is_new[confirmed.nonzero()[int(self.is_new[posts].sum()) :, 0]] = False
-        self.counts["known"] += int(known.sum() + confirmed.sum())
-        self.counts["replaced"] += int(confirmed.sum())
+        self.known_rows += int(known.sum() + confirmed.sum())
+        self.replaced_posts += int(confirmed.sum())
         self._keep(~posts)
         self._append(replace(new, origin=new.origin.where(~confirmed, CONFIRMED)), is_new)
 
@@ -133,24 +131,44 @@ class GrowingLog:
         self.side = replace(self.side, items=posted.overlaid(self.side.items, table))
         self.posted_items = posted.overtaken(self.posted_items, table, written)
 
+    @cached_property
     def timeline(self) -> Timeline:
-        """Make the log's timeline, with the posted values laid over the item table."""
+        """The log's timeline, with the posted values laid over the item table."""
         side = self.side
         if side.items is not None:
-            written = self._provenance.item_table_time
+            written = self.contents.provenance.item_table_time
             values = posted.standing_values(self.posted_items, side.items, written)
             # Posted columns that the model was not trained with are only for the server's rules.
             values = values[values.columns.intersection(side.items.columns)].dropna(how="all")
             side = replace(side, items=posted.overlaid(side.items, values)) if len(values) else side
         return Timeline(self.ledger, self.policy, side, established=self.known)
 
-    def events(self, timeline: Timeline, settled: Settled) -> Events:
-        """Give what a model learns from the log, in the run's numbering."""
-        described = timeline.described(settled.events, None)
+    @cached_property
+    def settled(self) -> Settled:
+        """The rows that stand once returns, robots and `min_count` are accounted for."""
+        settled = self.timeline.settle()
+        if not len(settled.events):
+            raise GraphrecError("No row would be left. Delete the run's folder instead.")
+        return settled
+
+    @cached_property
+    def events(self) -> Events:
+        """What a model learns from the log, in the run's numbering."""
+        described = self.timeline.described(self.settled.events, None)
         rows = described.numbered_like(self.known)
         users = replace(rows.users, features=described.users.features)
         items = replace(rows.items, features=described.items.features)
         return replace(rows, users=users, items=items)
+
+    def stored_in(self, contents: Contents) -> Contents:
+        """Put the log into a run's contents."""
+        contents = replace(
+            contents,
+            erasures=self.policy.erasures,
+            robots=self.timeline.robots(self.settled),
+            absorbed=replace(contents.absorbed, items=self.posted_items),
+        )
+        return contents.with_log(self.ledger, self.side)
 
     @property
     def _item_ids(self) -> pd.Index:
@@ -160,6 +178,7 @@ class GrowingLog:
         return self._admitted(self._with_own_columns(posted.as_ledger(events)))
 
     def _unless_exported(self, posts: Ledger) -> Ledger:
+        """Drop the posts that an export has brought, and mark that export's rows as confirmed."""
         log, policy = self.ledger, self.policy
         if log.rows.time is None:
             known, confirmed = overlap.posted_and_exported(posts, log, policy)
@@ -167,7 +186,7 @@ class GrowingLog:
             end = overlap.end_of_exports(log)
             known, confirmed = overlap.posted_after_their_export(posts, log, end, policy)
         self.ledger = replace(log, origin=log.origin.where(~confirmed, CONFIRMED))
-        self.counts["known"] += int(known.sum())
+        self.known_rows += int(known.sum())
         return posts.select(~known)
 
     def _with_own_columns(self, posts: Ledger) -> Ledger:

@@ -1,78 +1,68 @@
-"""What the caller asked to train. Every usage error is raised here, before any data is read."""
+"""What the caller asked to train, checked before any data is read, and the loading of that data."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import pyarrow as pa
+
 from graphrec.core.model import Model, fitted_defaults
 from graphrec.data.dataset import Dataset
 from graphrec.data.erasures import Erasures
+from graphrec.data.inspection import warn_if_thin
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.sources import DataSources
-from graphrec.errors import UsageError, require_bools
+from graphrec.data.loading import load_dataset
+from graphrec.data.sources import DataSources, entry_for
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.models.own_code import with_own_loss
 from graphrec.models.registry import MODELS, ModelName, find_model
-from graphrec.settings.base import Settings
+from graphrec.progress import OnProgress, silent
+from graphrec.settings.base import Settings, TimeSettings
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse, specs
 from graphrec.settings.resolve import find_preset, read_config
 
+logger = logging.getLogger(__name__)
+
 Config = str | Path | Mapping[str, Any] | None
 
-
-@dataclass(frozen=True, kw_only=True)
-class Procedure:
-    """How a model is to be trained and measured. `graphrec.train` explains the first six.
-
-    Attributes:
-        among_others: The model is a row of a comparison. It then gets the same data as the other
-            rows, even if it cannot use all of it.
-    """
-
-    preset: str = "fast"
-    config: Config = None
-    ks: list[int] | None = None
-    validate: bool = False
-    refit: bool = True
-    trending: bool = True
-    among_others: bool = False
-
-    def __post_init__(self) -> None:
-        require_bools(validate=self.validate, refit=self.refit, trending=self.trending)
+# For each input that a model may need: its name in a message, and the option that gives it.
+_INPUTS = {
+    "time": ("times", "time_col"),
+    "weight": ("weights", "weight_col"),
+    "label": ("labels", "label_col"),
+    "features": ("features", "item_features"),
+    "relations": ("further edges or node attributes, in a HeteroData", "dataset"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingJob:
-    """A model, its settings and its data. Make one with `checked`.
-
-    Attributes:
-        model: The model's name.
-        as_given: Its name, class or `file.py:Class`, as the caller gave it.
-        takes: The inputs that are read for it, such as `time` or `features`.
-        given_options: The data options that the caller gave.
-        options: All data options, with the defaults of the others.
-        given_settings: The settings that the caller gave.
-        preset_settings: Those of the preset. They are empty if it has none for this data.
-        resumed_settings: Those that a resumed training must keep, whatever today's defaults are.
-        rewinds: Whether a validation cut in time also rewinds the ids and their tables. It is
-            false only to resume a training that began without doing so.
-        erasures: The users who were forgotten in the output folder, and so must stay out.
-    """
+    """A model, its settings and its data. Make one with `checked`."""
 
     model: str
-    as_given: ModelName
+    as_given: ModelName  # its name, class or `file.py:Class`
     model_class: type[Model]
-    procedure: Procedure
     sources: DataSources
-    takes: frozenset[str]
+    takes: frozenset[str]  # the inputs that are read for the model, such as `time` or `features`
     given_options: dict[str, Any]
-    options: DataOptions
+    options: DataOptions  # the given ones, and the defaults of the others
     given_settings: dict[str, Any] = field(default_factory=dict)
-    preset_settings: dict[str, Any] = field(default_factory=dict)
-    resumed_settings: dict[str, Any] = field(default_factory=dict)
-    rewinds: bool = True
-    erasures: Erasures = field(default_factory=Erasures)
+    preset_settings: dict[str, Any] = field(default_factory=dict)  # empty if this data has none
+
+    # As `graphrec.train` explains them.
+    preset: str = "fast"
+    ks: list[int] | None = None
+    validate: bool = False
+    refit: bool = True
+    trending: bool = True
+
+    # What the output folder adds.
+    erasures: Erasures = field(default_factory=Erasures)  # the users who were forgotten there
+    resumed_settings: dict[str, Any] = field(default_factory=dict)  # the defaults when it began
+    rewinds: bool = True  # whether a validation cut in time also cuts the ids and their tables
 
     @classmethod
     def checked(
@@ -80,37 +70,49 @@ class TrainingJob:
         model: ModelName,
         sources: DataSources,
         keywords: Mapping[str, Any],
-        procedure: Procedure | None = None,
+        config: Config = None,
+        among_others: bool = False,
+        **choices: Any,
     ) -> Self:
-        """Check a call. Its `keywords` hold both the model's settings and the data options."""
-        procedure = procedure or Procedure()
+        """Raise every usage error of a call. `choices` are the fields from `preset` to `trending`.
+
+        `keywords` hold both settings and data options. A model that is compared `among_others` gets
+        the same data as they do, even if it cannot use all of it.
+        """
         name, model_class = find_model(model)
         takes = frozenset(model_class.needs | model_class.accepts)
         sources = sources.unpacked(model_class.needs, takes)
-        if procedure.among_others and "features" not in takes:
+        if among_others and "features" not in takes:
             takes |= {"features", "text"}  # so that every row ranks the same catalogue
 
         option_names = specs(DataOptions)
-        options = {key: value for key, value in keywords.items() if key in option_names}
-        settings = {key: value for key, value in keywords.items() if key not in option_names}
-        given_options = parse(DataOptions, options, "data")
+        for_data = {key: value for key, value in keywords.items() if key in option_names}
+        for_model = {key: value for key, value in keywords.items() if key not in option_names}
+        if not isinstance(config, Mapping):
+            config = read_config(config) if config else {}
+        given_options = parse(DataOptions, for_data, "data")
+        options = DataOptions(**given_options)
         job = cls(
             model=name,
             as_given=model,
             model_class=model_class,
-            procedure=procedure,
             sources=sources,
             takes=takes,
             given_options=given_options,
-            options=DataOptions(**given_options),
-        )
-        job = job._with_given_settings(_settings_in(procedure.config) | settings)
-        job._require_usable_options()
+            options=options,
+            **choices,
+        )._with_given_settings({**config, **for_model})
+
+        options.check()
+        if sources.features or options.ignore_cols or options.categorical_cols:
+            job._require_taken("features")
+        if options.weighs_rows and not among_others:
+            job._require_taken("weight")
         return job
 
     def with_settings(self, more: Mapping[str, Any]) -> Self:
         """Add some settings, less any that the others would leave without effect."""
-        unused = self.model_class.Settings(**self.given_settings | dict(more)).unused()
+        unused = unused_settings(self.model_class.Settings, {**self.given_settings, **more})
         used = {name: value for name, value in more.items() if name not in unused}
         return self._with_given_settings(self.given_settings | used)
 
@@ -123,11 +125,6 @@ class TrainingJob:
         return self.model_class.Settings(**base | self.resumed_settings | self.given_settings)
 
     @property
-    def policy(self) -> IntakePolicy:
-        """The rules by which rows are admitted."""
-        return IntakePolicy(self.options, erasures=self.erasures)
-
-    @property
     def reads(self) -> list[str]:
         """The inputs that the reader must get right. Doubtful times matter only if needed."""
         optional = {"weight"} | ({"time"} - self.model_class.needs)
@@ -137,33 +134,80 @@ class TrainingJob:
         settings_class = self.model_class.Settings
         given = with_own_loss(settings_class, parse(settings_class, settings, self.model))
         listed_as = self.model_class.preset_name(self.model, settings_class(**given))
-        preset = find_preset(
-            self.procedure.preset,
-            self.sources.dataset,
-            listed_as,
-            settings_class,
-            given.get("loss"),
-        )
+        dataset, loss = self.sources.dataset, given.get("loss")
+        preset = find_preset(self.preset, dataset, listed_as, settings_class, loss)
         settings_class(**preset | given).check(given)
         return replace(self, given_settings=given, preset_settings=preset)
 
-    def _require_usable_options(self) -> None:
-        options = self.options
-        options.check()
-        if self.sources.features or options.ignore_cols or options.categorical_cols:
-            self._require_taken("features", "features")
-        if options.weighs_rows and not self.procedure.among_others:
-            self._require_taken("weight", "weights")
-
-    def _require_taken(self, needed: str, noun: str) -> None:
+    def _require_taken(self, needed: str) -> None:
         if needed in self.takes:
             return
         classes = dict(map(find_model, MODELS))
         others = [name for name, each in classes.items() if needed in each.needs | each.accepts]
+        noun = _INPUTS[needed][0]
         raise UsageError(f"{self.model} takes no {noun}. These do: {', '.join(others)}.")
 
 
-def _settings_in(config: Config) -> dict[str, Any]:
-    if isinstance(config, Mapping):
-        return dict(config)
-    return read_config(config) if config else {}
+def unused_settings(settings_class: type[Settings], given: Mapping[str, Any]) -> dict[str, str]:
+    """Name the settings that the `given` ones leave without effect. A user's loss says which."""
+    return settings_class(**with_own_loss(settings_class, given)).unused()
+
+
+def load_data(job: TrainingJob, progress: OnProgress = silent) -> Dataset:
+    """Read and split a job's data, and refuse it if it lacks what the model needs."""
+    data = read_data(job, progress)
+    require_usable_data(job, data)
+    return data
+
+
+def read_data(job: TrainingJob, progress: OnProgress = silent) -> Dataset:
+    """Read and split a job's data. A job that only validates never opens a test file."""
+    policy = IntakePolicy(job.options, erasures=job.erasures)
+    data = load_dataset(job.sources, policy, job.reads, not job.validate, progress)
+    pa.default_memory_pool().release_unused()  # torch cannot reuse what reading has freed
+    _warn_of_idle_options(job, data)
+    if "reading" in data.facts and data.train.label is None:
+        warn_if_thin(data.rows.graph())
+    return data
+
+
+def require_usable_data(job: TrainingJob, data: Dataset) -> None:
+    """Refuse data that lacks what the model needs, and warn of what the model cannot use."""
+    train = data.train
+    present = set(train.columns)
+    if train.users.features is not None or train.items.features is not None:
+        present.add("features")
+    if train.relations:
+        present.add("relations")
+
+    if lacking := job.model_class.needs - present:
+        raise _lacking(job.model, min(lacking), data)
+    if issubclass(job.model_class.Settings, TimeSettings) and "time" not in present:
+        for name in ("half_life", "trend"):
+            if job.given_settings.get(name):
+                raise _lacking(option(name), "time", data)
+
+    if job.sources.relations and "relations" not in job.takes:
+        used = "interactions and features" if job.sources.features else "interactions"
+        logger.warning("%s uses the graph's %s, and nothing else of it.", job.model, used)
+    if "weight" in present - job.takes:
+        logger.warning("%s takes no weights, so each interaction counts as 1.", job.model)
+
+
+def _lacking(subject: str, needed: str, data: Dataset) -> GraphrecError:
+    noun, source = _INPUTS[needed]
+    return GraphrecError(
+        f"{subject} needs {noun}, and {data.name} gives none. If it has them, name them with "
+        f"{option(source)}."
+    )
+
+
+def _warn_of_idle_options(job: TrainingJob, data: Dataset) -> None:
+    given = job.given_options
+    draws_nothing = data.split == "time" and job.options.validation_split != "random"
+    if "split_seed" in given and draws_nothing:
+        logger.warning("A cut in time draws nothing, so %s does nothing.", option("split_seed"))
+    if not job.trending and data.train.time is None:
+        logger.warning("The log has no times, so %s does nothing.", option("trending", False))
+    if "encoding" in given and entry_for(job.sources.dataset) and not job.sources.features:
+        logger.warning("No file of yours is read, so %s does nothing.", option("encoding"))

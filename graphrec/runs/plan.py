@@ -10,13 +10,16 @@ Loading has cut the test part off the training part. This module cuts validation
 part. It does so before any training, so that a part with nothing to score is refused early.
 """
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from graphrec.core.context import FitContext
 from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex
 from graphrec.core.split import Splitter
@@ -24,6 +27,7 @@ from graphrec.data.dataset import Dataset
 from graphrec.evaluation.choice import protocol_for
 from graphrec.evaluation.protocol import NothingToScore, Protocol
 from graphrec.models.room import device_with_room
+from graphrec.progress import OnProgress, silent
 from graphrec.runs.job import TrainingJob
 from graphrec.settings.base import Settings
 
@@ -46,16 +50,10 @@ class Holdout:
 
 @dataclass(frozen=True)
 class Validation(Holdout):
-    """The holdout that chooses the epoch and the settings.
+    """The holdout that chooses the epoch and the settings."""
 
-    Attributes:
-        is_held: Marks its rows among those of the training part.
-        is_rewound: Whether `known` is the log as it stood at a cut in time. It then has a numbering
-            of its own, which lacks the users and items that came later.
-    """
-
-    is_held: Tensor
-    is_rewound: bool
+    is_held: Tensor  # marks its rows among those of the training part
+    is_rewound: bool  # `known` is the log as it stood at a cut, without the ids that came later
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,13 +61,10 @@ class Plan:
     """All that is decided before a model is fitted.
 
     Attributes:
-        ks: The lengths of list that are measured.
-        splitter: The way that validation is cut.
         fit_on: The training part, less any validation.
         validate_on: None if the model has nothing to choose, or if no rows can be spared.
         retrain_on: The whole training part, which is learned with validation's choices before the
             test. None if the first fit has learned all that a tested model may.
-        may_skip_retraining: Whether a first fit that used validation is tested as it is.
         test_on: What the figures come from. In a job that only validates, it is `validate_on`.
         refit_on: The whole log, which the saved model learns after the test. None if the test part
             must stay unlearned.
@@ -79,27 +74,34 @@ class Plan:
     data: Dataset
     settings: Settings
     device: torch.device
-    ks: list[int]
-    splitter: Splitter
+    ks: list[int]  # the lengths of list that are measured
+    splitter: Splitter  # the way that validation is cut
 
     fit_on: FitRows
     validate_on: Validation | None
     retrain_on: FitRows | None
-    may_skip_retraining: bool
     test_on: Holdout
     refit_on: FitRows | None
 
+    def context(self, progress: OnProgress = silent) -> FitContext:
+        """Make the first fit's context, without validation. The other fits start from it too."""
+        repeats, rewind = self.job.options.repeats, self.fit_on.rewind
+        return FitContext(self.device, self.splitter, progress, repeats=repeats, rewind=rewind)
+
     def test_of_first_fit(self) -> Holdout:
         """Give the test for a model that was not retrained, and so has learned only `fit_on`."""
-        if self.retrain_on is None:
-            return self.test_on
-        return _adapted_to(self.validate_on, self.test_on, self.job, self.data)
+        if self.retrain_on and self.validate_on and self.validate_on.is_rewound:
+            return _make_test(self.job, self.data, self.device, unlearned=self.validate_on)
+        return self.test_on
 
+    @cached_property
     def identity(self) -> dict[str, Any]:
-        """List what must stay the same about the data, for a training or a search to be resumed."""
-        data, options = self.data, self.job.options
+        """All that two calls must have in common, for one to resume the other's work."""
+        job, data, options = self.job, self.data, self.job.options
         scored = self.test_on.protocol.counted.fingerprint()
         return {
+            "model": job.model,
+            **describe_settings(self.settings),
             "data": data.rows.fingerprint(),
             "events": data.rows.checksums(),
             "features": data.feature_checksums(),
@@ -110,16 +112,16 @@ class Plan:
             "monitor": options.monitored or None,
             "validation part or relations": data.further_checksums() or None,
             "k": self.ks,
-            "validate": self.job.procedure.validate,
-            "rewinds": self.job.rewinds,
+            "validate": job.validate,
+            "rewinds": job.rewinds,
+            "refit": job.refit and not job.validate,
         }
 
 
 def make_plan(job: TrainingJob, data: Dataset, device: torch.device, or_cpu: bool = False) -> Plan:
     """Decide the settings and the rows of each stage. `or_cpu` lets a large model leave the GPU."""
-    procedure, options = job.procedure, job.options
-    settings = job.settings_for(data)
-    refits = procedure.refit and not procedure.validate
+    settings, options = job.settings_for(data), job.options
+    refits = job.refit and not job.validate
     if or_cpu:
         largest = data.rows if refits else data.train
         device = device_with_room(job.model_class, settings, largest, device)
@@ -132,7 +134,7 @@ def make_plan(job: TrainingJob, data: Dataset, device: torch.device, or_cpu: boo
         is_prefix = validation.is_rewound and data.train_is_prefix
         fit_on = FitRows(validation.known, data.rewinder(validation.known, options, is_prefix))
     # Validation that the user gave is never learned, so that figures compare with other toolkits'.
-    if validation and data.validation is None and not procedure.validate:
+    if validation and data.validation is None and not job.validate:
         retrain_on = training_part
     if refits and data.whole is not None:
         refit_on = FitRows(data.whole, data.rewinder(data.whole, options, is_prefix=True))
@@ -142,13 +144,11 @@ def make_plan(job: TrainingJob, data: Dataset, device: torch.device, or_cpu: boo
         data=data,
         settings=settings,
         device=device,
-        ks=procedure.ks or data.usual_cutoffs,
+        ks=job.ks or data.usual_cutoffs,
         splitter=data.validation_splitter(options),
         fit_on=fit_on,
         validate_on=validation,
         retrain_on=retrain_on,
-        # Where the test part is never learned, retraining is the last fit, and so is the refit.
-        may_skip_retraining=data.whole is None and not procedure.refit,
         test_on=test,
         refit_on=refit_on,
     )
@@ -158,7 +158,7 @@ def make_holdouts(
     job: TrainingJob, data: Dataset, device: torch.device, model_validates: bool = False
 ) -> tuple[Validation | None, Holdout]:
     """Make the validation part, if the user or the model wants one, and the test."""
-    user_validates = job.procedure.validate or data.validation is not None
+    user_validates = job.validate or data.validation is not None
     validation = None
     if user_validates or model_validates:
         try:
@@ -168,16 +168,27 @@ def make_holdouts(
                 raise
     if validation and job.options.monitored:
         validation.protocol.watch(job.options.monitored)
-    if validation and job.procedure.validate:
+    if validation and job.validate:
         return validation, validation
 
-    assert data.test is not None
-    history = HistoryIndex(data.train, device, data.cut)
-    test = make_holdout(job, history, data.test, data.negatives or data.sampled)
+    unlearned = None if data.validation is None else validation
+    test = _make_test(job, data, device, unlearned)
     test.protocol.warn_of_overlap()
-    if data.validation is not None:  # there is no retraining, so the first fit is tested
-        test = _adapted_to(validation, test, job, data)
     return validation, test
+
+
+def _make_test(
+    job: TrainingJob, data: Dataset, device: torch.device, unlearned: Validation | None
+) -> Holdout:
+    """Prepare the test, for a model that has learned the training part less any `unlearned`."""
+    assert data.test is not None
+    known, held = data.train, data.test
+    if unlearned and unlearned.is_rewound:  # the model lacks the ids that came after the cut
+        known, _ = known_to_first_fit(unlearned, data.train)
+        if not job.options.repeats and held.label is None:
+            held = held.without(data.train)  # `known` lacks some pairs that are no longer new
+    history = HistoryIndex(known, device, data.cut)
+    return make_holdout(job, history, held, data.negatives or data.sampled)
 
 
 def cut_validation(job: TrainingJob, data: Dataset, device: torch.device) -> Validation:
@@ -218,15 +229,6 @@ def known_to_first_fit(validation: Validation | None, train: Events) -> tuple[Ev
     return known, torch.arange(len(known)) < len(learned)
 
 
-def _adapted_to(
-    validation: Validation | None, test: Holdout, job: TrainingJob, data: Dataset
-) -> Holdout:
-    """Adapt the test to a first fit that lacks the users and items of the validation part."""
-    if validation is None or not validation.is_rewound:
-        return test
-    known, _ = known_to_first_fit(validation, data.train)
-    held = test.held
-    if not job.options.repeats and held.label is None:
-        held = held.without(data.train)  # `known` lacks some of the pairs that are no longer new
-    history = HistoryIndex(known, test.protocol.past.device, data.cut)
-    return make_holdout(job, history, held, data.negatives or data.sampled)
+def describe_settings(settings: Settings) -> dict[str, Any]:
+    """Give settings as JSON values, in which a tuple is a list."""
+    return json.loads(json.dumps(asdict(settings)))

@@ -1,7 +1,5 @@
 """What a finished training leaves: its typed record, and the contents of its run."""
 
-import json
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -11,9 +9,8 @@ from graphrec.core.events import Events
 from graphrec.data.dataset import Dataset
 from graphrec.evaluation.significance import interval
 from graphrec.ops.team import current_team
-from graphrec.runs.evaluating import Evaluation
-from graphrec.runs.fitting import Fitted, Stage
-from graphrec.runs.plan import Plan, known_to_first_fit
+from graphrec.runs.fitting import Evaluation, Fitted, Stage
+from graphrec.runs.plan import Plan, describe_settings, known_to_first_fit
 from graphrec.settings.base import Settings
 from graphrec.store.contents import Contents
 from graphrec.store.run_record import DatasetRecord, ProtocolRecord, RunRecord, TrainingRecord
@@ -24,12 +21,12 @@ def make_record(plan: Plan, evaluation: Evaluation, final: Fitted, seconds: floa
     job, data, measurement = plan.job, plan.data, evaluation.measurement
     return RunRecord(
         model=job.model,
-        preset=job.procedure.preset if job.preset_settings else None,
+        preset=job.preset if job.preset_settings else None,
         settings=describe_settings(plan.settings),
         dataset=describe_dataset(data),
         data_options=data.options | job.given_options,
         protocol=_describe_protocol(plan, evaluation, final),
-        published={} if job.procedure.validate else published_for(data, job.model, plan.settings),
+        published={} if job.validate else published_for(data, job.model, plan.settings),
         **measurement.figures,
         intervals=intervals(measurement.per_user),
         training=_describe_training(plan, final),
@@ -73,15 +70,10 @@ def _measured_rows(plan: Plan, evaluation: Evaluation) -> tuple[Events, Events, 
     """Give the rows that the tested model had learned, those that were masked, and the test."""
     train = plan.data.train
     is_masked = torch.zeros(len(train), dtype=torch.bool)
-    if plan.validate_on and evaluation.stage is Stage.FIT and not plan.job.procedure.validate:
+    if plan.validate_on and evaluation.tested.stage is Stage.FIT and not plan.job.validate:
         is_masked = plan.validate_on.is_held
     masked = train.select(is_masked)
-    return evaluation.learned.compact(), masked.compact(), evaluation.test.held.compact()
-
-
-def describe_settings(settings: Settings) -> dict[str, Any]:
-    """Give settings as JSON values, in which a tuple is a list."""
-    return json.loads(json.dumps(asdict(settings)))
+    return evaluation.tested.rows.compact(), masked.compact(), evaluation.test.held.compact()
 
 
 def describe_dataset(data: Dataset) -> DatasetRecord:
@@ -115,7 +107,7 @@ def _describe_protocol(plan: Plan, evaluation: Evaluation, final: Fitted) -> Pro
     facts["horizon"] = data.horizon or None
     return ProtocolRecord(
         split=data.split,
-        part="validation" if plan.job.procedure.validate else "test",
+        part="validation" if plan.job.validate else "test",
         k=plan.ks,
         before_refit=final.stage is Stage.REFIT,
         sampler=final.history.sampler,

@@ -1,101 +1,131 @@
-"""From a log that an update has changed, to the model and the contents that follow it."""
+"""What an update makes of its changed log: a report, a test of the old model, and a new model."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 
 import torch
 
 from graphrec.core.context import FitContext, History
 from graphrec.core.events import Events
 from graphrec.core.model import Model
+from graphrec.core.query import HistoryIndex
 from graphrec.data import splits
-from graphrec.data.timeline import Settled, Timeline
-from graphrec.errors import GraphrecError
+from graphrec.evaluation.choice import protocol_for
+from graphrec.evaluation.protocol import NothingToScore
 from graphrec.progress import OnProgress
 from graphrec.runs.baselines import Baselines
 from graphrec.runs.fitting import fit_once
 from graphrec.runs.forgetting import without_figures
 from graphrec.runs.growing_log import GrowingLog
+from graphrec.runs.run import Run
 from graphrec.settings.base import Settings
 from graphrec.store.contents import Contents
+from graphrec.store.run_record import UpdateCheck, UpdateRecord
+
+_OF_THE_TRAINING = ["metrics", "baselines", "new_user_metrics", "protocol", "training"]
 
 
-class UpdatedLog(NamedTuple):
-    """A changed log, and the events that a model is to learn from it."""
+def describe_update(old: Run, log: GrowingLog, changed: bool, progress: OnProgress) -> UpdateRecord:
+    """Count an update's rows. If it has `changed` the run, also score the old run on them."""
+    seen, earlier = old._contents.seen, old._contents.record.update
+    dropped, is_added = log.dropped.copy(), log.is_new.clone()
+    for cause, is_set_aside in log.settled.set_aside.items():
+        dropped[cause] += int((is_set_aside & is_added).sum())
+        is_added &= ~is_set_aside
+    added = int(is_added.sum())
+    rows = added + log.known_rows + dropped.total()
 
-    log: GrowingLog
-    timeline: Timeline
-    settled: Settled
-    events: Events
+    number, checks = earlier.number, earlier.checks
+    if changed:
+        number += 1
+        new = replace(log.ledger.select(is_added).standing()[0], time=None, weight=None)
+        checks = [*checks, _check(old, new.compact(), rows, progress)]
+    return UpdateRecord(
+        number=number,
+        changed=changed,
+        rows=rows,
+        added_rows=added,
+        known_rows=log.known_rows,
+        replaced_posts=log.replaced_posts,
+        dropped_rows=dropped.total(),
+        dropped=dict(+dropped),
+        new_users=int((~log.events.users.unlisted[len(seen.users) :]).sum()),
+        new_items=len(log.events.items) - len(seen.items),
+        predating=_OF_THE_TRAINING if number else [],
+        checks=checks,
+    )
 
-    @classmethod
-    def of(cls, log: GrowingLog) -> "UpdatedLog":
-        timeline = log.timeline()
-        settled = timeline.settle()
-        if not len(settled.events):
-            raise GraphrecError("No row would be left. Delete the run's folder instead.")
-        return cls(log, timeline, settled, log.events(timeline, settled))
 
-    def stored_in(self, contents: Contents) -> Contents:
-        """Put the log and its policy into a run's contents."""
-        policy = self.log.policy
-        contents = replace(
-            contents,
-            kinds=policy.kinds,
-            erasures=policy.erasures,
-            robots=self.timeline.robots(self.settled),
-            absorbed=replace(contents.absorbed, items=self.log.posted_items),
+def _check(old: Run, new: Events, rows: int, progress: OnProgress) -> UpdateCheck:
+    """Score the present run and the simple lists on the new rows, which none of them has seen."""
+    contents, trained, device = old._contents, old._contents.record.protocol, old._past.device
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    check = UpdateCheck(date=date, rows=rows, users=0, metrics={}, baselines={})
+    if not trained.repeats and new.label is None:
+        new = new.without(contents.seen)
+    if not len(new):
+        return check
+
+    with suppress(NothingToScore):
+        history = HistoryIndex(contents.seen, device)
+        protocol = protocol_for(
+            history, new, training_rate=trained.training_rate, repeats=trained.repeats
         )
-        return contents.with_log(self.log.ledger, self.log.side)
-
-
-@dataclass(frozen=True)
-class Refit:
-    """A model to be fitted with a training's choices, from the weights of `start` or afresh."""
-
-    model_class: type[Model]
-    settings: Settings
-    device: torch.device
-    start: Model | None = None
-
-    def on(
-        self, updated: UpdatedLog, contents: Contents, progress: OnProgress
-    ) -> tuple[Model, Contents]:
-        """Fit the model on an updated log. Return it, and the run's contents with its new rows."""
-        rows, record = updated.events, contents.record
-        options, training = updated.log.policy.options, record.training
-        like = "time" if training.validation_split == "time" else record.protocol.split
-        context = FitContext(
-            self.device,
-            splits.for_validation(options, like, rows, options.sampled_negatives),
-            progress,
-            replay=History(kept_epoch=training.kept_epoch, chosen=training.chosen),
-            name="Updating",
-            repeats=record.protocol.repeats,
-            rewind=updated.timeline.at,
+        rivals = Baselines.of_run(contents).scorers(contents.seen, contents.fallback, device)
+        figures = protocol.measure(old._scorer, old._past, trained.k, rivals, progress).figures
+        check = check.replace(
+            users=protocol.facts["users"],
+            metrics=figures["metrics"],
+            baselines=figures["baselines"],
         )
-        model, history = fit_once(self.model_class, self.settings, rows, context, self.start)
-        if history.interrupted:
-            raise KeyboardInterrupt
+    return check
 
-        record = record.replace(
-            dataset=record.dataset.replace(
-                users=int((~rows.users.unlisted).sum()) or None,
-                items=len(rows.items) or None,
-                interactions=rows.shape.rows,
-            ),
-            protocol=record.protocol.replace(before_refit=True),
-            training=training.replace(chosen=training.chosen | history.chosen),
-        )
-        return model.eval(), replace(
-            without_figures(contents),
-            record=record,
-            seen=rows,
-            trained=torch.ones(len(rows), dtype=torch.bool),
-            fallback=Baselines.of_run(contents).fallback(rows),
-            arguments=model.arguments(),
-            fitted=True,
-        )
+
+def refit_run(
+    model_class: type[Model],
+    settings: Settings,
+    log: GrowingLog,
+    device: torch.device,
+    progress: OnProgress,
+    start: Model | None = None,
+) -> tuple[Model, Contents]:
+    """Fit a model on the log with its training's choices, from the weights of `start` or afresh."""
+    rows, record, options = log.events, log.contents.record, log.policy.options
+    training = record.training
+    like = "time" if training.validation_split == "time" else record.protocol.split
+    context = FitContext(
+        device,
+        splits.for_validation(options, like, rows, options.sampled_negatives),
+        progress,
+        replay=History(kept_epoch=training.kept_epoch, chosen=training.chosen),
+        name="Updating",
+        repeats=record.protocol.repeats,
+        rewind=log.timeline.at,
+    )
+    model, history = fit_once(model_class, settings, rows, context, start)
+    if history.interrupted:
+        raise KeyboardInterrupt
+
+    record = record.replace(
+        dataset=record.dataset.replace(
+            users=int((~rows.users.unlisted).sum()) or None,
+            items=len(rows.items) or None,
+            interactions=rows.shape.rows,
+        ),
+        protocol=record.protocol.replace(before_refit=True),
+        training=training.replace(chosen=training.chosen | history.chosen),
+    )
+    contents = replace(
+        without_figures(log.contents),
+        record=record,
+        seen=rows,
+        trained=torch.ones(len(rows), dtype=torch.bool),
+        fallback=Baselines.of_run(log.contents).fallback(rows),
+        arguments=model.arguments(),
+        fitted=True,
+    )
+    return model.eval(), log.stored_in(contents)
 
 
 def are_the_same(rows: Events, learned: Events) -> bool:

@@ -5,11 +5,11 @@ This wraps the training from outside. In a team of processes, only the first tou
 
 import json
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from graphrec.data.erasures import Erasures
 from graphrec.errors import DamagedCheckpoint, GraphrecError, Stopped, option
@@ -18,7 +18,6 @@ from graphrec.ops.team import current_team
 from graphrec.runs.job import TrainingJob
 from graphrec.runs.plan import Plan
 from graphrec.runs.posts import erasures_at
-from graphrec.runs.recording import describe_settings
 from graphrec.runs.run import Run, open_run
 from graphrec.store import migrations, workspace
 from graphrec.store.folder import is_finished, is_run, require_free, would_worsen
@@ -26,84 +25,56 @@ from graphrec.store.record import FILES
 
 logger = logging.getLogger(__name__)
 
-Identity = dict[str, Any]
-Training = Callable[[Path, Identity], Run]  # from its checkpoints' folder and its identity
+Training = Callable[[Path], Run]  # from the folder of its checkpoints
 
 
-@dataclass(frozen=True)
 class OutputFolder:
-    """The folder that a training will be saved in. Get one from `locked`.
+    """The folder that a training will be saved in. It stays locked until `held` is closed."""
 
-    Attributes:
-        resumes: Whether the training must go on from the checkpoints.
-        may_resume: Whether a call with `overwrite` has crashed here. If this one is the same, it
-            goes on from the checkpoints, and otherwise it starts afresh.
-        erasures: The users who were forgotten here.
-    """
-
-    path: Path
-    overwrite: bool
-    resumes: bool
-    may_resume: bool
-    erasures: Erasures
-
-    @classmethod
-    @contextmanager
-    def locked(cls, path: Path, job: TrainingJob, overwrite: bool, resume: bool) -> Iterator[Self]:
-        """Be the folder's only writer for the block. A folder that is not free is refused."""
+    def __init__(
+        self, path: Path, job: TrainingJob, overwrite: bool, resume: bool, held: ExitStack
+    ) -> None:
         team, findings = current_team(), ""
-        with ExitStack() as lock:
-            with team.together():
-                if team.first:
-                    require_apart((path / name for name in FILES), job.sources.own)
-                    lock.enter_context(sole_writer(path))
-                    require_free(path, overwrite or resume)
-                    workspace.require_room_for_checkpoints(path)
-                    erasures = sorted(erasures_at(path).entries)
-                    findings = json.dumps([workspace.has_crashed(path, overwrite), erasures])
-            crashed, erasures = json.loads(team.first_says(findings))
-            resumes = resume or (crashed and not overwrite)
-            yield cls(path, overwrite, resumes, crashed and not resumes, Erasures.of(erasures))
+        with team.together():
+            if team.first:
+                require_apart((path / name for name in FILES), job.sources.own)
+                held.enter_context(sole_writer(path))
+                require_free(path, overwrite or resume)
+                workspace.require_room_for_checkpoints(path)
+                erasures = sorted(erasures_at(path).entries)
+                findings = json.dumps([workspace.has_crashed(path, overwrite), erasures])
+        self.crashed, erasures = json.loads(team.first_says(findings))
+        self.path, self.overwrite, self.erasures = path, overwrite, Erasures.of(erasures)
+        self.resumes = resume or (self.crashed and not overwrite)
+        # The identity of the training that was begun here, if this call may go on with it.
+        self.begun = workspace.earlier_identity(path) if self.resumes or self.crashed else {}
 
     def adapt(self, job: TrainingJob) -> TrainingJob:
         """Leave out the users who were forgotten here, and keep a resumed training's defaults."""
         job = replace(job, erasures=self.erasures)
-        begun = workspace.earlier_identity(self.path) if self.resumes else {}
-        if begun.get("model") != job.model:
+        if not self.resumes or self.begun.get("model") != job.model:
             return job
-        then = migrations.defaults_when_begun(begun, job.model_class.Settings, job.options)
-        return replace(
-            job,
-            options=then.options,
-            resumed_settings=then.settings,
-            rewinds=then.rewinds,
-            procedure=replace(job.procedure, trending=job.procedure.trending and then.trending),
-        )
+        then = migrations.defaults_when_begun(self.begun, job.model_class.Settings, job.options)
+        return replace(job, **then)
 
-    def train_or_resume(self, plan: Plan, training: Training) -> Run:
-        """Run a training with checkpoints, and save it. One that is finished is only opened."""
-        identity = compared = identity_of(plan)
-        begun = workspace.earlier_identity(self.path) if self.resumes or self.may_resume else {}
-        if self.resumes and begun:
-            compared = migrations.comparable_identity(
-                identity, begun, plan.job.resumed_settings, plan.job.given_settings
+    def train_and_save(self, plan: Plan, training: Training) -> Run:
+        """Run a training from any checkpoints, and save it. One that is finished is only opened."""
+        job, identity = plan.job, plan.identity
+        if self.resumes:
+            identity = migrations.comparable_identity(
+                identity, self.begun, job.resumed_settings, job.given_settings
             )
-        if finished := self._finished_run(plan, compared):
-            return finished
+            return self._finished_run(plan, identity) or self._run(training, identity, resume=True)
 
-        def train(checkpoints: Path) -> Run:
-            return training(checkpoints, identity)
-
-        if self.may_resume and not workspace.differences(begun, identity):
+        # A call with `overwrite` starts afresh, unless it repeats one that crashed.
+        if self.crashed and not workspace.differences(self.begun, identity):
             with suppress(DamagedCheckpoint):
-                return self._train_and_save(train, identity, resume=True)
-        return self._train_and_save(train, compared, self.resumes)
+                return self._run(training, identity, resume=True)
+        return self._run(training, identity, resume=False)
 
-    def _finished_run(self, plan: Plan, identity: Identity) -> Run | None:
+    def _finished_run(self, plan: Plan, identity: dict[str, Any]) -> Run | None:
         """Open the folder's run, if it is the one to be resumed and has nothing left to do."""
-        if not self.resumes or self.overwrite or not is_run(self.path):
-            return None
-        if workspace.was_to_be_replaced(self.path):
+        if self.overwrite or not is_run(self.path) or workspace.was_to_be_replaced(self.path):
             return None
         workspace.require_same(workspace.stored_identity(self.path), identity, self.path)
         if not is_finished(self.path):
@@ -117,20 +88,16 @@ class OutputFolder:
             workspace.discard_checkpoints(self.path)
         return run
 
-    def _train_and_save(
-        self, train: Callable[[Path], Run], identity: Identity, resume: bool
-    ) -> Run:
-        """Checkpoints stay afterwards only if there is something to resume."""
-        team, opened = current_team(), ""
+    def _run(self, training: Training, identity: dict[str, Any], resume: bool) -> Run:
+        """Train and save. The checkpoints stay afterwards only if there is something to resume."""
+        team, opened = current_team(), Path()
         with team.together():
             if team.first:
-                opened = str(
-                    workspace.open_checkpoints(self.path, identity, resume, self.overwrite)
-                )
-        checkpoints = Path(team.first_says(opened))
+                opened = workspace.open_checkpoints(self.path, identity, resume, self.overwrite)
+        checkpoints = Path(team.first_says(str(opened)))
         had_checkpoints = any(checkpoints.glob("*.safetensors"))
         try:
-            run = train(checkpoints)
+            run = training(checkpoints)
         except GraphrecError as error:
             if team.first and not (had_checkpoints or isinstance(error, Stopped)):
                 workspace.discard_checkpoints(self.path)
@@ -151,14 +118,3 @@ class OutputFolder:
             run._write(self.path, overwrite)
         if not record.training.interrupted:
             workspace.discard_checkpoints(self.path)
-
-
-def identity_of(plan: Plan) -> Identity:
-    """List all that two calls must have in common to be the same training."""
-    procedure = plan.job.procedure
-    return {
-        "model": plan.job.model,
-        **describe_settings(plan.settings),
-        **plan.identity(),
-        "refit": procedure.refit and not procedure.validate,
-    }

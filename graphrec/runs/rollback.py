@@ -12,7 +12,7 @@ from graphrec.progress import OnProgress, silent
 from graphrec.runs.growing_log import GrowingLog
 from graphrec.runs.opening import class_of, rebuilt, stored_settings
 from graphrec.runs.posts import require_still_stored
-from graphrec.runs.refitting import Refit, UpdatedLog
+from graphrec.runs.refitting import refit_run
 from graphrec.runs.run import Run
 from graphrec.store.folder import has_previous, read_run, write_run
 from graphrec.store.record import PREVIOUS, read_manifest
@@ -73,11 +73,10 @@ def rollback(
                 with_loss_again(fitted.settings, loss)  # which refuses another loss than the run's
         else:
             takes_text = "text" in model_class.needs | model_class.accepts
-            updated = UpdatedLog.of(GrowingLog(contents, contents.policy, takes_text))
-            settings = stored_settings(model_class, contents.record, updated.events)
+            log = GrowingLog(contents, adds_items=takes_text)
+            settings = stored_settings(model_class, contents.record, log.events)
             settings = with_loss_again(settings, loss)
-            fitted, contents = Refit(model_class, settings, target).on(updated, contents, progress)
-            contents = updated.stored_in(contents)
+            fitted, contents = refit_run(model_class, settings, log, target, progress)
         earlier = Run(fitted, contents, target, folder)
         write_run(folder, earlier._stored(), overwrite=True)
     return earlier

@@ -19,13 +19,11 @@ from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.ops.team import in_step, joining_team
 from graphrec.progress import OnProgress, silent
-from graphrec.runs.evaluating import evaluate
-from graphrec.runs.fitting import Hooks, fit, refit
-from graphrec.runs.job import Config, Procedure, TrainingJob
-from graphrec.runs.loading import load_data
+from graphrec.runs import fitting
+from graphrec.runs.job import Config, TrainingJob, load_data
 from graphrec.runs.plan import Plan, make_plan
 from graphrec.runs.recording import make_contents, make_record
-from graphrec.runs.resume import Identity, OutputFolder, identity_of
+from graphrec.runs.resume import OutputFolder
 from graphrec.runs.run import Run
 from graphrec.store.inputs import Provenance
 from graphrec.store.run_record import RunRecord
@@ -102,24 +100,32 @@ def train(
         True
     """
     started = time.perf_counter()
-    procedure = Procedure(
+    require_bools(validate=validate, refit=refit, trending=trending)
+    require_bools(overwrite=overwrite, resume=resume, distributed=distributed)
+    job = TrainingJob.checked(
+        model,
+        DataSources.of(dataset, test, valid, user_features, item_features),
+        settings,
+        config,
         preset=preset,
-        config=config,
         ks=None if k is None else cutoffs(k),
         validate=validate,
         refit=refit,
         trending=trending,
     )
-    sources = DataSources.of(dataset, test, valid, user_features, item_features)
-    job = TrainingJob.checked(model, sources, settings, procedure)
-    _check_output_options(out, overwrite, resume, distributed)
+    tell_epoch = _numbering_fits(on_epoch)
+    if out is None and resume:
+        raise UsageError(
+            f"{option('resume')} needs {option('out')}, the folder of the run to carry on."
+        )
+    if out is None and overwrite:
+        logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
 
     with joining_team(distributed) as team, ExitStack() as held:
-        hooks = Hooks(progress, _numbering_fits(on_epoch) if team.first else None)
         target = pick_device(str(device))
         output = None
         if out is not None:
-            output = held.enter_context(OutputFolder.locked(Path(out), job, overwrite, resume))
+            output = OutputFolder(Path(out), job, overwrite, resume, held)
             job = output.adapt(job)
 
         with in_step():
@@ -128,44 +134,27 @@ def train(
             plan = make_plan(job, data, target, or_cpu=device == "auto")
         _warn_of_idle_validation(plan)
         if team.size > 1:
-            team.require_same_data(identity_of(plan))
+            team.require_same_data(plan.identity)
+        context = replace(plan.context(progress), on_epoch=tell_epoch if team.first else None)
 
-        def training(checkpoints: Path | None = None, identity: Identity | None = None) -> Run:
-            with_checkpoints = replace(hooks, checkpoints=checkpoints)
-            return _follow(plan, with_checkpoints, provenance, identity, started)
+        def training(checkpoints: Path | None) -> Run:
+            """The test is scored once: after every choice, and before its rows are learned."""
+            resumable = replace(context, checkpoints=checkpoints)
+            tested = fitting.fit(plan, resumable)
+            evaluation = fitting.evaluate(tested, plan, progress)
+            final = fitting.refit(tested, plan, resumable)
 
-        held.enter_context(team.deferring_interrupts())
-        return output.train_or_resume(plan, training) if output else training()
+            record = make_record(plan, evaluation, final, time.perf_counter() - started)
+            if output:
+                record = record.replace(identity=plan.identity)
+            if record.training.interrupted:
+                logger.warning("Interrupted. The model is the best one so far.")
+            warn_unless_learned(record, final.history.curve, final.model.role)
+            contents = make_contents(plan, evaluation, final, record)
+            return Run(final.model, replace(contents, provenance=provenance), plan.device)
 
-
-def _follow(
-    plan: Plan, hooks: Hooks, provenance: Provenance, identity: Identity | None, started: float
-) -> Run:
-    """Carry out a plan. The test is scored once, after every choice and before it is learned."""
-    tested = fit(plan, hooks)
-    evaluation = evaluate(tested, plan, hooks.progress)
-    final = refit(tested, plan, hooks)
-
-    record = make_record(plan, evaluation, final, seconds=time.perf_counter() - started)
-    if identity:
-        record = record.replace(identity=identity)
-    if record.training.interrupted:
-        logger.warning("Interrupted. The model is the best one so far.")
-    warn_unless_learned(record, final.history.curve, final.model.role)
-    contents = replace(make_contents(plan, evaluation, final, record), provenance=provenance)
-    return Run(final.model, contents, plan.device)
-
-
-def _check_output_options(
-    out: str | Path | None, overwrite: bool, resume: bool, distributed: bool
-) -> None:
-    require_bools(overwrite=overwrite, resume=resume, distributed=distributed)
-    if out is None and resume:
-        raise UsageError(
-            f"{option('resume')} needs {option('out')}, the folder of the run to carry on."
-        )
-    if out is None and overwrite:
-        logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
+        with team.deferring_interrupts():
+            return output.train_and_save(plan, training) if output else training(None)
 
 
 def _numbering_fits(

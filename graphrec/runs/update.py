@@ -5,12 +5,11 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from graphrec.core.model import Model
-from graphrec.data.erasures import Erasures
 from graphrec.data.schema.suspects import warn_of_outliers
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.files import require_apart, sole_writer
@@ -19,19 +18,18 @@ from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import forgetting
-from graphrec.runs.arrivals import take_in
+from graphrec.runs.arrivals import UpdateJob, take_in
 from graphrec.runs.opening import rebuilt
 from graphrec.runs.posts import Stores
-from graphrec.runs.refitting import Refit, UpdatedLog, are_the_same
+from graphrec.runs.refitting import are_the_same, describe_update, refit_run
 from graphrec.runs.run import Run, open_run
-from graphrec.runs.update_job import UpdateJob
-from graphrec.runs.update_report import describe_update
 from graphrec.serving.catalogue import IdsLike
-from graphrec.store import workspace
+from graphrec.store import migrations, workspace
 from graphrec.store.contents import Contents
 from graphrec.store.folder import has_previous, read_erasures, read_run, require_free
 from graphrec.store.inputs import fingerprints
 from graphrec.store.record import FILES, PREVIOUS
+from graphrec.store.run_record import UpdateRecord
 
 logger = logging.getLogger(__name__)
 
@@ -98,93 +96,73 @@ def update(
     require_bools(overwrite=overwrite, dry_run=dry_run, force=force)
     tables = {"user": user_features, "item": item_features}
     job = UpdateJob.checked(dataset, tables, forget_user, force, options)
-    folders = _Folders.of(run, out)
+    inputs = [dataset, user_features, item_features]
     if overwrite and out is None:
         logger.warning("%s does nothing without %s.", option("overwrite", True), option("out"))
+    # The run may come from memory, and the result may stay there.
+    source = None if isinstance(run, Run) else Path(run)
+    folder = source if out is None else Path(out)
+    in_place = bool(source and folder and source.resolve() == folder.resolve())
 
     with ExitStack() as held:
-        if folders.target is not None:
-            require_apart((folders.target / name for name in FILES), job.sources)
+        if folder:
+            require_apart((folder / name for name in FILES), inputs)
             if not dry_run:
-                held.enter_context(sole_writer(folders.target))
-            if not folders.in_place:
-                require_free(folders.target, overwrite)
+                held.enter_context(sole_writer(folder))
+            if not in_place:
+                require_free(folder, overwrite)
         old = run if isinstance(run, Run) else open_run(Path(run), target, model)
-        before = old._contents
-        takes = old._model.needs | old._model.accepts
+        before, takes = old._contents, old._model.needs | old._model.accepts
         _require_updatable(before)
         job.require_taken_by(before.record.model, takes)
-        stores = Stores([old._home, folders.target], before.absorbed, events, held, dry_run)
+        stores = Stores([old._home, folder], before.absorbed, events, held, dry_run)
         if job.is_empty and not stores:
             raise UsageError(
                 f"There is nothing to update from. Give {option('dataset')}, {option('events')}, "
                 f"{option('item_features')} or {option('forget_user')}."
             )
 
-        erased = before.erasures | stores.erasures() | folders.erasures_at_target()
-        arrivals = take_in(before, job, stores, erased, takes_text="text" in takes)
-        log, updated = arrivals.log, UpdatedLog.of(arrivals.log)
-        warn_of_outliers(log.ledger, updated.settled, among=log.is_new)
-        untouched = None if folders.in_place or dry_run else folders.source
-        _warn_of_the_forgotten(job.forgotten, arrivals.forgotten, untouched)
+        erased = before.erasures | stores.erasures()
+        if folder and not in_place:  # whoever was forgotten in a replaced run stays forgotten
+            erased |= read_erasures(folder)
+        log, forgotten = take_in(before, job, stores, erased, takes_text="text" in takes)
+        warn_of_outliers(log.ledger, log.settled, among=log.is_new)
+        _warn_of_the_forgotten(job.forgotten, forgotten, None if in_place or dry_run else source)
 
         # The old weights remember an erased user, so no new model may start from them.
         starts_afresh = forgetting.holds_any(before, log.policy.erasures)
-        refits = starts_afresh or not are_the_same(updated.events, before.learned)
-        declares = arrivals.data_options != before.record.data_options
-        changed = refits or declares or bool(log.is_new.any() or log.counts["replaced"])
+        refits = starts_afresh or not are_the_same(log.events, before.learned)
+        declares = log.contents.record.data_options != before.record.data_options
+        changed = refits or declares or bool(log.is_new.any() or log.replaced_posts)
         settings = old._model.settings
         if refits or loss is not None:
             settings = with_loss_again(settings, loss)
-        summary = describe_update(old, updated, changed, progress)
-        summary = summary.replace(forgotten_users=len(arrivals.forgotten))
+        summary = describe_update(old, log, changed, progress)
+        summary = summary.replace(forgotten_users=len(forgotten))
         if dry_run:
-            told = before.record.replace(update=summary.replace(dry_run=True))
-            unchanged = _timed(replace(before, record=told), started)
+            unchanged = _with_summary(before, summary.replace(dry_run=True), started)
             return Run(old._model, unchanged, old._past.device, old._folder, old._home)
 
-        contents = replace(
-            before,
-            record=before.record.replace(data_options=arrivals.data_options, update=summary),
-            absorbed=arrivals.absorbed,
-            provenance=before.provenance.with_inputs(fingerprints(*job.sources)),
-        )
         fitted = _on_device(old, target)
         if refits:
             start = None if starts_afresh else fitted
-            refit = Refit(type(fitted), settings, target, start)
-            fitted, contents = refit.on(updated, contents, progress)
-        contents = _timed(updated.stored_in(contents), started)
-        new = Run(fitted, contents, target, folders.target, folders.target or old._home)
+            fitted, contents = refit_run(type(fitted), settings, log, target, progress, start)
+        else:
+            contents = log.stored_in(log.contents)
+        provenance = before.provenance.with_inputs(fingerprints(*inputs))
+        contents = _with_summary(replace(contents, provenance=provenance), summary, started)
+        new = Run(fitted, contents, target, folder, folder or old._home)
 
         # The stores come first, since the next update finishes an erasure that they have.
         stores.erase(log.policy.erasures)
-        if folders.target is not None:
-            _save(new, old, folders.target, folders.in_place, stores)
+        if folder:
+            _save(new, old, folder, in_place, stores)
     return new
 
 
-class _Folders(NamedTuple):
-    """Where an update reads its run, and where it saves the result. Either may be memory alone."""
-
-    source: Path | None
-    target: Path | None
-    in_place: bool
-
-    @classmethod
-    def of(cls, run: str | Path | Run, out: str | Path | None) -> "_Folders":
-        source = None if isinstance(run, Run) else Path(run)
-        target = source if out is None else Path(out)
-        in_place = bool(source and target and source.resolve() == target.resolve())
-        return cls(source, target, in_place)
-
-    def erasures_at_target(self) -> Erasures:
-        """Read who was forgotten in a run that the result replaces, since they stay forgotten."""
-        return Erasures() if self.in_place or self.target is None else read_erasures(self.target)
-
-
-def _timed(contents: Contents, started: float) -> Contents:
-    return replace(contents, record=contents.record.replace(seconds=time.perf_counter() - started))
+def _with_summary(contents: Contents, summary: UpdateRecord, started: float) -> Contents:
+    record = contents.record.replace(update=summary, seconds=time.perf_counter() - started)
+    return replace(contents, record=record)
 
 
 def _on_device(run: Run, device: torch.device) -> Model:
@@ -227,13 +205,7 @@ def _require_updatable(contents: Contents) -> None:
         raise GraphrecError(
             f"This run was interrupted. Finish its training with {option('resume', True)} first."
         )
-    if contents.unkept_hashes is not None:
-        raise GraphrecError(
-            "This run is in an earlier format, which kept neither the rows labelled 0 nor the "
-            "values of their other columns. An update needs both, so train it again."
-        )
-    if "time" in contents.record.dataset.columns and contents.log.rows.time is None:
-        logger.info("This run kept no times, so the update uses none.")
+    migrations.require_updatable(contents)
 
 
 def _warn_of_the_forgotten(asked: list[str], found: list[str], kept: Path | None) -> None:

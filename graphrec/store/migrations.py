@@ -3,9 +3,10 @@
 Opening a run never rewrites it.
 """
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import MISSING, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +24,8 @@ from graphrec.store.layout import Read
 from graphrec.store.posted import Absorbed
 from graphrec.store.run_record import RunRecord
 from graphrec.store.tables import restored_ids
+
+logger = logging.getLogger(__name__)
 
 # Formats 1 and 2 list these among the settings of every model, even of one that has none of them.
 _PLACEHOLDER_SETTINGS = ("hops", "dim", "loss")
@@ -154,19 +157,24 @@ def current_settings(settings_class: type, stored: Mapping[str, Any]) -> dict[st
     return real | added_since(settings_class, stored)
 
 
-class EarlierDefaults(NamedTuple):
-    """What was usual when an unfinished training began, and must hold until it is finished."""
-
-    settings: dict[str, Any]
-    options: DataOptions
-    trending: bool
-    rewinds: bool
+def require_updatable(contents: Contents) -> None:
+    """Refuse a run of which format 1 kept too little to update, and say if it lost its times."""
+    if contents.unkept_hashes is not None:
+        raise GraphrecError(
+            "This run is in an earlier format, which kept neither the rows labelled 0 nor the "
+            "values of their other columns. An update needs both, so train it again."
+        )
+    if "time" in contents.record.dataset.columns and contents.log.rows.time is None:
+        logger.info("This run kept no times, so the update uses none.")
 
 
 def defaults_when_begun(
     begun: Mapping[str, Any], settings_class: type, options: DataOptions
-) -> EarlierDefaults:
-    """Find those defaults from the identity of the training, whose keys tell its format."""
+) -> dict[str, Any]:
+    """Give the fields of a `TrainingJob` that keep what was usual when its training began.
+
+    `begun` is the identity of that training, whose keys tell its format.
+    """
     is_format_1 = "events" not in begun
     is_format_1_or_2 = "rewinds" not in begun
     split = begun.get("split", [""])[0]
@@ -178,8 +186,12 @@ def defaults_when_begun(
         options = replace(options, validation_split=options.validation_split or "random")
     if is_format_1_or_2 and split == "random":  # a log with times and few users was split so too
         options = replace(options, split=options.split or "random")
-    settings = parse(settings_class, settings, "stored")
-    return EarlierDefaults(settings, options, not is_format_1, begun.get("rewinds", False))
+    fields = {
+        "resumed_settings": parse(settings_class, settings, "stored"),
+        "options": options,
+        "rewinds": begun.get("rewinds", False),
+    }
+    return fields | {"trending": False} if is_format_1 else fields
 
 
 def comparable_identity(
@@ -192,6 +204,8 @@ def comparable_identity(
 
     A newer setting that the caller gives stays, so that such a call is refused.
     """
+    if not begun:
+        return dict(identity)
     newer = {"events", "validation_split", "question", "rewinds", *resumed_settings}
     if "events" not in begun:
         newer.add("validation part or relations")

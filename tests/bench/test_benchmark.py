@@ -76,7 +76,7 @@ def test_finished_runs_are_skipped_until_what_they_depend_on_changes(
     assert [runs_of(), runs_of()] == [1, 0]
     shop[1:].to_csv(log, index=False)
     assert runs_of() == 1
-    monkeypatch.setattr("graphrec.bench.sources.version", lambda library: "99")
+    monkeypatch.setattr("graphrec.bench.fingerprints.version", lambda library: "99")
     assert runs_of() == 1
 
 

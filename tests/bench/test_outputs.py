@@ -57,7 +57,7 @@ def test_the_page_stands_alone_with_its_plots_and_keeps_names_as_text(log):
 @pytest.mark.usefixtures("in_process")
 def test_a_published_figure_stands_beside_ours_with_the_difference(monkeypatch):
     theirs = {"A paper": {"recall@20": 0.25, "ndcg@20": 0.0625}}
-    monkeypatch.setattr("graphrec.runs.report.published_beside", lambda *_: theirs)
+    monkeypatch.setattr("graphrec.bench.planning.published_for", lambda *_: theirs)
     bench = graphrec.benchmark(models="pop")
     recall, ndcg = bench.results[["recall@20", "ndcg@20"]].iloc[0]
     differences = f"({recall - 0.25:+.4f} / {ndcg - 0.0625:+.4f})".replace("0.", ".")

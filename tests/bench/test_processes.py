@@ -9,7 +9,11 @@ import graphrec
 from helpers import write
 
 HEADS = """
-import os, time, torch
+import os, time, graphrec, torch
+
+class Hinge(graphrec.Loss):
+    def __call__(self, batch, encoded):
+        return graphrec.nn.hinge_loss(*self.scores(batch, encoded))
 
 class Loud(torch.nn.Module):
     def forward(self, users, items):
@@ -33,7 +37,8 @@ class Stuck(torch.nn.Module):
 def test_each_run_has_its_own_memory_and_crash_and_a_kill_loses_only_the_current_one(log):
     """One benchmark shows all three, since each process spends seconds on its imports."""
     write("heads.py", HEADS)
-    models = ["heads.py:Loud epochs=1 patience=0", "heads.py:Crashing", "pop", "heads.py:Stuck"]
+    own_loss = "mf loss=heads.py:Hinge epochs=1 patience=0"
+    models = ["heads.py:Loud epochs=1 patience=0", "heads.py:Crashing", own_loss, "heads.py:Stuck"]
     command = [sys.executable, "-m", "graphrec_cli", "bench", "--dataset", log]
     command += [f"--model={model}" for model in models]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as parent:
@@ -43,7 +48,9 @@ def test_each_run_has_its_own_memory_and_crash_and_a_kill_loses_only_the_current
         assert "woke" not in parent.stderr.read()  # it ends when the worker, which shares it, does
     assert "failed: Its process ended with code 7" in said
 
-    results = graphrec.benchmark(dataset=log, models=models, run=False).results
+    found = graphrec.benchmark(dataset=log, models=models, run=False)
+    results = found.results
+    assert found.report["results"][2]["settings"]["loss"] == "Hinge"
     assert results["status"].tolist() == ["ok", "not run", "ok", "not run"]
     assert results["peak_gb"][0] > results["peak_gb"][2] + 0.25
     assert len(list(Path("bench/runs").glob("[!.]*"))) == 2

@@ -35,7 +35,7 @@ def tasks(monkeypatch):
 
     def ask(task, progress):
         told.append(json.dumps(task))
-        return json.loads(json.dumps(worker.carry_out(json.loads(told[-1]), progress)))
+        return json.loads(json.dumps(worker.run_task(json.loads(told[-1]), progress)))
 
     monkeypatch.setattr(jobs, "_ask_worker", ask)
     return told

@@ -12,8 +12,7 @@ from graphrec.models import room
 from graphrec.models.registry import find_model
 from graphrec.ops import machine
 from graphrec.ops.team import Team
-from graphrec.runs.job import TrainingJob
-from graphrec.runs.loading import load_data
+from graphrec.runs.job import TrainingJob, load_data
 from graphrec.runs.plan import make_plan
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)

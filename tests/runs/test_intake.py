@@ -226,6 +226,16 @@ def test_two_purchases_of_one_day_that_differ_in_quantity_both_count(usual, opti
     assert not graphrec.update(run, second).report["update"]["changed"]
 
 
+@pytest.mark.parametrize("lacking", ["run", "export"])
+def test_an_overlap_is_found_if_only_one_side_has_quantities(lacking):
+    plain = LOG[:320].drop(columns="amount")
+    counted = plain.assign(qty=2 + plain.index % 3)
+    first, second = (plain, counted) if lacking == "run" else (counted, plain)
+    run = graphrec.update(graphrec.train("trending", first[:300]), second[270:], force=True)
+    assert (run.report["update"]["added_rows"], run.report["update"]["known_rows"]) == (20, 30)
+    assert not graphrec.update(run, second[270:], force=True).report["update"]["changed"]
+
+
 def impressions(size, seed):
     """Labelled rows without times, of which about half equal an earlier one by chance."""
     random = np.random.default_rng(seed)

@@ -10,7 +10,7 @@ from graphrec.core.model import fitted_defaults
 from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.data.sources import DataSources
 from graphrec.models.registry import find_model
-from graphrec.runs.job import Procedure, TrainingJob
+from graphrec.runs.job import TrainingJob
 from graphrec.settings.fields import parse
 from graphrec.settings.resolve import PRESETS
 from graphrec.store.migrations import added_since
@@ -84,7 +84,7 @@ def test_every_preset_is_valid_and_a_fast_one_has_a_fixed_schedule(preset):
 
 
 def preset_of(model, dataset, preset="fast", **given):
-    job = TrainingJob.checked(model, DataSources(dataset), given, Procedure(preset=preset))
+    job = TrainingJob.checked(model, DataSources(dataset), given, preset=preset)
     return job.preset_settings
 
 

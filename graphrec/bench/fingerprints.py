@@ -4,7 +4,6 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Collection
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -39,14 +38,13 @@ def imported_besides(known: Collection[str]) -> dict[str, str | None]:
     return {str(Path(f).resolve()): digest(f) for f in files if f and Path(f).is_file()}
 
 
-def own_model_files(model: ModelName) -> dict[str, str | None]:
-    """Digest the file of a user's class, and each file that finding it imports."""
-    if isinstance(model, str) and not is_reference(model):
+def file_of(given: ModelName) -> dict[str, str | None]:
+    """Digest the file of a user's model or loss. A built-in name or a notebook's class has none."""
+    if isinstance(given, str) and not is_reference(given):
         return {}
-    known = packages()
-    kind = find_class(model)
-    files = imported_besides(known)
-    with suppress(TypeError, OSError):  # a notebook's class has no file
-        file = Path(inspect.getfile(kind)).resolve()
-        files[str(file)] = digest(file)
-    return files
+    own_class = find_class(given)
+    try:
+        file = Path(inspect.getfile(own_class)).resolve()
+    except (TypeError, OSError):
+        return {}
+    return {str(file): digest(file)}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.storages import RDBStorage
 from optuna.trial import TrialState
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.pool import NullPool
@@ -45,7 +46,7 @@ def open_study(trials: Path, identity: dict[str, Any]) -> Iterator[optuna.Study]
         engine = {"creator": lambda: sqlite3.connect(trials), "poolclass": NullPool}
         pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1)
         study = optuna.create_study(
-            storage=optuna.storages.RDBStorage("sqlite://", engine),
+            storage=RDBStorage("sqlite://", engine),
             pruner=pruner,
             study_name="tune",
             direction="maximize",

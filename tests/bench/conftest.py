@@ -24,4 +24,4 @@ def without_plots(request, monkeypatch):
 @pytest.fixture
 def trials_in_memory(monkeypatch):
     """A search that is not resumed can do without its database, which is slow to write."""
-    monkeypatch.setattr("optuna.storages.RDBStorage", lambda *_: None)
+    monkeypatch.setattr("graphrec.bench.search.RDBStorage", lambda *_: None)

@@ -9,7 +9,6 @@ from contextlib import chdir, closing
 from pathlib import Path
 
 import numpy as np
-import optuna
 import pandas as pd
 import pytest
 
@@ -331,7 +330,7 @@ def attempt(inputs, in_process, monkeypatch, tmp_path):
     Tables and trials are slow to write, so they stay in memory.
     """
     monkeypatch.setattr(runner, "write_outputs", lambda *_: None)
-    monkeypatch.setattr(optuna.storages, "RDBStorage", lambda *_: None)
+    monkeypatch.setattr("graphrec.bench.search.RDBStorage", lambda *_: None)
 
     def run(line):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))

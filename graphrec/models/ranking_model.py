@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from graphrec.core.clock import Clock
+from graphrec.core.clock import DAY, Clock, decay
 from graphrec.core.context import FitContext
 from graphrec.core.events import Events, damped
 from graphrec.core.features.content import Content
@@ -93,6 +93,6 @@ class RankingModel(Model):
         """Weigh events by their own weights and by their age, as far as this model uses those."""
         faded: Any = weights if self._weighted and weights is not None else 1.0
         if self._clock and times is not None:
-            fade = self._clock.fade(times, self.settings.half_life)
-            faded = faded * fade.float().clamp_min(_LEAST_FADE)
+            days = self._clock.ages(times) * (self._clock.period / DAY)
+            faded = faded * decay(days, self.settings.half_life).clamp_min(_LEAST_FADE)
         return faded

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from graphrec.core.clock import Clock
+from graphrec.core.clock import DAY, Clock, decay
 from graphrec.core.context import FitContext
 from graphrec.core.events import Events
 from graphrec.core.features.content import Content
@@ -119,17 +119,15 @@ def choose_trend(scorer: Scorer, events: Events, context: FitContext, weight: fl
     """
     clock = Clock.of(events)
     assert clock
+    ages = clock.ages(events.columns["time"]).double() * clock.period / DAY
 
     def log_count(weights: Tensor | None) -> Tensor:
         counts = events.item.bincount(weights, len(events.items)).double()
         return (counts / counts.mean()).log1p()
 
-    def term(half_life: float, discount: float, weight: float) -> Tensor:
-        lately = log_count(clock.fade(events.columns["time"], half_life))
-        return (weight * (lately - discount * log_count(None))).float().to(context.device)
-
-    def trial(half_life: float, discount: float, weight: float) -> Scorer:
-        return TrendScorer(scorer, term(half_life, discount, weight))
+    def trial(half_life: float, discount: float, weight: float) -> TrendScorer:
+        lift = log_count(decay(ages, half_life)) - discount * log_count(None)
+        return TrendScorer(scorer, (weight * lift).float().to(context.device))
 
     half_lives = [clock.days(periods) for periods in _HALF_LIVES]
     tried = weight if weight > 0 else _USUAL_WEIGHT
@@ -137,4 +135,4 @@ def choose_trend(scorer: Scorer, events: Events, context: FitContext, weight: fl
     discount = context.choose("trend_discount", _DISCOUNTS, lambda each: trial(days, each, tried))
     if weight < 0:
         weight = context.choose("trend", _WEIGHTS, lambda each: trial(days, discount, each))
-    return term(days, discount, weight)
+    return trial(days, discount, weight).term

@@ -35,6 +35,15 @@ def test_the_graph_of_a_run_carries_the_weights():
     np.testing.assert_allclose(edges.edge_weight, dense(run)[*edges.edge_index], rtol=1e-5)
 
 
+def test_fading_rounds_as_in_stored_runs_so_that_a_seed_keeps_its_result():
+    rows = graphrec.Events.from_ids(range(99), range(99), time=torch.arange(99) ** 2 * 10**12)
+    model = graphrec.models.EASE(graphrec.models.EASE.Settings(half_life=30.0), rows)
+    clock = graphrec.Clock.of(rows)
+    days = clock.ages(rows.time) * (clock.period / 86_400e9)  # in float32
+    weights = torch.log2(1 + torch.exp2(-days / 30))
+    assert torch.equal(model.edges.weight, weights / weights.mean().item())
+
+
 def test_ease_regresses_the_weighted_matrix():
     run = graphrec.train("ease", LOG, l2=20, **USING)
     ratings = dense(run)

@@ -7,15 +7,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from graphrec.core.context import FitContext, History
-from graphrec.core.events import Events
-from graphrec.models.embedding.encoder import Encoder
-from graphrec.models.embedding.footprint import Footprint
-from graphrec.models.embedding.normalized_graph import NormalizedGraph
+from graphrec import Around, Encoder, Events, FitContext, History, Range, Shape, setting
+from graphrec.models import Footprint, NormalizedGraph
 from graphrec.models.factor.models import GMF, MLP, HeadModel, start_tower, tower_for
 from graphrec.nn import NeuMFHead
-from graphrec.settings.base import Shape
-from graphrec.settings.fields import Around, Range, setting
 
 _MLP_SHARED_BY = 16  # an MLP scores few negatives, so few positives may share them
 _STAGED = ("alpha", "mlp_lr", "mlp_layer_lr", "mlp_l2", "mlp_negatives", "joint_epochs", "joint_lr")
@@ -50,9 +45,8 @@ class SideBySide(Encoder):
         self, x: Tensor, neighbors: list[Tensor], weights: Tensor, strength: float
     ) -> Tensor:
         parts = self._split([x, *neighbors])
-        return torch.cat(
-            [part.attach(own[0], own[1:], weights, strength) for part, own in parts], 1
-        )
+        attached = [part.attach(own[0], own[1:], weights, strength) for part, own in parts]
+        return torch.cat(attached, 1)
 
 
 class NeuMF(HeadModel):
@@ -78,9 +72,8 @@ class NeuMF(HeadModel):
         joint_lr: float = setting(0.01, "Learning rate of SGD after joining.", least=1e-12)
 
         def unused(self) -> dict[str, str]:
-            return super().unused() | dict.fromkeys(
-                () if self.pretrain else _STAGED, "from scratch"
-            )
+            idle = () if self.pretrain else _STAGED
+            return super().unused() | dict.fromkeys(idle, "from scratch")
 
     settings: Settings
     encoder: SideBySide
@@ -111,8 +104,11 @@ class NeuMF(HeadModel):
             return super().fit(events, context)
         gmf = GMF(settings, events).to(context.device)
         mlp = MLP(_mlp_stage(settings), events).to(context.device)
-        if type(self).make_conv is not HeadModel.make_conv:  # a subclass's layers pre-train too
-            gmf.encoder, mlp.encoder = self.encoder.parts
+        # Both stages run this model's own layers, so that a hook or a subclass's layer counts.
+        for stage, part in zip((gmf, mlp), self.encoder.parts, strict=True):
+            if type(self).make_conv is HeadModel.make_conv:  # a stage draws its own first weights
+                part.load_state_dict(stage.encoder.state_dict())
+            stage.encoder = part
         first = gmf.fit(events, context.stage("GMF", validate=False))
         if not first.interrupted:
             mlp.fit(events, context.stage("MLP", validate=False))

@@ -17,7 +17,7 @@ from graphrec.core.graph import Graph
 from graphrec.core.ids import Ids
 from graphrec.core.relations import Relations
 from graphrec.errors import UsageError
-from graphrec.ops.distinct_pairs import distinct_pairs, places_of_pairs
+from graphrec.ops.pairs import distinct_pairs, places_of_pairs
 from graphrec.settings.base import Shape
 
 COLUMNS = ("user", "item", "time", "weight", "label")

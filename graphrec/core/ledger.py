@@ -27,23 +27,16 @@ _USUAL = {
 
 @dataclass(frozen=True)
 class Ledger:
-    """Every row that a run's intake has admitted. Models learn from a `Timeline` of it.
+    """Every row that a run's intake has admitted. Models learn from a `Timeline` of it."""
 
-    Attributes:
-        rows: The rows. A weight is the row's own, without its kind's, and a time may be `UNDATED`.
-        units: Each row's quantity, which is below 0 for a return.
-        rejects: Which rows say "not this item", as a dislike or a low rating does.
-        origin: `EXPORTED`, `POSTED` or `CONFIRMED`.
-    """
-
-    rows: Events
-    units: Tensor
-    rejects: Tensor
-    origin: Tensor
+    rows: Events  # a weight is the row's own, without its kind's, and a time may be `UNDATED`
+    units: Tensor  # each row's quantity, which is below 0 for a return
+    rejects: Tensor  # which rows say "not this item", as a dislike or a low rating does
+    origin: Tensor  # `EXPORTED`, `POSTED` or `CONFIRMED`
 
     @classmethod
     def of(cls, rows: Events, **marks: Tensor) -> Self:
-        """Rows are exported interactions of one unit, unless `marks` say otherwise."""
+        """Make a ledger of exported interactions of one unit, unless `marks` say otherwise."""
         usual = {name: value.expand(len(rows)) for name, value in _USUAL.items()}
         return cls(rows, **(usual | marks))
 
@@ -126,7 +119,7 @@ class Ledger:
 
     @cached_property
     def _units_left(self) -> Tensor:
-        """Let each return take back its user's latest units. What it cannot stays below 0."""
+        """Each row's units once returns cancel the latest purchases. Any excess stays below 0."""
         returns = self.units < 0
         order = self._rows_by_pair(returns, last_at_a_tie=returns)
         order = order[(returns | ~self.rejects)[order]]

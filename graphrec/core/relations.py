@@ -18,18 +18,12 @@ class Relations:
     """Node attributes and further edges, in the given graph's numbering.
 
     A model numbers its users and items in its own way, so they are matched by id when asked for.
-
-    Attributes:
-        users: The id of each node of the type `user`.
-        items: The same for the type `item`.
-        sizes: The number of nodes of each other type.
-        tensors: By place and name. Each has a row for each node or edge, but for `edge_index`.
     """
 
-    users: pd.Index
+    users: pd.Index  # the id of each node of the type `user`
     items: pd.Index
-    sizes: dict[str, int]
-    tensors: dict[Place, dict[str, Tensor]]
+    sizes: dict[str, int]  # the number of nodes of each other type
+    tensors: dict[Place, dict[str, Tensor]]  # but for `edge_index`, a row for each node or edge
 
     def among(self, users: pd.Index, items: pd.Index) -> Self:
         """Number users and items as these ids are. A new one gets zeros, and an absent one goes."""
@@ -40,9 +34,8 @@ class Relations:
         for place, named in self.tensors.items():
             if len(place) == 3:
                 ends = zip(place[::2], named["edge_index"], strict=True)
-                edges = torch.stack(
-                    [forth[kind][row] if kind in forth else row for kind, row in ends]
-                )
+                renumbered = [forth[kind][row] if kind in forth else row for kind, row in ends]
+                edges = torch.stack(renumbered)
                 kept = (edges >= 0).all(0)
                 others = {name: rows[kept] for name, rows in named.items() if name != "edge_index"}
                 tensors[place] = others | {"edge_index": edges[:, kept]}
@@ -76,6 +69,6 @@ class Relations:
         return cls(users, items, record["sizes"], tensors)
 
     def _each(self) -> Iterator[tuple[Place, str, Tensor]]:
-        """In a fixed order, so that a model that is built on a stored copy is the same model."""
+        """Yield the tensors in a fixed order, so that a stored copy builds the same model."""
         for place, named in sorted(self.tensors.items()):
             yield from ((place, name, named[name]) for name in sorted(named))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def stored_state(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Dense, contiguous tensors that share no memory. A sparse one becomes three."""
+    """Make the tensors dense, contiguous and separate in memory. A sparse one becomes three."""
     stored, places = {}, set()
     for name, tensor in state.items():
         if tensor.layout == torch.strided:

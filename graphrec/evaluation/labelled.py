@@ -19,7 +19,7 @@ from graphrec.progress import OnProgress, silent
 
 
 class LabelledRows(Protocol):
-    """`rate` is the share of 1s in training, for a past that no longer has its labels."""
+    """Measures labelled rows. `rate` is training's share of 1s, if `past` has lost its labels."""
 
     def __init__(self, past: HistoryIndex, held: Events, rate: float | None = None) -> None:
         self.past, self.counted, self.labels = past, held, held.columns["label"]

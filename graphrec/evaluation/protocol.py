@@ -16,7 +16,7 @@ from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, UsageError, option
-from graphrec.evaluation.evaluator import Evaluation, evaluate
+from graphrec.evaluation.metrics import Evaluation, evaluate
 from graphrec.evaluation.ranking import Ranked, no_pairs, rank
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.team import team_for

@@ -7,8 +7,7 @@ from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, option
-from graphrec.evaluation.evaluator import Evaluation
-from graphrec.evaluation.metrics import user_metrics
+from graphrec.evaluation.metrics import Evaluation, user_metrics
 from graphrec.evaluation.protocol import CHECKED_USERS, FullRanking
 from graphrec.evaluation.ranking import best_items, require_finite, scores_of
 from graphrec.ops.pairs import PairSet
@@ -77,7 +76,7 @@ class SampledRanking(FullRanking):
         for k in ks:
             metrics = user_metrics(hits, torch.ones_like(users), k)
             per_user |= {f"{name}{k}": metrics[f"{name}{k}"] for name in self.offers}
-        return Evaluation(per_user)
+        return Evaluation(per_user, popularity={}, per_item={})
 
     def _hits(self, scorer: Scorer, past: HistoryIndex, users: Tensor, k: int) -> Tensor:
         """Rank each user's candidates, and mark the held-out item among the best `k`."""

@@ -14,7 +14,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from graphrec.errors import UsageError, option, unknown_name
-from graphrec.models.embedding.losses import LOSSES, Loss, loss_class
+from graphrec.models.embedding.losses.base import Loss
+from graphrec.models.embedding.losses.builtin import LOSSES, loss_class
 from graphrec.passwords import masked
 from graphrec.settings.base import OwnLoss, RankingSettings, Settings
 from graphrec.settings.fields import specs

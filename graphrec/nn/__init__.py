@@ -1,6 +1,5 @@
 """Layers, heads and losses for use in any PyTorch Geometric model."""
 
-from graphrec.nn.contrastive import contrast_with_all, contrastive_loss
 from graphrec.nn.edges import normalize_edges
 from graphrec.nn.heads import (
     DotHead,
@@ -12,7 +11,15 @@ from graphrec.nn.heads import (
     TwoTowerHead,
 )
 from graphrec.nn.lightgcn_conv import LightGCNConv
-from graphrec.nn.losses import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
+from graphrec.nn.losses import (
+    bpr_loss,
+    contrast_with_all,
+    contrastive_loss,
+    hinge_loss,
+    log_loss,
+    softmax_loss,
+    squared_loss,
+)
 from graphrec.nn.lrgccf_conv import LRGCCFConv
 from graphrec.nn.ngcf_conv import NGCFConv
 from graphrec.nn.simgcl_conv import SimGCLConv

@@ -24,20 +24,7 @@ class FieldHead(Head):
     A row's vector is its fields' embeddings side by side, then one number that holds the terms
     which are sums over single features: Σ wᵢ, less Σ ‖vᵢ‖² / 2 if `pairwise`. A user's vector fills
     the user's fields and an item's the item's, so that a row's vector is the sum of the two.
-
-    Args:
-        fields: The number of fields in a row.
-        dim: The width of a field's embedding. Vectors are `fields * dim + 1` wide.
-        pairwise: Whether to add the FM term.
-        hidden: The widths of the MLP's hidden layers. With none, there is no MLP.
-        dropout: The share of the MLP's hidden values that are dropped in training.
-
-    Example:
-        Two fields have the embeddings 2 and 3, and no weights.
-
-        >>> head = FieldHead(fields=2, dim=1, pairwise=True, hidden=())
-        >>> head.score(torch.tensor([2.0, 3.0, -(4 + 9) / 2])).item()
-        6.0
+    `pairwise` adds the FM term, and any `hidden` widths add the MLP.
     """
 
     def __init__(

@@ -111,24 +111,12 @@ class GuardedFusion(MessagePassing):
             self.aggr_module._forward_pre_hooks,
             self.aggr_module._forward_hooks,
         )
-        # A fused step stands for the `message` and `aggregate` that its own class knew.
-        author = self._authors_of_the_fused_step()[0]
-        return not any(hooks) and self._has_the_steps_of(author)
+        return not any(hooks) and not fusing_skips_own_code(self)
 
     def _only_the_fused_step_is_replaced(self) -> bool:
-        *replacing, original, _ = self._authors_of_the_fused_step()
-        replaced = bool(replacing) or "message_and_aggregate" in self.__dict__
-        return replaced and self._has_the_steps_of(original)
-
-    def _authors_of_the_fused_step(self) -> list[type]:
-        """List the classes that define it, from the one in force to `MessagePassing`."""
-        return [kind for kind in type(self).__mro__ if "message_and_aggregate" in kind.__dict__]
-
-    def _has_the_steps_of(self, kind: type) -> bool:
-        return all(
-            step not in self.__dict__ and getattr(type(self), step) is getattr(kind, step, None)
-            for step in ("message", "aggregate")
-        )
+        *replacing, original, _ = _authors_of_the_fused_step(self)
+        replaced = bool(replacing) or "message_and_aggregate" in vars(self)
+        return replaced and _has_the_steps_of(self, original)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -152,6 +140,23 @@ class GuardedFusion(MessagePassing):
         found = super()._collect(args, edge_index, size, kwargs)
         # PyG would pass this marker on in place of an argument's default.
         return {name: value for name, value in found.items() if value is not Parameter.empty}
+
+
+def fusing_skips_own_code(layer: MessagePassing) -> bool:
+    """Tell whether `message` or `aggregate` has changed since the fused step was written."""
+    return not _has_the_steps_of(layer, _authors_of_the_fused_step(layer)[0])
+
+
+def _authors_of_the_fused_step(layer: MessagePassing) -> list[type]:
+    """List the classes that define it, from the one in force to `MessagePassing`."""
+    return [kind for kind in type(layer).__mro__ if "message_and_aggregate" in vars(kind)]
+
+
+def _has_the_steps_of(layer: MessagePassing, kind: type) -> bool:
+    return all(
+        step not in vars(layer) and getattr(type(layer), step) is getattr(kind, step, None)
+        for step in ("message", "aggregate")
+    )
 
 
 def _is_compressed(edge_index: Tensor) -> bool:

@@ -10,24 +10,13 @@ from torch_geometric.typing import OptPairTensor, OptTensor, Size
 from graphrec.errors import UsageError
 from graphrec.nn.edges import countable_weights, edge_ends, edge_values, flat_weights, list_or_csr
 from graphrec.nn.fusion import GuardedFusion
-from graphrec.ops.sparse import Adjacency, hop, normalized_weights, pointers, spmm
+from graphrec.ops.sparse import Adjacency, normalized_weights, pointers, spmm
 
 
 class NeighborSum(GuardedFusion):
-    """The base of the layers. It takes every form of graph, and uses the sparse product if it can.
+    """The base of the layers, whose `forward` calls `sum_neighbors`.
 
-    A subclass calls `sum_neighbors` from its `forward`.
-
-    Args:
-        normalize: If false, the edge weights are used as they are, without the degrees.
-        **kwargs: Further arguments of PyG's `MessagePassing`, such as `aggr`.
-
-    Example:
-        >>> class Residual(NeighborSum):
-        ...     def forward(self, x, edge_index):
-        ...         return x + self.sum_neighbors((x, x), edge_index, None, None)
-        >>> Residual()(torch.tensor([[1.0], [2.0]]), torch.tensor([[0], [1]])).tolist()
-        [[1.0], [3.0]]
+    It takes every form of graph, and uses the sparse product if it can.
     """
 
     loops = 0  # self loops that count towards each degree
@@ -105,7 +94,7 @@ class NeighborSum(GuardedFusion):
             moved = sources.movedim(self.node_dim, -2)
             return self._product(edge_index, moved, targets, edge_weight).movedim(-2, self.node_dim)
         if transpose is not None and _are_constant_values(edge_weight, edge_index):
-            return hop(edge_index, transpose, sources)
+            return Adjacency(edge_index, transpose).mean_of_hops(sources, 1, first=1)
         return self._product(edge_index, sources, targets, edge_weight)
 
     def _product(

@@ -1,6 +1,6 @@
 """A ReLU tower, and a way to run it on every (user, item) pair."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from graphrec.ops.dense import table_dropout
 
-_VALUES_IN_A_CHUNK = 2_000_000
+VALUES_IN_A_CHUNK = 2_000_000
 
 
 class Tower(torch.nn.Module):
@@ -16,17 +16,6 @@ class Tower(torch.nn.Module):
 
     The first layer is linear, so a caller applies it to users and to items apart and adds the
     results. That is far less work than applying it to each pair.
-
-    Args:
-        in_channels: The width of the input.
-        hidden: The widths of the hidden layers, at least one.
-        dropout: The share of the hidden values that are dropped in training. Past 1,024 rows, the
-            rows share 1,024 fresh masks.
-
-    Example:
-        >>> tower = Tower(8, hidden=(16, 4))
-        >>> tower.finish(tower.first(torch.randn(3, 8))).shape
-        torch.Size([3])
     """
 
     def __init__(self, in_channels: int, hidden: Sequence[int], dropout: float = 0.0) -> None:
@@ -46,10 +35,17 @@ class Tower(torch.nn.Module):
         """Score every pair, (*, U, I), from each side's share of the first layer's output."""
         if users.dim() > 2:
             return self.finish(users.unsqueeze(-2) + items.unsqueeze(-3))
-        # Small results kept between the chunks' large tensors would fragment the heap.
-        scores = users.new_empty(len(users), len(items))
-        step = max(1, _VALUES_IN_A_CHUNK // items.numel())
-        for start in range(0, len(users), step):
-            rows = slice(start, start + step)
-            scores[rows] = self.finish(users[rows].unsqueeze(1) + items)
-        return scores
+        return all_pairs_in_chunks(lambda left, right: self.finish(left + right), users, items)
+
+
+def all_pairs_in_chunks(
+    score: Callable[[Tensor, Tensor], Tensor], users: Tensor, items: Tensor
+) -> Tensor:
+    """Apply a `score` that broadcasts to every pair of rows, for a few users at a time."""
+    # Small results kept between the chunks' large tensors would fragment the heap.
+    scores = users.new_empty(len(users), len(items))
+    step = max(1, VALUES_IN_A_CHUNK // items.numel())
+    for start in range(0, len(users), step):
+        rows = slice(start, start + step)
+        scores[rows] = score(users[rows].unsqueeze(1), items)
+    return scores

@@ -22,7 +22,7 @@ def cpu_limit() -> float:
 
 
 def _folders(controller: str) -> Iterator[Path]:
-    """The group's folder and those above it, whose limits hold too, in versions 1 and 2.
+    """Yield the group's folder and those above it, whose limits hold too, in versions 1 and 2.
 
     A container may see its own group as the root, under a name that is only valid on the host.
     """
@@ -35,7 +35,7 @@ def _folders(controller: str) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """No limit is spelled `max` or -1."""
+    """Read the limits in a file. `max` and -1 mean that there is none."""
     return [int(word) for word in _text(path).split() if word.isdecimal() and int(word)]
 
 

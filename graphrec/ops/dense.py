@@ -31,7 +31,7 @@ def table_dropout(x: Tensor, p: float) -> Tensor:
 
 
 def signed_noise(x: Tensor, length: float, *, shared: bool = False) -> Tensor:
-    """For each row, a uniform vector of this length with the row's signs. It has no gradient.
+    """Draw for each row a vector of this length, with the row's signs and no gradient.
 
     If `shared`, the rows of a large table share 1,024 fresh vectors, as in `table_dropout`.
     """
@@ -98,7 +98,7 @@ def inner_products(users: Tensor, items: Tensor) -> Tensor:
 
 
 def block_max(scores: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The largest of each `size` consecutive rows of every matrix in a batch, and its row.
+    """Find the largest of each `size` consecutive rows of each matrix, and its row.
 
     Pooling is vectorised across the columns, which makes it far faster than `max` or `topk`.
     """
@@ -122,7 +122,7 @@ class _WithGradientOf(torch.autograd.Function):
 
 
 class _JoinNormalized(torch.autograd.Function):
-    """After the joined table it returns each unit table, and then each one's scales.
+    """Returns the joined table, then each unit table, and then each one's scales.
 
     The backward pass reads those, and a second derivative can only flow through an output.
     """
@@ -167,7 +167,7 @@ def _before_scaling(
 
 
 class _GroupProducts(torch.autograd.Function):
-    """Groups × items × users, the layout that `block_max` pools fastest."""
+    """Computes the products as groups × items × users, which `block_max` pools fastest."""
 
     @staticmethod
     def forward(ctx: Any, users: Tensor, items: Tensor) -> Tensor:

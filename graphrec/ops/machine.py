@@ -70,14 +70,14 @@ def pick_device(name: str) -> torch.device:
 
 
 def _made_current(device: torch.device) -> torch.device:
-    """Checkpoints and NCCL wait for the current GPU's work, so it must be the one in use."""
+    """Make a GPU the current one, since checkpoints and NCCL wait for that one's work."""
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
     return device
 
 
 def _failure_on(gpu: torch.device) -> str:
-    """Run one kernel, since torch calls a GPU available even if it has no code for it."""
+    """Say why a kernel fails on a GPU, if it does. torch calls even such a GPU available."""
     try:
         torch.ones(1, device=gpu).add_(1).item()
     except (RuntimeError, AssertionError) as error:
@@ -104,21 +104,16 @@ def explain_failure(error: BaseException) -> str | None:
     return None
 
 
-def usable_cores() -> int:
-    """Count the cores that this process may keep busy."""
-    return math.ceil(min(os.cpu_count() or 1, cgroup.cpu_limit()))
-
-
 @cache
 def _follow_cpu_quota() -> None:
-    """Threads beyond a quota stall each other. It is set once, so a later choice stands."""
+    """Limit the threads to the quota, or they stall. It runs once, so a later choice stands."""
     chosen = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
     if not chosen and (quota := cgroup.cpu_limit()) < torch.get_num_threads():
         torch.set_num_threads(math.ceil(quota))
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """`auto` is bfloat16 on a CPU with instructions for it; emulated, it would be slower."""
+    """Return the type to compute in. `auto` is bfloat16 only on a CPU with instructions for it."""
     if precision != "auto":
         return getattr(torch, precision)
     has = torch.cpu.get_capabilities()
@@ -138,9 +133,10 @@ def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
 
 def describe_machine() -> str:
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    cores = math.ceil(min(os.cpu_count() or 1, cgroup.cpu_limit()))
     native = pick_dtype("auto", torch.device("cpu")) == torch.bfloat16
     return (
-        f"{processor} {'with' if native else 'without'} bfloat16, {usable_cores()} cores, "
+        f"{processor} {'with' if native else 'without'} bfloat16, {cores} cores, "
         f"torch {torch.__version__}, PyG {version('torch-geometric')}"
     )
 
@@ -193,6 +189,6 @@ def reusing_memory() -> Iterator[None]:
 
 
 def _may_tune_allocator() -> bool:
-    """The allocator is the whole process's, so GRAPHREC_TUNE_ALLOCATOR=0 leaves it alone."""
+    """Tell whether the allocator is glibc's, and GRAPHREC_TUNE_ALLOCATOR does not forbid tuning."""
     choice = os.environ.get("GRAPHREC_TUNE_ALLOCATOR", "").lower()
     return choice not in ("0", "false", "no", "off") and platform.libc_ver()[0] == "glibc"

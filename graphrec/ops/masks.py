@@ -19,7 +19,7 @@ def rule_out(scores: Tensor, mask: Mask) -> None:
 
 
 def of_groups(mask: Mask, groups: slice) -> Mask:
-    """The mask of a run of groups, which are numbered from 0 again."""
+    """Take the mask of some consecutive groups, and number those from 0."""
     if isinstance(mask, Tensor):
         return mask[groups]
     bounds = torch.searchsorted(mask[0], mask[0].new_tensor([groups.start, groups.stop]))

@@ -35,7 +35,7 @@ class Renumbered(NamedTuple):
     value: Tensor | None
 
     def sides(self, users: int) -> tuple[Matrix, Matrix]:
-        """Users by items and items by users, each numbered from 0. No values become ones."""
+        """Split it into users × items and items × users. Without values, each entry is 1."""
         edges = len(self.col) // 2
         value = torch.ones_like(self.col, dtype=torch.float32) if self.value is None else self.value
         return (
@@ -57,7 +57,7 @@ def nearby_order(rowptr: Tensor, col: Tensor, value: Tensor, users: int) -> Tens
 
 
 def renumbered(rowptr: Tensor, col: Tensor, value: Tensor | None, order: Tensor) -> Renumbered:
-    """A row's entries keep their order, so each sum is rounded as it was."""
+    """Renumber a matrix's nodes. A row's entries keep their order, so each sum rounds as before."""
     place = torch.empty_like(order)
     place[order] = torch.arange(len(order), dtype=order.dtype)
     data = np.zeros(len(col), bool) if value is None else value.numpy()
@@ -86,7 +86,7 @@ class Walks:
         self.outward = degree.sqrt()
 
     def mean(self, x: Tensor, hops: int, first: int = 0) -> Tensor:
-        """The mean of S^k x for k from `first` to `hops`. Its backward pass stores nothing."""
+        """Average S^k x for k from `first` to `hops`. Its backward pass stores nothing."""
         return _Mean.apply(x, self, hops, first)
 
 

@@ -16,7 +16,7 @@ def occurrences(index: Tensor, size: int) -> Tensor:
 
 
 def pointers(index: Tensor, size: int) -> Tensor:
-    """Where each of `size` values starts in `index` once it is sorted, and the last one ends."""
+    """Compute CSR pointers: where each of `size` values starts in the sorted `index`."""
     return pad(occurrences(index, size), (1, 0)).cumsum_(0)
 
 
@@ -87,13 +87,8 @@ def sampled_products(rowptr: Tensor, col: Tensor, left: Tensor, right: Tensor) -
     return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
 
 
-def hop(matrix: Tensor, transpose: Tensor, x: Tensor) -> Tensor:
-    """`matrix @ x`, whose backward pass is one product with `transpose` and stores nothing."""
-    return _Hop.apply(x, Adjacency(matrix, transpose))
-
-
 def known_products(table: Tensor, left: Tensor, right: Tensor, values: Tensor) -> Tensor:
-    """`values`, which are the inner products of rows `left` and `right`, with their gradient.
+    """Give a gradient to `values`, the inner products of the rows `left` and `right`.
 
     When a few products are picked from many, the backward pass need only visit those few.
     """
@@ -145,24 +140,14 @@ class _HigherOrders(torch.autograd.Function):
         return None, None, None, for_value, for_x
 
 
-class _Hop(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, adjacency: Adjacency) -> Tensor:
-        matrix, ctx.adjacency = adjacency.matrix, adjacency
-        return spmm(matrix.crow_indices(), matrix.col_indices(), matrix.values(), x)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        return hop(ctx.adjacency.transpose, ctx.adjacency.matrix, grads[0]), None
-
-
 class _MeanOfHops(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, adjacency: Adjacency, hops: int, first: int) -> Tensor:
         ctx.arguments = Adjacency(adjacency.transpose, adjacency.matrix), hops, first
-        total = x = x / (hops + 1 - first)
+        matrix = adjacency.matrix
+        total = x = x if hops == first == 1 else x / (hops + 1 - first)
         for power in reversed(range(hops)):  # Horner's rule
-            total = hop(*adjacency, total)
+            total = spmm(matrix.crow_indices(), matrix.col_indices(), matrix.values(), total)
             if power >= first:
                 total += x
         return total

@@ -70,7 +70,6 @@ def top_eigenvectors(
         basis = in_blocks(partial(chebyshev_series, operator, [0] * order + [1], edge=edge), basis)
     raise GraphrecError(
         f"The SVD did not converge: {rank - found} of {rank} singular vectors are still off, by "
-        "up "
-        f"to {errors.max():.1e}. Lower {option('rank')}, or leave the SVD out with "
+        f"up to {errors.max():.1e}. Lower {option('rank')}, or leave the SVD out with "
         f"{option('rank', 0)}."
     )

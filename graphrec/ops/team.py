@@ -1,4 +1,4 @@
-"""The processes that share one training, and all that they say to each other."""
+"""The processes that share one training, and the messages that they exchange."""
 
 import os
 import signal
@@ -23,7 +23,7 @@ _ctrl_c = threading.Event()
 
 @dataclass(frozen=True)
 class Team:
-    """All processes make the same calls in the same order. A team of one sends nothing."""
+    """The processes of a training. All must make the same calls in the same order."""
 
     rank: int = 0
     size: int = 1
@@ -34,7 +34,7 @@ class Team:
         return self.rank == 0
 
     def part(self, count: int, rank: int | None = None) -> slice:
-        """A process's even share of `count` things; by default this one's."""
+        """Return a process's even share of `count` things; by default this one's."""
         rank = self.rank if rank is None else rank
         return slice(count * rank // self.size, count * (rank + 1) // self.size)
 
@@ -47,7 +47,7 @@ class Team:
         return x
 
     def join(self, x: Tensor, count: int) -> Tensor:
-        """Everyone's `part` of a last dimension that has `count` entries in all."""
+        """Join each process's `part` of a last dimension that has `count` entries in all."""
         if self.size == 1:
             return x
         parts = [self.part(count, rank) for rank in range(self.size)]
@@ -58,11 +58,11 @@ class Team:
         return torch.cat([y[..., :width] for y, width in zip(everyone, widths, strict=True)], -1)
 
     def stacked(self, x: Tensor) -> Tensor:
-        """Everyone's flat tensors, of any lengths, one after another."""
+        """Concatenate the processes' flat tensors, which may differ in length."""
         return x if self.size == 1 else self._exchanged(x)[0]
 
     def in_turn(self, rows: Tensor) -> Iterator[Tensor]:
-        """Go through rows that all processes have made alike, while each keeps only its part."""
+        """Yield rows that all processes have made alike. Each holds only its part of them."""
         count, own = len(rows), self.part(len(rows))
         rows = rows if self.size == 1 else rows[own].clone()
         for number in range(count):
@@ -70,7 +70,7 @@ class Team:
             yield self.stacked(rows[number - own.start] if kept else rows.new_empty(0))
 
     def everyones(self, content: Any) -> list[memoryview]:
-        """Each process's bytes, which may not be empty."""
+        """Gather the bytes of every process. None may give an empty `content`."""
         whole, sizes = self._exchanged(torch.frombuffer(content, dtype=torch.uint8))
         return [part.numpy().data for part in whole.split(sizes)]
 
@@ -83,7 +83,7 @@ class Team:
         return whole, sizes
 
     def first_says(self, text: str) -> str:
-        """The first process's text."""
+        """Give every process the text of the first."""
         if self.size == 1:
             return text
         letters = torch.tensor([*map(ord, text)] if self.first else [], dtype=torch.long)
@@ -152,7 +152,7 @@ def current_team() -> Team:
 
 
 def team_in_step() -> Team:
-    """Those who may divide the reading of data. Outside `in_step`, each process is alone."""
+    """Return the team that may divide the reading of data. Outside `in_step`, it has one member."""
     return _in_step.get(_ALONE)
 
 
@@ -170,7 +170,7 @@ def in_step(together: bool = True) -> Iterator[None]:
 
 
 def team_for(count: int) -> Team:
-    """Those who share `count` things. With too few to go round, each process does them all."""
+    """Return the team that divides `count` things. With too few, each process does them all."""
     return current_team() if count >= current_team().size else _ALONE
 
 

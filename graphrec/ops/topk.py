@@ -8,7 +8,7 @@ _CHUNK = 32
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The best `k` float32 scores of each row and their columns, best first.
+    """Find the best `k` float32 scores of each row and their columns, best first.
 
     A score of -inf marks a column that is ruled out; where one fills a place, the column is -1.
     """
@@ -30,7 +30,7 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def top_k_of_row(scores: np.ndarray, k: int) -> np.ndarray:
-    """The columns that `top_k` would give for one row, without any filler.
+    """Find the columns that `top_k` would give for one row, without any filler.
 
     For a single list the time goes into calls, not arithmetic, and NumPy's are far cheaper.
     """
@@ -43,7 +43,7 @@ def top_k_of_row(scores: np.ndarray, k: int) -> np.ndarray:
 
 
 def _best_columns(scores: Tensor, columns: Tensor, k: int) -> Tensor:
-    """Packs score and column into one integer, so that `topk` never meets a tie."""
+    """Find the best columns. Each is packed with its score into one integer, so none tie."""
     bits = (scores + 0.0).view(torch.int32)  # adding zero turns -0.0 into 0.0
     ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
     packed = ordered.long().mul_(2**32).sub_(columns)

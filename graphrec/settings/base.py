@@ -20,6 +20,9 @@ _LOSS_READS = {
     "ccl": ("negative_weight", "ccl_margin", "ccl_dropout"),
     "slk": ("temperature", "slk_k", "slk_temperature", "slk_every"),
 }
+_LOSS_SPEC = Spec(
+    "The loss: a name, or file.py:Class for your own.", choices=tuple(_LOSS_READS), or_class=True
+)
 _COSINE_LOSSES = ("softmax", "ccl", "slk")
 _SETTINGS_OF_LOSSES = ("hardest_of", "rank_by", *chain.from_iterable(_LOSS_READS.values()))
 
@@ -162,16 +165,7 @@ class EmbeddingSettings(TimeSettings):
 class RankingSettings(EmbeddingSettings):
     """`EmbeddingSettings`, with a choice of the loss and of its negatives."""
 
-    loss: str = field(
-        default="bpr",
-        metadata={
-            "spec": Spec(
-                "The loss: a name, or file.py:Class for your own.",
-                choices=tuple(_LOSS_READS),
-                or_class=True,
-            )
-        },
-    )
+    loss: str = field(default="bpr", metadata={"spec": _LOSS_SPEC})
     draw: str = setting(
         "users", "Draw positives uniformly over users, or over edges.", choices=("users", "edges")
     )

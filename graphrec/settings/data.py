@@ -36,15 +36,10 @@ _FILTERS = ("inspect", "score", "evaluate")  # an update keeps the run's filters
 
 
 class Usage(NamedTuple):
-    """How the commands offer an option.
+    """How the commands offer an option."""
 
-    Attributes:
-        metavar: What stands for its value in the help.
-        commands: Those that take it, besides `train`, `bench` and `tune`.
-    """
-
-    metavar: str | None
-    commands: tuple[str, ...]
+    metavar: str | None  # what stands for its value in the help
+    commands: tuple[str, ...]  # those that take it, besides `train`, `bench` and `tune`
 
 
 def data_option(

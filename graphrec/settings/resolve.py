@@ -12,7 +12,7 @@ PRESETS = ("fast", "paper", "best")
 
 
 def read_config(path: str | Path) -> dict[str, Any]:
-    """The settings in a TOML file of `key = value` lines."""
+    """Read the settings in a TOML file of `key = value` lines."""
     try:
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -24,7 +24,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
 def find_preset(
     preset: str, dataset: object, model: str, kind: type, loss: str | None
 ) -> dict[str, Any]:
-    """The preset's settings for this data set and model; empty if `fast` has none.
+    """Find the preset's settings for this data set and model. `fast` may have none.
 
     Unless the user gave a `loss`, the model's first entry is taken, and that chooses the loss.
     """

@@ -87,7 +87,7 @@ class Checkpoint:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _read(self, trainer: Trainer) -> tuple[dict[str, torch.Tensor], dict]:
-        """This process's part of each tensor, and the history."""
+        """Read this process's part of each tensor, and the history."""
         division, sharers = trainer.division, trainer.division.sharers
         with safe_open(self.path, "pt", str(trainer.device)) as file:
             notes = file.metadata()

@@ -19,14 +19,14 @@ _PAIRS_AT_ONCE = 32_768  # whose whole rows a process holds
 
 
 class Division:
-    """One process does it all."""
+    """How a step is divided among processes. In this base class, one process does it all."""
 
     def __init__(self, model: Trainable, team: Team) -> None:
         self.model, self.team = model, team
-        self.sharers = Team()  # those among whom the table's columns are divided evenly, if any
+        self.sharers = Team()  # the processes that hold equal shares of the table's columns
 
     def backward(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """Leave the whole batch's gradient on this process's weights. Gives its loss and uses."""
+        """Put the whole batch's gradient on this process's weights. Return `loss_and_uses`."""
         loss, uses = self.model.loss_and_uses(batch, dtype)
         if not (isinstance(loss, Tensor) and loss.dim() == 0):
             raise UsageError("A loss must be a tensor of one number. Take the mean of its terms.")
@@ -34,11 +34,11 @@ class Division:
         return loss.detach(), uses
 
     def own(self, state: Tensor) -> Tensor:
-        """This process's part of a weight, or of the optimiser's state for one."""
+        """Take this process's part of a weight, or of the optimiser's state for one."""
         return state
 
     def joined(self, state: Tensor) -> Tensor:
-        """The reverse of `own`."""
+        """Join the processes' parts, which undoes `own`."""
         return state
 
     @contextmanager
@@ -107,7 +107,7 @@ class ByColumns(Division):
         return torch.stack(losses).sum(), total
 
     def _turn_into_slopes(self, own: Tensor, part: Batch, share: float) -> tuple[Tensor, Tensor]:
-        """Replace the final rows of a part of a batch by their gradient. Give its loss and uses."""
+        """Replace the final rows of part of a batch by their gradient. Return loss and uses."""
         # An encoder that joins its layers has this process's columns once in each of them.
         own = own.unflatten(1, (-1, self.model.embedding.size(1)))
         rows = self.team.join(own, self.dim).requires_grad_()

@@ -9,7 +9,7 @@ from graphrec.training.objective import Trainable
 
 
 def rate_factor(step: int, total: int, settings: EmbeddingSettings) -> float:
-    """A linear warm-up, a plateau, and a linear fall over the last `decay` share of the steps."""
+    """Compute the rate's factor: a linear warm-up, a plateau, and a linear fall."""
     rising = (step + 1) / max(settings.warmup, 1)
     falling = (total - step) / (settings.decay * total) if settings.decay else 1.0
     return min(1.0, rising, falling)
@@ -51,7 +51,7 @@ class Optimizer:
         self.inner.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
-        """Adam's moments as flat tensors, for a checkpoint."""
+        """Return Adam's moments by name, for a checkpoint."""
         moments = self.inner.state_dict()["state"]
         return {f"{n}.{key}": value for n in moments for key, value in moments[n].items()}
 

@@ -16,7 +16,7 @@ from graphrec.ops.team import Team
 
 
 def save_shards(tables: dict[str, Tensor], folder: Path, team: Team) -> None:
-    """Each process writes its own columns. If one cannot, all raise `OSError`."""
+    """Write this process's columns. If any process cannot, all raise `OSError`."""
     files = {name: number for number, name in enumerate(tables, 1)}  # each is copied as it is saved
     writer = dcp.HuggingFaceStorageWriter(str(folder), files, save_distributed=True)
     try:
@@ -49,7 +49,7 @@ def load_shards(
 
 
 def _as_shards(tables: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The default group serves as the mesh, so no other is made."""
+    """Mark the tables as divided by columns. The default group serves, so no other is made."""
     device = next(iter(tables.values())).device.type
     assert torch.distributed.group.WORLD is not None
     mesh = DeviceMesh.from_group(torch.distributed.group.WORLD, device)

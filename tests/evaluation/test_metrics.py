@@ -10,8 +10,7 @@ from torch_geometric import metrics as pyg
 
 import graphrec
 from graphrec.core.query import HistoryIndex
-from graphrec.evaluation.evaluator import evaluate
-from graphrec.evaluation.metrics import user_metrics
+from graphrec.evaluation.metrics import evaluate, user_metrics
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.evaluation.ranking import best_items, rank
 from graphrec.models.solved.pop import popularity

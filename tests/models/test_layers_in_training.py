@@ -1,6 +1,7 @@
 """Every model with hops trains through its layers, and no fused path goes round a user's change."""
 
 import ast
+import graphlib
 import importlib
 from pathlib import Path
 
@@ -50,6 +51,15 @@ def test_a_hook_on_each_layer_fires_in_training_and_changes_nothing(name, size):
         layer.register_forward_hook(lambda layer, *_: fired.add(layer) if layer.training else None)
     torch.testing.assert_close(trained(model), plain, atol=1e-4, rtol=1e-3)
     assert len(fired) == len(layers_of(model)) >= 2
+
+
+@pytest.mark.parametrize("encoder", ["lightgcn", "ngcf"])
+def test_a_hook_fires_while_neumf_pre_trains(encoder):
+    model, stages, fired = build("neumf", ROWS, **SMALL, encoder=encoder), [], []
+    for layer in layers_of(model):
+        layer.register_forward_hook(lambda *_: fired.append(len(stages)))
+    model.fit(ROWS, fit_context(progress=lambda step: stages.append(step.stage)))
+    assert {stages[step] for step in fired} == {"Training GMF", "Training MLP", "Training"}
 
 
 class Silence:
@@ -213,3 +223,22 @@ def test_a_graph_model_uses_public_names_only(file):
     inherited = {*dir(graphrec.EmbeddingModel), *dir(LightGCNEncoder), *dir(graphrec.Loss)}
     private = {name for name in used | defined if name[0] == "_" and name[:2] != "__"}
     assert private <= defined - inherited
+
+
+def test_the_modules_of_the_models_import_each_other_in_no_circle():
+    """A public name counts as an import of its own module, and of the packages around that."""
+    files = {
+        ".".join(("graphrec.models", *file.relative_to(HOME).with_suffix("").parts)): file
+        for file in HOME.rglob("*.py")
+    }
+    imports = {name.removesuffix(".__init__"): set() for name in files}
+    for name, file in files.items():
+        name = name.removesuffix(".__init__")
+        for node in ast.parse(file.read_text("utf-8")).body:
+            if not (isinstance(node, ast.ImportFrom) and node.module.startswith("graphrec")):
+                continue
+            source = importlib.import_module(node.module)
+            for each in node.names:
+                home = getattr(getattr(source, each.name), "__module__", node.module)
+                imports[name] |= {home, node.module, home.rpartition(".")[0]} - {name}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) >= len(files)

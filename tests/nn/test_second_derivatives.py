@@ -41,6 +41,8 @@ def test_every_public_name_is_checked_here():
         nn.contrastive_loss,
         nn.contrast_with_all,
         nn.normalize_edges,
+        nn.join_normalized,
+        nn.table_dropout,
     ]
     checked += [nn.Head, nn.InnerProductHead]  # bases, which the heads above stand for
     assert sorted(each.__name__ for each in checked) == sorted(nn.__all__)
@@ -89,6 +91,20 @@ def test_a_gradient_penalty_equals_that_of_pygs_layer(form):
     actual = slope_of_penalty(nn.LightGCNConv(normalize=False), in_form(form, matrix)[0])
     expected = slope_of_penalty(LGConv(normalize=False), in_form("edge list", matrix)[0])
     torch.testing.assert_close(actual, expected)
+
+
+def test_the_joined_readout():
+    assert_twice_differentiable(nn.join_normalized, random(3, 2), random(3, 4), random(3, 2))
+
+
+@pytest.mark.parametrize("rows", [5, 1100])  # the larger table's rows share their masks
+def test_table_dropout(rows):
+    def dropped(x):
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            return nn.table_dropout(x, 0.5)
+
+    assert_twice_differentiable(dropped, random(rows, 2))
 
 
 def test_the_normaliser():

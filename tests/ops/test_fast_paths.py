@@ -18,10 +18,10 @@ from graphrec.evaluation.ranking import rank
 from graphrec.models.embedding import normalized_graph
 from graphrec.models.embedding.losses import base
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
-from graphrec.models.solved import least_squares
+from graphrec.models.solved import als
 from graphrec.models.solved.graph_filter import in_powers, plateau_coefficients
 from graphrec.ops import machine, sorting
-from graphrec.training import negatives
+from graphrec.training import sampler as samplers
 from helpers import CPU, build, dense_adjacency, fit_context, known
 
 WHOLE = synthetic_shop(150, 200, 2500)
@@ -131,7 +131,7 @@ def test_solved_models_score_the_same_in_another_order(monkeypatch, rows, name, 
 
     plain = scored()
     monkeypatch.setattr(normalized_graph, "_LARGE_FROM", 0)
-    monkeypatch.setattr(least_squares, "_VALUES_IN_A_BLOCK", 200)
+    monkeypatch.setattr(als, "_VALUES_IN_A_BLOCK", 200)
     torch.testing.assert_close(scored(), plain, atol=2e-3 if "als" in name else 1e-5, rtol=1e-5)
 
 
@@ -150,7 +150,7 @@ def test_a_step_in_blocks_equals_one_at_once(monkeypatch):
 
     at_once = step()
     monkeypatch.setattr(base, "_PAIRS_IN_A_BLOCK", 48)
-    monkeypatch.setattr(negatives, "_PAIRS_AT_ONCE", 80)
+    monkeypatch.setattr(samplers, "_PAIRS_AT_ONCE", 80)
     assert len(at_once[0])
     torch.testing.assert_close(step(), at_once)
 

@@ -1,8 +1,10 @@
+from functools import partial
+
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 from graphrec.ops.pairs import PairSet
-from graphrec.ops.sparse import gather_rows, hop, known_products, spmm
+from graphrec.ops.sparse import Adjacency, gather_rows, known_products, spmm
 
 
 def sparse_matrix():
@@ -53,9 +55,10 @@ def test_hop_goes_back_through_the_transpose():
     dense, matrix = sparse_matrix()
     transpose = dense.T.to_sparse_csr()
     x = torch.randn(4, 3, dtype=torch.float64, requires_grad=True)
-    torch.testing.assert_close(hop(matrix, transpose, x), dense @ x)
-    assert gradcheck(lambda x: hop(matrix, transpose, x), x)
-    assert gradgradcheck(lambda x: hop(matrix, transpose, x), x)
+    hop = partial(Adjacency(matrix, transpose).mean_of_hops, hops=1, first=1)
+    torch.testing.assert_close(hop(x), dense @ x)
+    assert gradcheck(hop, x)
+    assert gradgradcheck(hop, x)
 
 
 def test_gather_rows_sums_the_gradients_of_repeats():

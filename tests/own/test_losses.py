@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch_geometric.nn import SAGEConv
 from typer.testing import CliRunner
 
 import graphrec
-from graphrec.models.embedding.losses import LOSSES
+from graphrec.models.embedding.losses.builtin import LOSSES
 from graphrec.settings.base import OwnLoss
 from graphrec.testing import check_model
 from graphrec_cli.main import app
@@ -39,7 +40,9 @@ def command(line, code=0):
     return result.stderr if code else json.loads(result.stdout)
 
 
-@pytest.mark.parametrize("model", ["ngcf", "lightgcn", "xsimgcl", "ncl", "hybrid", "mlp", "fm"])
+@pytest.mark.parametrize(
+    "model", ["ngcf", "lightgcn", "xsimgcl", "ncl", "hybrid", "mlp", "neumf", "fm", SAGEConv]
+)
 def test_it_trains_as_the_same_built_in_loss_does(shop, model):
     own, usual = (graphrec.train(model, shop, loss=loss, **QUICK) for loss in (Hinge, "hinge"))
     assert own.report["settings"]["loss"] == "Hinge"
@@ -71,11 +74,13 @@ def test_opening_a_run_never_imports_its_loss_and_an_update_takes_it_again(shop)
 
     assert not [file for file in Path("run").glob("*.json") if "mine.py" in file.read_text("utf-8")]
     assert len(graphrec.load("run").recommend(history=["tea-1"], k=3)) == 3
-    assert "--loss file.py:Mine" in command("update run more.csv", code=1)
-    assert "trained with the loss Mine" in command("update run more.csv --loss bpr", code=2)
+    assert "--loss file.py:Mine" in command("update run --dataset more.csv", code=1)
+    assert "trained with the loss Mine" in command(
+        "update run --dataset more.csv --loss bpr", code=2
+    )
     assert not Path("imported").exists()
 
-    command("update run more.csv --loss mine.py:Mine")
+    command("update run --dataset more.csv --loss mine.py:Mine")
     assert not graphrec.load("run").recommend("new-u1")["fallback"].any()
 
 
@@ -88,6 +93,22 @@ def test_bench_and_tune_take_it(shop, in_process):
 
     graphrec.tune("mf", shop, loss="mine.py:Mine", trials=2, epochs=1, out="best.toml")
     assert graphrec.train("mf", shop, config="best.toml").report["settings"]["loss"] == "Mine"
+
+
+def test_the_commands_take_it_with_a_users_own_layer(shop, in_process):
+    Path("mine.py").write_text(SOURCE)
+    shop.to_csv("shop.csv", index=False)
+    shop.assign(user="new-" + shop["user"])[:90].to_csv("more.csv", index=False)
+    layer, loss = "torch_geometric.nn:SAGEConv", "--loss mine.py:Mine"
+    given = f"--dataset shop.csv {loss} --set epochs=1 --set dim=8 --set hops=1"
+
+    (result,) = command(f"bench --model {layer} {given}")["results"]
+    report = command(f"train {layer} {given} --out run")
+    assert result["metrics"]["ndcg@20"] == pytest.approx(report["metrics"]["ndcg@20"])
+    updated = command(f"update run --dataset more.csv --model {layer} {loss}")
+    assert report["settings"]["loss"] == updated["settings"]["loss"] == "Mine"
+    command(f"tune {layer} {given} --trials 1 --out best.toml")
+    assert "mine.py:Mine" in Path("best.toml").read_text("utf-8")
 
 
 def test_it_keeps_the_contract_of_seeds_saving_and_resuming():

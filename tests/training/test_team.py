@@ -47,7 +47,7 @@ class Mixing(graphrec.models.LightGCN):
 PROGRAM = """
 import json, os, sys, torch, graphrec
 from graphrec.data.read import parquet
-from graphrec.ops import distinct_pairs
+from graphrec.ops import pairs as pair_ops
 from graphrec.training import division
 from graphrec.training.optimizer import Optimizer
 from graphrec_cli.main import app
@@ -75,7 +75,7 @@ def watched(module, name, rows_of):
     setattr(module, name, counting)
 
 watched(parquet, "_read_share", lambda columns: [len(each) for each in columns.values()])
-watched(distinct_pairs, "_sorted", lambda pairs: len(pairs[1]))
+watched(pair_ops, "_sorted", lambda pairs: len(pairs[1]))
 for log in ("log.parquet", "parts", "damaged.parquet", f"other-{os.environ['RANK']}.parquet"):
     try:
         graphrec.train("pop", log, out=f"of-{log.split('-')[0]}", distributed=True)

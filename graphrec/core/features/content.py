@@ -19,14 +19,11 @@ class Content(torch.nn.Module):
 
     With T the terms of all items and W those of the items with events, values y become
     T (WᵀW + λI)⁻¹ Wᵀ y. The terms are stored, so a run does not depend on how text is split.
-
-    Attributes:
-        cold: Which items have no events.
     """
 
     places: Tensor  # (item, term), by item
     weights: Tensor
-    cold: Tensor
+    cold: Tensor  # which items have no events
 
     def __init__(self, events: Events) -> None:
         super().__init__()

@@ -19,13 +19,10 @@ _WORD = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+"
 
 
 class Vocabulary:
-    """The commonest terms that some ids share.
+    """The commonest terms that some ids share, and each id's row of `vectors`, of length up to 1.
 
     The terms of a text are its words, their first four letters and its pairs of neighbouring
     words. A number's term is its octile, unless its column is `categorical`.
-
-    Attributes:
-        vectors: A row for each id, of at most unit length.
     """
 
     def __init__(self, ids: Ids, categorical: tuple[str, ...] = ()) -> None:
@@ -45,7 +42,7 @@ class Vocabulary:
         return self._tf_idf(*_term_matrix(rows.apply(self._as_segments)))
 
     def _as_segments(self, cells: pd.Series) -> pd.Series:
-        """In a column that was cut into octiles, a number gets that of the next known one."""
+        """Replace numbers by the octile of the next known number, if their column has octiles."""
         known, segments = self._features[cells.name], self._segments[cells.name]
         if known.equals(segments):
             return cells

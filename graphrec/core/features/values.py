@@ -1,7 +1,6 @@
 """Cells as ids, numbers and labels."""
 
 import re
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -34,13 +33,6 @@ def id_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def cell_text(value: Any) -> str:
-    """Spell a spreadsheet's cell as a text file would have it."""
-    if value != value:  # an error, such as #N/A
-        return ""
-    return value.isoformat(sep=" ") if isinstance(value, datetime) else id_text(value).strip()
 
 
 def texts(column: pd.Series) -> pd.Series:

@@ -22,19 +22,12 @@ _VALUES_AT_ONCE = 1 << 18  # for few users the time goes into calls, so voters a
 
 
 class CandidateFeatures(NamedTuple):
-    """The ranker's input, for c candidates of each of b users.
+    """The ranker's input, for c candidates of each of b users."""
 
-    Attributes:
-        items: Of shape (b, c). -1 fills a row that has too few.
-        features: Of shape (b, c, f).
-        user_features: Of shape (b, g).
-        cold: Of shape (b, c): which of the items nobody has had.
-    """
-
-    items: Tensor
-    features: Tensor
-    user_features: Tensor
-    cold: Tensor
+    items: Tensor  # (b, c), where -1 fills a row that has too few
+    features: Tensor  # (b, c, f)
+    user_features: Tensor  # (b, g)
+    cold: Tensor  # (b, c): which of the items nobody has had
 
 
 class CandidateGenerator:

@@ -67,7 +67,7 @@ class UserHistoryFeatures:
         return table[place.where(found, -1)]
 
     def _add_time_features(self, count: Tensor, age: Tensor, visits_ago: Tensor) -> None:
-        """`count` has a value for each pair. `age` and `visits_ago` have one for each event."""
+        """Add the features of time, from each pair's `count` and each event's two ages."""
         by_pair, whole = self._history.by_pair, self.weightings["whole"]
         last_age, last_visit = by_pair(age, "amin"), by_pair(visits_ago, "amin")
         self.weightings["faded"] = whole * decay(last_age, 1).clamp_min(LEAST_FADE)

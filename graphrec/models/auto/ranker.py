@@ -18,16 +18,11 @@ _TIE_BREAK = 1e-3
 
 
 class RankerExamples(NamedTuple):
-    """Users' candidates at an earlier cut of the log, labelled by what the users had after it.
-
-    Attributes:
-        hits: Of shape (b, c): which candidates the user went on to have.
-        relevant: How many items each user went on to have, candidates or not.
-    """
+    """Users' candidates at an earlier cut of the log, labelled by what the users had after it."""
 
     candidates: CandidateFeatures
-    hits: Tensor
-    relevant: Tensor
+    hits: Tensor  # (b, c): which candidates the user went on to have
+    relevant: Tensor  # how many items each user went on to have, candidates or not
 
     @property
     def users(self) -> int:

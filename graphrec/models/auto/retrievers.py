@@ -143,13 +143,9 @@ class TextMatch(Retriever):
 
 
 class NeighborTable(Retriever):
-    """Stored weights among the commonest items, of which each item keeps its strongest.
+    """Stored weights among the commonest items, of which each item keeps its strongest."""
 
-    Attributes:
-        reach: Those items. `forward` has a column for each of them, and none for the others.
-    """
-
-    reach: Tensor
+    reach: Tensor  # those items: `forward` has a column for each, and none for the others
     neighbors: Tensor
     weights: Tensor
 

@@ -33,16 +33,11 @@ _WEIGHTINGS_WITH_TIMES = {
 
 
 class Signals(torch.nn.Module):
-    """The retrievers that a log allows, and the features of its items.
+    """The retrievers that a log allows, and the features of its items."""
 
-    Attributes:
-        weightings: For each retriever, the `UserHistoryFeatures.weightings` that it is run with.
-        item_features: Of shape (items, n), in the order of `item_feature_names`.
-        cold: Which items nobody has had.
-    """
-
-    item_features: Tensor
-    cold: Tensor
+    weightings: dict[str, tuple[str, ...]]  # by retriever, those of the histories that it runs on
+    item_features: Tensor  # (items, n), in the order of `item_feature_names`
+    cold: Tensor  # which items nobody has had
 
     def __init__(self, events: Events, table_items: int) -> None:
         super().__init__()

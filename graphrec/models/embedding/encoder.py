@@ -11,7 +11,7 @@ from torch_geometric.nn import MessagePassing
 from graphrec.errors import UsageError, unknown_name
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.nn import LightGCNConv
-from graphrec.nn.fusion import FusedHops
+from graphrec.nn.fusion import FusedHops, fusing_skips_own_code
 from graphrec.nn.neighbor_sum import NeighborSum
 from graphrec.ops.focus import Focus
 from graphrec.ops.sparse import Adjacency, csr
@@ -71,8 +71,8 @@ class Encoder(torch.nn.Module):
         self.convs = torch.nn.ModuleList(convs)
         self.hops = len(convs)
         for layer in self.convs.modules():
-            if isinstance(layer, MessagePassing) and _fusing_skips_own_code(type(layer)):
-                layer.fuse = False
+            if isinstance(layer, MessagePassing) and fusing_skips_own_code(layer):
+                layer.fuse = False  # PyG would call the inherited `message_and_aggregate`
 
     def can(self, ability: str) -> bool:
         """Tell whether the ability is declared, and no subclass has overridden a step since."""
@@ -257,10 +257,3 @@ class LightGCNEncoder(AdjacencyEncoder):
 
     def _fuses(self) -> bool:
         return self.hops > 0 and self.can("fused")
-
-
-def _fusing_skips_own_code(kind: type) -> bool:
-    """PyG calls an inherited `message_and_aggregate` even if a subclass has another `message`."""
-    author = next(each for each in kind.__mro__ if "message_and_aggregate" in vars(each))
-    steps = ("message", "aggregate")
-    return any(getattr(kind, step) is not getattr(author, step) for step in steps)

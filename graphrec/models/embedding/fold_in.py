@@ -19,21 +19,13 @@ _TINY = 1e-30
 
 
 class _Statistics(NamedTuple):
-    """What every fold-in needs. Users and items with no events are left out, as untrained.
-
-    Attributes:
-        mean_item: The mean of the item vectors, of shape (D).
-        covariance: Their covariance, (D, D).
-        inverse: The inverse of the covariance plus the ridge, (D, D).
-        mean_user: The mean of the user vectors, (D).
-        usual_spread: The standard deviation of the median user's scores.
-    """
+    """What every fold-in needs. Users and items with no events are left out, as untrained."""
 
     mean_item: Tensor
-    covariance: Tensor
-    inverse: Tensor
+    covariance: Tensor  # of the item vectors
+    inverse: Tensor  # of the covariance plus the ridge
     mean_user: Tensor
-    usual_spread: Tensor
+    usual_spread: Tensor  # the standard deviation of the median user's scores
 
 
 class LeastSquaresScorer(VectorScorer):

@@ -17,8 +17,8 @@ from graphrec.models.embedding import recipes
 from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
 from graphrec.models.embedding.fold_in import LeastSquaresScorer
 from graphrec.models.embedding.footprint import Footprint
-from graphrec.models.embedding.losses import Loss, is_at_hand, loss_class
-from graphrec.models.embedding.losses.base import is_plain_product
+from graphrec.models.embedding.losses.base import Loss, is_plain_product
+from graphrec.models.embedding.losses.builtin import is_at_hand, loss_class
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.own_head import as_head
 from graphrec.models.embedding.scorers import CosineScorer, VectorScorer

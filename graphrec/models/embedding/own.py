@@ -64,13 +64,6 @@ class Arguments:
         required = (name for name, each in self.settable.items() if each.default is each.empty)
         return [name for name in required if values.get(name) is None]
 
-    def require(self, values: Mapping[str, Any]) -> None:
-        if missing := self.missing(values):
-            raise UsageError(
-                f"{self.kind.__name__} has no default for {' and '.join(missing)}, and only widths "
-                f"follow {option('dim')}. Give {' and '.join(option(n, ...) for n in missing)}."
-            )
-
     def construct(self, values: Mapping[str, Any]) -> torch.nn.Module:
         given = dict.fromkeys(self.widths, values["dim"])
         for name, each in self.settable.items():
@@ -89,7 +82,12 @@ class _LayerModel(EmbeddingModel):
         precision: str = redefault(RankingSettings, "precision", "float32")  # it may expect that
 
         def check(self, given: Collection[str]) -> None:
-            self.own.require(vars(self))
+            if missing := self.own.missing(vars(self)):
+                flags = " and ".join(option(name, ...) for name in missing)
+                raise UsageError(
+                    f"{self.own.kind.__name__} has no default for {' and '.join(missing)}, and "
+                    f"only widths follow {option('dim')}. Give {flags}."
+                )
             super().check(given)
 
     settings: Settings

@@ -6,8 +6,7 @@ from torch.utils.checkpoint import checkpoint
 
 from graphrec.errors import UsageError
 from graphrec.nn.heads import Head
-
-_VALUES_IN_A_CHUNK = 2_000_000
+from graphrec.nn.tower import VALUES_IN_A_CHUNK, all_pairs_in_chunks
 
 
 def as_head(module: torch.nn.Module) -> Head:
@@ -34,17 +33,11 @@ class _AnyModule(Head):
         return scores.reshape(users.shape[:-1])
 
     def all_pairs(self, users: Tensor, items: Tensor) -> Tensor:
-        if users.dim() > 2:
-            return self._of_groups(users.unsqueeze(-2), items.unsqueeze(-3))
-        scores = users.new_empty(len(users), len(items))
-        step = max(1, _VALUES_IN_A_CHUNK // items.numel())
-        for rows, chunk in zip(scores.split(step), users.split(step), strict=True):
-            rows.copy_(self(chunk.unsqueeze(1), items))
-        return scores
-
-    def _of_groups(self, users: Tensor, items: Tensor) -> Tensor:
-        """A step's pairs are too many to keep, so the backward pass scores each chunk again."""
-        step = max(1, _VALUES_IN_A_CHUNK // (users.size(1) * items[0].numel()))
+        if users.dim() == 2:
+            return all_pairs_in_chunks(self, users, items)
+        # A step's pairs are too many to keep, so the backward pass scores each chunk again.
+        users, items = users.unsqueeze(-2), items.unsqueeze(-3)
+        step = max(1, VALUES_IN_A_CHUNK // (users.size(1) * items[0].numel()))
         if step >= len(users):
             return self(users, items)
         chunks = zip(users.split(step), items.split(step), strict=True)

@@ -7,14 +7,11 @@ from typing import Any
 
 import torch
 
+from graphrec import EmbeddingModel, Encoder, RankingSettings, Shape, redefault, setting
+from graphrec.models import Footprint, LightGCNEncoder
 from graphrec.models.embedding import recipes
-from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
-from graphrec.models.embedding.footprint import Footprint
-from graphrec.models.embedding.model import EmbeddingModel
 from graphrec.models.graph.ngcf import NGCF, RECIPE, NGCFEncoder
 from graphrec.nn import DotHead, GMFHead, LightGCNConv, MLPHead, NGCFConv, TwoTowerHead
-from graphrec.settings.base import RankingSettings, Shape
-from graphrec.settings.fields import redefault, setting
 
 
 class HeadModel(EmbeddingModel):

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from graphrec.core.query import Query
-from graphrec.core.scorer import Scorer, among
+from graphrec import Query, Scorer
+from graphrec.core.scorer import among
 from graphrec.models.solved.trending import Trending
 from graphrec.ops.sparse import pointers
 

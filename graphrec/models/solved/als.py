@@ -12,7 +12,7 @@ eALS (He et al., 2016) has c following popularity, and w = 1 - c.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,15 +24,17 @@ from graphrec.core.scorer import Scorer, among, cosines
 from graphrec.errors import option
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.ranking_model import RankingModel
-from graphrec.models.solved.least_squares import Rows, improve
 from graphrec.ops.dense import inner_products
 from graphrec.ops.machine import require_memory, reusing_memory
+from graphrec.ops.nearby import Matrix
+from graphrec.ops.sparse import sampled_products, spmm
 from graphrec.progress import Progress
 from graphrec.settings.base import EmbeddingSettings, Shape, TimeSettings
 from graphrec.settings.fields import Around, Range, redefault, setting
 
 _STEPS = 2  # of conjugate gradients; each sweep starts from the one before
 _FINAL_STEPS = 8
+_VALUES_IN_A_BLOCK = 1 << 19  # so that the steps on some rows find them in the cache
 
 
 class LeastSquares(RankingModel):
@@ -90,24 +92,24 @@ class LeastSquares(RankingModel):
         user_order, item_order = nearby.order[:count], nearby.order[count:] - count
         users, items = self.users[user_order], self.items[item_order]
         missing, seen = self.missing[item_order].unsqueeze(1), self.seen[item_order]
-        of_users = Rows(
+        of_users = _Rows(
             by_user,
             by_user.value * seen[by_user.col],
             torch.ones_like(users[:, :1]),
             self.penalty(by_user.rowptr.diff(), len(items)),
         )
-        of_items = Rows(
+        of_items = _Rows(
             by_item,
             by_item.value * seen.repeat_interleave(by_item.rowptr.diff()),
             missing,
             self.penalty(by_item.rowptr.diff(), len(users)),
         )
         with reusing_memory():
-            users, items = improve(users, items, of_users, items.T @ (missing * items), _STEPS)
+            users, items = _improve(users, items, of_users, items.T @ (missing * items), _STEPS)
             for sweep in range(1, sweeps + 1):
-                items, users = improve(items, users, of_items, users.T @ users, _STEPS)
+                items, users = _improve(items, users, of_items, users.T @ users, _STEPS)
                 steps = _FINAL_STEPS if sweep == sweeps else _STEPS
-                users, items = improve(users, items, of_users, items.T @ (missing * items), steps)
+                users, items = _improve(users, items, of_users, items.T @ (missing * items), steps)
                 context.progress(Progress("Solving", sweep, sweeps))
                 context.tell_epoch({"epoch": sweep})
         self.users, self.items = users[nearby.place[:count]], items[nearby.place[count:] - count]
@@ -180,3 +182,70 @@ class _FactorScorer(Scorer):
         system = self.gram + rows.T @ ((weights * model.seen[history]).unsqueeze(1) * rows)
         system.diagonal().add_(model.penalty(torch.tensor(len(history)), len(model.items)))
         return torch.linalg.solve(system, rows.T) * weights
+
+
+class _Rows(NamedTuple):
+    """Row r solves (Σ w q qᵀ + c_r · gram + λ_r) x = Σ e q, over the rows q that it links to."""
+
+    links: Matrix  # its values are e
+    weights: Tensor  # w
+    gram_weights: Tensor  # c, as a column
+    penalties: Tensor  # λ
+
+
+def _improve(
+    x: Tensor, other: Tensor, rows: _Rows, gram: Tensor, steps: int
+) -> tuple[Tensor, Tensor]:
+    """Take steps of conjugate gradients on `x`, with `other` held fixed. Return both tables.
+
+    Both are first rotated, which changes no score, so that `gram` is diagonal. Then no step needs a
+    dense product, and each system's diagonal is a good preconditioner.
+    """
+    # With fewer rows than factors most eigenvalues are 0, and float32 then fails or gives NaN.
+    spectrum, basis = (part.float() for part in torch.linalg.eigh(gram.double()))
+    x, other = x @ basis, other @ basis
+    squares = other.square()
+    rowptr, col, targets = rows.links
+    size = max(1, _VALUES_IN_A_BLOCK // x.size(1)) if x.is_cpu else len(x)
+    for start in range(0, len(x), size):
+        block, bounds = slice(start, start + size), rowptr[start : start + size + 1]
+        edges = slice(*bounds[[0, -1]].tolist())
+        links = Matrix(bounds - bounds[0], col[edges], rows.weights[edges])
+        own = torch.addcmul(rows.penalties[block, None], rows.gram_weights[block], spectrum.relu())
+        preconditioner = spmm(*links, squares).add_(own).reciprocal_()
+        _descend(x[block], other, _Systems(links, targets[edges], own, preconditioner), steps)
+    return x, other
+
+
+class _Systems(NamedTuple):
+    """The equations of a block of rows, after the rotation."""
+
+    links: Matrix  # its values are w
+    targets: Tensor  # e
+    own: Tensor  # c · gram + λ, which is now diagonal
+    preconditioner: Tensor  # 1 / each system's whole diagonal
+
+
+def _descend(x: Tensor, other: Tensor, systems: _Systems, steps: int) -> None:
+    """Take steps of preconditioned conjugate gradients, in place."""
+    (rowptr, col, weights), targets, own, preconditioner = systems
+
+    def weighted_scores(v: Tensor) -> Tensor:
+        return sampled_products(rowptr, col, v, other).mul_(weights)
+
+    residual = spmm(rowptr, col, targets - weighted_scores(x), other).addcmul_(own, x, value=-1)
+    direction = residual * preconditioner
+    error = _row_products(residual, direction)
+    for steps_left in reversed(range(steps)):
+        image = spmm(rowptr, col, weighted_scores(direction), other).addcmul_(own, direction)
+        length = error / _row_products(direction, image).clamp_min(1e-30)
+        x.addcmul_(length, direction)
+        if steps_left:
+            residual.addcmul_(length, image, value=-1)
+            scaled = torch.mul(residual, preconditioner, out=image)
+            error, last_error = _row_products(residual, scaled), error
+            direction = scaled.addcmul_(error / last_error.clamp_min(1e-30), direction)
+
+
+def _row_products(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(1, keepdim=True)

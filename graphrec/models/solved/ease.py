@@ -1,27 +1,31 @@
-"""EASE (Steck, 2019)."""
+"""EASE (Steck, 2019): exact, or in blocks after Steck's sparse Markov random field (2019)."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 
-from graphrec.core.context import FitContext
-from graphrec.core.events import Events
-from graphrec.errors import option
-from graphrec.models.embedding.normalized_graph import NormalizedGraph
+from graphrec import Around, Events, FitContext, Shape, TimeSettings, setting
+from graphrec.errors import GraphrecError, option
+from graphrec.models import NormalizedGraph
 from graphrec.models.embedding.recipes import power_of_two
 from graphrec.models.solved.item_weights import ItemWeightModel, interaction_matrix
-from graphrec.models.solved.sparse_ease import WeightBlocks, cholesky
 from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.ops.nearby import nearby_order
+from graphrec.ops.pairs import expand_ranges
+from graphrec.ops.sorting import stable_sort
 from graphrec.ops.sparse import pointers, spmm
-from graphrec.settings.base import Shape, TimeSettings
-from graphrec.settings.fields import Around, setting
+from graphrec.progress import OnProgress, Progress
 
 _MOST_FOR_EXACT = 20_000  # items
 _USUAL_WEIGHTS = 210_000_000  # of the sparse one, which then take 1.3 GB
+_NEIGHBORS_FOR_EACH_MEMBER = 16
 
 
 class EASE(ItemWeightModel):
@@ -83,10 +87,97 @@ class EASE(ItemWeightModel):
 
 def ease_weights(gram: Tensor, l2: float) -> Tensor:
     """Turn RᵀR into W, in place."""
-    inverse = torch.cholesky_inverse(cholesky(gram, l2))
+    inverse = torch.cholesky_inverse(_cholesky(gram, l2))
     return torch.div(inverse, -inverse.diagonal(), out=gram).fill_diagonal_(0)
 
 
 def _neighbors(shape: Shape) -> int:
     """Choose the sparse solution's `neighbors`. More are more accurate, but cost their cube."""
     return min(max(_USUAL_WEIGHTS // shape.items // 1024, 1), 5) * 1024
+
+
+def _cholesky(gram: Tensor, l2: float) -> Tensor:
+    """Factor `gram` + λI, writing into it."""
+    gram.diagonal().add_(l2)
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    if failed:
+        raise GraphrecError(f"EASE's matrix is singular in float32. Raise {option('l2')}.")
+    return factor
+
+
+class WeightBlocks(torch.nn.Module):
+    """EASE's weights without its matrix of all items: a block for each group of related items.
+
+    An item's weights are a ridge regression on the other items, and those that share no users with
+    it hardly matter. So a group is solved exactly among the items around it. The whole block is
+    kept: its many small weights are mostly negative, and add up over a history.
+    """
+
+    weights: Tensor  # (groups, neighbors, members), in float16
+    sources: Tensor  # (groups, neighbors): the item of each row, or `items` in a row left empty
+    places: Tensor  # (items): each one's place among the members of all groups
+
+    def __init__(self, items: int, neighbors: int) -> None:
+        super().__init__()
+        neighbors = min(neighbors, items)
+        members = math.ceil(neighbors / _NEIGHBORS_FOR_EACH_MEMBER)
+        shape = math.ceil(items / members), neighbors, members
+        self.register_buffer("weights", torch.zeros(shape, dtype=torch.float16))
+        self.register_buffer("sources", torch.full(shape[:2], items, dtype=torch.int32))
+        self.register_buffer("places", torch.arange(items))
+
+    def solve(
+        self, by_user: scipy.sparse.csr_array, order: Tensor, l2: float, progress: OnProgress
+    ) -> None:
+        """Solve each group. `order` lists the items so that related ones follow each other."""
+        groups, neighbors, members = self.weights.shape
+        by_item = by_user.T.tocsr()
+        norms = by_item.power(2).sum(1) + l2
+        self.places.copy_(order.argsort())
+        for number, group in enumerate(part.numpy() for part in order.split(members)):
+            # The items around a group have the largest sum of squared cosines with its members.
+            shared = (by_item[group] @ by_user).power(2)
+            sums = scipy.sparse.csr_array(1 / norms[group][None]) @ shared
+            outside = ~np.isin(sums.indices, group)
+            others = sums.indices[outside]
+            closest = np.argsort(-sums.data[outside] / norms[others])[: neighbors - len(group)]
+            around = np.append(others[closest], group)
+
+            columns = by_item[around]
+            gram = torch.from_numpy((columns @ columns.T).toarray()).to(self.weights.device)
+            self.weights[number, : len(around), : len(group)] = _last_columns(gram, len(group), l2)
+            self.sources[number, : len(around)] = torch.from_numpy(around)
+            progress(Progress("Solving", number + 1, groups))
+
+    def weigh(self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None) -> Tensor:
+        """Score all items. A history reads only the rows that its own items have in the blocks."""
+        groups, neighbors, _ = self.weights.shape
+        starts, rows_by_item, table = self._by_source
+        pair, places = expand_ranges(starts[items], starts[items + 1] - starts[items])
+        read = rows_by_item.index_select(0, places)
+
+        # One sum of rows for each history and group gives the scores of that group's members.
+        sums = (owners * groups).index_select(0, pair).add_(read // neighbors)
+        order = stable_sort(sums, rows * groups)[1]
+        factors = None if weights is None else weights[pair[order]]
+        scores = spmm(pointers(sums, rows * groups), read[order], factors, table)
+        return scores.view(rows, -1).gather(1, self.places.expand(rows, -1))
+
+    @cached_property
+    def _by_source(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The blocks' rows by item: where each item's start, their numbers, and their weights."""
+        sources, bound = self.sources.flatten().long(), len(self.places) + 1
+        table = self.weights.flatten(0, 1).float()
+        return pointers(sources, bound), stable_sort(sources, bound)[1], table
+
+
+def _last_columns(gram: Tensor, count: int, l2: float) -> Tensor:
+    """Solve for just the last columns of W = I - C / diag C, with C = (gram + λI)⁻¹."""
+    factor = _cholesky(gram, l2)
+    identity = gram.new_zeros(len(gram), count)  # its last columns
+    identity[-count:].fill_diagonal_(1)
+    # The first of the two triangular systems has zeros above its last rows.
+    halfway, corner = identity.clone(), factor[-count:, -count:]
+    halfway[-count:] = torch.linalg.solve_triangular(corner, identity[-count:], upper=False)
+    inverse = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
+    return identity - inverse / inverse[-count:].diagonal()

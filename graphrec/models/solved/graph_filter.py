@@ -18,10 +18,9 @@ import torch
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 from torch import Tensor
 
-from graphrec.core.context import FitContext
-from graphrec.core.events import Events
+from graphrec import Around, Events, FitContext, Range, Shape, TimeSettings, setting
 from graphrec.errors import option
-from graphrec.models.embedding.normalized_graph import NormalizedGraph
+from graphrec.models import NormalizedGraph
 from graphrec.models.embedding.recipes import power_of_two
 from graphrec.models.solved.item_weights import ItemWeightModel
 from graphrec.ops.dense import inner_products
@@ -29,8 +28,6 @@ from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.ops.nearby import Renumbered, scaled_rows
 from graphrec.ops.sparse import pointers, spmm
 from graphrec.ops.spectrum import COLUMNS_IN_A_BLOCK, chebyshev_series, top_eigenvectors
-from graphrec.settings.base import Shape, TimeSettings
-from graphrec.settings.fields import Around, Range, setting
 
 _MOST_CANCELLING = 5000  # the sum of the powers' weights; above it, float32 loses too many digits
 

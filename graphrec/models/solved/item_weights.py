@@ -7,13 +7,8 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from graphrec.core.context import FitContext
-from graphrec.core.events import Events
-from graphrec.core.graph import Graph
-from graphrec.core.query import Query
-from graphrec.core.scorer import Reasons, Scorer, among
-from graphrec.models.ranking_model import RankingModel
-from graphrec.progress import Progress
+from graphrec import Events, FitContext, Graph, Progress, Query, RankingModel, Reasons, Scorer
+from graphrec.core.scorer import among
 from graphrec.settings import base
 
 _VALUES_IN_A_BLOCK = 4_000_000
@@ -55,7 +50,7 @@ class ItemWeightModel(RankingModel):
 
 
 class _HistoryScorer(Scorer):
-    """Scores depend on the history alone, so new users and explanations are exact."""
+    """Scores from the history alone, so new users' scores and explanations are exact."""
 
     def __init__(self, model: ItemWeightModel) -> None:
         self.model = model

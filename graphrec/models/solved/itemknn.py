@@ -6,15 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphrec.core.context import FitContext
-from graphrec.core.events import Events
+from graphrec import Around, Events, FitContext, Range, Shape, TimeSettings, setting
 from graphrec.errors import option
 from graphrec.models.solved.item_weights import ItemWeightModel
 from graphrec.ops.machine import require_memory
 from graphrec.ops.sparse import spmm
 from graphrec.ops.topk import top_k
-from graphrec.settings.base import Shape, TimeSettings
-from graphrec.settings.fields import Around, Range, setting
 
 
 class ItemKNN(ItemWeightModel):

@@ -3,11 +3,7 @@
 import torch
 from torch import Tensor
 
-from graphrec.core.context import FitContext
-from graphrec.core.events import Events
-from graphrec.core.model import Model
-from graphrec.core.scorer import Scorer, SharedScorer
-from graphrec.settings.base import SolvedSettings
+from graphrec import Events, FitContext, Model, Scorer, SharedScorer, SolvedSettings
 
 RECENT_SHARE = 0.1
 

@@ -1,13 +1,16 @@
-"""The usual losses: BPR, hinge, log, squared and the sampled softmax."""
+"""The losses that the setting `loss` chooses from. `ccl` and `slk` have files of their own."""
 
 from typing import Any
 
 from torch import Tensor
 
+from graphrec.errors import GraphrecError, option
 from graphrec.models.embedding.losses.base import Loss
+from graphrec.models.embedding.losses.ccl import CosineContrastiveLoss
+from graphrec.models.embedding.losses.slk import SoftmaxAtKLoss
 from graphrec.nn import bpr_loss, hinge_loss, log_loss, softmax_loss, squared_loss
 from graphrec.ops.softmax import log_partition
-from graphrec.settings.base import RankingSettings, Shape
+from graphrec.settings.base import OwnLoss, RankingSettings, Shape
 from graphrec.training import Batch, Encoded
 
 
@@ -61,3 +64,29 @@ class SoftmaxLoss(Loss):
     def recipe(cls, settings: RankingSettings, shape: Shape) -> dict[str, Any]:
         # With no hops, nothing but drawn negatives would ever place the rare items.
         return super().recipe(settings, shape) | {"in_batch": settings.hops > 0, "shared_by": 1024}
+
+
+LOSSES: dict[str, type[Loss]] = {
+    "bpr": BPRLoss,
+    "log": LogLoss,
+    "hinge": HingeLoss,
+    "squared": SquaredLoss,
+    "softmax": SoftmaxLoss,
+    "ccl": CosineContrastiveLoss,
+    "slk": SoftmaxAtKLoss,
+}
+
+
+def is_at_hand(loss: str) -> bool:
+    """Tell whether a loss's class is known. An opened run has only the name of a user's loss."""
+    return isinstance(loss, OwnLoss) or loss in LOSSES
+
+
+def loss_class(loss: str) -> type[Loss]:
+    """Return the class for the value of the setting `loss`. It never imports anything."""
+    if not is_at_hand(loss):
+        raise GraphrecError(
+            f"This model trains with the loss {loss}. A run holds no code, so give that class as "
+            f"{option('loss', f'file.py:{loss}')}."
+        )
+    return loss.kind if isinstance(loss, OwnLoss) else LOSSES[loss]

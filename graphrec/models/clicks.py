@@ -1,4 +1,7 @@
-"""What the click models share: one table of feature embeddings under a `FieldHead`."""
+"""LR, FM (Rendle, 2010), Wide & Deep (Cheng et al., 2016) and DeepFM (Guo et al., 2017).
+
+They score rows of fields, such as clicks, with one table of feature embeddings under a `FieldHead`.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -11,9 +14,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from graphrec.core.context import FitContext, History
 from graphrec.core.events import Events
-from graphrec.core.features.schema import Bags, Schema
+from graphrec.core.features.field import Bags, Schema
 from graphrec.core.scorer import Scorer, cosines
 from graphrec.errors import UsageError, option
+from graphrec.models.embedding import recipes
+from graphrec.models.embedding.footprint import Footprint
 from graphrec.models.embedding.model import EmbeddingModel
 from graphrec.models.embedding.scorers import VectorScorer
 from graphrec.nn.field_head import FieldHead
@@ -57,7 +62,7 @@ class LabelledSampler(Sampler):
 
 
 class FieldModel(EmbeddingModel):
-    """A feature's row holds its embedding, which FM and the MLP share, then its linear weight.
+    """The base of the click models. A feature's row holds its embedding, then its linear weight.
 
     On labelled rows it draws no negatives. On a plain log it ranks, like any other model.
     """
@@ -223,3 +228,56 @@ def _refuse_for_labels(given: Mapping[str, Any], shape: Shape) -> None:
     for name in _OF_NEGATIVES:
         if name in given:
             raise UsageError(f"Labelled rows draw no negatives, so {name!r} has no effect.")
+
+
+class LR(FieldModel):
+    """Clicks: logistic regression over fields."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(FieldModel.Settings):
+        dim: int = setting(0, "A linear model has no embeddings.")
+
+        def unused(self) -> dict[str, str]:
+            return super().unused() | {"dim": "in a linear model"}
+
+    rate, prior = 0.05, 1
+
+
+class FM(FieldModel):
+    """Clicks: a factorisation machine."""
+
+    pairwise = True
+
+
+class WideDeep(FieldModel):
+    """Clicks: a linear term and an MLP.
+
+    Its wide part has no hand-made crosses.
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(FieldModel.Settings):
+        hidden: tuple[int, ...] = setting((64, 32), "Widths of the MLP's layers.", least=1)
+        dropout: float = setting(
+            0.0, "Share of each MLP layer's output dropped.", most=0.99, search=Range(0, 0.5)
+        )
+
+    settings: Settings
+
+    def make_head(self) -> FieldHead:
+        fields, settings = len(self.schema.fields), self.settings
+        return FieldHead(fields, settings.dim, self.pairwise, settings.hidden, settings.dropout)
+
+    @classmethod
+    def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
+        return super().recipe(settings, shape) if shape.labelled else recipes.FEW_NEGATIVES
+
+    @classmethod
+    def footprint(cls, settings: Any) -> Footprint:
+        return super().footprint(settings).with_tower(settings.hidden)
+
+
+class DeepFM(WideDeep):
+    """Clicks: FM and an MLP on shared embeddings."""
+
+    pairwise = True

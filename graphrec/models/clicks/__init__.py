@@ -1,1 +1,0 @@
-"""Models over fields, for labelled rows such as clicks."""

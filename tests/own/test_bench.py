@@ -88,7 +88,8 @@ class Scaled(graphrec.Loss):
 
 
 @pytest.fixture
-def own_loss():
+def own_loss(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)  # ahead of an earlier test's folder
     Path("scaled.py").write_text(LOSS)
     Path("own_scale.py").write_text("SCALE = 1")
     yield "scaled.py:Scaled"

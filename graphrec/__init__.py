@@ -37,11 +37,10 @@ if TYPE_CHECKING:
     from graphrec.models.ranking_model import RankingModel
     from graphrec.models.registry import list_models
     from graphrec.runs.load_split import load_split
-    from graphrec.runs.rollback import rollback
     from graphrec.runs.run import Run, load
     from graphrec.runs.scoring_lists import score
     from graphrec.runs.train import train
-    from graphrec.runs.update import update
+    from graphrec.runs.update import rollback, update
     from graphrec.web.server import serve
 
 __version__ = "0.1.0"
@@ -74,11 +73,10 @@ _HOMES = {
     "models.ranking_model": ["RankingModel"],
     "models.registry": ["list_models"],
     "runs.load_split": ["load_split"],
-    "runs.rollback": ["rollback"],
     "runs.run": ["Run", "load"],
     "runs.scoring_lists": ["score"],
     "runs.train": ["train"],
-    "runs.update": ["update"],
+    "runs.update": ["rollback", "update"],
     "web.server": ["serve"],
 }
 

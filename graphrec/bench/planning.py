@@ -13,7 +13,7 @@ import torch
 from graphrec.bench.entrants import Entrant, Grid, read_grid, rows_of_tables
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.fingerprints import file_of, own_source
-from graphrec.bench.folds import fold_cuts, read_segments, require_folds
+from graphrec.bench.groups import fold_cuts, read_segments, require_folds
 from graphrec.bench.handover import reference_to
 from graphrec.bench.jobs import Job
 from graphrec.bench.suite import OWN_DATA, Experiment, Suite, Table

@@ -1,8 +1,8 @@
-"""`graphrec.update`: from a run and what has happened since, to a run that knows it."""
+"""`graphrec.update`, which adds what has happened since to a run, and `rollback`, its undo."""
 
 import logging
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 
 from graphrec.core.model import Model
 from graphrec.data.schema.suspects import warn_of_outliers
-from graphrec.errors import GraphrecError, UsageError, option, require_bools
+from graphrec.errors import DamagedRun, GraphrecError, UsageError, option, require_bools
 from graphrec.files import require_apart, sole_writer
 from graphrec.models.own_code import with_loss_again
 from graphrec.models.registry import ModelName
@@ -19,16 +19,17 @@ from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
 from graphrec.runs import forgetting
 from graphrec.runs.arrivals import UpdateJob, take_in
-from graphrec.runs.opening import rebuilt
-from graphrec.runs.posts import Stores
+from graphrec.runs.growing_log import GrowingLog
+from graphrec.runs.opening import class_of, rebuilt, stored_settings
+from graphrec.runs.posts import Stores, require_still_stored
 from graphrec.runs.refitting import are_the_same, describe_update, refit_run
 from graphrec.runs.run import Run, open_run
 from graphrec.serving.catalogue import IdsLike
 from graphrec.store import migrations, workspace
 from graphrec.store.contents import Contents
-from graphrec.store.folder import has_previous, read_erasures, read_run, require_free
+from graphrec.store.folder import has_previous, read_erasures, read_run, require_free, write_run
 from graphrec.store.inputs import fingerprints
-from graphrec.store.record import FILES, PREVIOUS
+from graphrec.store.record import FILES, PREVIOUS, read_manifest
 from graphrec.store.run_record import UpdateRecord
 
 logger = logging.getLogger(__name__)
@@ -160,6 +161,70 @@ def update(
     return new
 
 
+def rollback(
+    run: str | Path,
+    *,
+    device: str = "auto",
+    model: ModelName | None = None,
+    loss: str | type | None = None,
+    progress: OnProgress = silent,
+) -> Run:
+    """Put back the run that was in a folder before its last update.
+
+    The rows of that update's exports go. Posted events stay in their store, so a server still
+    counts them and the next update learns them again. Erasures stay too: if that update forgot a
+    user, the earlier run is trained afresh without them.
+
+    Args:
+        run: A folder that `update` wrote. It is replaced whole or not at all.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        model: For a run of your own model, that class or its `file.py:Class`.
+        loss: For a run that trained with your own loss, that class or its `file.py:Class`.
+        progress: Called with each `(stage, done, total, note)`.
+
+    Returns:
+        The earlier run, which the folder now holds.
+
+    Raises:
+        GraphrecError: If the folder has no earlier run. It keeps one, so there is one step back.
+
+    Example:
+        >>> run.save("runs/demo")
+        >>> rows = pd.DataFrame({"user": ["ann"], "item": ["tea-0"]})
+        >>> _ = graphrec.update("runs/demo", rows)
+        >>> graphrec.rollback("runs/demo").recommend("ann", k=1)["fallback"].tolist()
+        [True]
+    """
+    folder, target = Path(run), pick_device(str(device))
+    if not has_previous(folder):
+        read_manifest(folder)  # which says so, if there is no run at all
+        raise GraphrecError(
+            f"{folder} has no earlier run to go back to. Only the last update can be undone, and "
+            "only once."
+        )
+    with sole_writer(folder):
+        contents, weights, _ = read_run(folder, PREVIOUS)
+        with suppress(DamagedRun):  # which is a good reason to go back
+            present = read_run(folder).contents
+            # An erasure takes events out of the store for good.
+            if contents.fitted and not present.record.update.forgotten_users:
+                require_still_stored(folder, present.absorbed, contents.absorbed)
+        model_class = class_of(contents.record, model, folder)
+        if contents.fitted:
+            fitted = rebuilt(model_class, contents, weights).to(target).eval()
+            if loss is not None:
+                with_loss_again(fitted.settings, loss)  # which refuses another loss than the run's
+        else:
+            takes_text = "text" in model_class.needs | model_class.accepts
+            log = GrowingLog(contents, adds_items=takes_text)
+            settings = stored_settings(model_class, contents.record, log.events)
+            settings = with_loss_again(settings, loss)
+            fitted, contents = refit_run(model_class, settings, log, target, progress)
+        earlier = Run(fitted, contents, target, folder)
+        write_run(folder, earlier._stored(), overwrite=True)
+    return earlier
+
+
 def _with_summary(contents: Contents, summary: UpdateRecord, started: float) -> Contents:
     record = contents.record.replace(update=summary, seconds=time.perf_counter() - started)
     return replace(contents, record=record)
@@ -183,11 +248,12 @@ def _save(new: Run, old: Run, folder: Path, in_place: bool, stores: Stores) -> N
         previous = forgetting.scrubbed(old._stored(), after.erasures)
     elif in_place and erases and has_previous(folder):
         previous = forgetting.scrubbed(read_run(folder, PREVIOUS), after.erasures)
-    if previous and stores.lost:
+    if previous and stores.lost:  # a rollback must not ask for a store that was given up
         absorbed = previous.contents.absorbed
         marks = {name: mark for name, mark in absorbed.marks.items() if name not in stores.lost}
         kept = replace(previous.contents, absorbed=replace(absorbed, marks=marks))
         previous = previous._replace(contents=kept)
+
     read_more = (
         after.absorbed.marks != before.absorbed.marks
         or after.absorbed.items != before.absorbed.items
@@ -196,7 +262,7 @@ def _save(new: Run, old: Run, folder: Path, in_place: bool, stores: Stores) -> N
     if changed or erases or read_more or not in_place:
         new._write(folder, True, previous, keep_previous=in_place and previous is None)
     stores.link_to(folder)
-    if erases:
+    if erases:  # checkpoints remember the user too
         workspace.discard_checkpoints(folder)
 
 

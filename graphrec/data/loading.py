@@ -65,9 +65,8 @@ def _read_side_data(
         raise UsageError(f"{data.name} has no users and items for the features to describe.")
     for side, source in sources.features.items():
         known, text = set(ids[side].tolist()), takes_text and side == "item"
-        table = read_features(
-            source, side, options.encoding, log_columns.get(side, ""), None, known, text
-        )
+        in_log, missing = log_columns.get(side, ""), options.missing
+        table = read_features(source, side, options.encoding, in_log, None, known, text, missing)
         tables[side] = policy.admit_table(side, table)
     relations = None
     if sources.relations and "relations" in takes:

@@ -43,7 +43,7 @@ def load_own(
         erasures=policy.erasures,
     )
     columns = ", ".join(f"{role} = {name!r}" for role, name in log.reading["columns"].items())
-    logger.info("%s: %s%s", log.name, log.summary, columns and f" Columns: {columns}.")
+    logger.info("%s: %s%s", log.name, log.reading["summary"], columns and f" Columns: {columns}.")
     _require_fitting_protocol(log, options, sources)
     _tell_of_repeats(log, options)
 

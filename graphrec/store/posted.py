@@ -14,7 +14,7 @@ import torch
 from graphrec.core.events import Events
 from graphrec.core.features.values import plain
 from graphrec.core.ledger import POSTED, Ledger
-from graphrec.data.schema.event_kinds import kind_columns
+from graphrec.data.schema.rows import kind_columns
 
 
 class PostedEvent(NamedTuple):

@@ -62,6 +62,7 @@ def test_a_first_row_of_words_is_no_header_below_a_plain_one():
     [
         {"item": COUNTS, "sku": SKUS},
         {"items": COUNTS, "ware": SKUS},
+        {"items": ROWS % 4, "title": SKUS},
     ],
 )
 def test_small_numbers_that_may_be_ids_are_a_question(columns):
@@ -77,12 +78,6 @@ def test_small_numbers_that_may_be_ids_are_a_question(columns):
         {"user": USERS, "item": ROWS % 4, "product_name": SKUS},
         {"user": USERS, "product_id": ROWS % 4, "sku": [f"v{n}" for n in ROWS]},
         {"user": USERS, "item": ROWS % 4, "note": [f"fine {n}" for n in ROWS]},
-        {
-            "user": USERS,
-            "items": ROWS % 4,
-            "title": SKUS,
-            "event": ["view", "buy", "buy", "buy"] * 5,
-        },
         {"user": USERS, "items": ROWS % 4, "event": ["view"] * 9 + ["buy"] * 11, "row": ROWS},
         {"user": USERS, "song": ROWS % 4, "Album SKU": USERS},
         {"customer": COUNTS, "item": ROWS % 4, "Seller email": USERS},

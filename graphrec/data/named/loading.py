@@ -76,7 +76,7 @@ def load_named(
         }
         data = Dataset(entry.name, entry.split, pairs["train"], pairs.get("test"))
     if "negatives" in entry.files:
-        negatives = read_negative_file(paths["negatives"], "utf-8")[1] if open_test else None
+        negatives = read_negative_file(paths["negatives"], fixed)[1] if open_test else None
         data = replace(data, sampled=splits.USUAL_NEGATIVES, negatives=negatives)
 
     differing = [p.name for r, p in paths.items() if not is_published(entry, r, p, pairs.get(r))]

@@ -22,57 +22,49 @@ _FARTHEST_SECOND = 2**63 // 10**9  # times are held as nanoseconds, which reach 
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
-def offers_arrow(source: Any) -> bool:
-    """Tell whether an object hands over its rows through the Arrow PyCapsule interface."""
-    return hasattr(type(source), "__arrow_c_stream__")
-
-
 def read_arrow(source: Any, choose: Chooser) -> Table:
     """Read an object that offers the Arrow interface."""
     kind = type(source).__name__
     try:
         rows = pa.RecordBatchReader.from_stream(source).read_all()
         require_rows(len(rows), kind)
-        return from_arrow(rows, "Arrow", choose(from_arrow(rows.slice(0, HEAD_ROWS), "Arrow")))
+        head = from_arrow(kind, rows.slice(0, HEAD_ROWS), "Arrow")
+        return from_arrow(kind, rows, "Arrow", choose(head))
     except (pa.ArrowException, OSError) as error:
         raise GraphrecError(f"Cannot read this {kind} as a table: {error}") from None
 
 
-def from_arrow(rows: pa.Table, kind: str, places: list[int] | None = None) -> Table:
+def from_arrow(source: str, rows: pa.Table, kind: str, places: list[int] | None = None) -> Table:
     """Convert the columns at `places`, by default all, to a `Table` of the format `kind`."""
-    require_columns(rows.num_columns, f"The {kind} table")
+    require_columns(rows.num_columns, source)
     places = list(range(rows.num_columns)) if places is None else places
-    columns = {place: _to_pandas(rows.column(place)) for place in places}
-    return Table(pd.DataFrame(columns, range(len(rows)), copy=False), rows.column_names, kind)
+    columns = {place: to_pandas(rows.column(place)) for place in places}
+    frame = pd.DataFrame(columns, range(len(rows)), copy=False)
+    return Table(source, frame, rows.column_names, kind)
 
 
-def _to_pandas(column: pa.ChunkedArray) -> pd.Series:
+def to_pandas(column: pa.ChunkedArray) -> pd.Series:
     kind = column.type
     column.validate(full=True)  # a damaged file may hold text that is not UTF-8
     if pa.types.is_dictionary(kind):
         # Arrow cannot take rows from Polars' kind of text, so the values are converted first.
         chunks = [
-            pa.array(_to_pandas(pa.chunked_array([chunk.dictionary]))).take(chunk.indices)
+            pa.array(to_pandas(pa.chunked_array([chunk.dictionary]))).take(chunk.indices)
             for chunk in column.chunks
         ]
-        return _to_pandas(pa.chunked_array(chunks, None if chunks else pa.null()))
+        return to_pandas(pa.chunked_array(chunks, None if chunks else pa.null()))
     if pa.types.is_integer(kind):  # nullable, so that a blank does not turn ids into floats
         return column.to_pandas(types_mapper=pd.ArrowDtype)
     if pa.types.is_date(kind):
         column = column.cast(pa.timestamp("ms"))
-    if pa.types.is_timestamp(column.type):
-        return _without_far_times(column).to_pandas()
+    if pa.types.is_timestamp(column.type):  # the year 2999 and the like stand for "never"
+        counts = column.cast(pa.int64())
+        farthest = _FARTHEST_SECOND * _UNITS_IN_A_SECOND[column.type.unit]
+        near = pc.and_(pc.greater(counts, -farthest), pc.less(counts, farthest))
+        column = column if pc.all(near).as_py() else pc.if_else(near, column, None)
     if re.match(r"decimal|(fixed_size_|large_)?binary|extension<.*uuid", str(kind)):
         return pd.Series(map(as_in_csv, column.to_pylist()), dtype=object)
     return column.to_pandas()
-
-
-def _without_far_times(times: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Blank the times that stand for "never" or "always", such as those of the year 2999."""
-    counts = times.cast(pa.int64())
-    farthest = _FARTHEST_SECOND * _UNITS_IN_A_SECOND[times.type.unit]
-    near = pc.and_(pc.greater(counts, -farthest), pc.less(counts, farthest))
-    return times if pc.all(near).as_py() else pc.if_else(near, times, None)
 
 
 def as_in_csv(value: Any) -> Any:
@@ -97,4 +89,4 @@ def from_frame(frame: pd.DataFrame) -> Table:
     for place in frame:
         if pd.api.types.infer_dtype(frame[place]) == "bytes":
             frame[place] = frame[place].map(as_in_csv)
-    return Table(frame, names, "DataFrame")
+    return Table("DataFrame", frame, names, "DataFrame")

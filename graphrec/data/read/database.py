@@ -52,11 +52,7 @@ def _names_a_file(scheme: str) -> bool:
 
 
 def read_query(url: str, query: str) -> list[Table]:
-    """Run a query, and return its rows in batches. Nothing is committed.
-
-    Raises:
-        GraphrecError: If the URL is faulty, a package is missing, or the database refuses.
-    """
+    """Run a query, and return its rows in batches. Nothing is committed."""
     parts, name = _URL.fullmatch(url), public_url(url)
     if not parts:
         raise UsageError(
@@ -132,7 +128,7 @@ def _fetch(url: str, query: str, name: str) -> list[Table]:
         for rows in result.partitions(_ROWS_IN_A_BATCH):
             require_rows(count := count + len(rows), name)
             columns = [_column(cells) for cells in zip(*rows, strict=True)]
-            batches.append(from_arrow(pa.table(columns, names), f"{backend} query"))
+            batches.append(from_arrow(name, pa.table(columns, names), f"{backend} query"))
     if not batches:
         raise GraphrecError(f"{option('query')} selects no rows from {name}.")
     return batches

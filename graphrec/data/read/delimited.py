@@ -14,18 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.columns import BOTH_IDS, ColumnSpec
 from graphrec.data.read.dialect import Dialect, Quoting, find_dialect, find_separator, head
 from graphrec.data.read.header import (
-    BOTH_IDS,
     Layout,
     Rows,
     extent,
     find_header,
     find_layout,
-    has_width,
+    fitting_rows,
     list_advice,
-    usual_width,
 )
 from graphrec.data.read.lists import LIST_FORMATS, is_adjacency_list, is_filled, read_lists
 from graphrec.data.read.table import MALFORMED, Table, require_filled
@@ -39,7 +37,10 @@ _COMMENTS = re.compile(r"(?:[#%]+(?: .*)?\n)++(?=.)")  # as above SNAP's and KON
 
 def read_delimited(text: str, wanted: ColumnSpec, options: DataOptions, source: str) -> Table:
     """Read text whose fields are divided by a separator. `source` names it in messages."""
-    separator = _given_separator(options)
+    separator = _SEPARATOR_NAMES.get(options.separator, options.separator)
+    if set(separator) & set('"\r\n\0'):
+        raise UsageError(f"{option('separator')} cannot be a quote or a line end.")
+    separator = separator or ("\t" if options.format in ("tsv", "criteo") else "")
     if hint := _EXCEL_HINT.match(text):
         separator, text = separator or hint[1], text[hint.end() :]
     comments = found[0] if (found := _COMMENTS.match(text)) else ""
@@ -60,21 +61,14 @@ def read_delimited(text: str, wanted: ColumnSpec, options: DataOptions, source: 
                 table = read_lists(lists, "adjacency", wanted, source)
                 return replace(table, guess="a user, then all their items")
         if header is None or wanted.header_score(sample[header]) < BOTH_IDS:
-            _require_even_rows(sample[header:], dialect, source)
+            _require_even_rows(sample[header:], source)
 
     layout = find_layout(sample, header, wanted, source, headed=options.format == "wide")
     columns, dropped = _parse_regular(text, dialect, layout), Counter[str]()
     if columns is None:
         columns, dropped = _parse_irregular(text, dialect, layout, wanted, source)
     frame = pa.table(columns, [""] * len(columns)).to_pandas().set_axis(range(len(columns)), axis=1)
-    return layout.table(frame, f"text separated by {separator!r}", dropped, source)
-
-
-def _given_separator(options: DataOptions) -> str:
-    separator = _SEPARATOR_NAMES.get(options.separator, options.separator)
-    if set(separator) & set('"\r\n\0'):
-        raise UsageError(f"{option('separator')} cannot be a quote or a line end.")
-    return separator or ("\t" if options.format in ("tsv", "criteo") else "")
+    return layout.table(source, frame, f"text separated by {separator!r}", dropped)
 
 
 def _without_comments(text: str, comments: str, wanted: ColumnSpec) -> str:
@@ -95,17 +89,10 @@ def _may_be_lists(sample: Rows, dialect: Dialect) -> bool:
     return dialect.separator == " " or (dialect.separator == "\t" and very_ragged)
 
 
-def _require_even_rows(sample: Rows, dialect: Dialect, source: str) -> None:
-    """Refuse rows of many lengths that have no clear header, as they are lists and not a table."""
-    rows = [row for row in sample if any(row)]
-    width = usual_width(rows)
-    filled = max((extent(row) for row in rows if len(row) == width), default=0)
-    fits = [has_width(row, filled) for row in rows]
-    start = fits.index(True) if rows else 0
-    odd = fits[start:].count(False)
-    for row in rows[:start]:  # a title has words, and few cells unless its spaces split it
-        odd += all(map(str.isdigit, row)) or (len(row) > width and dialect.separator != " ")
-    if odd > max(1, len(rows) / 5):
+def _require_even_rows(sample: Rows, source: str) -> None:
+    """Refuse rows of many lengths that have no clear header, as they may be lists."""
+    fits = fitting_rows([row for row in sample if any(row)])
+    if fits.count(False) > max(1, len(fits) / 5):
         raise GraphrecError(
             f"The rows of {source} differ in length. {list_advice()} If it is a table, "
             f"{option('format', 'csv')} leaves out the rows that do not fit."
@@ -159,9 +146,11 @@ def _parse_irregular(
     if len(malformed) > max(fits.sum(), 1):
         number = _lines_of(all_rows[: layout.first_row + malformed[0]]) + 1
         line = dialect.separator.join(rows[malformed[0]].as_py())
+        flags = f" If the separator is another, give {option('separator')}. {list_advice()}"
         raise GraphrecError(
             f"Most rows of {source} do not have {width} fields, such as line {number}, "
-            f"{line[:80]!r}. {_advice_on_lengths(wanted)}"
+            f"{line[:80]!r}. Give each row a field for each column, with quotes around any that "
+            f"hold the separator.{'' if wanted.keyed else flags}"
         )
 
     empty = int((~has_content & (lengths > 1)).sum())
@@ -175,10 +164,3 @@ def _parse_irregular(
 def _lines_of(rows: pa.ListArray) -> int:
     """Count the lines that rows take up, since a cell may hold line breaks."""
     return len(rows) + int(pc.sum(pc.count_substring(rows.flatten(), "\n")).as_py() or 0)
-
-
-def _advice_on_lengths(wanted: ColumnSpec) -> str:
-    cure = "Give each row a field for each column, with quotes around any that hold the separator."
-    if wanted.keyed:
-        return cure
-    return f"{cure} If the separator is another, give {option('separator')}. {list_advice()}"

@@ -9,8 +9,8 @@ from enum import Enum
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.header import BOTH_IDS, Rows, has_digit, header_scores, usual_width
+from graphrec.data.read.columns import BOTH_IDS, ColumnSpec
+from graphrec.data.read.header import Rows, has_digit, header_scores, usual_width
 from graphrec.data.read.unpack import MAX_LINE
 from graphrec.errors import GraphrecError, option
 
@@ -138,11 +138,7 @@ def _mostly(tests: Iterable[object]) -> bool:
 
 
 def find_dialect(text: str, separator: str, quotes: str, source: str, keyed: bool) -> Dialect:
-    """Work out what the quotes of a text mean. `quotes` is the user's option, if they gave it.
-
-    Raises:
-        GraphrecError: If a quote would swallow rows. A `keyed` table has no option to settle that.
-    """
+    """Work out what the quotes of a text mean. `quotes` is the user's option, if they gave it."""
     one_byte = len(separator.encode()) == 1 and separator != " "
     if quotes == "literal" or '"' not in text:
         return Dialect(separator, standard=one_byte)

@@ -19,6 +19,7 @@ from graphrec.data.read.dialect import Dialect
 from graphrec.data.read.table import Table
 from graphrec.data.read.unpack import read_text
 from graphrec.errors import GraphrecError, option
+from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
 
@@ -30,11 +31,8 @@ def read_lists(lists: pa.ListArray, kind: str, wanted: ColumnSpec, source: str) 
     """Make a table of users and items from rows of cells in one of the `LIST_FORMATS`."""
     lists, has_users = _without_empty_rows(lists), kind == "adjacency"
     if not has_users and _starts_with_header(lists, True, wanted):
-        logger.warning(
-            "Column %r holds no items, and is left out. If it holds users, give %s.",
-            lists[0][0].as_py(),
-            option("format", "adjacency"),
-        )
+        message = "Column %r holds no items, and is left out. If it holds users, give %s."
+        logger.warning(message, lists[0][0].as_py(), option("format", "adjacency"))
         lists = pc.list_slice(lists[1:], 1)
     elif _starts_with_header(lists, has_users, wanted):
         lists = lists[1:]
@@ -44,7 +42,7 @@ def read_lists(lists: pa.ListArray, kind: str, wanted: ColumnSpec, source: str) 
             f"No row of {source} lists an item. If it is text with an unusual separator, give "
             f"{option('separator')}."
         )
-    return Table(pairs, ["user", "item"], LIST_FORMATS[kind])
+    return Table(source, pairs, ["user", "item"], LIST_FORMATS[kind])
 
 
 def is_adjacency_list(lists: pa.ListArray, source: str) -> bool:
@@ -119,25 +117,20 @@ def _without_number(name: str) -> str:
 
 
 def is_negative_file(source: Any) -> bool:
-    """Tell whether a source is the path of a `.negative` file."""
     named = isinstance(source, str | os.PathLike) and os.fspath(source).endswith(".negative")
     return named and not is_url(source)
 
 
-def read_negative_file(path: Path, encoding: str) -> tuple[Events, Events]:
+def read_negative_file(path: Path, options: DataOptions) -> list[Events]:
     """Read lines of `(user,item)` and then negatives. Return the pairs, and the negatives."""
     held_out, negatives = [], []
-    for number, line in enumerate(read_text(path, encoding).split("\n"), 1):
+    for number, line in enumerate(read_text(path, options.encoding).split("\n"), 1):
         if match := re.fullmatch(r"\s*\(\s*([^\s,]+)\s*,\s*([^\s,]+)\s*\)\s+(\S.*)", line):
             held_out.append(f"{match[1]} {match[2]}")
             negatives.append(f"{match[1]} {match[3]}")
         elif line.strip():
-            raise GraphrecError(
-                f"Line {number} of {path} is not (user,item) and then its negatives."
-            )
-    return _events_of(held_out), _events_of(negatives)
-
-
-def _events_of(lines: list[str]) -> Events:
-    pairs = _pairs(Dialect(" ").split("\n".join(lines)), has_users=True)
-    return Events.from_ids(pairs[0], pairs[1])
+            message = f"Line {number} of {path} is not (user,item) and then its negatives."
+            raise GraphrecError(message)
+    parts = [_pairs(Dialect(" ").split("\n".join(lines)), True) for lines in (held_out, negatives)]
+    parts = [pairs[~pairs.isin(options.missing).any(axis=1)] for pairs in parts]
+    return [Events.from_ids(pairs[0], pairs[1]) for pairs in parts]

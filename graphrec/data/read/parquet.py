@@ -1,9 +1,9 @@
 """Parquet files, and folders of them."""
 
 import logging
+import re
 import zlib
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,10 +13,9 @@ import pyarrow.parquet as pq
 import torch
 
 from graphrec.core.features.values import texts
-from graphrec.data.read.arrow import HEAD_ROWS, Chooser, from_arrow
+from graphrec.data.read.arrow import HEAD_ROWS, Chooser, from_arrow, to_pandas
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.joining import joined
-from graphrec.data.read.table import Table, require_columns, require_rows
+from graphrec.data.read.table import Table, joined, require_columns, require_rows
 from graphrec.data.read.unpack import require_size
 from graphrec.errors import GraphrecError
 from graphrec.ops.team import Team, team_in_step
@@ -25,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 Columns = dict[str, pd.Series]
 
+_PLAIN_TYPE = re.compile(r"u?int\d+|(large_)?string")
 _HIVE_BLANK = "__HIVE_DEFAULT_PARTITION__"
 # Such tables keep the files of rows that were deleted or rewritten.
 _VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
@@ -33,18 +33,13 @@ _VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.jso
 def read_parquet(path: Path, choose: Chooser, wanted: ColumnSpec) -> Table:
     """Read the columns that `choose` picks from a file, or from each file of a folder."""
     files = _files_in(path) if path.is_dir() else {path: {}}
-    tables = [
-        (_read_file(file, choose, files[file], ids), str(file))
-        for file, ids in zip(files, _read_ids_together(list(files), wanted), strict=True)
-    ]
+    ids = _read_ids_together(list(files), wanted)
+    tables = [_read_file(file, choose, files[file], ids[n]) for n, file in enumerate(files)]
     return joined(tables, wanted)
 
 
 def _read_file(path: Path, choose: Chooser, constants: dict[str, str], ready: Columns) -> Table:
-    """Read the columns of a Parquet file that `choose` picks, and add columns of `constants`.
-
-    The columns in `ready` have been read already, and are not read again.
-    """
+    """Read the chosen columns that are not `ready` yet, and add columns of `constants`."""
     try:
         with path.open("rb") as handle:
             # In nanoseconds, Spark's far dates would wrap round to near ones.
@@ -52,21 +47,20 @@ def _read_file(path: Path, choose: Chooser, constants: dict[str, str], ready: Co
             require_rows(file.metadata.num_rows, path)
             names = file.schema_arrow.names
             require_columns(len(names), str(path))
-            added = {name: text for name, text in constants.items() if name not in names}
             places = list(range(len(names)))
             if file.metadata.num_rows > HEAD_ROWS and len(set(names)) == len(names):
-                head = from_arrow(pa.table(next(file.iter_batches(HEAD_ROWS))), "Parquet")
-                places = [n for n in choose(_with_constants(head, added)) if n < len(names)]
+                head = from_arrow(str(path), pa.table(next(file.iter_batches(HEAD_ROWS))), "")
+                places = [n for n in choose(_with_constants(head, constants)) if n < len(names)]
             sizes = _sizes_of(file.metadata)
             require_size(path, sum(sizes[names[place]] for place in places))
             unread = [names[place] for place in places if names[place] not in ready]
-            read = from_arrow(file.read(None if unread == names else unread), "Parquet").frame
+            rows = file.read(None if unread == names else unread)
+            others = map(to_pandas, rows.columns)
+            columns = {n: ready[names[n]] if names[n] in ready else next(others) for n in places}
     except (pa.ArrowException, OSError) as error:
         raise GraphrecError(f"Cannot read {path} as Parquet: {error}") from None
-    others = (column for _, column in read.items())
-    columns = {n: ready[names[n]] if names[n] in ready else next(others) for n in places}
-    frame = pd.DataFrame(columns, read.index, copy=False)
-    return _with_constants(Table(frame, names, "Parquet"), added)
+    frame = pd.DataFrame(columns, range(len(rows)), copy=False)
+    return _with_constants(Table(str(path), frame, names, "Parquet"), constants)
 
 
 def _sizes_of(footer: pq.FileMetaData) -> Counter[str]:
@@ -80,10 +74,10 @@ def _sizes_of(footer: pq.FileMetaData) -> Counter[str]:
 
 
 def _with_constants(table: Table, constants: dict[str, str]) -> Table:
-    frame = table.frame.copy(deep=False)
-    for place, text in enumerate(constants.values(), len(table.names)):
-        frame[place] = pd.Series(text, frame.index, "string[pyarrow]")
-    return replace(table, frame=frame, names=[*table.names, *constants])
+    for name in [name for name in constants if name not in table.names]:
+        cells = pd.Series(constants[name], table.frame.index, "string[pyarrow]")
+        table.frame[len(table.names)], table.names = cells, [*table.names, name]
+    return table
 
 
 def _files_in(folder: Path) -> dict[Path, dict[str, str]]:
@@ -109,9 +103,8 @@ def _files_in(folder: Path) -> dict[Path, dict[str, str]]:
             f"{folder} is a folder with no Parquet files. Name the files inside it."
         )
     if others:
-        logger.warning(
-            "Left out %d files that are not Parquet, such as %s.", len(others), others[0]
-        )
+        message = "Left out %d files that are not Parquet, such as %s."
+        logger.warning(message, len(others), others[0])
     return files
 
 
@@ -157,17 +150,12 @@ def _read_share(
 ) -> Columns:
     schema = footer.schema.to_arrow_schema()
     places = {n for side in ("user", "item") for n in wanted.matches(side, schema.names)}
-    names = [schema.names[n] for n in sorted(places) if _is_plain(schema.types[n])]
+    names = [schema.names[n] for n in sorted(places) if _PLAIN_TYPE.fullmatch(str(schema.types[n]))]
     if not names or len(set(schema.names)) < len(schema.names):
         return {}
     require_size(file, sum(_sizes_of(footer)[name] for name in names))
     with pq.ParquetFile(file) as opened:
-        rows = (opened.read_row_groups(groups, [name]) for name in names)
-        return {each.column_names[0]: texts(from_arrow(each, "Parquet").frame[0]) for each in rows}
-
-
-def _is_plain(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        return {n: texts(to_pandas(opened.read_row_groups(groups, [n])[0])) for n in names}
 
 
 def _pooled(own: pd.Series, team: Team) -> pd.Series:

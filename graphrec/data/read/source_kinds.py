@@ -1,58 +1,44 @@
 """The kinds of source, and the options that each can use, so that none is given and ignored."""
 
-import logging
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import scipy.sparse
 from torch_geometric.data import HeteroData
 
-from graphrec.data.read.arrow import offers_arrow
 from graphrec.data.read.database import is_url, public_url
 from graphrec.data.read.unpack import inner_suffix
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import FORMATS, DataOptions
 from graphrec.settings.fields import parse
 
-logger = logging.getLogger(__name__)
-
 BINARY_SUFFIXES = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "xlsx"),
 }
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-LAYOUT_FORMATS = ("adjacency", "baskets", "wide")  # how the cells lie, and not what holds them
+PARTS = ("train", "valid", "test")
+_RECBOLE_TABLES = (".user", ".item", ".kg", ".link", ".net")
 
 _FILE_OPTIONS = ("format", "separator", "quotes", "sheet")
 _ROLES = ("user", "item", "rating", "time", "weight", "event", "basket")
 _COLUMN_OPTIONS = (*(f"{role}_col" for role in _ROLES), "time_format", "missing")
 
-PARTS = ("train", "valid", "test")
-_OTHERS = (".user", ".item", ".kg", ".link", ".net")
-
-
-class _Abilities(NamedTuple):
-    description: str
-    options: tuple[str, ...] = _COLUMN_OPTIONS
-    formats: tuple[str, ...] = FORMATS
-
-
-# Files are listed by their format, and other sources by their kind.
+# For each format of file and each other kind of source: its name, its options and its formats.
 _ABILITIES = {
-    "text": _Abilities("delimited text", (*_COLUMN_OPTIONS, "separator", "quotes")),
-    "xlsx": _Abilities("a workbook", (*_COLUMN_OPTIONS, "sheet")),
-    "jsonl": _Abilities("JSON"),
-    "libfm": _Abilities("in libFM's layout"),
-    "mtx": _Abilities("in Matrix Market format"),
-    "parquet": _Abilities("Parquet", formats=("parquet", "wide")),
-    "folder": _Abilities("a folder", formats=("parquet", "wide")),
-    "table in memory": _Abilities("a table in memory", formats=("wide",)),
-    "database": _Abilities("a database", (*_COLUMN_OPTIONS, "query"), ("wide",)),
-    "graph": _Abilities("a graph", ("time_col", "weight_col"), ()),
-    "matrix": _Abilities("a matrix", ("weight_col",), ()),
+    "text": ("delimited text", (*_COLUMN_OPTIONS, "separator", "quotes"), FORMATS),
+    "xlsx": ("a workbook", (*_COLUMN_OPTIONS, "sheet"), FORMATS),
+    "jsonl": ("JSON", _COLUMN_OPTIONS, FORMATS),
+    "libfm": ("in libFM's layout", _COLUMN_OPTIONS, FORMATS),
+    "mtx": ("in Matrix Market format", _COLUMN_OPTIONS, FORMATS),
+    "parquet": ("Parquet", _COLUMN_OPTIONS, ("parquet", "wide")),
+    "folder": ("a folder", _COLUMN_OPTIONS, ("parquet", "wide")),
+    "table in memory": ("a table in memory", _COLUMN_OPTIONS, ("wide",)),
+    "database": ("a database", (*_COLUMN_OPTIONS, "query"), ("wide",)),
+    "graph": ("a graph", ("time_col", "weight_col"), ()),
+    "matrix": ("a matrix", ("weight_col",), ()),
 }
 
 
@@ -63,7 +49,7 @@ def kind_of(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
         # Unlike Path's methods, these take any text.
         return "folder" if os.path.isdir(os.path.expanduser(source)) else "file"  # noqa: PTH111, PTH112
-    if isinstance(source, pd.DataFrame) or offers_arrow(source):
+    if isinstance(source, pd.DataFrame) or hasattr(type(source), "__arrow_c_stream__"):
         return "table in memory"
     if isinstance(source, HeteroData):
         return "graph"
@@ -80,10 +66,10 @@ def format_of(source: Any, options: DataOptions) -> str:
     """Give a file's format, going by `options` and its name. Of another source, give the kind."""
     if kind_of(source) != "file":
         return kind_of(source)
-    if options.format and options.format not in LAYOUT_FORMATS:
+    if options.format not in ("", "adjacency", "baskets", "wide"):  # which any file may hold
         return options.format if options.format in _ABILITIES else "text"
     suffix = inner_suffix(Path(source))
-    is_json = suffix in JSON_SUFFIXES and options.format in ("", "wide")
+    is_json = suffix in (".json", ".jsonl", ".ndjson") and options.format in ("", "wide")
     return "jsonl" if is_json else BINARY_SUFFIXES.get(suffix, "text")
 
 
@@ -107,27 +93,14 @@ def source_name(source: Any) -> str:
     return f"{name} and {len(others):,} more" if others else name
 
 
-def require_usable(source: Any, options: DataOptions, found_format: str = "") -> None:
-    """Refuse an option that one source cannot use, such as a `sheet` for a CSV file.
-
-    Give the `found_format` of a file whose content has shown it.
-    """
-    kind = found_format or format_of(source, options)
-    if names := _unusable_in(kind, options):
-        # A query may be long, and `missing` is a tuple.
-        value = getattr(options, names[0]) if names[0] in _FILE_OPTIONS else None
+def require_usable(source: Any, kind: str, options: DataOptions) -> None:
+    """Refuse an option that one source cannot use, such as a `sheet` for a CSV file."""
+    for name in _unusable_in(kind, options):
+        value = getattr(options, name) if name in _FILE_OPTIONS else None  # a query may be long
         raise UsageError(
-            f"{source_name(source)} is {_ABILITIES[kind].description}, so "
-            f"{option(names[0], value)} does not apply. Leave it out."
+            f"{source_name(source)} is {_ABILITIES[kind][0]}, so {option(name, value)} does not "
+            "apply. Leave it out."
         )
-
-
-def warn_of_encoding(source: Any, options: DataOptions) -> None:
-    """Point out an encoding for a source that is not text. It may be meant for another file."""
-    kind = format_of(source, options)
-    if options.encoding != DataOptions.encoding and kind not in ("text", "jsonl", "libfm", "mtx"):
-        what = f"{source_name(source)} is {_ABILITIES[kind].description}"
-        logger.warning("%s, so %s does not apply to it.", what, option("encoding"))
 
 
 def options_of(source: Any, other: Any, options: DataOptions) -> DataOptions:
@@ -156,22 +129,19 @@ def _unusable(source: Any, options: DataOptions) -> set[str]:
 
 
 def _unusable_in(kind: str, options: DataOptions) -> list[str]:
-    abilities = _ABILITIES[kind]
+    _, usable, formats = _ABILITIES[kind]
     harmless = {
-        "format": options.format in abilities.formats,
+        "format": options.format in formats,
         "time_col": options.ignores_times,
         "event_col": options.ignores_kinds,
     }
     given = (name for name in (*_COLUMN_OPTIONS, *_FILE_OPTIONS, "query") if getattr(options, name))
-    return [name for name in given if name not in abilities.options and not harmless.get(name)]
+    return [name for name in given if name not in usable and not harmless.get(name)]
 
 
 def recbole_files(source: Any) -> dict[str, Path]:
-    """Find a folder's files: each of `PARTS`, and others by their ending. Other sources have none.
-
-    A log that is not in parts is `train`.
-    """
-    if not isinstance(source, str | os.PathLike) or not os.path.isdir(os.path.expanduser(source)):  # noqa: PTH111, PTH112
+    """Find a RecBole folder's logs by their `PARTS`, and its other tables by their endings."""
+    if not isinstance(source, str | os.PathLike) or kind_of(source) != "folder":
         return {}
     files = sorted(Path(source).expanduser().glob("[!.]*"))
     logs = [file for file in files if file.suffix.lower() == ".inter"]
@@ -185,12 +155,4 @@ def recbole_files(source: Any) -> dict[str, Path]:
             f"{source} has {', '.join(log.name for log in logs)}. A RecBole folder has one .inter "
             "file, or NAME.train.inter, NAME.test.inter and any NAME.valid.inter. Give the file."
         )
-    return parts | {file.suffix.lower(): file for file in files if file.suffix.lower() in _OTHERS}
-
-
-def with_recbole_logs(parts: list[Any]) -> list[Any]:
-    """Put the `.inter` files of any RecBole folder in its place."""
-    found = ((part, recbole_files(part)) for part in parts)
-    return [
-        each for part, files in found for each in [files[p] for p in PARTS if p in files] or [part]
-    ]
+    return parts | {f.suffix.lower(): f for f in files if f.suffix.lower() in _RECBOLE_TABLES}

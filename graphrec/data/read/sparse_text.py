@@ -46,7 +46,7 @@ def read_libfm(text: str, context: tuple[str, ...] | None, source: str) -> Table
     else:
         names, fields = [WEIGHTED], [lines.to_pandas().str.replace(r"^\S+\s*", "", regex=True)]
     frame = pd.DataFrame(dict(enumerate([label, *fields])))
-    return Table(frame, ["label", *names], "libFM", labelled=True)
+    return Table(source, frame, ["label", *names], "libFM", labelled=True)
 
 
 def _fields(tokens: pa.Array, disjoint: bool) -> list[pd.Series] | None:
@@ -86,4 +86,5 @@ def read_matrix_market(text: str, source: str) -> Table:
     cells += [] if field == "pattern" else [matrix.data[kept]]
     dropped = Counter({"not above 0": int((~kept).sum())})
     names = ["user", "item", "rating"][: len(cells)]
-    return Table(pd.DataFrame(dict(enumerate(cells))), names, "Matrix Market", dropped=dropped)
+    frame = pd.DataFrame(dict(enumerate(cells)))
+    return Table(source, frame, names, "Matrix Market", dropped=dropped)

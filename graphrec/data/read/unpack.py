@@ -42,7 +42,6 @@ _NOT_TEXT = {
 
 
 def require_file(path: Path) -> None:
-    """Refuse a folder or a missing file."""
     if path.is_dir():
         raise GraphrecError(f"{path} is a folder. Name the file inside it.")
     if not path.exists():
@@ -50,7 +49,6 @@ def require_file(path: Path) -> None:
 
 
 def require_short_lines(text: str, path: Path) -> None:
-    """Refuse a text with a line that is longer than the limit."""
     start = 0
     while len(text) - start > MAX_LINE:
         start = text.rfind("\n", start, start + MAX_LINE + 1) + 1
@@ -84,6 +82,8 @@ def inner_suffix(path: Path) -> str:
 def read_text(path: Path, encoding: str) -> str:
     """Unpack and decode a file. Every line end becomes a line feed, and byte-order marks go."""
     require_file(path)
+    if path.suffix.lower() == ".numbers":
+        raise GraphrecError(f"Cannot read .numbers files. Save {path} as .xlsx or .csv.")
     content = _read_bytes(path)
     for signature, (kind, cure) in _NOT_TEXT.items():
         if re.match(signature, content):
@@ -109,17 +109,13 @@ def read_text(path: Path, encoding: str) -> str:
         )
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = _without_marks(text) if _BOM in text else text
+    if _BOM in text:  # one starts each of several exports that were joined into one file
+        text = text.lstrip(_BOM).replace(f"\n{_BOM}", "\n")
+        header = text[: text.find("\n") + 1]
+        text = text.replace(_BOM + header, f"\n{header}") if header else text
     if _XML.match(text[:MAX_LINE]):
         raise GraphrecError(f"{path} is XML or HTML, and XML is not read. Save it as CSV or JSON.")
     return text
-
-
-def _without_marks(text: str) -> str:
-    """Remove the mark that starts each of several exports which were joined into one file."""
-    text = text.lstrip(_BOM).replace(f"\n{_BOM}", "\n")
-    header = text[: text.find("\n") + 1]
-    return text.replace(_BOM + header, f"\n{header}") if header else text
 
 
 def _read_bytes(path: Path) -> bytearray:

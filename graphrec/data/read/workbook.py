@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,8 @@ import pyarrow as pa
 import python_calamine as calamine
 
 from graphrec.core.features.values import id_text
-from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.header import ONE_ID, Rows, find_header, find_layout
+from graphrec.data.read.columns import ONE_ID, ColumnSpec
+from graphrec.data.read.header import find_header, find_layout
 from graphrec.data.read.lists import LIST_FORMATS, read_lists
 from graphrec.data.read.table import Table, require_filled
 from graphrec.data.read.unpack import DAMAGED, require_size
@@ -24,8 +24,7 @@ from graphrec.errors import GraphrecError, option, unknown_name
 from graphrec.settings.data import DataOptions
 
 _SAMPLE_ROWS = 500
-_COLUMNS_THAT_KEEP_THEIR_PLACE = 100  # further right, empty columns are closed up
-
+_COLUMNS_KEPT_IN_PLACE = 100  # further right, empty columns are closed up
 _XLSX_CELL = re.compile(  # a filled one, from its opening tag to its closing one
     rb'<(?:\w+:)?c (?:[^<>]* )?r="(?P<column>[A-Z]{1,3})(?P<row>\d{1,9})"[^<>]*(?<!/)>'
     rb"(?:[^<]++|<(?!/?(?:\w+:)?c\b))++</(?:\w+:)?c>"
@@ -33,42 +32,32 @@ _XLSX_CELL = re.compile(  # a filled one, from its opening tag to its closing on
 _ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s/>])([^<>]*)")
 
 
-class _Sheet(NamedTuple):
-    cells: np.ndarray  # text, with each run of empty rows shortened to one
-    empty_rows: int  # those that were left out
-
-    @property
-    def sample(self) -> Rows:
-        return self.cells[:_SAMPLE_ROWS].tolist()
-
-
 def read_workbook(path: Path, wanted: ColumnSpec, options: DataOptions) -> Table:
     """Read the sheet that `options` names, or else the only one that holds a table."""
     sheets, source = _read_sheets(path, options.sheet), str(path)
-    headers = {name: find_header(sheet.sample, wanted) for name, sheet in sheets.items()}
+    headers = {}
+    for name, cells in sheets.items():
+        header = find_header(cells[:_SAMPLE_ROWS].tolist(), wanted)
+        if header is not None:
+            headers[name] = header
     enough = ONE_ID * len(wanted.required)
-    headed = [
-        name
-        for name, header in headers.items()
-        if header is not None and wanted.header_score(sheets[name].sample[header]) >= enough
-    ]
-    chosen = headed or list(sheets)
-    if not chosen:
-        raise GraphrecError(f"{path} is empty.")
-    if len(chosen) > 1:
+    chosen = [n for n, row in headers.items() if wanted.header_score(sheets[n][row]) >= enough]
+    name, *others = chosen or sheets
+    if others:
         cure = "Save one as a file of its own" if wanted.keyed else f"Choose with {option('sheet')}"
-        raise GraphrecError(f"{path} has tables in the sheets {chosen}. {cure}.")
+        raise GraphrecError(f"{path} has tables in the sheets {[name, *others]}. {cure}.")
 
-    name, sheet = chosen[0], sheets[chosen[0]]
+    cells = sheets[name]
     if options.format in LIST_FORMATS:
-        lists = pa.array(sheet.cells.tolist(), pa.list_(pa.large_string()))
+        lists = pa.array(cells.tolist(), pa.list_(pa.large_string()))
         return read_lists(lists, options.format, wanted, source)
-    layout = find_layout(sheet.sample, headers[name], wanted, source, options.format == "wide")
-    frame = pd.DataFrame(sheet.cells[layout.first_row :], dtype=str)
-    return layout.table(frame, f"workbook, sheet {name!r}", Counter(empty=sheet.empty_rows), source)
+    sample = cells[:_SAMPLE_ROWS].tolist()
+    layout = find_layout(sample, headers.get(name), wanted, source, options.format == "wide")
+    frame = pd.DataFrame(cells[layout.first_row :], dtype=str)
+    return layout.table(source, frame, f"workbook, sheet {name!r}", Counter())
 
 
-def _read_sheets(path: Path, only: str) -> dict[str, _Sheet]:
+def _read_sheets(path: Path, only: str) -> dict[str, np.ndarray]:
     """Read each sheet that is not empty, or the one named `only`."""
     try:
         with _within_limits(path) as file, calamine.CalamineWorkbook.from_filelike(file) as book:
@@ -77,52 +66,44 @@ def _read_sheets(path: Path, only: str) -> dict[str, _Sheet]:
             if only and only not in names:
                 raise unknown_name("sheet", only, names)
             sheets = {name: _read_sheet(book, name) for name in ([only] if only else names)}
-    except GraphrecError:
-        raise
     except BaseException as error:
         # A panic in Rust arrives as a BaseException, whose class cannot be imported.
         panic = type(error).__name__ == "PanicException"
-        if not (panic or isinstance(error, (calamine.CalamineError, *DAMAGED))):
+        damaged = panic or isinstance(error, (calamine.CalamineError, *DAMAGED))
+        if not damaged or isinstance(error, GraphrecError):
             raise
         raise GraphrecError(
             f"Cannot read {path} as a workbook: {error}. Save it again as .xlsx, or if it is text, "
             "end its name in .csv."
         ) from None
-    return {name: sheet for name, sheet in sheets.items() if sheet.cells.size}
+    if not any(cells.size for cells in sheets.values()):
+        raise GraphrecError(f"{path} is empty.")
+    return {name: cells for name, cells in sheets.items() if cells.size}
 
 
-def _read_sheet(book: calamine.CalamineWorkbook, name: str) -> _Sheet:
-    """Spell a sheet's cells as text, without the notes that stand apart from the table."""
+def _read_sheet(book: calamine.CalamineWorkbook, name: str) -> np.ndarray:
+    """Spell a sheet's cells as text. Of each run of empty rows, one stays."""
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
         merged = sheet.merged_cell_ranges
     except calamine.MergedCellsNotSupported:  # in .ods
         sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
-    rows = enumerate(sheet.iter_rows() if sheet.start else ())
-    filled_rows = {number: row for number, row in rows if row.count("") < len(row)}
-    cells, numbers = np.array(list(filled_rows.values()), object), np.array(list(filled_rows))
+    cells = np.array(sheet.to_python(skip_empty_area=False), object, ndmin=2)
     filled = cells != ""
     cells[filled] = [_cell_text(value) for value in cells[filled]]
     filled = cells != ""  # some held only spaces
-    if not (sheet.start and filled.any()):
-        return _Sheet(cells[:0], 0)
-    margin = sheet.start[1]  # calamine leaves out the empty columns on the left
+    if not filled.any():
+        return cells[:0]
 
     # A merged cell belongs to each of its rows. Across columns it stays one cell, as a title is.
+    in_use = filled.any(axis=1)
     for (first, column), (last, _) in merged:
-        top, bottom = numbers.searchsorted([first, last + 1])
-        if first in filled_rows and 0 <= column - margin < cells.shape[1]:
-            cells[top:bottom, column - margin] = cells[top, column - margin]
-
+        if first < len(cells) and column < cells.shape[1]:
+            cells[first : last + 1, column][in_use[first : last + 1]] = cells[first, column]
+    follows_a_row = np.append(False, in_use[:-1])
     counts = filled.sum(axis=0)
-    width = _table_width(counts)
-    columns = (counts[:width] > 0) | (np.arange(width) < _COLUMNS_THAT_KEEP_THEIR_PLACE)
-    cells = cells[:, :width][:, columns]
-    gaps = np.flatnonzero(np.diff(numbers) > 1) + 1
-    cells = np.insert(cells, gaps, "", axis=0)  # a gap may set a title apart from the header
-    left = min(margin, _COLUMNS_THAT_KEEP_THEIR_PLACE)
-    cells = np.pad(cells, ((0, 0), (left, 0)), constant_values="")
-    return _Sheet(cells, int(numbers[-1] - numbers[0] + 1 - len(cells)))
+    columns = [n for n in range(_table_width(counts)) if counts[n] or n < _COLUMNS_KEPT_IN_PLACE]
+    return cells[in_use | follows_a_row][:, columns]
 
 
 def _table_width(counts: np.ndarray) -> int:
@@ -140,10 +121,7 @@ def _cell_text(value: Any) -> str:
 
 
 def _within_limits(path: Path) -> IO[bytes]:
-    """Open a workbook, once it is known that calamine can hold its sheets.
-
-    calamine takes memory for every cell up to the farthest, so the sheets are measured first.
-    """
+    """Open a workbook once it is measured, as calamine holds every cell up to the farthest."""
     if not zipfile.is_zipfile(path):  # an .xls sheet has at most 17 million cells
         return path.open("rb")
     copy = io.BytesIO()
@@ -161,9 +139,7 @@ def _within_limits(path: Path) -> IO[bytes]:
 def _without_lone_cells(xml: bytes, path: Path) -> bytes:
     """Empty the lone cells to the right of an .xlsx sheet's table, and measure the others."""
     cells = np.fromiter(map(_xlsx_place, _XLSX_CELL.finditer(xml)), (int, 2))
-    if not len(cells):
-        return xml
-    width = _table_width(np.bincount(cells[:, 1] - 1))
+    width = _table_width(np.bincount(cells[:, 1] - 1)) if len(cells) else 0
     in_table = cells[:, 1] <= width
     _require_compact(cells[in_table], path)
     if in_table.all():

@@ -17,7 +17,7 @@ from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import Table
 from graphrec.data.schema.rows import PREVIEW_ROWS, Purpose, Rows
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, option
 from graphrec.settings.data import DataOptions
 from graphrec.wording import counted
 
@@ -27,30 +27,23 @@ _ROWS_FOR_EACH_VALUE = 10  # with fewer, a column may match the label by chance
 _PREVIEW_COLUMNS = 8
 
 
-def refuse_filters(options: DataOptions) -> None:
-    """Refuse the options that apply only to interactions."""
-    for key in ("min_count", "min_rating", "event_col", "basket_col", "keep_returned"):
-        given = getattr(options, key) != getattr(DataOptions, key)
-        if given and not (key == "event_col" and options.ignores_kinds):
-            raise UsageError(f"{option(key)} does not apply to labelled rows.")
-
-
 def read_labelled(rows: Rows) -> tuple[Ledger, list[dict[str, Any]]]:
     """Read rows with their labels and features. Also return the first few, to show."""
-    labels = rows.labels("label" if "label" in rows else "rating")
-    rows.drop("no label", labels.isna())
-    labels = labels.dropna().to_numpy(bool)
+    labels = rows.labels("label" if "label" in rows.cells else "rating")
     columns = rows.times_and_weights()
     if not rows.purpose.later:
-        require_both_classes(labels, rows.name)
+        require_both_classes(labels, rows.table.source)
 
     fields = _fields(rows)
     if "user" in fields and not ((fields["user"] != "") & (fields["item"] != "")).any():
         fields = fields.drop(columns=["user", "item"])
     if rows.purpose.context is None:
-        fields = _without_leaks(fields, labels)
+        for name in fields.columns.difference(["user", "item"], sort=False):
+            if _gives_label_away(fields[name], labels):
+                logger.warning("Column %r gives the label away, so it is not a feature.", name)
+                del fields[name]
     if fields.columns.empty:
-        raise GraphrecError(f"{rows.name} has no column to predict the label from.")
+        raise GraphrecError(f"{rows.table.source} has no column to predict the label from.")
 
     events = Events.from_frame(fields, label=torch.tensor(labels), **columns)
     low_ratings = {"rejects": torch.tensor(~labels)} if rows.options.positive_from > -np.inf else {}
@@ -64,23 +57,19 @@ def read_unlabelled(
 ) -> tuple[Table, Events]:
     """Read rows that a model is to score. Return the table, and an event for each of its rows.
 
-    Args:
-        source: A file or a table.
-        options: How to read it. Those about labels, ratings, weights and times are ignored.
-        context: The columns that the model was trained on.
-        paired: Whether the model also needs each row's user and item.
+    `context` names the model's features. If it is `paired`, it also needs each user and item.
     """
     ids = {"user": options.user_col, "item": options.item_col}
     named = {role: name for role, name in ids.items() if name}
     options = replace(options, time_col="none", time_format="")
     wanted = ColumnSpec(tuple(ids) if paired else (), named=named, context=context)
-    table, name = open_source(source, wanted, options, held_out=True)
+    table = open_source(source, wanted, options, held_out=True)
     if lost := table.malformed():
         raise GraphrecError(
-            f"{name} has {counted(lost, 'malformed row')}, so the scores would not line up with "
-            f"the rows. Mend the file, or give the right {option('separator')}."
+            f"{table.source} has {counted(lost, 'malformed row')}, so the scores would not line "
+            f"up with the rows. Mend the file, or give the right {option('separator')}."
         )
-    rows = Rows(table, name, wanted, options, Purpose(context=context))
+    rows = Rows(table, wanted, options, Purpose(context=context))
     return table, Events.from_frame(_fields(rows))
 
 
@@ -89,38 +78,28 @@ def _fields(rows: Rows) -> pd.DataFrame:
 
     The label, the rating, the weight and the time are never features.
     """
-    table, paired = rows.table, "user" in rows and "item" in rows
+    table, paired = rows.table, "user" in rows.cells and "item" in rows.cells
     columns = {role: rows.ids(role) for role in ("user", "item")} if paired else {}
     taken = {n for role, n in rows.places.items() if paired or role not in ("user", "item")}
     # A column with no name is a row number, or the result of a trailing separator.
     spare = [n for n, title in enumerate(table.names) if n not in taken and title.strip()]
     by_name = {plain(table.names[place]): place for place in spare}
     if len(by_name) < len(spare):
-        raise GraphrecError(f"Two columns of {rows.name} have the same name. Rename one.")
+        raise GraphrecError(f"Two columns of {table.source} have the same name. Rename one.")
     features = rows.purpose.context
     if features is None:
         ignored = set(map(plain, rows.options.ignore_cols))
         features = tuple(table.names[n] for name, n in by_name.items() if name not in ignored)
     for title in features:
         if plain(title) not in by_name:
-            raise GraphrecError(
-                f"{rows.name} has no column {title!r}, which the model was trained on."
-            )
+            message = f"{table.source} has no column {title!r}, which the model was trained on."
+            raise GraphrecError(message)
         key = f"{title}:token" if title in ("user", "item") else title
         columns[key] = values.feature_texts(table.frame[by_name[plain(title)]])
     return pd.DataFrame(columns, index=rows.cells.index)
 
 
-def _without_leaks(fields: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame:
-    features = fields.columns.difference(["user", "item"], sort=False)
-    leaks = [name for name in features if _gives_label_away(fields[name], labels)]
-    for name in leaks:
-        logger.warning("Column %r gives the label away, so it is not a feature.", name)
-    return fields.drop(columns=leaks)
-
-
 def require_both_classes(labels: np.ndarray, name: str) -> None:
-    """Refuse labels that are all 1 or all 0."""
     if labels.all() or not labels.any():
         raise GraphrecError(
             f"The labels of {name} are of one class: {labels.sum():,} of {len(labels):,} are 1. "

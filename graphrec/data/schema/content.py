@@ -23,11 +23,7 @@ _SAYS_TIME = re.compile(
 
 
 def read_ids(column: pd.Series, name: str, missing: Collection[str] = ()) -> pd.Series:
-    """Read a column of ids as categorical text, in which those that are `missing` are blank.
-
-    Raises:
-        GraphrecError: If a spreadsheet has rounded the ids, or they are no single values.
-    """
+    """Read a column of ids as categorical text, in which those that are `missing` are blank."""
     cells = values.ids(column, name)
     written = cells.cat.categories
     ids = _unwrapped(written)
@@ -88,7 +84,6 @@ def are_counts(column: pd.Series, most: int = 100) -> bool:
 
 
 def is_blank(column: pd.Series) -> bool:
-    """Tell whether every cell is empty."""
     return not sample(column) and bool((texts(column) == "").all())
 
 
@@ -103,6 +98,18 @@ def determines(column: pd.Series, other: pd.Series, share: float = _MOSTLY) -> b
     pairs = pd.DataFrame({"key": texts(column), "value": texts(other)}).drop_duplicates()
     keys = pairs["key"][(pairs["key"] != "") & (pairs["value"] != "")]
     return keys.nunique() >= share * len(keys)
+
+
+def unsold(quantities: pd.Series, in_use: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the rows with a negative quantity, and those with a quantity of 0.
+
+    A column with nothing but 0s and blanks marks no row, unless it is known to be `in_use`.
+    """
+    cells = texts(quantities)
+    distinct = cells.cat.categories
+    zero = np.asarray(distinct.str.fullmatch(r"[-−+(]?(0+[.,]?0*|[.,]0+)\)?"))
+    zero = zero & (in_use or distinct.str.contains("[1-9]").any())
+    return values.is_negative(cells), zero[cells.cat.codes]
 
 
 def holds_dates(table: Table, place: int, spelling: str = "") -> bool:

@@ -7,7 +7,7 @@ pandas can parse those one by one, whatever their spelling, and a million rows a
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -64,11 +64,7 @@ class Unreadable(ValueError):
 
 
 def parse_dates(cells: pd.Index, spelling: str = "") -> np.ndarray:
-    """Turn each cell into nanoseconds since 1970, by a `strptime` spelling if there is one.
-
-    Raises:
-        Unreadable: If a cell is no date, or the order of day, month and year is in doubt.
-    """
+    """Turn each cell into nanoseconds since 1970, by a `strptime` spelling if there is one."""
     if not spelling and cells[:100].str.match(_ISO).all():
         times = _parse(cells, "ISO8601")
         if not times.hasnans and (cells.str.len() >= len("20000101")).all():
@@ -78,10 +74,16 @@ def parse_dates(cells: pd.Index, spelling: str = "") -> np.ndarray:
     days, clocks, zones = _split(cells)
     if spelling:  # pandas knows only some of the names that %Z may stand for
         unzoned = cells.str.replace(rf" (?:{_ZONE_NAME})( \d{{4}})?$", r"\1", regex=True)
-        local = _required(_parse(unzoned, re.sub(" *%Z", "", spelling)), cells)
+        times = _required(_parse(unzoned, re.sub(" *%Z", "", spelling)), cells).copy()
     else:
-        local = _by_value(_parse_days, days, cells) + _by_value(_parse_clocks, clocks, cells)
-    return _in_utc(local, zones)
+        examples = cells[np.unique(days.codes, return_index=True)[1]]
+        times = _required(_parse_days(days.categories, examples), examples)[days.codes]
+        times += _required(_parse_clocks(clocks.categories)[clocks.codes], cells)
+    for name in filter(None, zones.categories):
+        here, zone = zones == name, _zone(name, zones.categories)
+        earlier = np.ones(here.sum(), bool)  # of an hour that comes twice
+        times[here] = pd.DatetimeIndex(times[here]).tz_localize(zone, earlier, "shift_forward").asi8
+    return times
 
 
 def count_dates(cells: list[str]) -> int:
@@ -94,32 +96,30 @@ def count_dates(cells: list[str]) -> int:
     return int(_parse(pd.Index(bare, dtype=str), "mixed").notna()[days.codes].sum())
 
 
-def day_orders(cells: list[str]) -> list[str]:
-    """List the orders, such as `dmy`, that fit a sample of dates like 23/04/2011."""
-    days = [match[0] for cell in cells if (match := re.match(_DAY_AND_MONTH, cell))]
-    return _possible_orders(_numbers_of(pd.Index(days, dtype=str))) if days else []
+def day_orders(cells: Sequence[str]) -> list[str]:
+    """List the orders, such as `dmy`, that fit those of the cells that start like 23/04/2011."""
+    days = [match.groups() for cell in cells if (match := re.match(_DAY_AND_MONTH, cell))]
+    if not days:
+        return []
+    first, second, third = (np.array([int(day[part]) for day in days]) for part in (0, 2, 3))
+    # A log's days vary far more than its years. With dashes, though, 23-12-30 is too common.
+    day_is_first = np.ptp(first) > 10 + np.ptp(third) and third.max() > 1 and days[0][1] != "-"
+    fits = {
+        "ymd": second.max() <= 12 and 1 <= third.min() <= third.max() <= 31 and not day_is_first,
+        "dmy": second.max() <= 12,
+        "mdy": first.max() <= 12,
+    }
+    return [order for order in fits if fits[order]]
 
 
-def _split(cells: pd.Index) -> tuple[pd.Categorical, pd.Categorical, pd.Categorical]:
+def _split(cells: pd.Index) -> list[pd.Categorical]:
     """Split each cell into its day, its time of day and its zone. The last two may be blank."""
     text = pa.chunked_array(pa.array(cells, pa.large_string())).cast(pa.string())
     found = pc.extract_regex(text, _PARTS)
     before, clock, offset, name, after = (pc.struct_field(found, n) for n in range(5))
     day = pc.coalesce(pc.binary_join_element_wise(before, after, ""), text)
     zone = pc.binary_join_element_wise(offset, name, "")
-    return _categorical(day), _categorical(clock), _categorical(zone)
-
-
-def _categorical(text: pa.ChunkedArray) -> pd.Categorical:
-    return text.fill_null("").dictionary_encode().to_pandas().array
-
-
-def _by_value(
-    parse: Callable[[pd.Index, pd.Index], np.ndarray], part: pd.Categorical, cells: pd.Index
-) -> np.ndarray:
-    """Parse each distinct value of a part once. `parse` also gets whole cells, to quote."""
-    _, first_rows = np.unique(part.codes, return_index=True)
-    return parse(part.categories, cells[first_rows])[part.codes]
+    return [part.fill_null("").dictionary_encode().to_pandas().array for part in (day, clock, zone)]
 
 
 def _bare_days(days: pd.Index) -> pd.Index:
@@ -129,73 +129,34 @@ def _bare_days(days: pd.Index) -> pd.Index:
     return days.str.replace("[年月]", "-", regex=True)
 
 
-def _parse_days(days: pd.Index, examples: pd.Index) -> np.ndarray:
+def _parse_days(days: pd.Index, examples: pd.Index) -> pd.DatetimeIndex:
+    """Parse distinct days. `examples` are whole cells that have them, to quote in an error."""
     days = _bare_days(days)
-    numbers = _numbers_of(days)
-    numeric = numbers["first"].notna().to_numpy()
-    if numeric.any():
-        iso = _year_first(numbers[numeric], examples[numeric])
-        days = pd.Index(iso.reindex(numbers.index).where(numeric, days), dtype=str)
     # Left to guess, pandas would swap day and month to suit each cell. With a name it cannot.
     named = days.str.fullmatch(rf"(?i)(?:{_NAMED_MONTH}|{_MONTH}[a-z]*[-., ]+\d{{4}})")
-    by_name = _parse(days.where(named, ""), "mixed")
-    digits = days.where(days.str.match(r"\d{4}"), "")  # pandas would also take `now`
-    by_number = _parse(digits.str.replace(r"([-./]) ", r"\1", regex=True), "ISO8601")
-    return _required(by_name.where(named, by_number), examples)
+    year_first = days.where(days.str.match(r"\d{4}"), "")  # pandas would also take `now`
+    times = _parse(year_first.str.replace(r"([-./]) ", r"\1", regex=True), "ISO8601")
+    times = times.where(~named, _parse(days.where(named, ""), "mixed"))
+    if (numeric := days.str.fullmatch(_DAY_AND_MONTH)).any():
+        slashed = days.where(numeric, "").str.replace("[-./] ?", "/", regex=True)
+        order = _order_of(days[numeric], examples[numeric])
+        for year in ("%Y", "%y"):
+            times = times.where(times.notna(), _parse(slashed, f"%{order[0]}/%{order[1]}/{year}"))
+    return times
 
 
-def _numbers_of(days: pd.Index) -> pd.DataFrame:
-    """Take days such as 03.04.2011 apart. The row of any other day is blank."""
-    parts = pd.Series(days, dtype=str).str.extract(f"^{_DAY_AND_MONTH}$")
-    parts.columns = ["first", "separator", "second", "third"]
-    return parts.astype(dict.fromkeys(("first", "second", "third"), float))
-
-
-def _year_first(numbers: pd.DataFrame, examples: pd.Index) -> pd.Series:
-    """Spell days such as 03.04.2011 as ISO does, if the whole column shows their order."""
-    first, second, third = (numbers[part].astype(int) for part in ("first", "second", "third"))
-    orders = _possible_orders(numbers)
-    if "ymd" in orders:
-        raise _ambiguous("day and year", examples[third < 100][0], orders)
+def _order_of(days: pd.Index, examples: pd.Index) -> str:
+    """Give the one order that fits all days such as 03.04.2011."""
+    orders, numbers = day_orders(days), days.str.extract(_DAY_AND_MONTH)
+    first, second = (numbers[part].to_numpy(int) for part in (0, 2))
     if not orders:
-        raise Unreadable(
-            f"{examples[first > 12][0]!r} and {examples[second > 12][0]!r} differ in order"
-        )
-    if len(orders) > 1 and not first.equals(second):
-        raise _ambiguous("day and month", examples[first != second][0], orders)
-    day, month = (first, second) if orders[0] == "dmy" else (second, first)
-    year = third + np.select([third < 70, third < 100], [2000, 1900], 0)
-    return year.astype(str) + "-" + month.astype(str) + "-" + day.astype(str)
-
-
-def _possible_orders(numbers: pd.DataFrame) -> list[str]:
-    fits = {
-        "ymd": _may_start_with_year(numbers),
-        "dmy": (numbers["second"] <= 12).all(),
-        "mdy": (numbers["first"] <= 12).all(),
-    }
-    return [order for order in fits if fits[order]]
-
-
-def _may_start_with_year(numbers: pd.DataFrame) -> bool:
-    """Tell whether days such as 23.12.30 could be year, month and day.
-
-    A log has more days than years, so the number that varies more is the day. With dashes, both
-    orders are too common to go by that. Nor can it be trusted for one day in each of some months.
-    """
-    first, second, third = numbers["first"], numbers["second"], numbers["third"]
-    if second.max() > 12 or not third.between(1, 31).all():
-        return False
-    more_values = first.nunique() > third.nunique() or np.ptp(first) > 10 + np.ptp(third)
-    varies_more = more_values and np.ptp(first) > np.ptp(third)
-    like_later_years = first.min() > third.max() and np.ptp(first) <= 5
-    monthly = third.max() == 1 or (second.nunique() > 1 and like_later_years)
-    return (numbers["separator"] == "-").any() or not varies_more or monthly
-
-
-def _ambiguous(parts: str, cell: str, orders: list[str]) -> Unreadable:
-    spellings = [_spelling_of(cell, order) for order in orders]
-    return Unreadable(f"{parts} cannot be told apart, as in {cell!r}", spellings)
+        one, other = examples[first > 12][0], examples[second > 12][0]
+        raise Unreadable(f"{one!r} and {other!r} differ in order")
+    if "ymd" in orders or (len(orders) > 1 and (first != second).any()):
+        cell, rival = examples[(first != second).argmax()], "year" if "ymd" in orders else "month"
+        spellings = [_spelling_of(cell, order) for order in orders]
+        raise Unreadable(f"day and {rival} cannot be told apart, as in {cell!r}", spellings)
+    return orders[0]
 
 
 def _spelling_of(cell: str, order: str) -> str:
@@ -209,26 +170,15 @@ def _spelling_of(cell: str, order: str) -> str:
     return spelling.replace("%H", "%I") if "%p" in spelling else spelling
 
 
-def _parse_clocks(clocks: pd.Index, examples: pd.Index) -> np.ndarray:
-    """Read times of day as nanoseconds since midnight. AM and PM are cut off, for speed."""
+def _parse_clocks(clocks: pd.Index) -> pd.DatetimeIndex:
+    """Read times of day as times of the first day of 1970. AM and PM are cut off, for speed."""
     digits = clocks.str.replace(r"[^\d]*$", "", regex=True).str.replace(",", ".")
     digits = digits.where(digits != "", "0")
     digits = digits.where(digits.str.contains(":"), digits + ":00")
-    times = _required(_parse("1970-01-01 " + digits, "ISO8601"), examples)
-    noon = pd.Timedelta(hours=12).value
+    times = _parse("1970-01-01 " + digits, "ISO8601")
     am, pm = (np.asarray(clocks.str.contains(half, case=False), bool) for half in "ap")
-    hour_12 = (noon <= times) & (times < pd.Timedelta(hours=13).value)
-    return times + noon * (pm & (times < noon)) - noon * (am & hour_12)
-
-
-def _in_utc(local: np.ndarray, zones: pd.Categorical) -> np.ndarray:
-    times = local.copy()
-    for name in filter(None, zones.categories):
-        here = zones == name
-        earlier = np.ones(here.sum(), bool)  # of an hour that comes twice
-        zone = _zone(name, zones.categories)
-        times[here] = pd.DatetimeIndex(local[here]).tz_localize(zone, earlier, "shift_forward").asi8
-    return times
+    hours = 12 * (pm & (times.hour < 12)) - 12 * (am & (times.hour == 12))
+    return times + pd.to_timedelta(hours, "h")
 
 
 def _zone(name: str, in_column: pd.Index) -> tzinfo | None:

@@ -1,9 +1,10 @@
 """Tables about users or items: finding their column of ids, and reading their features."""
 
 import logging
-from collections.abc import Container
+import re
+from collections.abc import Collection, Container
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -12,7 +13,6 @@ from graphrec.data.read.columns import INDEX_NAMES, USUAL_NAMES, ColumnSpec
 from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import Table
 from graphrec.data.schema.content import are_counts, are_row_numbers, count_known, read_ids
-from graphrec.data.schema.suspects import warn_of_malformed
 from graphrec.errors import GraphrecError
 from graphrec.settings.data import DataOptions
 
@@ -25,38 +25,20 @@ _MARKS = ",. '\xa0\u202f"
 _THOUSANDS = rf"-?[1-9]\d{{0,2}}([{_MARKS}]\d{{3}})+([.,]\d+)?"
 
 
-class KeyedTable(NamedTuple):
-    """A table about users or items, with its name and the position of its column of ids."""
-
-    table: Table
-    name: str
-    key: int
-
-    def ids(self) -> pd.Series:
-        return read_ids(self.table.frame[self.key], self.table.names[self.key])
-
-
 def open_keyed(
-    source: Any,
-    wanted: ColumnSpec,
-    encoding: str,
-    known: Container[str],
-    names: list[str] | None = None,
-) -> KeyedTable:
-    """Open a table about the `known` ids. Its columns take the `names`, if there are any."""
-    table, name = open_source(source, wanted, DataOptions(encoding=encoding))
-    warn_of_malformed(table, name)
-    table = replace(table, names=names or table.names)
+    source: Any, wanted: ColumnSpec, encoding: str, known: Container[str]
+) -> tuple[Table, int]:
+    """Open a table about the `known` ids. Return it with the position of its column of ids."""
+    table = open_source(source, wanted, DataOptions(encoding=encoding))
     key = _find_key(table, wanted, known)
-    return KeyedTable(_with_whole_variants(table, key), name, key)
+    return _with_whole_variants(table, key), key
 
 
 def _find_key(table: Table, wanted: ColumnSpec, known: Container[str]) -> int:
     """Take the best-named column of ids, unless another holds far more of the `known` ones."""
     names, frame = [plain(name) for name in table.names], table.frame
-    usual = " ".join(USUAL_NAMES[wanted.required[0]][:-1]).split()
-    tiers = [[plain(name)] for name in wanted.context or ()] + [usual]
-    named = [n for tier in tiers for n, name in enumerate(names) if name and name in tier]
+    tiers = [*map(plain, wanted.context or ()), "|".join(USUAL_NAMES[wanted.required[0]][:-1])]
+    named = [n for t in tiers for n, name in enumerate(names) if name and re.fullmatch(t, name)]
     searched = [n for n in frame if n < SEARCHED_COLUMNS or n in named]
     first = named[0] if named else 0
     hits = {first: count_known(frame[first], known)}
@@ -113,25 +95,26 @@ def read_features(
     names: list[str] | None = None,
     known: Container[str] = (),
     text: bool = False,
+    missing: Collection[str] = (),
 ) -> pd.DataFrame:
     """Read a table of features for the `side` user or item, as text indexed by id.
 
     `in_log` and `known` are the log's name for these ids and the ids, which tell their column from
     others. `names` replace the columns' own, and an empty one leaves its column out. Free text,
-    such as a title, is kept only with `text`.
+    such as a title, is kept only with `text`. Rows whose id is blank or `missing` are left out.
     """
-    keyed = open_keyed(source, ColumnSpec.for_ids(side, in_log), encoding, known, names)
-    table, name, key = keyed
-    ids = pd.Index(keyed.ids().astype(str))
+    table, key = open_keyed(source, ColumnSpec.for_ids(side, in_log), encoding, known)
+    name, titles = table.source, names or table.names
+    ids = pd.Index(read_ids(table.frame[key], titles[key], missing).astype(str))
     has_id = ids != ""
     if (repeated := ids.duplicated() & has_id).any():
         raise GraphrecError(
-            f"{name} has repeated ids in column {table.names[key]!r}, such as "
+            f"{name} has repeated ids in column {titles[key]!r}, such as "
             f"{ids[repeated][0]!r}. Keep one row for each {side}, and call the column of ids 'id'."
         )
 
     columns = {}
-    for place, title in enumerate(table.names):
+    for place, title in enumerate(titles):
         if place == key or not title.strip():
             continue
         cells = feature_texts(table.frame[place]).astype(str)[has_id]
@@ -139,7 +122,12 @@ def read_features(
             logger.info("%s: column %r names each %s, so it is not a feature.", name, title, side)
         else:
             columns[title] = cells.to_numpy()
-            _warn_of_thousands(cells, title, name)
+            if example := _with_thousands(cells):
+                logger.warning(
+                    "%s: column %r seems to mark thousands, as in %r, so its numbers will be "
+                    "misread. Write them like 1234.5.",
+                    *(name, title, example),
+                )
     if not columns:
         raise GraphrecError(f"{name} has no features beside its ids.")
     return pd.DataFrame(columns, ids[has_id], dtype=str)
@@ -151,19 +139,12 @@ def _are_names(cells: pd.Series) -> bool:
     return cells.nunique() > 0.95 * len(cells) and plain_text.mean() > 0.9
 
 
-def _warn_of_thousands(cells: pd.Series, title: str, name: str) -> None:
-    """Point out numbers such as 1,250.5, which would pass for categories or fractions."""
-    if not cells.str.fullmatch(_THOUSANDS).any():  # the usual case, and a table may be very wide
-        return
-    distinct = pd.Series(cells.unique(), dtype=str)
-    ordinary = distinct.str.fullmatch(r"-?[\d.]*") & (distinct.str.count(r"\.") < 2)
-    grouped = distinct[~ordinary & distinct.str.fullmatch(_THOUSANDS)]
-    if len(grouped) and distinct.str.fullmatch(f"-?[\\d{_MARKS}]*").mean() > 0.8:
-        logger.warning(
-            "%s: column %r seems to mark thousands, as in %r, so its numbers will be misread. "
-            "Write them like 1234.5.",
-            *(name, title, grouped.iloc[0]),
-        )
+def _with_thousands(cells: pd.Series) -> str | None:
+    """Find a number such as 1,250.5, which would pass for a category or a fraction."""
+    grouped = cells[cells.str.fullmatch(_THOUSANDS)]
+    if len(grouped) and cells.str.fullmatch(f"-?[\\d{_MARKS}]*").mean() > 0.8:
+        return next((cell for cell in grouped if not re.fullmatch(r"-?\d+\.\d+", cell)), None)
+    return None
 
 
 def require_matching_ids(features: pd.DataFrame, side: str, ids: pd.Index) -> int:
@@ -175,7 +156,6 @@ def require_matching_ids(features: pd.DataFrame, side: str, ids: pd.Index) -> in
             f"{features.index[:3].tolist()}, and the data's like {ids[:3].tolist()}."
         )
     if missing:
-        logger.warning(
-            "%d of %d %ss are missing from the %s features.", missing, len(ids), side, side
-        )
+        message = "%d of %d %ss are missing from the %s features."
+        logger.warning(message, missing, len(ids), side, side)
     return missing

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Container
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +18,10 @@ from graphrec.data.read.dialect import SEPARATORS
 from graphrec.data.read.json_rows import flat_list
 from graphrec.data.read.source_kinds import BINARY_SUFFIXES
 from graphrec.data.read.table import Table
-from graphrec.data.read.unpack import inner_suffix, read_text, require_file
-from graphrec.data.schema.content import count_known, holds_dates, is_blank, read_ids, sample
+from graphrec.data.read.unpack import inner_suffix, read_text
+from graphrec.data.schema import content
+from graphrec.data.schema.content import count_known, read_ids
 from graphrec.data.schema.feature_files import SEARCHED_COLUMNS, open_keyed
-from graphrec.data.schema.rows import unsold
 from graphrec.errors import GraphrecError, option
 
 logger = logging.getLogger(__name__)
@@ -42,26 +41,28 @@ def read_titles(
 ) -> dict[str, str]:
     """Read each item's title from a table of items, or from a log.
 
-    The titles are in the column that is named like one, or else in the first whose words tell the
-    items apart. Of an item's several titles, the commonest wins. Rows that a log would drop, such
-    as returns, count only for an item that has no other title.
     `in_log` and `users_in_log` name the training log's columns of ids.
     """
     wanted = ColumnSpec.for_ids("item", in_log)
     wanted = replace(wanted, required=("item", "title"), named={"title": title_col})
-    keyed = open_keyed(source, wanted, encoding, known)
-    table, name, key = keyed
+    table, key = open_keyed(source, wanted, encoding, known)
+    name, frame = table.source, table.frame
     users = ColumnSpec(named={"user": users_in_log}).matches("user", table.names)
     users = (users or ColumnSpec().matches("user", table.names))[:1]
-    rows = pd.DataFrame({"item": keyed.ids(), "kept": _kept_in_a_log(table, users)})
+    # The rows that a log would drop, such as returns, count only for an item with no other title.
+    rows = pd.DataFrame({"item": read_ids(frame[key], table.names[key]), "kept": True})
+    for place in users:
+        rows["kept"] &= texts(frame[place]) != ""
+    for place in ColumnSpec().matches("quantity", table.names)[:1]:
+        rows["kept"] &= ~np.logical_or(*content.unsold(frame[place]))
     if title_col:
-        if len(places := wanted.best_places("title", table.names)) != 1:
+        if len(places := wanted.places("title", table.names)) != 1:
             raise wanted.question("title", places, table.names, name)
-        return _commonest(rows, table.frame[places[0]])[0]
+        return _commonest(rows, frame[places[0]])[0]
 
     named = [n for tier in wanted.candidates("title", table.names) for n in tier if n != key]
     for place in named or _columns_of_words(table, excluded=(key, *users)):
-        titles, agreement = _commonest(rows, table.frame[place])
+        titles, agreement = _commonest(rows, frame[place])
         # In a log, a column such as `name` may be the order's or the buyer's.
         follows_items = agreement > 0.5 or not users
         tells_items_apart = 2 * len(set(titles.values())) > len(titles)
@@ -81,9 +82,9 @@ def _columns_of_words(table: Table, excluded: tuple[int, ...]) -> list[int]:
     """List the columns of text, other than dates. Those named like `dish_name` come first."""
 
     def holds_words(place: int) -> bool:
-        cells = sample(table.frame[place])
+        cells = content.sample(table.frame[place])
         words = [c for c in cells if re.search(r"[^\W\d]", c) and c.lower() not in NO_VALUE]
-        return 2 * len(words) > len(cells) and not holds_dates(table, place)
+        return 2 * len(words) > len(cells) and not content.holds_dates(table, place)
 
     places = [n for n in table.frame if n not in excluded][:SEARCHED_COLUMNS]
     places.sort(key=lambda n: not plain(table.names[n]).endswith(("name", "title")))
@@ -99,15 +100,6 @@ def _commonest(rows: pd.DataFrame, titles: pd.Series) -> tuple[dict[str, str], f
     best = ranked.drop_duplicates("item")
     agreement = best["sum"].sum() / rows["kept"].sum() if rows["kept"].any() else 1.0
     return dict(zip(best["item"], best["title"], strict=True)), agreement
-
-
-def _kept_in_a_log(table: Table, users: list[int]) -> np.ndarray:
-    kept = np.ones(len(table.frame), bool)
-    for place in users:
-        kept &= np.asarray(texts(table.frame[place]) != "")
-    for place in ColumnSpec().matches("quantity", table.names)[:1]:
-        kept &= ~np.logical_or(*unsold(table.frame[place]))
-    return kept
 
 
 def listed_items(given: Any, known: Container[str], encoding: str, in_log: str) -> Any:
@@ -135,22 +127,22 @@ def read_item_list(path: Path, known: Container[str], encoding: str, in_log: str
     if (bare := _read_bare_ids(path, wanted, known, encoding)) is not None:
         items = read_ids(pd.Series(bare, dtype=str), path.name)
         return items[items != ""].tolist()
-    keyed = open_keyed(path, wanted, encoding, known)
-    table, name, key = keyed
+    table, key = open_keyed(path, wanted, encoding, known)
+    name = table.source
     if table.guess and len(table.names) > 1:
         searched = table.frame.iloc[:, :SEARCHED_COLUMNS]
         if sum(count_known(column, known) > 0 for _, column in searched.items()) != 1:
             raise GraphrecError(
                 f"{name} should have one item on each line, or a header with a column 'item'."
             )
-    others = (n for n, column in table.frame.items() if n != key and not is_blank(column))
-    if unused := list(islice((table.names[n] for n in others if table.names[n]), 10)):
+    others = [n for n in table.frame if n != key and table.names[n]][:SEARCHED_COLUMNS]
+    if unused := [table.names[n] for n in others if not content.is_blank(table.frame[n])][:10]:
         logger.warning(
             "%s: every item in column %r is on the list. Not used: %s. To list only some of the "
             "items, delete the other rows.",
             *(name, table.names[key], ", ".join(map(repr, unused))),
         )
-    items = keyed.ids()
+    items = read_ids(table.frame[key], table.names[key])
     return items[items != ""].tolist()
 
 
@@ -160,7 +152,6 @@ def _read_bare_ids(
     """Read a JSON list, or a file with an id on each line. Return None if the file is a table."""
     if inner_suffix(path) in BINARY_SUFFIXES or is_url(path):
         return None
-    require_file(path)
     text = read_text(path, encoding)
     if (ids := flat_list(text)) is not None:
         return ids

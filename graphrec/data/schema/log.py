@@ -16,22 +16,14 @@ from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.overlap import repeated_across
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.header import BY_POSITION
 from graphrec.data.read.lists import is_negative_file, read_negative_file
 from graphrec.data.read.source_kinds import kind_of, options_like, parts_of, require_usable
 from graphrec.data.read.sources import open_source
-from graphrec.data.read.table import Table
-from graphrec.data.schema.clicks import read_labelled, refuse_filters
-from graphrec.data.schema.event_kinds import asks_for_kinds, tell_of_kinds
+from graphrec.data.read.table import BY_POSITION
+from graphrec.data.schema import suspects
+from graphrec.data.schema.clicks import read_labelled
 from graphrec.data.schema.objects import read_object
-from graphrec.data.schema.rows import Purpose, Rows, read_interactions
-from graphrec.data.schema.suspects import (
-    NOT_DATA,
-    warn_of_ids,
-    warn_of_losses,
-    warn_of_malformed,
-    warn_of_outliers,
-)
+from graphrec.data.schema.rows import Purpose, Rows, asks_for_kinds
 from graphrec.data.schema.times import AmbiguousTimes
 from graphrec.data.side_data import SideData
 from graphrec.data.timeline import THINNED, Settled, Timeline
@@ -42,6 +34,7 @@ from graphrec.wording import counted
 logger = logging.getLogger(__name__)
 
 _NOBODY = Erasures()
+_ONLY_FOR_INTERACTIONS = ("min_count", "min_rating", "event_col", "basket_col", "keep_returned")
 
 
 @dataclass(frozen=True)
@@ -56,28 +49,21 @@ class Export:
     @property
     def unusable_rows(self) -> int:
         """Count the rows of data that could not even be read as events."""
-        return sum(n for cause, n in self.reading["dropped"].items() if cause not in NOT_DATA)
+        dropped = self.reading["dropped"]
+        return sum(dropped[cause] for cause in dropped if cause not in suspects.NOT_DATA)
 
 
 @dataclass(frozen=True)
-class Log:
-    """A log that has been read and admitted, with an account of the reading."""
+class Log(Export):
+    """An export that has passed the intake. Its `reading` accounts for every row."""
 
-    name: str
     timeline: Timeline
     settled: Settled
-    reading: dict[str, Any]  # how it was read, and what became of its rows
-    first_rows: list[dict[str, Any]]
 
     @property
     def rows(self) -> Events:
         """The events that a model may learn from."""
         return self.settled.events
-
-    @property
-    def summary(self) -> str:
-        """A sentence on how many rows were read, dropped, merged and kept."""
-        return self.reading["summary"]
 
 
 def read_log(
@@ -87,83 +73,79 @@ def read_log(
     clicks: bool = False,
     erasures: Erasures = _NOBODY,
 ) -> Log:
-    """Read a log from any source, and pass its rows through the intake. See `Purpose`.
-
-    Raises:
-        GraphrecError: If it cannot be read, could mean two things, or has no usable row.
-    """
-    export = read_export(source, options, Purpose(needs_times=needs_times, clicks=clicks))
+    """Read a log from any source, and pass its rows through the intake. See `Purpose`."""
+    export = _read_export(source, options, Purpose(needs_times=needs_times, clicks=clicks))
     rows = export.ledger.rows
-    tell_of_kinds(rows, export.reading["columns"].get("event", ""), options, export.name)
+    suspects.tell_of_kinds(rows, export.reading["columns"].get("event", ""), options, export.name)
     for pattern in options.exclude:
         if not IntakePolicy(DataOptions(exclude=(pattern,))).excludes(rows.items.text).any():
             logger.warning("%s matches no item of %s.", option("exclude", pattern), export.name)
     return _admitted(export, options, erasures)
 
 
-def read_export(source: Any, options: DataOptions, purpose: Purpose) -> Export:
-    """Read any source that `read_log` takes, but leave its rows to the caller's intake."""
+def _read_export(source: Any, options: DataOptions, purpose: Purpose) -> Export:
     first, *others = parts_of(source)
     if not others and kind_of(first) in ("matrix", "graph"):
-        require_usable(first, options)
-        events, reading = read_object(first, options, purpose.held_out and not purpose.later)
-        return Export(type(first).__name__, Ledger.of(events), reading, [])
+        require_usable(first, kind_of(first), options)
+        events, dropped = read_object(first, options, purpose.held_out and not purpose.later)
+        name, total = type(first).__name__, len(events) + dropped.total()
+        reading: dict[str, Any] = {"format": name, "guess": None, "columns": {}, "rows": total}
+        return Export(name, Ledger.of(events), reading | {"dropped": dict(+dropped)}, [])
 
-    table, name = open_source(source, _columns(options, purpose), options, purpose.held_out)
-    warn_of_malformed(table, name)
+    table = open_source(source, _columns(options, purpose), options, purpose.held_out)
+    name = table.source
     if table.labelled:
         options = replace(options, label_col=options.label_col or "label")
         if not (purpose.clicks or options.user_col):
             raise UsageError(f"{name} has no users and items. Train lr, fm, wide-deep or deepfm.")
     keeps_labels = purpose.clicks and options.labelled
-    if keeps_labels:
-        refuse_filters(options)
-    if purpose.context is None:
-        _require_ignored(table, options.ignore_cols)
-    if purpose.held_out and not _columns(options, purpose).best_places("event", table.names):
+    for key in _ONLY_FOR_INTERACTIONS if keeps_labels else ():
+        given = getattr(options, key) != getattr(DataOptions, key)
+        if given and not (key == "event_col" and options.ignores_kinds):
+            raise UsageError(f"{option(key)} does not apply to labelled rows.")
+    for title in options.ignore_cols if purpose.context is None else ():
+        if plain(title) not in map(plain, table.names):
+            raise unknown_name("column to ignore", title, table.names)
+    if purpose.held_out and not _columns(options, purpose).places("event", table.names):
         options = replace(options, event_col="none")  # a test part need not have the log's kinds
 
-    rows = Rows(table, name, _columns(options, purpose), options, purpose)
-    ledger, first_rows = read_labelled(rows) if keeps_labels else read_interactions(rows)
+    rows = Rows(table, _columns(options, purpose), options, purpose)
+    ledger, first_rows = read_labelled(rows) if keeps_labels else rows.interactions()
     if len(table.lengths) > 1:
         files = np.searchsorted(np.cumsum(table.lengths), rows.cells.index, side="right")
         repeated = repeated_across(ledger, files)
         rows.drop("in an earlier file", repeated)
         ledger = ledger.select(~repeated)
-    warn_of_ids(ledger.rows, rows.titles)
+    suspects.warn_of_ids(ledger.rows, rows.titles)
     if table.guess not in (None, BY_POSITION):
         logger.warning(
             "%s has no header, and was read as %s. Its first rows are %s. If that is wrong, give "
             "%s and %s as positions, or %s.",
             *(name, table.guess, first_rows[:2], *map(option, ("user_col", "item_col", "format"))),
         )
-    return Export(name, ledger, rows.describe(), first_rows)
+    reading = {"format": table.format, "guess": table.guess, "columns": rows.titles}
+    counts = {"rows": len(table.frame) + table.dropped.total(), "dropped": dict(+rows.dropped)}
+    return Export(name, ledger, reading | counts | rows.notes, first_rows)
 
 
 def _columns(options: DataOptions, purpose: Purpose) -> ColumnSpec:
     if purpose.clicks and options.labelled:
-        return ColumnSpec.for_clicks(options, label=True, context=purpose.context)
+        return ColumnSpec.for_clicks(options, purpose.context)
     return replace(ColumnSpec.for_log(options), context=purpose.context)
-
-
-def _require_ignored(table: Table, ignored: tuple[str, ...]) -> None:
-    for title in ignored:
-        if plain(title) not in map(plain, table.names):
-            raise unknown_name("column to ignore", title, table.names)
 
 
 def _admitted(export: Export, options: DataOptions, erasures: Erasures = _NOBODY) -> Log:
     policy = IntakePolicy(options, erasures=erasures).with_kinds_of(export.ledger.rows)
     ledger, refused = policy.admit(export.ledger)
     timeline = Timeline(ledger, policy, SideData(options))
-    log = Log(export.name, timeline, timeline.settle(), export.reading, export.first_rows)
+    log = Log(export.name, ledger, export.reading, export.first_rows, timeline, timeline.settle())
     _account_for_rows(log, refused)
     if not len(log.rows):
         if THINNED in log.settled.set_aside:
             raise too_thin(timeline)
-        raise GraphrecError(f"{log.name} has no usable rows. {log.summary}")
-    warn_of_losses(log.reading, log.name)
-    warn_of_outliers(ledger, log.settled)
+        raise GraphrecError(f"{log.name} has no usable rows. {log.reading['summary']}")
+    suspects.warn_of_losses(log.reading, log.name)
+    suspects.warn_of_outliers(ledger, log.settled)
     return log
 
 
@@ -189,15 +171,15 @@ def read_test(
     are not read, and `min_count` does not thin it.
     """
     if is_negative_file(source):
-        parts = read_negative_file(Path(source), options.encoding)
+        parts = read_negative_file(Path(source), options)
         held, negatives = (part.select(~erasures.cover(part)).compact() for part in parts)
         return held, negatives
     options = replace(options, min_count=1, weight_col="", basket_col="", time_col="none")
     purpose = Purpose(needs_times=False, clicks=context is not None, context=context, held_out=True)
-    log = _admitted(read_export(source, options, purpose), options, erasures)
+    log = _admitted(_read_export(source, options, purpose), options, erasures)
     if context is not None and log.rows.label is None:
         raise GraphrecError(f"{log.name} has no labels. Name them with {option('label_col')}.")
-    logger.info("%s: %s", log.name, log.summary)
+    logger.info("%s: %s", log.name, log.reading["summary"])
     return log.rows, None
 
 
@@ -205,14 +187,14 @@ def read_in_full(source: Any, options: DataOptions) -> Events | None:
     """Read a held-out part with its times and weights. Return None, quietly, if it lacks them."""
     with unsaid(), suppress(GraphrecError):
         options = replace(options, min_count=1, basket_col="")
-        export = read_export(source, options, Purpose(needs_times=False, held_out=True))
+        export = _read_export(source, options, Purpose(needs_times=False, held_out=True))
         return _admitted(export, options).rows
     return None
 
 
 def _account_for_rows(log: Log, refused: Counter[str]) -> None:
     """Complete the reading's counts, so that the dropped, merged and kept rows add up."""
-    ledger, reading, options = log.timeline.ledger, log.reading, log.timeline.policy.options
+    ledger, reading, options = log.ledger, log.reading, log.timeline.policy.options
     dropped = Counter(reading["dropped"]) + refused
     set_aside = Counter({cause: int(rows.sum()) for cause, rows in log.settled.set_aside.items()})
     if ledger.rows.label is None:
@@ -229,21 +211,14 @@ def _account_for_rows(log: Log, refused: Counter[str]) -> None:
     reading["merged"] = len(log.rows) - reading["kept"]
     if (guests := ledger.rows.users.guests).any():
         reading["guest_rows"] = int(guests[ledger.rows.user].sum())
-    if undated := log.timeline.undated_rows:
-        reading["undated"] = undated
-    reading["summary"] = _summarize(reading)
 
-
-def _summarize(reading: dict[str, Any]) -> str:
     parts = [counted(reading["rows"], "row")]
     parts += [f"{count:,} dropped ({cause})" for cause, count in reading["dropped"].items()]
-    if reading["merged"]:
-        parts.append(f"{reading['merged']:,} merged as repeats")
-    parts.append(f"{reading['kept']:,} kept")
-    summary = f"{', '.join(parts)}."
-    if undated := reading.get("undated"):
-        summary += f" {undated:,} {'has' if undated == 1 else 'have'} no time."
-    return summary
+    parts += [f"{reading['merged']:,} merged as repeats"] if reading["merged"] else []
+    reading["summary"] = f"{', '.join(parts)}, {reading['kept']:,} kept."
+    if undated := log.timeline.undated_rows:
+        reading["undated"] = undated
+        reading["summary"] += f" {undated:,} {'has' if undated == 1 else 'have'} no time."
 
 
 def read_later(
@@ -277,10 +252,10 @@ def read_later(
         counts_units="units" in log.marks or trained.get("filled", {}).get("quantity", 0) > 0,
     )
     try:
-        return read_export(source, options, purpose)
+        return _read_export(source, options, purpose)
     except AmbiguousTimes as doubt:
         start = {"day": "%d", "month": "%m"}.get(trained.get("dates_start_with", ""))
         fitting = [each for each in doubt.spellings if start and each.startswith(start)]
         if not fitting:
             raise
-        return read_export(source, replace(options, time_format=fitting[0]), purpose)
+        return _read_export(source, replace(options, time_format=fitting[0]), purpose)

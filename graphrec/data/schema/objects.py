@@ -32,8 +32,8 @@ _SUPERVISED = {"edge_label_index": "edge_label", "pos_edge_label_index": "pos_ed
 
 def read_object(
     source: Any, options: DataOptions, held_out: bool = False
-) -> tuple[Events, dict[str, Any]]:
-    """Read a sparse matrix or a `HeteroData`. Return its events, and how they were read.
+) -> tuple[Events, Counter[str]]:
+    """Read a sparse matrix or a `HeteroData`. Return its events, and count the others.
 
     Rows, columns and nodes without any interaction are left out. A graph that is `held_out` gives
     the positives of its `edge_label_index` if it has one, and not its `edge_index`.
@@ -52,14 +52,7 @@ def read_object(
     if (idle_users or idle_items) and not held_out:
         message = "%s and %s have no interactions."
         logger.info(message, counted(idle_users, "user"), counted(idle_items, "item"))
-    return events, {
-        "format": type(source).__name__,
-        "guess": None,
-        "columns": {},
-        "rows": len(events) + dropped.total(),
-        "dropped": dict(+dropped),
-        "merged": len(events) - len(events.graph()),
-    }
+    return events, dropped
 
 
 def _from_matrix(matrix: Any, options: DataOptions, held_out: bool) -> tuple[Events, Counter[str]]:

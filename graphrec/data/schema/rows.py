@@ -1,6 +1,7 @@
 """Turning the rows of a table into interactions, and counting every row that is dropped."""
 
 import logging
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -16,11 +17,9 @@ from graphrec.core.features import values
 from graphrec.core.ids import GUEST
 from graphrec.core.ledger import Ledger, signed_units
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.header import BY_POSITION
-from graphrec.data.read.table import Table
-from graphrec.data.schema.content import read_ids, sample
+from graphrec.data.read.table import BY_POSITION, Table
+from graphrec.data.schema.content import read_ids, sample, unsold
 from graphrec.data.schema.date_text import day_orders
-from graphrec.data.schema.event_kinds import asks_for_kinds, holds_kinds, kind_columns
 from graphrec.data.schema.roles import find_columns
 from graphrec.data.schema.suspects import warn_of_labels
 from graphrec.data.schema.times import MISSING, read_times, vary, warn_of_1970
@@ -31,96 +30,161 @@ from graphrec.wording import counted
 logger = logging.getLogger(__name__)
 
 PREVIEW_ROWS = 5
+_MOST_KINDS = 32
+_USUAL_KIND = re.compile(r"(?i)view|click|cart|buy|purchase|order|like|dislike")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Purpose:
-    """What a log is read for, which decides how strictly it is read.
+    """What a log is read for, which decides how strictly it is read."""
 
-    Attributes:
-        needs_times: If false, times that are in doubt are left out with a warning.
-        clicks: Whether labelled rows keep their labels. Otherwise the 1s are the events.
-        context: The columns that labelled rows keep as features; by default all the others.
-        held_out: Whether it goes with a training log, as a test part does.
-        later: Whether it continues that log, and so may be of one instant or one class.
-        counts_units: Whether that log has quantities, so that a 0 means nothing was bought.
-    """
-
-    needs_times: bool = True
-    clicks: bool = False
-    context: tuple[str, ...] | None = None
-    held_out: bool = False
-    later: bool = False
-    counts_units: bool = False
+    needs_times: bool = True  # if not, times that are in doubt are left out with a warning
+    clicks: bool = False  # labelled rows keep their labels; otherwise the 1s are the events
+    context: tuple[str, ...] | None = None  # the features of labelled rows; by default all columns
+    held_out: bool = False  # it goes with a training log, as a test part does
+    later: bool = False  # it continues that log, and so may be of one instant or one class
+    counts_units: bool = False  # that log has quantities, so a 0 means that nothing was bought
 
 
 class Rows:
-    """The rows of a table while they are read.
-
-    Attributes:
-        places: The position in the table of each role's column.
-        titles: The name of each role's column.
-        cells: A column for each role. Its index is the rows' positions in the table.
-        dropped: By cause, the number of rows that were left out.
-        notes: What a later export is read by or compared with, such as the order of dates.
-    """
+    """The rows of a table while they are read. `cells` has a column for each role."""
 
     def __init__(
-        self, table: Table, name: str, wanted: ColumnSpec, options: DataOptions, purpose: Purpose
+        self, table: Table, wanted: ColumnSpec, options: DataOptions, purpose: Purpose
     ) -> None:
-        self.table, self.name, self.options, self.purpose = table, name, options, purpose
-        self.places = find_columns(table, wanted, options, name, purpose.needs_times)
+        self.table, self.options, self.purpose = table, options, purpose
+        self.places = find_columns(table, wanted, options, purpose.needs_times)
         self.titles = {role: table.names[place] for role, place in self.places.items()}
         columns = {role: table.frame[place] for role, place in self.places.items()}
         self.cells = pd.DataFrame(columns, copy=False)
         self.dropped = Counter(table.dropped)
-        self.notes: dict[str, Any] = {}
-
-    def __contains__(self, role: str) -> bool:
-        return role in self.cells
-
-    def __getitem__(self, role: str) -> pd.Series:
-        return self.cells[role]
-
-    def __setitem__(self, role: str, column: Any) -> None:
-        self.cells[role] = column
+        self.notes: dict[str, Any] = {}  # what a later export is read by, or compared with
 
     def drop(self, cause: str, unwanted: Any) -> None:
         if count := int(unwanted.sum()):
             self.dropped[cause] += count
             self.cells = self.cells[~np.asarray(unwanted)]
 
-    def describe(self) -> dict[str, Any]:
-        """Report how the table was read, and what was dropped."""
-        return self.table.describe(self.titles, self.dropped, merged=0) | self.notes
-
     def ids(self, role: str) -> pd.Series:
-        return read_ids(self[role], self.titles[role], self.options.missing)
+        return read_ids(self.cells[role], self.titles[role], self.options.missing)
 
-    def labels(self, role: str) -> pd.Series:
-        """Read labels, or ratings under `positive_from`, as booleans that are NA where blank."""
+    def labels(self, role: str) -> np.ndarray:
+        """Read labels, or ratings under `positive_from`, and drop the rows that have none."""
+        column, title = self.cells[role], self.titles[role]
         if self.options.positive_from > -np.inf:
-            ratings = values.numbers(self[role], self.titles[role], strict=True)
-            labels = pd.Series(ratings >= self.options.positive_from, self.cells.index, "boolean")
-            return labels.mask(np.isnan(ratings))
-        if (labels := values.labels(self[role])) is None:
-            found = ", ".join(map(repr, values.texts(self[role]).unique()[:5]))
+            ratings = values.numbers(column, title, strict=True)
+            self.drop("no label", np.isnan(ratings))
+            return ratings[~np.isnan(ratings)] >= self.options.positive_from
+        if (labels := values.labels(column)) is None:
+            found = ", ".join(map(repr, values.texts(column).unique()[:5]))
             raise GraphrecError(
-                f"Column {self.titles[role]!r} is not binary: it holds {found}. Labels are 1 and "
-                f"0; to make them from ratings, pass {option('positive_from')}."
+                f"Column {title!r} is not binary: it holds {found}. Labels are 1 and 0; to make "
+                f"them from ratings, pass {option('positive_from')}."
             )
-        return labels
+        self.drop("no label", labels.isna())
+        return labels.dropna().to_numpy(bool)
 
-    def times_and_weights(self) -> dict[str, Tensor]:
+    def times_and_weights(self) -> dict[str, Any]:
         """Read those of the two that the rows have, as columns of `Events`."""
         columns = {}
-        if "time" in self and not self.options.ignores_times:
-            self["time"] = times = self._times()
+        if "time" in self.cells and not self.options.ignores_times:
+            self.cells["time"] = times = self._times()
             if self.purpose.later or vary(times):
                 columns["time"] = torch.tensor(times)
-        if "weight" in self:
+        if "weight" in self.cells:
             columns["weight"] = self._weights()
         return columns
+
+    def interactions(self) -> tuple[Ledger, list[dict[str, Any]]]:
+        """Read the rows as interactions, returns and rejections. Also give a few, to show."""
+        self._read_users_and_items()
+        self._note_kinds_and_quantities()
+        self._mark_returns()
+        self._mark_rejections()
+        columns = self.times_and_weights()
+        cells, marks = self.cells, {}
+        if "event" in self.titles:
+            columns |= kind_columns(cells["event"])
+        if "rejects" in cells:
+            marks["rejects"] = torch.tensor(cells["rejects"].to_numpy(bool))
+        if "quantity" in cells:
+            marks["units"] = signed_units(cells["quantity"])
+        ledger = Ledger.of(Events.from_ids(cells["user"], cells["item"], **columns), **marks)
+        first = ((ledger.units > 0) & ~ledger.rejects).numpy().nonzero()[0][:PREVIEW_ROWS]
+        return ledger, _preview(cells.iloc[first])
+
+    def _read_users_and_items(self) -> None:
+        with ThreadPoolExecutor() as pool:  # hashing the ids is the slowest part, and frees the GIL
+            self.cells["user"], self.cells["item"] = pool.map(self.ids, ("user", "item"))
+        self.drop("empty", (self.cells["user"] == "") & (self.cells["item"] == ""))
+        if "basket" in self.cells:  # each basket that has no user stands for a user of its own
+            users, baskets = self.cells["user"], self.ids("basket")
+            if (guests := (users == "") & (baskets != "")).any():
+                users = users.astype(str).mask(guests, GUEST + baskets.astype(str))
+                self.cells["user"] = values.texts(users)
+            elif not self.purpose.later:
+                message = "No row of %s has a basket and no user, so %s does nothing."
+                logger.warning(message, self.table.source, option("basket_col"))
+        self.drop("no user", self.cells["user"] == "")
+        self.drop("no item", self.cells["item"] == "")
+        if not self.table.guess:
+            user, item = (self.cells[side] == self.titles[side] for side in ("user", "item"))
+            self.drop("repeated header", user & item)
+
+    def _note_kinds_and_quantities(self) -> None:
+        """Note the share of rows that have each, and give up a column that holds no kinds."""
+        for role, filled in (("event", r"\S"), ("quantity", "[1-9]")):
+            if role in self.cells:
+                self.cells[role] = cells = values.texts(self.cells[role])
+                marks = np.asarray(cells.cat.categories.str.contains(filled), bool)[cells.cat.codes]
+                self.notes.setdefault("filled", {})[role] = int(marks.sum()) / max(len(marks), 1)
+        if "event" in self.cells and not asks_for_kinds(self.options):
+            kinds, title = self.cells["event"].cat.categories, self.titles["event"]
+            is_usual = values.plain(title) != "type" or any(map(_USUAL_KIND.fullmatch, kinds))
+            if len(kinds) > _MOST_KINDS or not is_usual:
+                self.notes["no_kinds_in"] = self.titles.pop("event")
+
+    def _mark_returns(self) -> None:
+        if "quantity" in self.cells:
+            self.cells["return"], zero = unsold(self.cells["quantity"], self.purpose.counts_units)
+            self.drop("zero quantity", zero & ~self.cells["return"])
+            self.drop("negative quantity", self.cells["return"] & self.options.keep_returned)
+        elif self.options.keep_returned and not self.purpose.held_out:
+            message = "%s shows no quantities, so %s does nothing."
+            logger.warning(message, self.table.source, option("keep_returned"))
+
+    def _mark_rejections(self) -> None:
+        """Mark the rows that are labelled 0 or rated too low."""
+        options, has_labels = self.options, "label" in self.cells
+        has_minimum, has_threshold = options.min_rating > -np.inf, options.positive_from > -np.inf
+        if "rating" not in self.cells and (has_minimum or (has_threshold and not has_labels)):
+            raise (GraphrecError if self.purpose.later else UsageError)(
+                f"{option('min_rating' if has_minimum else 'positive_from')} needs ratings, and "
+                f"{self.table.source} shows none. Name them with {option('rating_col')}."
+            )
+        only_named = bool(options.rating_col) and not has_minimum
+        rates_1_or_0 = only_named and values.labels(self.cells["rating"]) is not None
+        if has_labels or has_threshold or rates_1_or_0:
+            labels = self.labels("label" if has_labels else "rating")
+            self.cells["rejects"] = ~labels
+            if not has_threshold:  # an item that was only not clicked is not rejected
+                self.drop("labelled 0", ~labels)
+        elif not has_minimum and self.table.guess != BY_POSITION:
+            warn_of_labels(self.table, self.places)
+
+        if has_minimum:
+            self.cells["rating"] = values.numbers(self.cells["rating"], self.titles["rating"], True)
+            self.drop("no rating", self.cells["rating"].isna())
+            too_low = self.cells["rating"] < options.min_rating
+            self.cells["rejects"] = too_low | self.cells.get("rejects", False)
+        are_labels = not has_labels and (has_threshold or rates_1_or_0)
+        are_weights = self.places.get("rating") == self.places.get("weight")
+        if only_named and not (are_labels or are_weights or self.purpose.held_out):
+            logger.warning(
+                "The ratings in column %r are not used: a low one counts as much as a high one. To "
+                "drop low ones, pass %s. To weigh rows by them, pass %s instead.",
+                *(self.titles["rating"], option("min_rating"), option("weight_col")),
+            )
 
     def _times(self) -> np.ndarray:
         """Unless times are needed, they cost no row and no error: all or none of them are used."""
@@ -138,13 +202,13 @@ class Rows:
             del self.titles["time"]
             return np.full(len(kept), MISSING)
         warn_of_1970(times, title)
-        orders = day_orders(sample(self["time"]))
+        orders = day_orders(sample(self.cells["time"]))
         if orders in (["dmy"], ["mdy"]):
             self.notes["dates_start_with"] = "day" if orders == ["dmy"] else "month"
         return times
 
     def _weights(self) -> Tensor:
-        column, title = self["weight"], self.titles["weight"]
+        column, title = self.cells["weight"], self.titles["weight"]
         # The weight of a return or a rejection is never used, and may be blank or negative.
         unused = self.cells.get("return", False) | self.cells.get("rejects", False)
         if np.any(unused):
@@ -158,134 +222,16 @@ class Rows:
         return torch.tensor(weights, dtype=torch.float32)
 
 
-def read_interactions(rows: Rows) -> tuple[Ledger, list[dict[str, Any]]]:
-    """Read rows as interactions, returns and rejections. Also return the first few, to show."""
-    _read_users_and_items(rows)
-    _note_filled_shares(rows)
-    kinds_are_used = _settle_kinds(rows)
-    _mark_returns(rows)
-    _mark_rejections(rows)
-    columns: dict[str, Any] = rows.times_and_weights()
-    if kinds_are_used:
-        columns |= kind_columns(rows["event"])
-    marks = {}
-    if "rejects" in rows:
-        marks["rejects"] = torch.tensor(rows["rejects"].to_numpy(bool))
-    if "quantity" in rows:
-        marks["units"] = signed_units(rows["quantity"])
-    ledger = Ledger.of(Events.from_ids(rows["user"], rows["item"], **columns), **marks)
-    shown = ((ledger.units > 0) & ~ledger.rejects).numpy().nonzero()[0][:PREVIEW_ROWS]
-    return ledger, _preview(rows.cells.iloc[shown])
+def asks_for_kinds(options: DataOptions) -> bool:
+    return bool(options.event_col or options.event_weight or options.reject)
 
 
-def _read_users_and_items(rows: Rows) -> None:
-    with ThreadPoolExecutor() as pool:  # hashing the ids is the slowest part, and frees the GIL
-        rows["user"], rows["item"] = pool.map(rows.ids, ("user", "item"))
-    rows.drop("empty", (rows["user"] == "") & (rows["item"] == ""))
-    if "basket" in rows:
-        _name_guests(rows)
-    rows.drop("no user", rows["user"] == "")
-    rows.drop("no item", rows["item"] == "")
-    if not rows.table.guess:
-        is_header = (rows["user"] == rows.titles["user"]) & (rows["item"] == rows.titles["item"])
-        rows.drop("repeated header", is_header)
-
-
-def _name_guests(rows: Rows) -> None:
-    """Let each basket that has no user stand for a user of its own."""
-    baskets = rows.ids("basket")
-    guests = (rows["user"] == "") & (baskets != "")
-    if guests.any():
-        users = rows["user"].astype(str).mask(guests, GUEST + baskets.astype(str))
-        rows["user"] = values.texts(users)
-    elif not rows.purpose.later:
-        message = "No row of %s has a basket and no user, so %s does nothing."
-        logger.warning(message, rows.name, option("basket_col"))
-
-
-def _note_filled_shares(rows: Rows) -> None:
-    """Note the share of rows with a kind and with a quantity, which a broken export lacks."""
-    for role, filled in (("event", r"\S"), ("quantity", "[1-9]")):
-        if role in rows:
-            cells = values.texts(rows[role])
-            marks = np.asarray(cells.cat.categories.str.contains(filled), bool)[cells.cat.codes]
-            rows.notes.setdefault("filled", {})[role] = float(marks.mean()) if len(marks) else 0.0
-
-
-def _settle_kinds(rows: Rows) -> bool:
-    """Tell whether the rows have kinds of event, and note a column that only seemed to."""
-    asked_for = asks_for_kinds(rows.options)
-    if "event" in rows and not (asked_for or holds_kinds(rows["event"], rows.titles["event"])):
-        rows.notes["no_kinds_in"] = rows.titles.pop("event")
-    return "event" in rows.titles
-
-
-def _mark_returns(rows: Rows) -> None:
-    if "quantity" in rows:
-        rows["return"], zero = unsold(rows["quantity"], rows.purpose.counts_units)
-        rows.drop("zero quantity", zero & ~rows["return"])
-        rows.drop("negative quantity", rows["return"] & rows.options.keep_returned)
-    elif rows.options.keep_returned and not rows.purpose.held_out:
-        message = "%s shows no quantities, so %s does nothing."
-        logger.warning(message, rows.name, option("keep_returned"))
-
-
-def unsold(quantities: pd.Series, in_use: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Mark the rows with a negative quantity, and those with a quantity of 0.
-
-    A column with nothing but 0s and blanks marks no row, unless it is known to be `in_use`.
-    """
-    cells = values.texts(quantities)
-    distinct = cells.cat.categories
-    zero = np.asarray(distinct.str.fullmatch(r"[-−+(]?(0+[.,]?0*|[.,]0+)\)?"))
-    zero = zero & (in_use or distinct.str.contains("[1-9]").any())
-    return values.is_negative(cells), zero[cells.cat.codes]
-
-
-def _mark_rejections(rows: Rows) -> None:
-    """Mark the rows that are labelled 0 or rated too low."""
-    options = rows.options
-    has_threshold = options.min_rating > -np.inf
-    for key in ("min_rating", "positive_from"):
-        applies = "rating" in rows or (key == "positive_from" and "label" in rows)
-        if getattr(options, key) > -np.inf and not applies:
-            raise (GraphrecError if rows.purpose.later else UsageError)(
-                f"{option(key)} needs ratings, and {rows.name} shows none. Name them with "
-                f"{option('rating_col')}."
-            )
-    if label_role := _label_role(rows):
-        labels = rows.labels(label_role)
-        rows.drop("no label", labels.isna())
-        rows["rejects"] = ~labels.dropna().astype(bool)
-        if options.positive_from == -np.inf:  # an item that was only not clicked is not rejected
-            rows.drop("labelled 0", rows["rejects"])
-    elif not has_threshold and rows.table.guess != BY_POSITION:
-        warn_of_labels(rows.table, rows.places)
-    if has_threshold:
-        rows["rating"] = values.numbers(rows["rating"], rows.titles["rating"], strict=True)
-        rows.drop("no rating", rows["rating"].isna())
-        rows["rejects"] = (rows["rating"] < options.min_rating) | rows.cells.get("rejects", False)
-    elif options.rating_col and label_role != "rating":
-        _warn_of_unused_ratings(rows)
-
-
-def _label_role(rows: Rows) -> str | None:
-    """Name the role whose column gives labels, if any. Named ratings of 1 and 0 are labels too."""
-    options = rows.options
-    if "label" in rows:
-        return "label"
-    may_be_labels = options.rating_col and options.min_rating == -np.inf
-    are_labels = may_be_labels and values.labels(rows["rating"]) is not None
-    return "rating" if are_labels or options.positive_from > -np.inf else None
-
-
-def _warn_of_unused_ratings(rows: Rows) -> None:
-    if not rows.purpose.held_out and rows.places["rating"] != rows.places.get("weight"):
-        logger.warning(
-            "The ratings in column %r are not used: a low one counts as much as a high one. To "
-            "drop low ones, pass %s. To weigh rows by them, pass %s instead.",
-            *(rows.titles["rating"], option("min_rating"), option("weight_col")),
-        )
+def kind_columns(column: pd.Series) -> dict[str, Any]:
+    """Read each row's kind, whatever its letter case, as the `kind` and `kinds` of `Events`."""
+    cells = values.texts(column)
+    codes, kinds = pd.factorize(cells.cat.categories.str.casefold(), sort=True)
+    kind = torch.from_numpy(codes.astype(np.int32)[cells.cat.codes])
+    return {"kind": kind, "kinds": tuple(kinds)}
 
 
 def _preview(cells: pd.DataFrame) -> list[dict[str, Any]]:

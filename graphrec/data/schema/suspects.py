@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
@@ -18,6 +19,7 @@ from graphrec.data.read.table import MALFORMED, NOT_JSON, Table
 from graphrec.data.schema.content import sample
 from graphrec.data.timeline import BURST, ROBOT, Settled
 from graphrec.errors import option
+from graphrec.settings.data import DataOptions
 from graphrec.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -34,17 +36,6 @@ _TOTAL = (
     r"|sub-?total .*|.* total|all|sum|summe|gesamt\w*|totale|totaal|итого|合[计計]|总计|総計"
 )
 
-# Causes of lost rows that the user did not ask for, and where to look for each.
-_LOSSES = {
-    "no user": "user",
-    "no item": "item",
-    "no label": "label",
-    "no rating": "rating",
-    "negative quantity": "quantity",
-    "zero quantity": "quantity",
-    MALFORMED: "",
-    NOT_JSON: "",
-}
 UNREADABLE = ("no user", "no item", "no label", "no rating", MALFORMED, NOT_JSON)
 NOT_DATA = ("above the table", "empty", "repeated header")
 
@@ -95,21 +86,16 @@ def _parts_of(cell: str, ids: set[str]) -> list[str]:
     return words if len(parts) == 1 and are_items else parts
 
 
-def warn_of_malformed(table: Table, name: str) -> None:
-    """Count the rows that could not be parsed."""
-    if lost := table.malformed():
-        logger.warning("%s: left out %s.", name, counted(lost, "malformed row"))
-
-
 def warn_of_losses(reading: dict[str, Any], name: str) -> None:
     """Warn if a large share of the rows was dropped for causes that the user did not ask for."""
     dropped, columns = reading["dropped"], reading["columns"]
     rows = reading["rows"] - sum(dropped.get(cause, 0) for cause in NOT_DATA)
-    lost = Counter({cause: dropped[cause] for cause in _LOSSES if cause in dropped})
+    unasked = (*UNREADABLE, "negative quantity", "zero quantity")
+    lost = Counter({cause: dropped[cause] for cause in unasked if cause in dropped})
     if not lost or lost.total() < _LARGE_SHARE * rows:
         return
     causes = ", ".join(f"{count:,} ({cause})" for cause, count in lost.most_common())
-    role = _LOSSES[lost.most_common(1)[0][0]]
+    role = lost.most_common(1)[0][0].split()[-1]  # a cause ends in the role, as `no item` does
     cure = f" Check column {columns[role]!r}." if role in columns else ""
     share = f"{lost.total() / rows:.0%} of the {counted(rows, 'row')}"
     logger.warning("%s: %s are dropped: %s.%s", name, share, causes, cure)
@@ -147,6 +133,22 @@ def warn_of_labels(table: Table, places: dict[str, int]) -> None:
         logger.warning(
             "Column %r looks like a label, but every row counts as an interaction. To keep only "
             "its 1s, pass %s.",
-            table.names[place],
-            option("label_col", str(place + 1) if table.guess else table.names[place]),
+            *(table.names[place], table.option_for("label", place)),
+        )
+
+
+def tell_of_kinds(rows: Events, title: str, options: DataOptions, name: str) -> None:
+    """Say which kinds get no weight, and which of those that the user named are not in the log."""
+    present, weights = [kind for kind in rows.kinds if kind], options.weights_by_kind
+    for kind in (*weights, *(each.casefold() for each in options.reject)):
+        if kind not in present:
+            hint = "".join(f" Did you mean {k!r}?" for k in get_close_matches(kind, present, n=1))
+            hint += "" if title else f" If it has kinds, name their {option('event_col')}."
+            message = "%s has no event of the kind %r, so that is only declared.%s"
+            logger.warning(message, name, kind, hint)
+    if others := [kind for kind in present if kind not in {*weights, *options.rejecting_kinds}]:
+        logger.log(
+            logging.WARNING if options.event_col and not weights else logging.INFO,
+            "In column %r, these kinds weigh 1, as %s gives them no weight: %s.",
+            *(title, option("event_weight"), ", ".join(map(repr, others[:10]))),
         )

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -60,19 +61,13 @@ def are_dates(cells: list[str], named_so: bool, spelling: str = "") -> bool:
     """
     blanks = (*NO_VALUE, "0", "-1")
     cells = [c for c in cells if c.lower() not in blanks and not re.fullmatch(_PLACEHOLDER_TEXT, c)]
-    if cells and spelling and _fit(pd.Index(cells, dtype=str), spelling):
-        return True
+    with suppress(ValueError, re.error):
+        if cells and spelling:
+            parse_dates(pd.Index(cells, dtype=str), spelling)
+            return True
     numbers = (_COMPACT_DATE, _SINCE_1970, _SERIAL_DAY) if named_so else (_COMPACT_DATE,)
     dates = sum(bool(re.fullmatch("|".join(numbers), cell)) for cell in cells) + count_dates(cells)
     return dates >= 0.9 * len(cells) > 0
-
-
-def _fit(cells: pd.Index, spelling: str) -> bool:
-    try:
-        parse_dates(cells, spelling)
-    except (ValueError, re.error):
-        return False
-    return True
 
 
 def read_times(table: Table, place: int, spelling: str) -> np.ndarray:
@@ -111,11 +106,7 @@ def warn_of_1970(times: np.ndarray, name: str) -> None:
 
 
 def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
-    """Read one time from each cell, or `MISSING` from a blank. Without a zone, a time is in UTC.
-
-    Raises:
-        GraphrecError: If a cell is no time, or the column could be read in two ways.
-    """
+    """Read a time from each cell, or `MISSING` from a blank. Without a zone, a time is in UTC."""
     try:
         if pd.api.types.is_datetime64_any_dtype(column):
             return in_nanoseconds(pd.DatetimeIndex(column)).asi8
@@ -124,19 +115,15 @@ def parse_times(column: pd.Series, name: str, spelling: str = "") -> np.ndarray:
         cells = texts(column)
         return _from_text(cells.cat.categories, spelling)[cells.cat.codes]
     except (ValueError, re.error) as reason:
-        raise _question(name, reason) from None
-
-
-def _question(name: str, reason: Exception) -> GraphrecError:
-    """Make the error for a column of times that cannot be read, with the options that help."""
-    fault = f"Cannot read the times in column {name!r}: {reason}."
+        fault = f"Cannot read the times in column {name!r}: {reason}."
+        spellings = reason.spellings if isinstance(reason, Unreadable) else ()
     last_resort = f"or ignore them with {option('time_col', 'none')}."
-    if isinstance(reason, Unreadable) and reason.spellings:
-        choices = " or ".join(option("time_format", each) for each in reason.spellings)
+    if spellings:
+        choices = " or ".join(option("time_format", each) for each in spellings)
         error = AmbiguousTimes(f"{fault} Give {choices}, {last_resort}")
-        error.spellings = reason.spellings
-        return error
-    return GraphrecError(
+        error.spellings = spellings
+        raise error
+    raise GraphrecError(
         f"{fault} Give their {option('time_format')}, such as '%d/%m/%Y %H:%M', empty any cell "
         f"that is no time, {last_resort}"
     )

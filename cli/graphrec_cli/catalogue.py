@@ -1,23 +1,19 @@
 """`graphrec models` and `graphrec data`."""
 
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import graphrec
 from graphrec.settings.data import DataOptions
 from graphrec_cli import options as o
+from graphrec_cli.options import argument, with_flags
 from graphrec_cli.reports import print_inspection
 from graphrec_cli.terminal import note, print_json, print_table, say, showing_progress
 
 
-def models(
-    model: Annotated[
-        str | None,
-        typer.Argument(metavar="[MODEL]", help="Show its settings. Your own is file.py:Class."),
-    ] = None,
-    as_json: o.Json = False,
-) -> None:
+@with_flags(
+    argument("model", str | None, "[MODEL]", "Show its settings. Your own is file.py:Class.", None)
+)
+def models(as_json: bool, model: str | None = None) -> None:
     """List the models, or the settings of one."""
     from graphrec.models.registry import describe_model
 
@@ -30,7 +26,8 @@ def models(
         print_table(["model", "about"], ((each["name"], each["about"]) for each in found))
 
 
-def list_data(as_json: o.Json = False) -> None:
+@with_flags()
+def list_data(as_json: bool) -> None:
     """List the named data sets."""
     from graphrec.data.named.catalogue import list_datasets
 
@@ -41,10 +38,8 @@ def list_data(as_json: o.Json = False) -> None:
         print_table(list(datasets[0]), (list(each.values()) for each in datasets))
 
 
-def fetch(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="See: graphrec data list")],
-    as_json: o.Json = False,
-) -> None:
+@with_flags(argument("name", str, "NAME", "See: graphrec data list"))
+def fetch(name: str, as_json: bool) -> None:
     """Download and check a named data set."""
     from graphrec.data.named import download
     from graphrec.data.named.catalogue import find_entry
@@ -59,16 +54,11 @@ def fetch(
         say(fetched["folder"] or f"{name} is synthetic, and needs no download.")
 
 
-@o.with_data_flags
-def inspect(
-    context: typer.Context,
-    source: Annotated[list[str], typer.Argument(metavar="NAME|FILE...", help=o.SOURCES)],
-    as_json: o.Json = False,
-) -> None:
+@with_flags(argument("source", list[str], "NAME|FILE...", o.SOURCES), o.data_flags("inspect"))
+def inspect(source: list[str], as_json: bool, **options: Any) -> None:
     """Show how data is read and what it holds."""
     from graphrec.data import inspection
 
-    options = DataOptions.parsed(o.data_flags(context))
     with showing_progress() as progress:
-        found = inspection.inspect(o.source(source), options, progress)
+        found = inspection.inspect(o.source(source), DataOptions.parsed(options), progress)
     (print_json if as_json else print_inspection)(found)

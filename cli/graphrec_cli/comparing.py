@@ -2,112 +2,53 @@
 
 from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import graphrec
 from graphrec.errors import UsageError
 from graphrec.files import require_apart
-from graphrec.settings.base import RankingSettings
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import specs
 from graphrec_cli import options as o
-from graphrec_cli.terminal import (
-    fail,
-    print_json,
-    print_table,
-    print_wide_table,
-    say,
-    showing_progress,
-)
+from graphrec_cli import terminal
+from graphrec_cli.options import RESULT, TRAINING, argument, flag, with_flags
+from graphrec_cli.terminal import fail, print_json, print_table, say, showing_progress
 
 _SUITE = "ngcf, graph, ncf, dot-vs-mlp, movielens, ctr, or a TOML file of your own."
 _MODEL = "A model to compare, such as ngcf, 'ngcf hops=2' or file.py:Class; repeat it for several."
 
 
-@o.with_data_flags
-def bench(
-    context: typer.Context,
-    suite: Annotated[str | None, typer.Argument(metavar="[SUITE]", help=_SUITE)] = None,
-    dataset: o.Dataset = None,
-    test: o.Test = None,
-    valid: o.Valid = None,
-    user_features: o.UserFeatures = None,
-    item_features: o.ItemFeatures = None,
-    device: o.Device = "auto",
-    models: Annotated[list[str] | None, o.option(_MODEL, o.MODEL, "M", "--model")] = None,
-    added: Annotated[
-        list[str] | None, o.option("One more, besides the others.", o.MODEL, "M", "--add-model")
-    ] = None,
-    loss: o.Loss = None,
-    preset: o.Preset = "fast",
-    assignments: Annotated[
-        list[str] | None,
-        o.option("A setting for each model that has it.", o.MODEL, "KEY=VALUE", "--set"),
-    ] = None,
-    grid: Annotated[
-        list[str] | None, o.option("A row for each of these values.", o.MODEL, "KEY=A,B,C")
-    ] = None,
-    baseline: Annotated[
-        str | None, o.option("Give each row's gain over this one, and its p.", o.RUN, "ROW")
-    ] = None,
-    validate: o.Validate = False,
-    seeds: Annotated[int | None, o.option("How many seeds to train with.", o.MODEL, "N")] = None,
-    folds: Annotated[
-        int | None, o.option("Windows of --horizon, one after the other.", o.RUN, "N")
-    ] = None,
-    segment_by: Annotated[
-        str | None, o.option("Figures for each value of a user's column.", o.RUN, "C")
-    ] = None,
-    k: o.Cutoffs = None,
-    out: Annotated[Path, o.option("For the tables and finished runs.", o.RUN, "DIR")] = Path(
-        "bench"
-    ),
-    no_run: Annotated[
-        bool, o.option("Only tabulate what has finished.", o.RUN, None, "--no-run")
-    ] = False,
-    as_json: o.Json = False,
-) -> None:
+@with_flags(
+    argument("suite", str | None, "[SUITE]", _SUITE, None),
+    [o.DATASET.replace(default=None), o.TEST, *o.FURTHER_DATA, o.DEVICE],
+    flag("--model M", list[str], _MODEL, TRAINING, name="models"),
+    flag("--add-model M", list[str], "One more, besides the others.", TRAINING, name="add_models"),
+    [o.LOSS, o.PRESET],
+    flag("--set KEY=VALUE", list[str], "A setting for each model that has it.", TRAINING),
+    flag("--grid KEY=A,B,C", list[str], "A row for each of these values.", TRAINING),
+    flag("--seeds N", int, "How many seeds to train with.", TRAINING),
+    flag("--baseline ROW", str, "Give each row's gain over this one, and its p.", RESULT),
+    flag("--folds N", int, "Windows of --horizon, one after the other.", RESULT),
+    flag("--segment-by C", str, "Figures for each value of a user's column.", RESULT),
+    flag("--out DIR", Path, "For the tables and finished runs.", RESULT, Path("bench")),
+    flag("--no-run", bool, "Only tabulate what has finished.", RESULT),
+    [o.VALIDATE, o.CUTOFFS, *o.data_flags("bench")],
+)
+def bench(as_json: bool, dataset: list[str] | None = None, **options: Any) -> None:
     """Compare models on the same split, and say which differences are real."""
-    with showing_progress() as progress:
-        report = graphrec.benchmark(
-            suite,
-            dataset=o.source(dataset),
-            models=models or (),
-            add_models=added or (),
-            test=test,
-            valid=valid,
-            user_features=user_features,
-            item_features=item_features,
-            preset=preset,
-            grid=grid or (),
-            baseline=baseline,
-            validate=validate,
-            seeds=seeds,
-            folds=folds,
-            segment_by=segment_by,
-            k=k or None,
-            device=device,
-            out=out,
-            run=not no_run,
-            progress=progress,
-            **o.data_flags(context),
-            **_for_models(o.configured(None, assignments, o.given(context, RankingSettings))),
-        ).report
-    (print_json if as_json else _print_benchmark)(report)
-    statuses = [result["status"] for result in report["results"]]
-    if "failed" in statuses:
-        fail(f"{statuses.count('failed')} of {len(statuses)} rows failed. Their notes say why.")
-    if "ok" not in statuses and not no_run:
-        fail("No row could be run. Their notes say why.")
-
-
-def _for_models(settings: dict[str, Any]) -> dict[str, Any]:
-    """Refuse a setting that the library would take for an option of the benchmark."""
+    settings = o.pop_settings(options)
     for name in settings.keys() & {*signature(graphrec.benchmark).parameters, *specs(DataOptions)}:
         raise UsageError(f"{name} is no setting of a model, so --set does not take it.")
-    return settings
+    with showing_progress() as progress:
+        found = graphrec.benchmark(
+            dataset=o.source(dataset), progress=progress, **options, **settings
+        )
+    (print_json if as_json else _print_benchmark)(found.report)
+    statuses = found.results["status"].tolist()
+    if "failed" in statuses:
+        fail(f"{statuses.count('failed')} of {len(statuses)} rows failed. Their notes say why.")
+    if "ok" not in statuses and options.get("run", True):
+        fail("No row could be run. Their notes say why.")
 
 
 def _print_benchmark(report: dict[str, Any]) -> None:
@@ -118,7 +59,7 @@ def _print_benchmark(report: dict[str, Any]) -> None:
         print()
         # Sources are too long for a column of a terminal.
         width = len(sheet.header) - sheet.header[-1].startswith("published, ")
-        print_wide_table(sheet.header[:width], [row[:width] for row in sheet.rows])
+        terminal.print_wide_table(sheet.header[:width], [row[:width] for row in sheet.rows])
         published = [(row[0], cell) for row in sheet.rows for cell in row[width:]]
         lines = [
             f"{name}, published: {text}" for name, cell in published for text in cell.splitlines()
@@ -131,50 +72,23 @@ def _print_benchmark(report: dict[str, Any]) -> None:
     say(f"The tables are in {report['out']}; results.html has more of them, and plots.")
 
 
-@o.with_data_flags
-def tune(
-    context: typer.Context,
-    model: o.Model,
-    dataset: o.Dataset = o.DEMO,
-    test: Annotated[
-        str | None, typer.Option(metavar="FILE", help="As for train. It is never opened.")
-    ] = None,
-    valid: o.Valid = None,
-    user_features: o.UserFeatures = None,
-    item_features: o.ItemFeatures = None,
-    device: o.Device = "auto",
-    trials: Annotated[
-        int | None, o.option("Stop at this many in all; 30 with no budget.", o.MODEL, "N")
-    ] = None,
-    minutes: Annotated[float | None, o.option("Stop after this long.", o.MODEL, "N")] = None,
-    space: Annotated[
-        Path | None, o.option("A TOML file of what to search.", o.MODEL, "FILE")
-    ] = None,
-    loss: o.Loss = None,
-    config: o.Config = None,
-    assignments: o.Assignments = None,
-    out: Annotated[Path | None, o.option("By default MODEL-DATA.toml.", o.RUN, "FILE")] = None,
-    as_json: o.Json = False,
-) -> None:
+@with_flags(
+    [o.MODEL, o.DATASET],
+    flag("--test FILE", str, "As for train. It is never opened."),
+    [*o.FURTHER_DATA, o.DEVICE],
+    flag("--trials N", int, "Stop at this many in all; 30 with no budget.", TRAINING),
+    flag("--minutes N", float, "Stop after this long.", TRAINING),
+    flag("--space FILE", Path, "A TOML file of what to search.", TRAINING),
+    flag("--out FILE", Path, "By default MODEL-DATA.toml.", RESULT),
+    [o.LOSS, o.CONFIG, o.SET, *o.data_flags("tune")],
+)
+def tune(model: str, dataset: list[str], as_json: bool, **options: Any) -> None:
     """Search a model's settings on validation. Those that you give stay fixed."""
-    require_apart([out] if out else [], [config])
+    if "out" in options:
+        require_apart([options["out"]], [options.get("config")])
+    source, settings = o.source(dataset), o.pop_settings(options)
     with showing_progress() as progress:
-        found = graphrec.tune(
-            model,
-            o.source(dataset),
-            test=test,
-            valid=valid,
-            user_features=user_features,
-            item_features=item_features,
-            config=o.configured(config, assignments, o.given(context, RankingSettings)),
-            space=space,
-            trials=trials,
-            minutes=minutes,
-            device=device,
-            out=out,
-            progress=progress,
-            **o.data_flags(context),
-        )
+        found = graphrec.tune(model, source, config=settings, progress=progress, **options)
     if as_json:
         print_json(found)
         return

@@ -1,98 +1,63 @@
-"""The commands that use a saved run: `recommend`, `similar`, `explain`, `predict` and `export`."""
+"""The commands that answer from a saved run, from `recommend` to `serve`."""
 
-import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 import graphrec
-from graphrec.serving.request import OPTIONS, ListRequest, options_of
+from graphrec.files import require_apart, sole_writer
+from graphrec.serving.request import OPTIONS, ListRequest
+from graphrec.settings.data import DataOptions
 from graphrec_cli import options as o
+from graphrec_cli.options import argument, flag, with_flags
 from graphrec_cli.terminal import keeping_quiet, note, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Command = Callable[..., None]
-Out = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE", help="A .csv, .parquet, .jsonl or .xlsx file.", rich_help_panel=o.RUN
-    ),
-]
-
 _ROWS_IN_A_TABLE = 2000
 _SHOWN = 20
 
-
-def _with_list_flags(names: Iterable[str]) -> Callable[[Command], Command]:
-    """Give a command flags for some fields of `ListRequest`, which it gets as `**options`."""
-
-    def decorate(command: Command) -> Command:
-        own = list(inspect.signature(command).parameters.values())[:-1]
-        first = [each for each in own if each.kind != each.KEYWORD_ONLY]
-        signature = inspect.Signature([*first, *map(_list_flag, names), *own[len(first) :]])
-        setattr(command, "__signature__", signature)  # noqa: B010
-        return command
-
-    return decorate
+_OUT = flag("--out FILE", Path, "A .csv, .parquet, .jsonl or .xlsx file.", o.RESULT)
+_ITEM = flag("--item ID", str, "An item, in your own ids.")
+_DEVICE = o.DEVICE.replace(default="cpu")
 
 
-def _list_flag(name: str) -> inspect.Parameter:
-    option, default = OPTIONS[name], ListRequest.model_fields[name].default
-    flag = name.replace("_", "-")
-    has_three_states = option.cli is bool and default is None
-    spelling = f"--{flag}/--no-{flag}" if has_three_states else f"--{flag}"
-    info = typer.Option(spelling, help=option.help, metavar=option.metavar)
-    annotation: Any = Annotated[option.cli | None, info]
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, kind, default=default, annotation=annotation)
-
-
-@_with_list_flags(options_of(for_users=True))
-def recommend(
-    run: o.RunFolder,
-    user: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="A user; repeat it for several.")
-    ] = None,
-    all_users: Annotated[bool, typer.Option("--all-users", help="Every user of the run.")] = False,
-    *,
-    device: o.Device = "cpu",
-    out: Out = None,
-    model: o.OwnModel = None,
-    as_json: o.Json = False,
-    **options: Any,
-) -> None:
+@with_flags(
+    o.RUN,
+    flag("--user ID", list[str], "A user; repeat it for several."),
+    flag("--all-users", bool, "Every user of the run."),
+    [*o.list_flags("recommend"), _DEVICE, _OUT, o.OWN_MODEL],
+)
+def recommend(run: Path, device: str, as_json: bool, **options: Any) -> None:
     """Recommend items for some users, for all, or for someone new."""
-    request = ListRequest.checked(options)
-    if all_users == bool(user or request.history):
+    users, all_users = options.pop("user", None), options.pop("all_users", False)
+    out, model = options.pop("out", None), options.pop("model", None)
+    request = ListRequest.checked(options, "recommend")
+    if all_users == bool(users or request.history):
         raise graphrec.UsageError("Give --user, --history or both, or else --all-users.")
-    many = all_users or len(user or "1") * request.k > _ROWS_IN_A_TABLE
-
-    def load() -> "graphrec.Run":
-        return graphrec.load(run, device=device, model=model)
+    many = all_users or len(users or [None]) * request.k > _ROWS_IN_A_TABLE
 
     is_plain = request.uses_only(["k"]) and device == "cpu" and not (out or model)
-    if is_plain and user and len(user) == 1:
+    if is_plain and users and len(users) == 1:
         from graphrec.serving.quick import quick_list
 
-        if (rows := quick_list(run, user[0], request.k)) is not None:
+        if (rows := quick_list(run, users[0], request.k)) is not None:
             _deliver([rows], as_json, many=many)
             return
     if all_users and out and os.environ.get("WORLD_SIZE", "1") != "1":
-        _write_parts(load, out, options, as_json)
+        _write_parts(partial(graphrec.load, run, device=device, model=model), out, options, as_json)
         return
-    with _guarding(out, run, options.values(), ["rank", "score", "fallback"]):
-        _deliver(load().iter_recommendations(user or None, **options), as_json, out, many)
+    with _opened(run, out, options, ["rank", "score", "fallback"], model, device) as opened:
+        _deliver(opened.iter_recommendations(users, **options), as_json, out, many)
 
 
 def _write_parts(
-    load: Callable[[], "graphrec.Run"], out: Path, options: dict[str, Any], as_json: bool
+    load: Callable[[], Any], out: Path, options: dict[str, Any], as_json: bool
 ) -> None:
     """Under torchrun, each process writes the lists of its share of the users."""
     from graphrec.ops.team import joining_team
@@ -104,20 +69,32 @@ def _write_parts(
         _tell_of_file(out, rows, as_json)
 
 
-def _tell_of_file(out: Path, rows: int, as_json: bool) -> None:
-    note(f"Wrote {rows:,} rows to {out}.")
-    if as_json:
-        print_json({"out": str(out), "rows": rows})
+@contextmanager
+def _opened(
+    run: Path,
+    out: Path | None,
+    options: dict[str, Any],
+    marks: list[str],
+    model: str | None,
+    device: str = "cpu",
+) -> Iterator["graphrec.Run"]:
+    """Open a run, as the only writer of any `out`, which may replace no input.
 
+    `marks` are the columns that tell an earlier output from a log.
+    """
+    from graphrec.serving.output import require_format
+    from graphrec.store.record import FILES
 
-def _guarding(
-    out: Path | None, run: Path, values: Iterable[Any], marks: list[str]
-) -> AbstractContextManager[None]:
-    """Keep `out` from replacing the run's inputs, or any file among the `values` of the flags."""
-    from graphrec.serving.guard import guarding_rows
-
-    inputs = [value for value in values if isinstance(value, Path)]
-    return nullcontext() if out is None else guarding_rows(out, run, inputs, marks)
+    if out is None:
+        yield graphrec.load(run, device=device, model=model)
+        return
+    files = [value for value in options.values() if isinstance(value, Path)]
+    require_apart([out], files + [run / name for name in FILES])
+    require_format(out)
+    with sole_writer(out):
+        opened = graphrec.load(run, device=device, model=model)
+        opened._require_no_input_among([out], marks)
+        yield opened
 
 
 def _deliver(
@@ -137,40 +114,33 @@ def _deliver(
             print_table(block.columns, block.itertuples(index=False))
 
 
-@_with_list_flags(options_of(for_users=False))
-def similar(
-    run: o.RunFolder,
-    item: Annotated[
-        str | None, typer.Option(metavar="ID", help="An item, in your own ids.")
-    ] = None,
-    all_items: Annotated[bool, typer.Option("--all-items", help="Every item of the run.")] = False,
-    *,
-    out: Out = None,
-    model: o.OwnModel = None,
-    as_json: o.Json = False,
-    **options: Any,
-) -> None:
+def _tell_of_file(out: Path, rows: int, as_json: bool) -> None:
+    note(f"Wrote {rows:,} rows to {out}.")
+    if as_json:
+        print_json({"out": str(out), "rows": rows})
+
+
+@with_flags(
+    [o.RUN, _ITEM],
+    flag("--all-items", bool, "Every item of the run."),
+    [*o.list_flags("similar"), _OUT, o.OWN_MODEL],
+)
+def similar(run: Path, as_json: bool, out: Any = None, model: Any = None, **options: Any) -> None:
     """List the items that are most like one, or like each."""
-    with _guarding(out, run, options.values(), ["rank", "item", "score"]):
-        blocks = graphrec.load(run, model=model).iter_similar(item, all_items=all_items, **options)
-        _deliver(blocks, as_json, out, many=all_items)
+    with _opened(run, out, options, ["rank", "item", "score"], model) as opened:
+        _deliver(opened.iter_similar(**options), as_json, out, many="all_items" in options)
 
 
-@_with_list_flags(["titles", "title_col", "encoding"])
-def explain(
-    run: o.RunFolder,
-    user: Annotated[str, typer.Option(metavar="ID", help="A user, in your own ids.")],
-    item: Annotated[str, typer.Option(metavar="ID", help="An item, in your own ids.")],
-    k: Annotated[
-        int, typer.Option("--k", min=1, metavar="N", help="Items to show; --json has them all.")
-    ] = _SHOWN,
-    *,
-    model: o.OwnModel = None,
-    as_json: o.Json = False,
-    **options: Any,
-) -> None:
+@with_flags(
+    o.RUN,
+    flag("--user ID", str, "A user, in your own ids.", default=o.REQUIRED),
+    _ITEM.replace(default=o.REQUIRED),
+    flag("--k N", int, "Items to show; --json has them all.", default=_SHOWN, min=1),
+    [*o.list_flags("explain"), o.OWN_MODEL],
+)
+def explain(run: Path, k: int, as_json: bool, model: Any = None, **options: Any) -> None:
     """Show which of a user's items earned an item its score, with any titles that the run has."""
-    found = graphrec.load(run, model=model).explain(user, item, **options)
+    found = graphrec.load(run, model=model).explain(**options)
     if as_json:
         if k != _SHOWN:
             warn("--k does nothing with --json, which has every item.")
@@ -191,31 +161,28 @@ def explain(
         print_table(["signal", "contribution"], sorted(found.signals.items(), key=lambda s: -s[1]))
 
 
-@o.with_data_flags
-def predict(
-    context: typer.Context,
-    run: o.RunFolder,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Rows with the training columns.")],
-    out: Out = None,
-    model: o.OwnModel = None,
-    as_json: o.Json = False,
-) -> None:
+@with_flags(
+    o.RUN,
+    argument("file", str, "FILE", "Rows with the training columns."),
+    [_OUT, o.OWN_MODEL, *o.data_flags("predict")],
+)
+def predict(run: Path, file: str, as_json: bool, **options: Any) -> None:
     """Score given pairs of a user and an item. A click model gives the probability of a 1."""
-    with _guarding(out, run, [Path(file)], ["score"]):
-        rows = graphrec.load(run, model=model).predict(file, **o.data_flags(context))
-        _deliver([rows], as_json, out, many=True)
+    out, model = options.pop("out", None), options.pop("model", None)
+    with _opened(run, out, {"file": Path(file)}, ["score"], model) as opened:
+        _deliver([opened.predict(file, **options)], as_json, out, many=True)
 
 
-def export(
-    run: o.RunFolder,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an export.")] = False,
-    no_index: Annotated[bool, typer.Option("--no-index", help="Write no Faiss index.")] = False,
-    model: o.OwnModel = None,
-    as_json: o.Json = False,
-) -> None:
+@with_flags(
+    o.RUN,
+    flag("--out DIR", Path, "The folder to write.", default=o.REQUIRED),
+    flag("--overwrite", bool, "Replace an export."),
+    flag("--no-index", bool, "Write no Faiss index."),
+    o.OWN_MODEL,
+)
+def export(run: Path, out: Path, as_json: bool, model: Any = None, **options: Any) -> None:
     """Write the final vectors with their ids, for an inner-product index."""
-    summary = graphrec.load(run, model=model).export(out, overwrite=overwrite, index=not no_index)
+    summary = graphrec.load(run, model=model).export(out, **options)
     if as_json:
         print_json(summary)
         return
@@ -224,5 +191,28 @@ def export(
     if index:
         recall = f"recall {index['recall']:.3f} against exact search's top {index['k']}"
         say(f"{index['file']} ({index['kind']}) has {recall}.")
-    elif not no_index:
+    elif options.get("index", True):
         note("For a Faiss index too, install the 'ann' extra.")
+
+
+@with_flags(
+    o.RUN,
+    flag("--host ADDRESS", str, "Any but loopback needs GRAPHREC_API_KEY.", default="127.0.0.1"),
+    flag("--port N", int, "0 picks a free one.", default=8000, min=0, max=65535),
+    flag("--workers N", int, "Processes that answer.", default=1, min=1),
+    o.EVENTS,
+    flag("--items FILE", Path, OPTIONS["items"].help),
+    flag("--encoding E", str, "Encoding of that table.", default=DataOptions.encoding),
+    [_DEVICE, o.OWN_MODEL],
+)
+def serve(run: Path, as_json: bool, **options: Any) -> None:
+    """Answer HTTP requests from a run, take events, and follow its updates."""
+
+    def announce(url: str) -> None:
+        note(f"Serving {run} at {url}. Ctrl-C stops it.")
+        if as_json:
+            print_json({"url": url, "run": str(run)})
+            sys.stdout.flush()
+
+    with suppress(KeyboardInterrupt):
+        graphrec.serve(run, ready=announce, **options)

@@ -1,14 +1,11 @@
 """Measuring a finished run again, and handing out the rows that it was measured on."""
 
-import logging
-import math
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex
-from graphrec.core.report import Report
 from graphrec.core.scorer import Scorer
 from graphrec.data.schema.clicks import without_seen
 from graphrec.data.schema.log import read_test
@@ -18,9 +15,7 @@ from graphrec.runs.baselines import Baselines
 from graphrec.runs.recording import intervals
 from graphrec.settings.data import DataOptions
 from graphrec.store.contents import Contents
-from graphrec.store.run_record import ProtocolRecord
-
-logger = logging.getLogger(__name__)
+from graphrec.store.run_record import ProtocolRecord, RunRecord
 
 _OF_TRAINING = ("sampler", "fingerprint", "seed", "split_seed")  # these hold for any test
 
@@ -45,8 +40,8 @@ def measure_again(
     past: HistoryIndex,
     ks: list[int],
     test: tuple[Any, DataOptions] | None,
-) -> tuple[Report, pd.DataFrame | None]:
-    """Return the report and each user's figures, on a `test` or on the run's own held-out rows."""
+) -> tuple[RunRecord, pd.DataFrame | None]:
+    """Return the record and each user's figures, on a `test` or on the run's own held-out rows."""
     record, earlier = contents.record, contents.record.protocol
     known, held, negatives, cut = contents.seen, contents.held_out, contents.negatives, contents.cut
     facts = earlier.to_json()
@@ -85,7 +80,7 @@ def measure_again(
         intervals=intervals(measurement.per_user),
         protocol=ProtocolRecord(**facts),
     )
-    return record.to_report(), measurement.per_user
+    return record, measurement.per_user
 
 
 def _read_unseen(
@@ -97,15 +92,6 @@ def _read_unseen(
     held, negatives = read_test(source, options, context, contents.erasures)
     hashes = contents.hashes()
     return held if hashes is None else without_seen(held, hashes), negatives
-
-
-def warn_of_unused_ratings(given: dict[str, Any], reading: DataOptions) -> None:
-    """Warn of a rating column that the caller names for a test part, to no effect."""
-    if "rating_col" in given and reading.min_rating == -math.inf and not reading.labelled:
-        logger.warning(
-            "Unless they are 1 and 0, the ratings are not used. To drop low ones, pass %s.",
-            option("min_rating"),
-        )
 
 
 def split_frames(contents: Contents) -> SplitFrames:

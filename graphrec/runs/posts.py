@@ -18,11 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class Stores:
-    """Every store that may hold a run's events. If one cannot be reached, opening them fails.
-
-    Attributes:
-        lost: The identities of the stores that the caller has given up.
-    """
+    """Every store that may hold a run's events. If one cannot be reached, opening them fails."""
 
     def __init__(
         self,
@@ -32,22 +28,20 @@ class Stores:
         held: ExitStack,
         read_only: bool,
     ) -> None:
-        gives_up = str(url).lower() == "none" and url is not None
+        gives_up = url is not None and str(url).lower() == "none"
         self._runs, self._held = [run for run in runs if run is not None], held
         linked = [link for run in self._runs for link in links.links_with_default(run)]
         self._stores, failures = links.reach(linked, None if gives_up else url, held, read_only)
         self._absorbed = absorbed
-        for identity in absorbed.marks.keys() - self._stores.values():
-            failures.setdefault(
-                identity, "This run has learned from an event store that is not here."
-            )
+        for identity in absorbed.marks.keys() - self._stores.values() - failures.keys():
+            failures[identity] = "This run has learned from an event store that is not here."
         if failures and not gives_up:
             raise GraphrecError(f"{next(iter(failures.values()))} {links.cure_for_a_lost_store()}")
         for cause in failures.values():
             logger.warning("%s The run goes on without it.", cause)
         if gives_up and not failures:
             logger.warning("No event store is lost, so %s does nothing.", option("events", "none"))
-        self.lost = set(failures)
+        self.lost = set(failures)  # the identities of those that the caller has given up
 
     def __bool__(self) -> bool:
         return bool(self._stores or self.lost)
@@ -101,8 +95,7 @@ class Stores:
     def link_to(self, run: Path) -> None:
         """Let a run's folder know all of these stores."""
         for store, identity in self._stores.items():
-            state = store.state()
-            links.write_link(run, identity, store.place, used=bool(state.last))
+            links.write_link(run, identity, store.place, used=bool(store.state().last))
         links.remove_links(run, self.lost)
 
 

@@ -1,12 +1,13 @@
 """A trained model with all that it needs to answer in the user's own ids."""
 
 import logging
+import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any
 
 import pandas as pd
 import torch
@@ -25,21 +26,14 @@ from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import sole_writer
 from graphrec.models.registry import MODELS, ModelName
 from graphrec.ops.machine import pick_device
-from graphrec.runs.measuring import (
-    SplitFrames,
-    measure_again,
-    no_longer_has,
-    split_frames,
-    warn_of_unused_ratings,
-)
+from graphrec.runs.measuring import SplitFrames, measure_again, no_longer_has, split_frames
 from graphrec.runs.opening import class_of, rebuilt, vectors_to_store, warn_unless_it_reopens
 from graphrec.runs.posts import erasures_at
 from graphrec.serving.batches import recommendations, similar_items
-from graphrec.serving.builder import ListBuilder, warn_of_unused_encoding
+from graphrec.serving.builder import ListBuilder
 from graphrec.serving.catalogue import Id, IdsLike
 from graphrec.serving.explanation import Explanation, explain
 from graphrec.serving.export import EXPORTED, export_vectors
-from graphrec.serving.guard import require_not_trained_on
 from graphrec.serving.prediction import predict
 from graphrec.serving.recommender import Recommender
 from graphrec.serving.request import ListRequest
@@ -49,10 +43,9 @@ from graphrec.store.contents import Contents
 from graphrec.store.folder import StoredRun, read_run, require_free, write_run
 from graphrec.store.links import copy_links, links_with_default
 from graphrec.store.record import FILES
+from graphrec.store.run_record import RunRecord
 
 logger = logging.getLogger(__name__)
-
-Titles: TypeAlias = Mapping[Any, str] | pd.DataFrame | str | Path | None
 
 
 class Run:
@@ -102,8 +95,10 @@ class Run:
             >>> run.report["model"], run.report["protocol"]["ranking"]
             ('lightgcn', 'full')
         """
-        folder = None if self._folder is None else str(self._folder)
-        return cast(Report, self._contents.report | {"run": folder})
+        return self._report_of(self._contents.record)
+
+    def _report_of(self, record: RunRecord) -> Report:
+        return record.to_report() | {"run": self._folder and str(self._folder)}
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -157,50 +152,36 @@ class Run:
             recommender = recommender.with_items(later) if len(later) else recommender
         return recommender
 
-    def recommend(
-        self,
-        users: IdsLike | None = None,
-        k: int = 20,
-        *,
-        history: IdsLike | None = None,
-        allow: IdsLike | None = None,
-        block: IdsLike | None = None,
-        include_seen: bool | None = None,
-        max_seen: int | None = None,
-        items: Any = None,
-        where: str | Iterable[str] | None = None,
-        max_per: str | Iterable[str] | Mapping[str, int] | None = None,
-        reasons: bool = False,
-        titles: Titles = None,
-        title_col: str = "",
-        encoding: str = DataOptions.encoding,
-    ) -> pd.DataFrame:
+    def recommend(self, users: IdsLike | None = None, k: int = 20, **options: Any) -> pd.DataFrame:
         """List the best items for some users, for all, or for someone new.
 
         Args:
             users: One id or several; by default all users. An unknown user gets what is trending,
                 in their segment if the run has their features.
             k: The length of each list. It is shorter if too few items are left.
-            history: Items that were just had, such as a basket. They add to those of one user.
-                Without a user they are someone new's, whose `user` is then `"(history)"`. Unknown
-                items are left out, with a warning. If the log links a person's items to no other,
-                their list goes by the items' text, or without such text is the fallback.
-            allow: Recommend only these items: ids, or the path of a file of them.
-            block: Never recommend these items: ids, or the path of a file of them.
-            include_seen: Also recommend items that the user already has. By default only a run
-                that was trained with `repeats` does.
-            max_seen: Recommend up to this many of those in a list, whatever `include_seen` says.
-            items: The table that `where` and `max_per` look at, as a path or a DataFrame. By
-                default it is the run's item features.
-            where: Conditions that an item must all meet, such as `"stock>0"` or `"size=S|M"`.
-            max_per: The most items in a list that share a value of a column, as `{"brand": 2}`.
-            reasons: Add the columns `reason` (`because`, `again`, `trending`, `similar-text`, or
-                blank if none holds) and `reason_item`, the user's item that it rests on. With
-                `titles`, `reason_title`.
-            titles: A mapping, table or file of titles, which adds a `title` column.
-            title_col: The column of that table which has the titles, by its name or its position
-                from 1. Without `titles`, it names a column of the run's item table.
-            encoding: The encoding of the files given as `allow`, `block`, `items` and `titles`.
+            **options: Any of the following.
+
+        Keyword Args:
+            history (ids): Items that were just had, such as a basket. They add to those of one
+                user. Without a user they are someone new's, whose `user` is then `"(history)"`.
+                Unknown items are left out, with a warning. If the log links a person's items to no
+                other, their list goes by the items' text, or without such text is the fallback.
+            allow (ids | path): Recommend only these items: ids, or the path of a file of them.
+            block (ids | path): Never recommend these items.
+            include_seen (bool): Also recommend items that the user already has. By default only a
+                run that was trained with `repeats` does.
+            max_seen (int): Recommend up to this many of those, whatever `include_seen` says.
+            items (path | DataFrame): The table that `where` and `max_per` look at. By default it is
+                the run's item features.
+            where (str | list): Conditions that an item must all meet, such as `"stock>0"`.
+            max_per (dict): The most items that share a value of a column, as `{"brand": 2}`.
+            reasons (bool): Add the columns `reason` (`because`, `again`, `trending`,
+                `similar-text`, or blank if none holds) and `reason_item`, the user's item that it
+                rests on. With `titles`, `reason_title`.
+            titles (path | DataFrame | dict): The items' titles, which add a `title` column.
+            title_col (str): The column of that table which has the titles, by its name or its
+                position from 1. Without `titles`, it names a column of the run's item table.
+            encoding (str): That of the files given as `allow`, `block`, `items` and `titles`.
 
         Returns:
             The columns `user`, `rank` (from 1), `item`, `score` and `fallback`, with the users in
@@ -222,9 +203,7 @@ class Run:
             2  nobody     1      True
             3  nobody     2      True
         """
-        # Every argument but `users` is a field of `ListRequest`.
-        arguments = {name: value for name, value in locals().items() if name != "self"}
-        return _whole(self.iter_recommendations(**arguments))
+        return _whole(self.iter_recommendations(users, k, **options))
 
     def iter_recommendations(
         self, users: IdsLike | None = None, k: int = 20, **options: Any
@@ -246,18 +225,11 @@ class Run:
             >>> sum(len(block) for block in run.iter_recommendations(k=2))  # 1,500 users
             3000
         """
-        request = ListRequest.checked({"k": k, **options})
+        request = ListRequest.checked({"k": k, **options}, "recommend")
         return recommendations(ListBuilder(self._recommender, request), users)
 
     def similar(
-        self,
-        item: Id | None = None,
-        k: int = 20,
-        *,
-        all_items: bool = False,
-        titles: Titles = None,
-        encoding: str = DataOptions.encoding,
-        **rules: Any,
+        self, item: Id | None = None, k: int = 20, *, all_items: bool = False, **options: Any
     ) -> pd.DataFrame:
         """Find the items that are most like one item, or like each.
 
@@ -265,10 +237,8 @@ class Run:
             item: An id from the training data or its item table. It is left out of the result.
             k: The most rows to return for an item.
             all_items: Instead of `item`, give a list for every item.
-            titles: A mapping, table or file of titles, which adds a `title` column.
-            encoding: The encoding of the files that are given.
-            **rules: As for `recommend`: `allow`, `block`, `items`, `where`, `max_per` and
-                `title_col`.
+            **options: As for `recommend`: `allow`, `block`, `items`, `where`, `max_per`, `titles`,
+                `title_col` and `encoding`.
 
         Returns:
             The columns `rank` (from 1), `item` and `score`, best first. With `all_items` they
@@ -284,8 +254,7 @@ class Run:
             >>> run.similar("tea-0", k=3)["rank"].tolist()
             [1, 2, 3]
         """
-        rules |= {"titles": titles, "encoding": encoding}
-        return _whole(self.iter_similar(item, k, all_items=all_items, **rules))
+        return _whole(self.iter_similar(item, k, all_items=all_items, **options))
 
     def iter_similar(
         self, item: Id | None = None, k: int = 20, *, all_items: bool = False, **options: Any
@@ -298,30 +267,18 @@ class Run:
         """
         require_bools(all_items=all_items)
         if (item is None) != bool(all_items):
-            raise UsageError(
-                f"Give exactly one of {option('item')} and {option('all_items', True)}."
-            )
-        request = ListRequest.checked({"k": k, **options}, for_users=False)
+            raise UsageError(f"Give exactly one: {option('item')} or {option('all_items', True)}.")
+        request = ListRequest.checked({"k": k, **options}, "similar")
         return similar_items(ListBuilder(self._recommender, request), item)
 
-    def explain(
-        self,
-        user: Id,
-        item: Id,
-        *,
-        titles: Titles = None,
-        title_col: str = "",
-        encoding: str = DataOptions.encoding,
-    ) -> Explanation:
+    def explain(self, user: Id, item: Id, **options: Any) -> Explanation:
         """Split an item's score for a user among the items that the user already has.
 
         Args:
             user: The id of a user from the training data.
             item: The id of an item from the training data. It need not be a recommended one.
-            titles: A mapping, table or file of titles, which gives each item a `title`. By default
-                they are those of the run's item table, if it has any.
-            title_col: The column of titles, as for `recommend`.
-            encoding: The encoding of the file given as `titles`.
+            **options: `titles`, `title_col` and `encoding`, as for `recommend`. They give each item
+                a `title`. By default the titles are those of the run's item table, if it has any.
 
         Returns:
             The score, and what each of the user's items adds to it.
@@ -335,13 +292,9 @@ class Run:
             >>> why.exact, list(why.contributions[0])
             (True, ['item', 'value'])
         """
-        request = ListRequest.checked(
-            {"titles": titles, "title_col": title_col, "encoding": encoding}
-        )
-        warn_of_unused_encoding(request)
         recommender = self._recommender
-        found = recommender.titles_for(request) or recommender.titles
-        return explain(recommender, recommender.profile(id_text(user)), item, found)
+        titles = ListBuilder(recommender, ListRequest.checked(options, "explain")).titles
+        return explain(recommender, recommender.profile(id_text(user)), item, titles)
 
     def export(
         self, folder: str | Path, *, overwrite: bool = False, index: bool = True
@@ -371,7 +324,7 @@ class Run:
             (900, 64)
         """
         require_bools(overwrite=overwrite, index=index)
-        self._require_no_input_among(Path(folder), EXPORTED, "metric")
+        self._require_no_input_among([Path(folder, name) for name in EXPORTED], ["metric"])
         _ = self._recommender  # which refuses a run without users and items
         return export_vectors(self._scorer, self._past, Path(folder), overwrite, index)
 
@@ -407,8 +360,8 @@ class Run:
         ks, given = self._checked_test(test, k, options)
         if not given and contents.held_out is None and {*ks} <= {*contents.record.protocol.k}:
             return self.report
-        found, _ = measure_again(contents, self._scorer, self._past, ks, given)
-        return found | {"run": self.report["run"], "seconds": time.perf_counter() - started}
+        record, _ = measure_again(contents, self._scorer, self._past, ks, given)
+        return self._report_of(record.replace(seconds=time.perf_counter() - started))
 
     def per_user(
         self, test: Any = None, k: int | Iterable[int] | None = None, **options: Any
@@ -474,7 +427,11 @@ class Run:
                 )
             return ks, None
         reading = self._reading(test, options, "evaluate")
-        warn_of_unused_ratings(options, reading)
+        if "rating_col" in options and reading.min_rating == -math.inf and not reading.labelled:
+            message = (
+                "Unless they are 1 and 0, the ratings are not used. To drop low ones, pass %s."
+            )
+            logger.warning(message, option("min_rating"))
         return ks, (test, reading)
 
     def predict(self, rows: Any, **options: Any) -> pd.DataFrame:
@@ -502,15 +459,15 @@ class Run:
             >>> list(clicks.predict(pd.DataFrame({"user": ["a"], "item": ["x"]})))
             ['user', 'item', 'score']
         """
-        reading = self._reading(rows, options, "predict")
-        return predict(self._scorer, self._past, rows, reading)
+        return predict(self._scorer, self._past, rows, self._reading(rows, options, "predict"))
 
     def _reading(self, source: Any, options: dict[str, Any], command: str) -> DataOptions:
         """Combine the caller's options for reading a source with those of the training."""
         idle = options_taken_by("train").keys() - options_taken_by(command).keys()
         for name in sorted(idle & options.keys()):
             logger.warning("%s does nothing here, and is ignored.", option(name))
-        return options_like(self._contents.record.data_options, source, options)
+        used = {name: value for name, value in options.items() if name not in idle}
+        return options_like(self._contents.record.data_options, source, used)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the run as a folder that `graphrec.load` opens. It appears whole or not at all.
@@ -532,7 +489,7 @@ class Run:
             'lightgcn'
         """
         require_bools(overwrite=overwrite)
-        self._require_no_input_among(Path(folder), FILES)
+        self._require_no_input_among([Path(folder, name) for name in FILES])
         with sole_writer(target := Path(folder)):
             require_free(target, overwrite)
             for place in filter(None, {target, self._home}):
@@ -552,11 +509,8 @@ class Run:
             )
         self._contents = replace(contents, erasures=contents.erasures | new) if new else contents
 
-    def _require_no_input_among(self, folder: Path, names: Iterable[str], *marks: str) -> None:
-        contents, paths = self._contents, (folder / name for name in names)
-        require_not_trained_on(
-            paths, contents.provenance.inputs, contents.record.dataset.name, marks
-        )
+    def _require_no_input_among(self, outputs: list[Path], marks: Collection[str] = ()) -> None:
+        self._contents.provenance.protect(outputs, self._contents.record.dataset.name, marks)
 
     def _stored(self) -> StoredRun:
         built_in = self._contents.record.model in MODELS

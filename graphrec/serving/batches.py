@@ -15,6 +15,7 @@ from graphrec.serving.builder import Columns, ListBuilder, joined, warn_of_unkno
 from graphrec.serving.catalogue import Id, IdsLike, id_texts
 from graphrec.serving.output import list_frame
 from graphrec.serving.recommender import NEAR_ZERO, Recommender
+from graphrec.serving.users import Users
 
 _ROWS_IN_A_BLOCK = 100_000
 
@@ -27,7 +28,7 @@ _SHORTCUT_OBEYS = ("k", *_FILTERS, "titles", "title_col", "encoding")
 def recommendations(builder: ListBuilder, users: IdsLike | None) -> Iterator[pd.DataFrame]:
     """Give the lists of some users in their order, or of all. Faults are raised at the call."""
     recommender, request = builder.recommender, builder.request
-    if users is None and request.history is not None:
+    if users is None and request.history is not None:  # someone new
         return iter([list_frame(builder.recommend(recommender.profile(None, builder.basket)))])
     ids = recommender.users.everyone() if users is None else id_texts(users)
     if len(ids) == 1:
@@ -83,27 +84,22 @@ def _all_at_once(
     builder: ListBuilder, barred: PairSet, ids: list[str], numbers: np.ndarray
 ) -> Columns:
     """Rank whole blocks of users on the model's device, which is far faster than one by one."""
-    recommender, rules, device = builder.recommender, builder.rules, builder.recommender.past.device
+    recommender, rules, past = builder.recommender, builder.rules, builder.recommender.past
     items = np.full((len(ids), rules.k), -1)  # -1 fills a list that has run out
     scores = np.zeros(items.shape, np.float32)
     fallback = np.zeros(items.shape, bool)
 
     known, done = np.flatnonzero(numbers >= 0), 0
-    for ranked in rank(
-        recommender.scoring.scorer,
-        recommender.past,
-        torch.from_numpy(numbers[known]),
-        rules.k,
-        barred,
-        ruled_out=torch.from_numpy(rules.ruled_out).to(device),
-    ):
+    users, ruled_out = torch.from_numpy(numbers[known]), torch.from_numpy(rules.ruled_out)
+    scorer = recommender.scoring.scorer
+    for ranked in rank(scorer, past, users, rules.k, barred, ruled_out.to(past.device)):
         rows = known[done : done + len(ranked.users)]
         items[rows], scores[rows] = ranked.items.numpy(), ranked.scores.numpy()
         done += len(rows)
 
     # The builder makes the lists that are not the model's.
     no_evidence = known[_lack_evidence(recommender, numbers[known], scores[known, 0])]
-    for group in (*no_evidence[:, None], *_alike_strangers(recommender, ids, numbers)):
+    for group in (*no_evidence[:, None], *_alike_strangers(recommender.users, ids, numbers)):
         own = builder.rank(recommender.profile(ids[group[0]]))
         count = len(own.items)
         items[group, count:] = -1
@@ -121,29 +117,25 @@ def _all_at_once(
     columns |= builder.titled("title", columns["item"])
     if builder.marks_seen:
         seen = recommender.users.seen.resized(barred.rows, barred.columns)
-        pairs = (torch.from_numpy(each).to(device) for each in (numbers[rows], items[filled]))
+        pairs = (torch.from_numpy(each).to(past.device) for each in (numbers[rows], items[filled]))
         columns["seen"] = seen.contains(*pairs).cpu().numpy() & (numbers[rows] >= 0)
     return columns
 
 
-def _alike_strangers(
-    recommender: Recommender, ids: list[str], numbers: np.ndarray
-) -> list[list[int]]:
+def _alike_strangers(users: Users, ids: list[str], numbers: np.ndarray) -> list[list[int]]:
     """Group the places of the unknown users who get the same list: those of one segment."""
-    users, groups = recommender.users, defaultdict(list)
+    groups = defaultdict(list)
     for place in np.flatnonzero(numbers < 0).tolist():
         user = ids[place]
         groups[user if users.has_outside_rows(user) else users.segment_of(user)].append(place)
     return list(groups.values())
 
 
-def _lack_evidence(
-    recommender: Recommender, users: np.ndarray, best_scores: np.ndarray
-) -> np.ndarray:
-    """Mark the known users for whom the model's ranking means nothing."""
+def _lack_evidence(recommender: Recommender, users: np.ndarray, best: np.ndarray) -> np.ndarray:
+    """Mark the known users for whom the model's ranking means nothing, given its `best` scores."""
     scoring = recommender.scoring
     lacking = recommender.isolated_users[users]
-    doubtful = np.flatnonzero(~lacking & (np.abs(best_scores) < NEAR_ZERO))
+    doubtful = np.flatnonzero(~lacking & (np.abs(best) < NEAR_ZERO))
     for start in range(0, len(doubtful), scoring.users_in_a_block):
         part = doubtful[start : start + scoring.users_in_a_block]
         lacking[part] = scoring.is_silent(recommender.past.query(torch.from_numpy(users[part])))

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from graphrec.errors import option
 from graphrec.files import files_among
+from graphrec.serving.explanation import reasons_for
 from graphrec.serving.notes import some_of, warn, warn_of_unknown
-from graphrec.serving.reasons import reasons_for
 from graphrec.serving.recommender import NEAR_ZERO, Recommender, ScoreSource
 from graphrec.serving.request import ListRequest
 from graphrec.serving.rules import ListRules
@@ -20,34 +20,27 @@ Columns = dict[str, np.ndarray]  # the rows of a list, by the name of each colum
 
 
 class Ranking(NamedTuple):
-    """One user's list, in the model's numbers of the items.
-
-    Attributes:
-        fallback: Marks the items that are listed only for being popular.
-    """
+    """One user's list, in the model's numbers of the items."""
 
     items: np.ndarray
     scores: np.ndarray
-    fallback: np.ndarray
+    fallback: np.ndarray  # marks the items that are listed only for being popular
     source: ScoreSource
 
 
 class ListBuilder:
-    """Makes the lists of one request. The constructor reads its files and finds its faults.
-
-    Attributes:
-        basket: The request's `history`, as events to add to the user's.
-        marks_seen: Whether the lists end with the column `seen`.
-    """
+    """Makes the lists of one request. The constructor reads its files and finds its faults."""
 
     def __init__(self, recommender: Recommender, request: ListRequest) -> None:
         self.recommender, self.request = recommender, request
         self._ids = recommender.catalogue.items
-        warn_of_unused_encoding(request)
+        sources = request.items, request.titles, request.allow, request.block
+        if request.encoding != DataOptions.encoding and not any(files_among(sources)):
+            warn(f"No file is read here, so {option('encoding')} does nothing.")
         self.rules = ListRules(request, recommender)
         self.marks_seen = recommender.repeats or request.max_seen is not None
-        self._titles = recommender.titles_for(request)
-        self.basket: list[RecentEvent] = []
+        self.titles = self._read_titles()
+        self.basket: list[RecentEvent] = []  # the request's history, to add to the user's events
         if request.history is not None:
             items = recommender.catalogue.known_items(request.history, "in the history")
             self.basket = [RecentEvent(item) for item in items]
@@ -102,12 +95,21 @@ class ListBuilder:
 
     def titled(self, name: str, ids: np.ndarray) -> Columns:
         """Give the titles of some items as a column, or no column if none was asked for."""
-        if self._titles is None:
+        if self.titles is None:
             return {}
-        return {name: np.array([self._titles.get(item, "") for item in ids], object)}
+        return {name: np.array([self.titles.get(item, "") for item in ids], object)}
 
     def _listed(self, items: np.ndarray, scores: np.ndarray) -> Columns:
         return {"rank": np.arange(1, len(items) + 1), "item": self._ids[items], "score": scores}
+
+    def _read_titles(self) -> dict[str, str] | None:
+        """Read the titles that were asked for. `title_col` alone is in the run's item table."""
+        request, catalogue = self.request, self.recommender.catalogue
+        if request.titles is not None:
+            return catalogue.read_titles(request.titles, request.encoding, request.title_col)
+        if not request.title_col:
+            return None
+        return self.recommender.table_for("title_col", "titles").filled_cells(request.title_col)
 
 
 def joined(lists: list[Columns]) -> Columns:
@@ -118,9 +120,3 @@ def joined(lists: list[Columns]) -> Columns:
 
 def warn_of_unknown_users(ids: list[str]) -> None:
     warn_of_unknown("users", ids, "get popular items")
-
-
-def warn_of_unused_encoding(request: ListRequest) -> None:
-    sources = request.items, request.titles, request.allow, request.block
-    if request.encoding != DataOptions.encoding and not any(files_among(sources)):
-        warn(f"No file is read here, so {option('encoding')} does nothing.")

@@ -34,18 +34,11 @@ class UnknownId(GraphrecError):
 
 
 class Catalogue:
-    """Turns the ids of items into the model's numbers.
-
-    Attributes:
-        items: The id of each item's number, as an array of objects.
-        numbers: The number of each id, in which `7` also finds `7.0`.
-        tie_order: The items in the order that breaks ties, or None if that is their own.
-        log_columns: The names of the training log's columns, by their roles.
-    """
+    """Turns the ids of items into the model's numbers, in which `7` also finds `7.0`."""
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self.items = contents.seen.items.text.to_numpy(object)
+        self.items = contents.seen.items.text.to_numpy(object)  # the id of each number
         self.numbers = IdLookup({item: number for number, item in enumerate(self.items)})
         self.tie_order = None if contents.tie_order is None else contents.tie_order.numpy()
         self.log_columns = contents.record.dataset.columns

@@ -19,11 +19,9 @@ from graphrec.files import replacing_files, sole_writer
 
 logger = logging.getLogger(__name__)
 
-_INDEX = "items.faiss"
-EXPORTED = (
-    *("user_vectors.npy", "user_ids.json", "item_vectors.npy", "item_ids.json"),
-    *(_INDEX, "export.json"),
-)
+_INDEX, _SUMMARY = "items.faiss", "export.json"
+_OF_SIDES = ("user_vectors.npy", "user_ids.json", "item_vectors.npy", "item_ids.json")
+EXPORTED = (*_OF_SIDES, _INDEX, _SUMMARY)
 _K = 20
 _SAMPLED_USERS = 1000
 _WANTED_RECALL = 0.99
@@ -46,7 +44,7 @@ def export_vectors(
             content, summary["index"] = _build_index(scorer, past)
             with replacing_files(folder) as draft:
                 (draft / _INDEX).write_bytes(content)
-                (draft / "export.json").write_text(json.dumps(summary, indent=2))
+                (draft / _SUMMARY).write_text(json.dumps(summary, indent=2))
     return summary
 
 
@@ -66,7 +64,7 @@ def _write_vectors(scorer: Scorer, past: HistoryIndex, folder: Path) -> dict[str
         for side, (ids, vectors) in sides.items():
             np.save(draft / f"{side}_vectors.npy", require_finite(vectors))
             (draft / f"{side}_ids.json").write_text(json.dumps(ids.tolist()))
-        (draft / "export.json").write_text(json.dumps(summary, indent=2))
+        (draft / _SUMMARY).write_text(json.dumps(summary, indent=2))
     return summary
 
 

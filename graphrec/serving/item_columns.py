@@ -27,24 +27,14 @@ _SAMPLES_OF_A_SHAPE = 5
 
 
 class ValueGroups(NamedTuple):
-    """The values of each item's cell, and the items that have each value."""
-
-    of_item: list[list[str]]
-    members: dict[str, np.ndarray]
+    of_item: list[list[str]]  # the values in each item's cell
+    members: dict[str, np.ndarray]  # the items that have each value
 
 
 class ParsedCells(NamedTuple):
-    """A number or a time for each cell.
-
-    Attributes:
-        values: They mean something only where the cell is `valid`.
-        valid: The cells that could be read.
-        faulty: The cells that could not, and are not blank either.
-    """
-
-    values: np.ndarray
+    values: np.ndarray  # numbers or times, which mean something only where they are valid
     valid: np.ndarray
-    faulty: np.ndarray
+    faulty: np.ndarray  # the cells that are neither valid nor blank
 
 
 class ItemColumn:

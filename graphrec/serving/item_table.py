@@ -30,8 +30,7 @@ class ItemTable:
     @classmethod
     def of(cls, rows: pd.DataFrame, catalogue: Catalogue) -> Self:
         """Arrange rows that are indexed by id. They must have some item of the catalogue."""
-        table = cls(catalogue)
-        table._put(rows, catalogue)
+        table = cls(catalogue).with_rows(rows, (), catalogue)
         if not table._present.any():
             raise GraphrecError(
                 f"The item table has none of this run's items. Its ids look like "
@@ -78,7 +77,7 @@ class ItemTable:
     def named_titles(self) -> dict[str, str]:
         """Give the titles in a column that is named like one, if there is such a column."""
         names = list(self._cells)
-        places = ColumnSpec((), (), {}).matches("title", names)
+        places = ColumnSpec().matches("title", names)
         return self.filled_cells(names[places[0]]) if places else {}
 
     def meeting(self, conditions: Sequence[str]) -> np.ndarray:

@@ -1,11 +1,11 @@
 """Rows on their way out: as a DataFrame, or streamed to a file in the format of its name."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 Blocks = Iterable[pd.DataFrame]
 
+_BINARY = (".parquet", ".xlsx")
+_AS_TEXT = {"mode": "w", "encoding": "utf-8", "newline": ""}
 _XLSX_ROWS = 1_048_575
 _FORMULA = r"[=@]|[+-](?!\d+(\.\d+)?$)"  # a plain signed number is no formula
 _TEXT = pd.Index(["text"]).dtype  # Arrow's strings from pandas 3 on, and objects before
@@ -53,28 +55,27 @@ def _text(values: np.ndarray) -> Any:
     return pd.arrays.ArrowStringArray(pa.array(values, pa.large_string()), dtype=_TEXT)
 
 
-def writer_for(path: Path) -> Callable[[Blocks, Path], None]:
-    """Choose how to write a file from its name, and refuse a name that will not do."""
+def require_format(path: Path) -> None:
+    """Refuse a path whose name does not tell a format for rows."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Give a file as {option('out')}.")
     if path.suffix.lower() not in _WRITERS:
         raise UsageError(f"Cannot tell the format of {path}. End it in {', '.join(_WRITERS)}.")
-    return _WRITERS[path.suffix.lower()]
 
 
 def write_rows(blocks: Blocks, path: Path) -> int:
     """Write all blocks, and return the number of rows. The file appears whole or not at all."""
-    write, rows = writer_for(path), 0
+    require_format(path)
+    suffix, sizes = path.suffix.lower(), []
 
-    def counted() -> Iterator[pd.DataFrame]:
-        nonlocal rows
-        for block in blocks:
-            rows += len(block)
-            yield block
+    def counted(block: pd.DataFrame) -> pd.DataFrame:
+        sizes.append(len(block))
+        return block
 
-    with writing(path), staged(path) as draft:
-        write(counted(), draft)
-    return rows
+    how: Any = {"mode": "wb"} if suffix in _BINARY else _AS_TEXT
+    with writing(path), staged(path) as draft, draft.open(**how) as file:
+        _WRITERS[suffix](map(counted, blocks), file)
+    return sum(sizes)
 
 
 def write_csv(blocks: Blocks, file: TextIO, separator: str = ",") -> None:
@@ -118,27 +119,19 @@ def _first_formula(block: pd.DataFrame) -> str | None:
     return None
 
 
-def _as_text(write: Callable[[Blocks, TextIO], None]) -> Callable[[Blocks, Path], None]:
-    def write_path(blocks: Blocks, path: Path) -> None:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            write(blocks, file)
-
-    return write_path
-
-
-def _write_parquet(blocks: Blocks, path: Path) -> None:
+def _write_parquet(blocks: Blocks, file: BinaryIO) -> None:
     tables = (pa.Table.from_pandas(block, preserve_index=False) for block in blocks)
     first = next(tables)
     # Before pandas 3, a column of text with no rows has no type.
     schema = pa.schema(
         [each.with_type(pa.string()) if each.type == pa.null() else each for each in first.schema]
     )
-    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+    with pq.ParquetWriter(file, schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(schema))
 
 
-def _write_xlsx(blocks: Blocks, path: Path) -> None:
+def _write_xlsx(blocks: Blocks, file: BinaryIO) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
@@ -149,12 +142,10 @@ def _write_xlsx(blocks: Blocks, path: Path) -> None:
         header = tuple(block.columns)
         rows.extend(block.itertuples(index=False, name=None))
         if len(rows) > _XLSX_ROWS:
-            raise GraphrecError(
-                f"A sheet holds {_XLSX_ROWS:,} rows. Write .csv or .parquet instead."
-            )
+            raise GraphrecError(f"A sheet holds {_XLSX_ROWS:,} rows. Write .csv or .parquet.")
     for text in {value for row in rows for value in row if isinstance(value, str)}:
         if ILLEGAL_CHARACTERS_RE.search(text):
-            raise GraphrecError(f"A sheet cannot hold {text!r}. Write .csv or .parquet instead.")
+            raise GraphrecError(f"A sheet cannot hold {text!r}. Write .csv or .parquet.")
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet("recommendations")
@@ -166,15 +157,15 @@ def _write_xlsx(blocks: Blocks, path: Path) -> None:
 
     for row in (header, *rows):
         sheet.append([text_cell(value) if isinstance(value, str) else value for value in row])
-    book.save(path)
+    book.save(file)
 
 
-_WRITERS = {
-    ".csv": _as_text(write_csv),
-    ".tsv": _as_text(lambda blocks, file: write_csv(blocks, file, "\t")),
-    ".jsonl": _as_text(_write_json_lines),
-    ".ndjson": _as_text(_write_json_lines),
-    ".json": _as_text(write_json),
+_WRITERS: dict[str, Callable[[Blocks, Any], None]] = {
+    ".csv": write_csv,
+    ".tsv": partial(write_csv, separator="\t"),
+    ".jsonl": _write_json_lines,
+    ".ndjson": _write_json_lines,
+    ".json": write_json,
     ".parquet": _write_parquet,
     ".xlsx": _write_xlsx,
 }

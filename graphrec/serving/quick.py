@@ -15,18 +15,9 @@ from safetensors.numpy import load
 
 from graphrec.errors import GraphrecError
 from graphrec.serving.output import list_frame
-from graphrec.store.record import (
-    FEATURES,
-    FILES,
-    FORMAT_VERSION,
-    GIVEN,
-    PARTS,
-    VECTORS,
-    read_checked,
-    read_manifest,
-)
+from graphrec.store import record
 
-_NEEDED = (VECTORS, "ids.json", "events.parquet")
+_NEEDED = {record.VECTORS, "ids.json", "events.parquet"}
 _ROUNDING = 2e-6  # of the best score; the model itself might order closer scores the other way
 
 
@@ -41,7 +32,7 @@ def quick_list(folder: Path, user: str, k: int) -> pd.DataFrame | None:
     if user not in users or has_outside_rows or "label" in events.schema_arrow.names:
         return None
 
-    number, vectors = users.index(user), load(files[VECTORS])
+    number, vectors = users.index(user), load(files[record.VECTORS])
     columns = events.read(["user", "item", "trained"]).columns
     owners, items, trained = (column.to_numpy() for column in columns)
     scores = vectors["items"] @ vectors["users"][number]
@@ -74,16 +65,15 @@ def _has_evidence(owners: np.ndarray, items: np.ndarray, user: int) -> bool:
 def _read(folder: Path) -> dict[str, bytes] | None:
     """Read the needed files of a run that has plain lists. A damaged run never answers."""
     try:
-        record, version, checksums = read_manifest(folder)
-        unusual = record.training.interrupted or record.protocol.repeats
+        run, version, checksums = record.read_manifest(folder)
         # An earlier format has its returns only in the ledger, and a cut table leaves items out.
-        unusual = unusual or (version < FORMAT_VERSION and PARTS["ledger"] in checksums)
-        unusual = unusual or GIVEN + FEATURES["items"] in checksums
-        if unusual or not checksums.keys() >= set(_NEEDED):
+        has_returns = version < record.FORMAT_VERSION and record.PARTS["ledger"] in checksums
+        is_cut = record.GIVEN + record.FEATURES["items"] in checksums
+        unusual = has_returns or is_cut or run.training.interrupted or run.protocol.repeats
+        if unusual or not checksums.keys() >= _NEEDED:
             return None
-        files = (
-            (name, read_checked(folder, name, checksums)) for name in FILES if name in checksums
-        )
-        return {name: content for name, content in files if name in _NEEDED}
+        for name in checksums.keys() & set(record.FILES) - _NEEDED:
+            record.read_checked(folder, name, checksums)
+        return {name: record.read_checked(folder, name, checksums) for name in _NEEDED}
     except (GraphrecError, OSError):
         return None

@@ -24,10 +24,8 @@ from graphrec.serving.catalogue import NO_ITEMS, Catalogue
 from graphrec.serving.components import Components
 from graphrec.serving.item_table import ItemTable
 from graphrec.serving.item_text import ItemText, NewItemScorer, mean_cosines
-from graphrec.serving.request import ListRequest
 from graphrec.serving.scoring import Scoring
-from graphrec.serving.segments import Segment
-from graphrec.serving.users import RecentEvent, UserProfile, Users
+from graphrec.serving.users import RecentEvent, Segment, UserProfile, Users
 from graphrec.settings.data import DataOptions
 from graphrec.store.contents import Contents
 from graphrec.store.posted import overlaid, standing_values
@@ -39,19 +37,12 @@ ScoreSource = Literal["model", "text", "fallback"]
 
 
 class ScoreRow(NamedTuple):
-    """Every item's score for one user, and where the scores come from."""
-
-    scores: np.ndarray
+    scores: np.ndarray  # of every item, for one user
     source: ScoreSource
 
 
 class Recommender:
-    """A fitted model with its run's users and items. `with_items` and `with_table` give copies.
-
-    Attributes:
-        repeats: Whether the run was trained to offer a user's own items again.
-        is_baseline: Whether the model ranks without links between items, as `pop` does.
-    """
+    """A fitted model with its run's users and items. `with_items` and `with_table` give copies."""
 
     def __init__(self, scorer: Scorer, contents: Contents, past: HistoryIndex) -> None:
         self.contents, self.past = contents, past
@@ -59,6 +50,7 @@ class Recommender:
         self.scoring = Scoring(scorer, past, len(self.catalogue.items))
         self.components = Components(past.events.graph())
         self.repeats = contents.record.protocol.repeats
+        # A baseline such as `pop` ranks without links between items.
         self.is_baseline = isinstance(self.scoring.bare, SharedScorer | AgainScorer)
         # Further relations add links that the log's components do not show.
         self._needs_links = not self.is_baseline and past.events.relations is None
@@ -98,18 +90,14 @@ class Recommender:
         """The titles in the training's item table, under any newer ones. There may be none."""
         return self._trained_titles() | (self.table.named_titles() if self.table else {})
 
-    def titles_for(self, request: ListRequest) -> dict[str, str] | None:
-        """Read the titles that a request asks for. `title_col` alone is in the run's item table."""
-        if request.titles is not None:
-            return self.catalogue.read_titles(request.titles, request.encoding, request.title_col)
-        if not request.title_col:
-            return None
+    def table_for(self, needed_by: str, given_as: str) -> ItemTable:
+        """Return the item table for an option that needs one, or name the option that gives one."""
         if self.table is None:
             raise UsageError(
-                f"{option('title_col')} needs a table of the items, and this run has none. Give "
-                f"one as {option('titles')}."
+                f"{option(needed_by)} needs a table of the items, and this run has none. Give one "
+                f"as {option(given_as)}."
             )
-        return self.table.filled_cells(request.title_col)
+        return self.table
 
     @property
     def terms(self) -> csr_array:

@@ -1,7 +1,7 @@
 """The options of a list, each declared once for Python, the command line and HTTP.
 
-The commands' flags and the routes' parameters are made from these fields. `--help` reads them, so
-this module imports neither pandas nor torch.
+The keywords of `Run`'s methods, the commands' flags and the routes' parameters are these fields.
+`--help` reads them, so this module imports neither pandas nor torch.
 """
 
 import re
@@ -18,25 +18,21 @@ from graphrec.settings.data import DataOptions
 ItemId = NewType("ItemId", str)
 
 
+_OF_USERS = ("recommend",)
+_OF_LISTS = ("recommend", "similar")
+_OF_ALL = ("recommend", "similar", "explain")
+
+
 @dataclass(frozen=True)
 class Option:
-    """How a field of `ListRequest` is given outside Python.
-
-    Attributes:
-        help: One sentence, for `--help` and the server's schema.
-        metavar: What `--help` calls the flag's value. A switch has none.
-        cli: The flag's type. A list makes the flag repeatable.
-        http: The parameter's type, or None if the server does not take the option.
-        http_limit: The largest number, or the longest list, that the server takes.
-        needs_user: Whether the option is about a user, so that `similar` does not take it.
-    """
+    """Which commands take a field of `ListRequest`, and how it is given outside Python."""
 
     help: str
     metavar: str | None = None
-    cli: Any = bool
-    http: Any = None
-    http_limit: int | None = None
-    needs_user: bool = False
+    cli: Any = bool  # the flag's type; a list makes it repeatable
+    http: Any = None  # the parameter's type, if the server takes it
+    http_limit: int | None = None  # the largest number, or the longest list
+    commands: tuple[str, ...] = _OF_LISTS
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -62,18 +58,16 @@ def _well_formed(caps: list[str] | None) -> list[str] | None:
     return caps
 
 
+_WHOLE = BeforeValidator(_not_a_switch)
+
+
 class ListRequest(BaseModel, frozen=True, defer_build=True, coerce_numbers_to_str=True):
     """What is asked of the lists of `recommend` or `similar`. `Run.recommend` describes each field.
 
     A field of the type `Any` may name a file, and `ListBuilder` checks it when it reads it.
     """
 
-    k: Annotated[
-        int,
-        Field(ge=1),
-        BeforeValidator(_not_a_switch),
-        Option("Length of a list.", "N", cli=int, http=int, http_limit=1000),
-    ] = 20
+    k: Annotated[int, Field(ge=1), _WHOLE, Option("Length of a list.", "N", int, int, 1000)] = 20
     history: Annotated[
         Any,
         Option(
@@ -82,17 +76,13 @@ class ListRequest(BaseModel, frozen=True, defer_build=True, coerce_numbers_to_st
             cli=list[str],
             http=list[ItemId],
             http_limit=1000,
-            needs_user=True,
+            commands=_OF_USERS,
         ),
     ] = None
-    allow: Annotated[
-        Any, Option("Only these items.", "FILE", cli=Path, http=list[ItemId], http_limit=10_000)
-    ] = None
-    block: Annotated[
-        Any, Option("Never these items.", "FILE", cli=Path, http=list[ItemId], http_limit=10_000)
-    ] = None
+    allow: Annotated[Any, Option("Only these items.", "FILE", Path, list[ItemId], 10_000)] = None
+    block: Annotated[Any, Option("Never these items.", "FILE", Path, list[ItemId], 10_000)] = None
     items: Annotated[
-        Any, Option("The table for rules; by default the run's item features.", "FILE", cli=Path)
+        Any, Option("The table for rules; by default the run's item features.", "FILE", Path)
     ] = None
     where: Annotated[
         list[str] | None,
@@ -122,32 +112,36 @@ class ListRequest(BaseModel, frozen=True, defer_build=True, coerce_numbers_to_st
         Option(
             "Also items that the user already has. By default, only if the run has repeats.",
             http=bool,
-            needs_user=True,
+            commands=_OF_USERS,
         ),
     ] = None
     max_seen: Annotated[
         int | None,
         Field(ge=0),
-        BeforeValidator(_not_a_switch),
-        Option("At most N items that the user has.", "N", cli=int, http=int, needs_user=True),
+        _WHOLE,
+        Option("At most N items that the user has.", "N", int, int, commands=_OF_USERS),
     ] = None
-    reasons: Annotated[bool, Option("Say why each is listed.", http=bool, needs_user=True)] = False
-    titles: Annotated[Any, Option("A table of items and titles to show.", "FILE", cli=Path)] = None
-    title_col: Annotated[
-        str, Option("The column of titles: a name, or a position from 1.", "C", cli=str)
-    ] = ""
-    encoding: Annotated[str, Option("Encoding of the files read here.", "E", cli=str)] = (
-        DataOptions.encoding
+    reasons: Annotated[bool, Option("Say why each is listed.", http=bool, commands=_OF_USERS)] = (
+        False
     )
+    titles: Annotated[
+        Any, Option("A table of items and titles to show.", "FILE", Path, commands=_OF_ALL)
+    ] = None
+    title_col: Annotated[
+        str, Option("The titles' column: a name, or a position from 1.", "C", str, commands=_OF_ALL)
+    ] = ""
+    encoding: Annotated[
+        str, Option("Encoding of the files read here.", "E", str, commands=_OF_ALL)
+    ] = DataOptions.encoding
 
     @classmethod
-    def checked(cls, options: Mapping[str, Any], for_users: bool = True) -> Self:
+    def checked(cls, options: Mapping[str, Any], command: str) -> Self:
         """Check a caller's options, of which None means the default. A fault is a `UsageError`."""
         for name in options:
             if name not in OPTIONS:
-                raise unknown_name("option of a list", name, options_of(for_users))
-            if OPTIONS[name].needs_user and not for_users:
-                raise UsageError(f"{option(name)} is about a user, and here there is none.")
+                raise unknown_name("option of a list", name, options_of(command))
+            if command not in OPTIONS[name].commands:
+                raise UsageError(f"{option(name)} does not apply to {command}.")
         try:
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as error:
@@ -178,6 +172,6 @@ OPTIONS = {
 }
 
 
-def options_of(for_users: bool) -> list[str]:
-    """Name the options of `recommend`, or those of `similar`."""
-    return [name for name, each in OPTIONS.items() if for_users or not each.needs_user]
+def options_of(command: str) -> list[str]:
+    """Name the options that `recommend`, `similar` or `explain` takes."""
+    return [name for name, each in OPTIONS.items() if command in each.commands]

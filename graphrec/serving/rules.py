@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, option
 from graphrec.evaluation.ranking import require_finite
 from graphrec.ops.topk import top_k_of_row
 from graphrec.serving.catalogue import NO_ITEMS
@@ -19,32 +19,29 @@ class ListRules:
     """A request's rules, read against a run's items.
 
     The constructor reads each rule once for all of the request's lists, and `pick` applies them.
-
-    Attributes:
-        k: The length of a list.
-        ruled_out: The items that no list has.
-        blocked: Those of them that are never given as a reason either.
-        caps: Columns of the item table, each with the most items that may share one of its values.
-        max_seen: The most items that the user already has. None is no limit.
     """
 
     def __init__(self, request: ListRequest, recommender: Recommender) -> None:
         self._request, self._catalogue = request, recommender.catalogue
         self.k = min(request.k, len(self._catalogue.items))
-        self.blocked = self._listed(request.block, "to block")
+        self.blocked = self._listed(request.block, "to block")  # never given as a reason either
 
         offered = self._allowed()
         offered[self.blocked] = False
         offered[self._catalogue.excluded] = False
-        self.caps = []
-        if table := self._item_table(recommender):
+        self.caps = []  # columns, each with the most items that may share one of its values
+        if request.where or request.max_per:
+            table = self._item_table(recommender)
             if request.where:
                 offered &= table.meeting(request.where)
             self.caps = [(table.column(name), most) for name, most in request.caps]
+        elif request.items is not None:
+            rules = f"{option('where')} or {option('max_per')}"
+            warn(f"{option('items')} does nothing without {rules}.")
         self.ruled_out = np.flatnonzero(~offered)
 
         include_seen = recommender.repeats if request.include_seen is None else request.include_seen
-        self.max_seen = request.max_seen
+        self.max_seen = request.max_seen  # None is no limit
         if self.max_seen is None and not include_seen:
             self.max_seen = 0
 
@@ -53,10 +50,8 @@ class ListRules:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Choose one list's items, the best first, and return them with their scores.
 
-        Args:
-            scores: Every item's score. They are overwritten.
-            barred: Items that this one list must not have, such as those that its user rejected.
-            seen: The items that its user already has.
+        `scores` has every item's, and is overwritten. `barred` are the items that this one list
+        must not have, such as rejected ones, and `seen` those that its user already has.
         """
         require_finite(scores)
         scores[self.ruled_out] = -np.inf
@@ -115,20 +110,8 @@ class ListRules:
     def _listed(self, items: object, role: str) -> list[int]:
         return [] if items is None else self._catalogue.listed(items, role, self._request.encoding)
 
-    def _item_table(self, recommender: Recommender) -> ItemTable | None:
-        """Return the table that the rules look at, or None if no rule needs one."""
+    def _item_table(self, recommender: Recommender) -> ItemTable:
         request, catalogue = self._request, self._catalogue
-        if not (request.where or request.max_per):
-            if request.items is not None:
-                rules = f"{option('where')} or {option('max_per')}"
-                warn(f"{option('items')} does nothing without {rules}.")
-            return None
-        if request.items is not None:
-            rows = read_item_table(request.items, catalogue, request.encoding)
-            return ItemTable.of(rows, catalogue)
-        if recommender.table is None:
-            raise UsageError(
-                f"{option('where' if request.where else 'max_per')} needs a table of the items, "
-                f"and this run has none. Give one as {option('items')}."
-            )
-        return recommender.table
+        if request.items is None:
+            return recommender.table_for("where" if request.where else "max_per", "items")
+        return ItemTable.of(read_item_table(request.items, catalogue, request.encoding), catalogue)

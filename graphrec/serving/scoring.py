@@ -25,13 +25,10 @@ class Scoring:
 
     A model that reads a known user's history gets the longer history. Any other gives a blend of
     the user's scores and those of someone new who has only the fresh events.
-
-    Attributes:
-        width: The number of items.
     """
 
     def __init__(self, scorer: Scorer, past: HistoryIndex, width: int) -> None:
-        self.scorer, self.past, self.width = scorer, past, width
+        self.scorer, self.past, self.width = scorer, past, width  # the last counts the items
         self.users_in_a_block = max(1, SCORES_IN_A_BLOCK // width)
 
     @cached_property

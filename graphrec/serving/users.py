@@ -1,27 +1,32 @@
 """What a run knows of each user: their items, their rejections and their segment."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from graphrec.core.events import Events
+from graphrec.core.features.terms import segment_values
 from graphrec.core.ids import own_spelling
 from graphrec.core.ledger import UNDATED
 from graphrec.core.query import Fresh, HistoryIndex
 from graphrec.evaluation.ranking import no_pairs
+from graphrec.models.solved.trending import faded_weights
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.sparse import pointers
 from graphrec.serving.catalogue import NO_ITEMS, Catalogue
-from graphrec.serving.segments import Segment, Segments
 from graphrec.store.contents import Contents
 
 NEWCOMER = "(history)"  # the `user` of a list made from a history alone
 _MOST_RECENT = 1000  # of one user's events, that a list is scored from
+_PRIOR_EVENTS = 20  # a segment with few events stays close to everyone's list
+_CACHED_SEGMENTS = 256
+
+Segment = tuple[tuple[str, str], ...]  # a user's value in each column that has one
 
 
 class RecentEvent(NamedTuple):
@@ -33,24 +38,18 @@ class RecentEvent(NamedTuple):
     rejects: bool = False
 
 
+RecentEvents = Sequence[RecentEvent]
+
+
 class UserProfile(NamedTuple):
-    """The person whom a list is for.
+    """The person whom a list is for."""
 
-    Attributes:
-        id: Their id, as the list will show it.
-        number: The model's number for them, or -1.
-        seen: All items that they have had.
-        recent: The items of their recent events.
-        fresh: Those of the recent events whose items the model knows, or None if there is none.
-        rejected: The items that they are never offered.
-    """
-
-    id: str
-    number: int
-    seen: np.ndarray
-    recent: tuple[int, ...]
-    fresh: Fresh | None
-    rejected: np.ndarray
+    id: str  # as the list will show it
+    number: int  # the model's, or -1
+    seen: np.ndarray  # all items that they have had
+    recent: tuple[int, ...]  # the items of their recent events
+    fresh: Fresh | None  # those of the recent events whose items the model knows
+    rejected: np.ndarray  # the items that they are never offered
 
     @property
     def is_unknown(self) -> bool:
@@ -58,11 +57,7 @@ class UserProfile(NamedTuple):
 
 
 class Users:
-    """Finds a run's users by the caller's own ids.
-
-    Attributes:
-        seen: The items that each known user has had.
-    """
+    """Finds a run's users by the caller's own ids."""
 
     def __init__(self, contents: Contents, past: HistoryIndex) -> None:
         self._contents, self._past = contents, past
@@ -89,14 +84,13 @@ class Users:
         return frozenset(self._contents.seen.users.append(self._contents.log.rows.users).tolist())
 
     @cached_property
-    def segments(self) -> Segments | None:
+    def segments(self) -> "Segments | None":
         contents = self._contents
         if contents.side_data.users is None or not contents.has_segments:
             return None
         validated = contents.record.protocol.part == "validation"
         known = contents.learned if validated else contents.seen
-        known = replace(known, users=replace(known.users, features=contents.side_data.users))
-        return Segments(known, contents.trending_half_life or 0.0)
+        return Segments(known, contents.side_data.users, contents.trending_half_life or 0.0)
 
     def segment_of(self, user: str) -> Segment:
         return self.segments.of(user) if self.segments else ()
@@ -116,9 +110,7 @@ class Users:
         tables = [rows for rows in (self._rejected, self._robots) if rows]
         return any(own_spelling(user, rows.users) in rows.users for rows in tables)
 
-    def profile(
-        self, user: str | None, events: Sequence[RecentEvent], catalogue: Catalogue
-    ) -> UserProfile:
+    def profile(self, user: str | None, events: RecentEvents, catalogue: Catalogue) -> UserProfile:
         """Look a user up, and add their recent events. With no `user`, it is someone new."""
         number, seen, rejected_at = -1, NO_ITEMS, {}
         if user is not None:
@@ -131,9 +123,10 @@ class Users:
         if number >= 0:
             start, end = self._starts[number : number + 2]
             seen = self._seen_items[start:end].astype(np.int64)
-        rejected = self._still_rejected(number, rejected_at, events)
 
         had = [event for event in events if not event.rejects]
+        rejections = [event for event in events if event.rejects]
+        rejected = self._still_rejected(number, rejected_at, rejections, had)
         if had:
             seen = np.union1d(seen, [event.item for event in had])
         had = had[-_MOST_RECENT:]
@@ -159,21 +152,57 @@ class Users:
         return Fresh.of(items, times, weights)
 
     def _still_rejected(
-        self, number: int, rejected_at: dict[int, int], events: Sequence[RecentEvent]
+        self, number: int, rejected_at: dict[int, int], rejections: RecentEvents, had: RecentEvents
     ) -> np.ndarray:
         """List the items that a user has rejected, and has not had again since."""
-        had = [event for event in events if not event.rejects]
-        rejections = [event for event in events if event.rejects]
         for item, time, *_ in rejections:
             rejected_at[item] = max(time or UNDATED, rejected_at.get(item, UNDATED))
         if rejections and number >= 0 and self._past.now is not None:
             # A rejection may be posted late, with a time before an event that the model learned.
             learned = self._past.events_of(torch.tensor([number]))
-            had += map(RecentEvent, learned["item"].tolist(), learned["time"].tolist())
+            had = [*had, *map(RecentEvent, learned["item"].tolist(), learned["time"].tolist())]
         for item, time, *_ in had:
             if item in rejected_at and (time is None or time > rejected_at[item]):
                 del rejected_at[item]
         return np.fromiter(rejected_at, np.int64, len(rejected_at))
+
+
+class Segments:
+    """Scores items by what is trending among the users who are like one that has no events.
+
+    For each column, it takes an item's share of the faded events of the users who have the same
+    value there. The item's score is the mean of those shares.
+    """
+
+    def __init__(self, events: Events, features: pd.DataFrame, half_life: float) -> None:
+        self.events = events = events.select(events.positive)
+        self.table = segment_values(features, events.categorical)
+        self.of_known = self.table.reindex(events.users.text).fillna("")
+        weights = faded_weights(events, half_life)
+        # The prior is a count of events, so the weights are scaled to their effective number.
+        self.weights = weights * weights.sum() / weights.square().sum().clamp_min(1e-300)
+        self.everyone = self._counts(torch.ones(len(events), dtype=torch.bool))
+        self.everyone /= self.everyone.sum().clamp_min(1e-300)
+        self._share = lru_cache(_CACHED_SEGMENTS)(self._share_in)
+
+    def of(self, user: str) -> Segment:
+        """Return a user's segment, which is empty if the table lacks the user."""
+        if user not in self.table.index:
+            return ()
+        return tuple((column, value) for column, value in self.table.loc[user].items() if value)
+
+    def scores(self, segment: Segment) -> Tensor:
+        shares = [self._share(column, value) for column, value in segment]
+        return torch.stack(shares).mean(0).float()
+
+    def _share_in(self, column: str, value: str) -> Tensor:
+        members = torch.from_numpy(np.array(self.of_known[column] == value))
+        counts = self._counts(members[self.events.user.long()]) + _PRIOR_EVENTS * self.everyone
+        return counts / counts.sum().clamp_min(1e-300)
+
+    def _counts(self, rows: Tensor) -> Tensor:
+        counts = self.weights.new_zeros(len(self.events.items))
+        return counts.index_add_(0, self.events.item[rows], self.weights[rows])
 
 
 class _OutsideRows:

@@ -9,10 +9,8 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
-from graphrec.core.report import Report
 from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
-from graphrec.data.overlap import end_of_exports
 from graphrec.data.side_data import SideData
 from graphrec.store.inputs import Provenance
 from graphrec.store.posted import Absorbed
@@ -21,61 +19,32 @@ from graphrec.store.run_record import RunRecord
 
 @dataclass(frozen=True)
 class Contents:
-    """A run's record, its rows, and what it needs in order to answer and to be updated.
-
-    Attributes:
-        curve: A row of figures for each epoch.
-        seen: All that the model's users are known to have done.
-        trained: Marks those of the rows that the model learned from.
-        fallback: Each item's score for an unknown user.
-        trending_half_life: In days, if `fallback` is the trending list.
-        has_segments: Whether an unknown user with features gets the list of their segment.
-        arguments: The keywords of the model's constructor.
-        fitted: False in a previous run whose weights were deleted with an erased user.
-
-        held_out: The rows that the figures were measured on, unless the model then learned them.
-        negatives: Those of sampled ranking.
-        measured_on: The training, validation and test rows, where the other fields do not tell.
-        per_user: The figures of each user, indexed by id.
-
-        ledger: The whole log, unless `seen` is just that.
-        given: The tables and relations as they were given, unless `seen` has them so.
-        rejected: The pairs that are never offered.
-        robots: The rows of the users that the model does not learn from.
-        unkept_hashes: The hashes of labelled rows that the model learned, and the run did not keep.
-        kinds: The kinds of event in the log, or None if the run did not keep them.
-        absorbed: What the run has read of its event stores.
-    """
+    """A run's record, its rows, and what it needs in order to answer and to be updated."""
 
     record: RunRecord
-    curve: list[dict[str, Any]]
-    seen: Events
-    trained: Tensor
-    fallback: Tensor
-    trending_half_life: float | None = None
-    has_segments: bool = True
-    arguments: dict[str, Any] = field(default_factory=dict)
-    fitted: bool = True
+    curve: list[dict[str, Any]]  # a row of figures for each epoch
+    seen: Events  # all that the model's users are known to have done
+    trained: Tensor  # marks those of the rows that the model learned from
+    fallback: Tensor  # each item's score for an unknown user
+    trending_half_life: float | None = None  # in days, if `fallback` is the trending list
+    has_segments: bool = True  # whether an unknown user with features gets their segment's list
+    arguments: dict[str, Any] = field(default_factory=dict)  # of the model's constructor
+    fitted: bool = True  # false in a previous run whose weights went with an erased user
 
-    held_out: Events | None = None
-    negatives: Events | None = None
-    measured_on: tuple[Events, Events, Events] | None = None
-    per_user: pd.DataFrame | None = None
+    held_out: Events | None = None  # the rows behind the figures, unless they were then learned
+    negatives: Events | None = None  # those of sampled ranking
+    measured_on: tuple[Events, Events, Events] | None = None  # the split, if nothing else tells it
+    per_user: pd.DataFrame | None = None  # the figures of each user, indexed by id
 
-    ledger: Ledger | None = None
-    given: SideData | None = None
-    rejected: Events | None = None
-    robots: Events | None = None
-    unkept_hashes: Tensor | None = None
-    kinds: frozenset[str] | None = None
+    ledger: Ledger | None = None  # the whole log, unless `seen` is just that
+    given: SideData | None = None  # the whole tables and relations, unless `seen` has them
+    rejected: Events | None = None  # the pairs that are never offered
+    robots: Events | None = None  # the rows of the users that the model does not learn from
+    unkept_hashes: Tensor | None = None  # of labelled rows that were learned, and not kept
+    kinds: frozenset[str] | None = None  # of the log's events; None if the run did not keep them
     erasures: Erasures = field(default_factory=Erasures)
     absorbed: Absorbed = field(default_factory=Absorbed)
     provenance: Provenance = field(default_factory=Provenance)
-
-    @cached_property
-    def report(self) -> Report:
-        """The record as users get it."""
-        return self.record.to_report()
 
     @cached_property
     def learned(self) -> Events:
@@ -89,10 +58,6 @@ class Contents:
     def log(self) -> Ledger:
         """Every row that the run has admitted."""
         return Ledger.of(undescribed(self.seen)) if self.ledger is None else self.ledger
-
-    @cached_property
-    def end_of_exports(self) -> int:
-        return end_of_exports(self.log)
 
     @cached_property
     def side_data(self) -> SideData:

@@ -29,12 +29,10 @@ _ROWS_IN_A_READ = 20_000  # a reader holds up SQLite's writers, so it reads in p
 
 
 class StoreState(NamedTuple):
-    """A store's identity, the last number that it gave, and its counts of erasures and events."""
-
     identity: str
-    last: int
-    erasures: int
-    added: int
+    last: int  # the last number that it gave
+    erasures: int  # how often it has taken some
+    added: int  # the events that it has ever stored
 
 
 class EventStore:
@@ -43,10 +41,6 @@ class EventStore:
     Each writer first locks the one row of state, and takes its numbers from there. So a reader
     that has seen a number has seen all before it, which a database's own sequences do not promise.
     Numbers keep up with the clock, so a store that is restored from a backup gives none twice.
-
-    Attributes:
-        place: The path of its SQLite file, or its URL without a password.
-        name: What messages call it.
     """
 
     def __init__(self, place: str | Path, read_only: bool = False) -> None:
@@ -55,7 +49,7 @@ class EventStore:
         self._url, self._read_only, self._ready = str(place), read_only, False
         self._engine = engines.engine_for(place, read_only)
         self.place = place if isinstance(place, Path) else engines.without_password(place)
-        self.name = str(place) if isinstance(place, Path) else public_url(place)
+        self.name = str(place) if isinstance(place, Path) else public_url(place)  # for messages
         self._identity: str | None = None
         self._erasures = (-1, Erasures())  # with the state's count when they were read
 

@@ -14,18 +14,13 @@ from graphrec.core.state import not_finite, restored_state, stored_state, write_
 from graphrec.data.erasures import Erasures
 from graphrec.errors import GraphrecError, option
 from graphrec.files import has_current, read_current, replacing_files
-from graphrec.store import layout, migrations, tables
+from graphrec.store import layout, migrations, record
 from graphrec.store.contents import Contents
-from graphrec.store.inputs import Fingerprint
 from graphrec.store.record import (
-    FILES,
     FORMAT_VERSION,
     INTAKE,
     PREVIOUS,
-    RUN_FILES,
     VECTORS,
-    checksum,
-    checksum_of_file,
     read_checked,
     read_manifest,
 )
@@ -53,7 +48,7 @@ def is_finished(folder: Path) -> bool:
 
 def stamp(folder: Path) -> str:
     """Return a text that changes whenever the folder gets another run. It is empty for none."""
-    return checksum(read_current(folder, "run.json")) if is_run(folder) else ""
+    return record.checksum(read_current(folder, "run.json")) if is_run(folder) else ""
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
@@ -71,9 +66,9 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise GraphrecError(f"{folder} exists and is not a run. Choose another folder.")
 
 
-def would_worsen(folder: Path, record: RunRecord) -> bool:
-    """Tell whether saving the run of this record would put an interrupted over a finished one."""
-    return record.training.interrupted and is_finished(folder)
+def would_worsen(folder: Path, new: RunRecord) -> bool:
+    """Tell whether saving a new run would put an interrupted one over a finished one."""
+    return new.training.interrupted and is_finished(folder)
 
 
 def require_finite_weights(weights: dict[str, Tensor]) -> None:
@@ -102,24 +97,28 @@ def write_run(
         raise GraphrecError(
             f"{folder} holds a finished run, and this one was interrupted. Choose another folder."
         )
-    with replacing_files(folder, stale=RUN_FILES if keep_previous else FILES) as draft:
+    with replacing_files(
+        folder, stale=record.RUN_FILES if keep_previous else record.FILES
+    ) as draft:
         _write_files(run, draft, "")
         if previous:
             _write_files(previous, draft, PREVIOUS)
 
 
 def _write_files(run: StoredRun, draft: Path, prefix: str) -> None:
-    files = layout.stored(run.contents) | {"weights.safetensors": stored_state(run.weights)}
+    files, checksums = layout.stored(run.contents), {}
+    files["weights.safetensors"] = stored_state(run.weights)
     files |= {VECTORS: stored_state(run.vectors)} if run.vectors else {}
     for name, content in files.items():
         path = draft / (prefix + name)
         if name.endswith(".safetensors"):
             write_state(content, path)
         elif name.endswith(".parquet"):
-            path.write_bytes(tables.as_parquet(content))
+            with path.open("wb") as file:
+                pq.write_table(content.replace_schema_metadata(), file, compression="zstd")
         else:
             path.write_bytes(json.dumps(content).encode())
-    checksums = {name: checksum_of_file(draft / (prefix + name)) for name in files}
+        checksums[name] = record.checksum_of_file(path)
     manifest = {"format": FORMAT_VERSION, **run.contents.record.to_json(), "checksums": checksums}
     (draft / f"{prefix}run.json").write_bytes(json.dumps(manifest, indent=2).encode())
 
@@ -141,20 +140,8 @@ def read_erasures(folder: Path) -> Erasures:
         ) from None
 
 
-def read_inputs(folder: Path) -> list[Fingerprint]:
-    """Read the fingerprints of the files that trained a run, if it has any, and nothing else."""
-    with suppress(OSError, ValueError, KeyError, TypeError):  # opening the run tells of damage
-        content = read_current(folder, "model.json")
-        if checksum(content) == read_manifest(folder).checksums["model.json"]:
-            return json.loads(content)["inputs"]
-    return []
-
-
 def read_run(folder: Path, prefix: str = "") -> StoredRun:
-    """Read a run whole, or with `PREVIOUS` the one before it.
-
-    If a writer replaces it meanwhile, read the new one.
-    """
+    """Read a run whole, or with `PREVIOUS` the one before it. Start again if it is replaced."""
     while True:
         before = stamp(folder)
         try:
@@ -165,7 +152,7 @@ def read_run(folder: Path, prefix: str = "") -> StoredRun:
 
 
 def _read_run(folder: Path, prefix: str) -> StoredRun:
-    record, version, checksums = read_manifest(folder, prefix)
+    run_record, version, checksums = read_manifest(folder, prefix)
 
     def read(name: str) -> Any:
         content = read_checked(folder, name, checksums, prefix)
@@ -175,6 +162,6 @@ def _read_run(folder: Path, prefix: str) -> StoredRun:
 
     if VECTORS in checksums:  # the model gives them again, but a run opens only if it is whole
         read_checked(folder, VECTORS, checksums, prefix)
-    restore = layout.restored if version == FORMAT_VERSION else migrations.READERS[version]
-    contents = restore(record, read, checksums)
+    restore = migrations.READERS.get(version, layout.restored)
+    contents = restore(run_record, read, checksums)
     return StoredRun(contents, restored_state(read("weights.safetensors")))

@@ -1,14 +1,23 @@
 """Recognising the files that a run was trained on, although a run stores no path."""
 
 import hashlib
+import os
+import re
 import time
-from collections.abc import Iterable, Sequence
+import zipfile
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+import pandas as pd
+import pyarrow.parquet as pq
+
+from graphrec.errors import UsageError, option
 from graphrec.files import files_among
 
 _HEAD = 1 << 20
+_HEADER = 1 << 16
 _REMEMBERED_INPUTS = 100
 
 
@@ -18,16 +27,10 @@ class Fingerprint(TypedDict):
 
 
 class Provenance(NamedTuple):
-    """What a run remembers of the files that it was made from.
-
-    Attributes:
-        inputs: Their fingerprints, so that no output replaces one.
-        log_time: When the training's log was written, in nanoseconds since 1970.
-        item_table_time: The same for its item table.
-    """
+    """What a run remembers of the files that it was made from. Times are in nanoseconds."""
 
     inputs: Sequence[Fingerprint] = ()
-    log_time: int = 0
+    log_time: int = 0  # when the training's log was written
     item_table_time: int = 0
 
     @classmethod
@@ -38,6 +41,20 @@ class Provenance(NamedTuple):
         """Add the files of an update. Only the latest are remembered."""
         earlier = [each for each in self.inputs if each not in new]
         return self._replace(inputs=[*earlier, *new][-_REMEMBERED_INPUTS:])
+
+    def protect(self, outputs: Iterable[Path], log_name: str, marks: Collection[str]) -> None:
+        """Refuse to write over an input.
+
+        A log that was edited since the training is known only by its name. So a file of that name
+        is refused too, unless it has all the `marks`: the columns or keys of an earlier output.
+        """
+        for path in filter(os.path.isfile, outputs):
+            namesake = path.name.casefold() == log_name.casefold()
+            if _is_among(path, self.inputs) or (namesake and not set(marks) <= _names_in(path)):
+                raise UsageError(
+                    f"Writing would replace {path}, which is an input of the training. "
+                    f"Choose another {option('out')}."
+                )
 
 
 def fingerprints(*sources: Any) -> list[Fingerprint]:
@@ -55,7 +72,7 @@ def time_written(source: Any) -> int:
     return max(times, default=now)
 
 
-def is_among(path: Path, known: Iterable[Fingerprint]) -> bool:
+def _is_among(path: Path, known: Iterable[Fingerprint]) -> bool:
     """Tell whether a file is one of those, a copy of one, or one with rows added at its end."""
     size = path.stat().st_size
     wanted = {(min(each["size"], _HEAD), each["head"]) for each in known if each["size"] <= size}
@@ -66,3 +83,16 @@ def is_among(path: Path, known: Iterable[Fingerprint]) -> bool:
 def _head(path: Path, size: int) -> str:
     with path.open("rb") as file:
         return hashlib.sha256(file.read(min(size, _HEAD))).hexdigest()
+
+
+def _names_in(path: Path) -> set[str]:
+    """Find a table's columns, or the first words of a JSON file."""
+    suffix = path.suffix.lower()
+    with suppress(ValueError, KeyError, zipfile.BadZipFile), path.open("rb") as file:
+        if suffix == ".parquet":
+            return set(pq.read_schema(file).names)
+        if suffix == ".xlsx":
+            return set(pd.read_excel(file, nrows=0))
+        head = file.read(_HEADER) if suffix == ".json" else file.readline(_HEADER)
+        return set(re.findall(r"\w+", head.decode("latin-1")))
+    return set()

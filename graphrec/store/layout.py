@@ -4,62 +4,55 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import torch
+from torch import Tensor
 
+from graphrec.core.events import COLUMNS, Events
+from graphrec.core.ids import Ids
+from graphrec.core.ledger import Ledger
 from graphrec.core.relations import Relations
 from graphrec.data.erasures import Erasures
 from graphrec.data.side_data import SideData
-from graphrec.settings.data import DataOptions
-from graphrec.store import tables
 from graphrec.store.contents import Contents
 from graphrec.store.inputs import Provenance
 from graphrec.store.posted import Absorbed, Cell
-from graphrec.store.record import (
-    FEATURES,
-    GIVEN,
-    INTAKE,
-    MEASURED,
-    PARTS,
-    PER_USER,
-    POSTED_ITEMS,
-    RELATIONS,
-)
+from graphrec.store.record import FEATURES, GIVEN, INTAKE, MEASURED, PARTS, RELATIONS
 from graphrec.store.run_record import RunRecord
 
 Read = Callable[[str], Any]  # from a file's name to its table, its JSON value or its tensors
 
 _OF_MODEL = ("arguments", "trending_half_life", "has_segments", "fitted")
+_CONTEXT = "context:"
 
 
 def stored(contents: Contents) -> dict[str, Any]:
     """Give each file's table, JSON value or tensors, by the file's name."""
     parts = {name: part for name in PARTS if (part := getattr(contents, name, None)) is not None}
     parts |= zip(MEASURED, contents.measured_on or (), strict=False)
-    ledger = parts.pop("ledger", None)
-    files: dict[str, Any] = {PARTS[name]: tables.events_table(part) for name, part in parts.items()}
-    trained = pa.array(contents.trained.contiguous().numpy())
-    files[PARTS["seen"]] = files[PARTS["seen"]].append_column("trained", trained)
-    if ledger is not None:
-        files[PARTS["ledger"]], parts["ledger"] = tables.ledger_table(ledger), ledger.rows
+    marks = {"seen": {"trained": contents.trained}}
+    if contents.ledger is not None:
+        parts["ledger"], marks["ledger"] = contents.ledger.rows, contents.ledger.marks
+    files = {PARTS[name]: _events_table(part, marks.get(name, {})) for name, part in parts.items()}
     files |= _side_files(SideData.of(contents.seen, contents.policy.options, False), "")
     if contents.given:
         files |= _side_files(contents.given, GIVEN)
     if contents.per_user is not None:
-        files[PER_USER] = pa.Table.from_pandas(contents.per_user.reset_index())
+        files["per_user.parquet"] = pa.Table.from_pandas(contents.per_user.reset_index())
 
-    absorbed = contents.absorbed
-    keys = None if absorbed.keys is None else torch.from_numpy(absorbed.keys)
-    tensors = {
-        "fallback": contents.fallback,
-        "unkept_hashes": contents.unkept_hashes,
-        "absorbed": keys,
-    }
+    absorbed, provenance = contents.absorbed, contents.provenance
+    if absorbed.items:
+        files["posted_items.json"] = absorbed.items
+    tensors = {"fallback": contents.fallback}
+    if contents.unkept_hashes is not None:
+        tensors["unkept_hashes"] = contents.unkept_hashes
+    if absorbed.keys is not None:
+        tensors["absorbed"] = torch.from_numpy(absorbed.keys)
     model = {key: getattr(contents, key) for key in _OF_MODEL}
-    provenance = contents.provenance
     return files | {
         "curve.json": contents.curve,
-        "ids.json": {name: tables.ids_record(part) for name, part in parts.items()},
+        "ids.json": {name: _ids_record(part) for name, part in parts.items()},
         "model.json": model | {"inputs": provenance.inputs},
         INTAKE: {
             "kinds": None if contents.kinds is None else sorted(contents.kinds),
@@ -68,8 +61,7 @@ def stored(contents: Contents) -> dict[str, Any]:
             "log_time": provenance.log_time,
             "item_table_time": provenance.item_table_time,
         },
-        **({POSTED_ITEMS: absorbed.items} if absorbed.items else {}),
-        "serving.safetensors": {name: of for name, of in tensors.items() if of is not None},
+        "serving.safetensors": tensors,
     }
 
 
@@ -77,9 +69,9 @@ def restored(record: RunRecord, read: Read, files: Collection[str]) -> Contents:
     """Read the contents of a run in the present format."""
     intake, model, tensors = read(INTAKE), read("model.json"), read("serving.safetensors")
     keys = tensors.pop("absorbed").numpy() if "absorbed" in tensors else None
-    posted = read(POSTED_ITEMS) if POSTED_ITEMS in files else {}
+    posted = read("posted_items.json") if "posted_items.json" in files else {}
     items = {item: {name: Cell(*of) for name, of in row.items()} for item, row in posted.items()}
-    given = _restored_side(record.options, read, files, GIVEN)
+    given = _restored_side(record, read, files, GIVEN)
     return Contents(
         record,
         read("curve.json"),
@@ -97,42 +89,81 @@ def restored(record: RunRecord, read: Read, files: Collection[str]) -> Contents:
 def restored_parts(record: RunRecord, read: Read, files: Collection[str]) -> dict[str, Any]:
     """Read the contents that are tables of rows, by their names in `Contents`."""
     ids = read("ids.json")
-    read_tables = {name: read(PARTS[name]) for name in ids}
-    parts: dict[str, Any] = {}
-    for name, table in read_tables.items():
-        restore = tables.restored_ledger if name == "ledger" else tables.restored_events
-        parts[name] = restore(table, ids[name])
-    seen, side = parts["seen"], _restored_side(record.options, read, files, "")
+    tables = {name: read(PARTS[name]) for name in ids}
+    parts: dict[str, Any] = {name: _restored_events(tables[name], ids[name]) for name in ids}
+    seen, side = parts["seen"], _restored_side(record, read, files, "")
     users = replace(seen.users, features=side.users)
     items = replace(seen.items, features=side.items)
     parts["seen"] = replace(seen, users=users, items=items, relations=side.relations)
-    parts["trained"] = torch.tensor(read_tables["seen"]["trained"].to_numpy())
+    parts |= _tensors(tables["seen"], ["trained"])
+    if "ledger" in parts:
+        marks = _tensors(tables["ledger"], ["units", "rejects", "origin"])
+        parts["ledger"] = Ledger.of(parts["ledger"], **marks)
     if MEASURED[0] in parts:
         parts["measured_on"] = tuple(map(parts.pop, MEASURED))
-    if PER_USER in files:
-        parts["per_user"] = read(PER_USER).to_pandas().set_index("user")
+    if "per_user.parquet" in files:
+        parts["per_user"] = read("per_user.parquet").to_pandas().set_index("user")
     return parts
 
 
+def _events_table(events: Events, marks: dict[str, Tensor]) -> pa.Table:
+    columns: dict[str, Any] = {name: rows.numpy() for name, rows in events.columns.items()}
+    if "time" in columns:  # a time that is `UNDATED` becomes a null
+        columns["time"] = columns["time"].view("datetime64[ns]")
+    if events.kind is not None:
+        columns["kind"] = events.kind.numpy()
+    if events.context is not None:
+        columns |= {_CONTEXT + name: events.context[name] for name in events.context_names}
+    return pa.table(columns | {name: rows.contiguous().numpy() for name, rows in marks.items()})
+
+
+def _ids_record(events: Events) -> dict[str, list[str]]:
+    ids = {"users": events.users.tolist(), "items": events.items.tolist()}
+    return ids | {"categorical": list(events.categorical), "kinds": list(events.kinds)}
+
+
+def _restored_events(table: pa.Table, ids: dict[str, list[str]]) -> Events:
+    names = [name for name in table.column_names if name.startswith(_CONTEXT)]
+    context = {name.removeprefix(_CONTEXT): table[name] for name in names}
+    return Events(
+        *restored_ids(ids),
+        **_tensors(table, [*COLUMNS, "kind"]),
+        context=pa.table(context) if context else None,
+        categorical=tuple(ids["categorical"]),
+        kinds=tuple(ids.get("kinds", ())),
+    )
+
+
+def restored_ids(ids: dict[str, list[str]]) -> tuple[Ids, Ids]:
+    return Ids(pd.Index(ids["users"], dtype=str)), Ids(pd.Index(ids["items"], dtype=str))
+
+
+def _tensors(table: pa.Table, names: list[str]) -> dict[str, Any]:
+    """Copy those of some columns that a table has."""
+    arrays = {name: table[name].to_numpy() for name in names if name in table.column_names}
+    if "time" in arrays:
+        arrays["time"] = arrays["time"].view("int64")
+    return {name: torch.tensor(rows) for name, rows in arrays.items()}
+
+
 def _side_files(side: SideData, prefix: str) -> dict[str, Any]:
-    files = {
-        prefix + name: tables.features_table(table)
-        for name, table in zip(FEATURES.values(), (side.users, side.items), strict=True)
-        if table is not None
-    }
+    files = {}
+    for file, table in zip(FEATURES.values(), (side.users, side.items), strict=True):
+        if table is not None:  # the column of ids has no name, as a feature may have any other
+            columns = {"": table.index, **dict(table.items())}
+            texts = [pa.array(cells.astype(str), pa.string()) for cells in columns.values()]
+            files[prefix + file] = pa.table(texts, names=list(columns))
     if side.relations:
         files |= zip((prefix + name for name in RELATIONS), side.relations.stored(), strict=True)
     return files
 
 
-def _restored_side(
-    options: DataOptions, read: Read, files: Collection[str], prefix: str
-) -> SideData:
+def _restored_side(record: RunRecord, read: Read, files: Collection[str], prefix: str) -> SideData:
     users, items = (
-        tables.restored_features(read(prefix + name)) if prefix + name in files else None
-        for name in FEATURES.values()
+        read(file).to_pandas().set_index("").rename_axis(None) if file in files else None
+        for file in (prefix + name for name in FEATURES.values())
     )
     relations = None
     if prefix + RELATIONS[0] in files:
         relations = Relations.restored(*(read(prefix + name) for name in RELATIONS))
-    return SideData(options, users, items, relations)
+    return SideData(record.options, users, items, relations)

@@ -26,21 +26,13 @@ _INSIDE = "events.sqlite"
 
 
 class Link(NamedTuple):
-    """Where a store is.
+    """Where a store is."""
 
-    Attributes:
-        identity: The store's own, which tells it from another at the same place.
-        place: The path of a SQLite file, or a URL without its password.
-        used: Whether anything may have been posted to it.
-        since: When it was linked, in nanoseconds since 1970.
-        has_moved: Whether the store or the run is no longer where the link's file says.
-    """
-
-    identity: str
-    place: Path | str
-    used: bool
-    since: int
-    has_moved: bool = False
+    identity: str  # the store's own, which tells it from another at the same place
+    place: Path | str  # a SQLite file, or a URL without its password
+    used: bool  # whether anything may have been posted to it
+    since: int  # when it was linked, in nanoseconds since 1970
+    has_moved: bool = False  # whether the store or the run is no longer where the link's file says
 
     @property
     def is_missing(self) -> bool:
@@ -88,13 +80,19 @@ def write_link(run: Path, identity: str, place: Path | str, used: bool) -> None:
     _write(run, inside, link)
 
 
-def is_now_another(link: Link) -> bool:
-    """Tell whether the SQLite file that a link names holds a different store."""
-    if isinstance(link.place, Path):
-        with suppress(StoreDown), closing(open_store(link.place, read_only=True)) as store:
-            return bool(link.place.exists() and link.place.stat().st_size) and (
-                store.state().identity != link.identity
-            )
+def usual_place(run: Path) -> Path | str:
+    """Tell where a server's posts go unless it is told: to the latest store that is still there."""
+    for link in reversed(read_links(run)):
+        if link.is_missing and not link.used:
+            continue
+        if not (isinstance(link.place, Path) and _holds_another_store(link.place, link.identity)):
+            return link.place
+    return default_file(run)
+
+
+def _holds_another_store(file: Path, identity: str) -> bool:
+    with suppress(StoreDown, FileNotFoundError), closing(open_store(file, True)) as store:
+        return file.stat().st_size > 0 and store.state().identity != identity
     return False
 
 

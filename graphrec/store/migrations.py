@@ -20,10 +20,9 @@ from graphrec.settings.fields import parse, specs
 from graphrec.store import layout
 from graphrec.store.contents import Contents, undescribed
 from graphrec.store.inputs import Provenance
-from graphrec.store.layout import Read
+from graphrec.store.layout import Read, restored_ids
 from graphrec.store.posted import Absorbed
 from graphrec.store.run_record import RunRecord
-from graphrec.store.tables import restored_ids
 
 logger = logging.getLogger(__name__)
 

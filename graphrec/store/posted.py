@@ -4,7 +4,6 @@ import hashlib
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,24 +17,16 @@ from graphrec.data.schema.rows import kind_columns
 
 
 class PostedEvent(NamedTuple):
-    """An event as it was acknowledged.
-
-    Attributes:
-        time: Nanoseconds since 1970.
-        event: Its kind.
-        id: The client's name for it.
-        rejects: Whether its kind meant a rejection when it was posted.
-        key: A number that no other event has, in any store. `keyed` gives it one.
-    """
+    """An event as it was acknowledged."""
 
     user: str
     item: str
-    time: int
-    event: str | None = None
+    time: int  # nanoseconds since 1970
+    event: str | None = None  # its kind
     weight: float | None = None
-    id: str | None = None
-    rejects: bool = False
-    key: int | None = None
+    id: str | None = None  # the client's name for it
+    rejects: bool = False  # whether its kind meant a rejection when it was posted
+    key: int | None = None  # no other event has it, in any store; `keyed` gives one
 
     def key_from_id(self) -> int | None:
         """Derive a key from the `id`, so that an event which is sent again gets the same key."""
@@ -57,27 +48,16 @@ PostedItems = dict[str, dict[str, Cell]]  # by item, and then by column
 
 @dataclass(frozen=True)
 class Absorbed:
-    """What a run has taken from its event stores.
+    """What a run has taken from its event stores. Without `keys`, only the marks tell."""
 
-    Attributes:
-        marks: By a store's identity, its last number when the run read it.
-        keys: The sorted keys of all events that the run has read. None if the run did not keep
-            them, and then the marks tell what it has read.
-        items: The values that were posted for items.
-    """
-
-    marks: dict[str, int] = field(default_factory=dict)
-    keys: np.ndarray | None = None
+    marks: dict[str, int] = field(default_factory=dict)  # by store, the last number that was read
+    keys: np.ndarray | None = None  # of all events that were read, sorted
     items: PostedItems = field(default_factory=dict)
 
     def has(self, key: int | None) -> bool:
-        if key is None or not len(self._keys):
+        if key is None or self.keys is None or not len(self.keys):
             return False
-        return bool(self._keys.take(self._keys.searchsorted(key), mode="clip") == key)
-
-    @cached_property
-    def _keys(self) -> np.ndarray:
-        return np.zeros(0, np.int64) if self.keys is None else self.keys
+        return bool(self.keys.take(self.keys.searchsorted(key), mode="clip") == key)
 
 
 def key_of(*parts: object) -> int:
@@ -96,9 +76,8 @@ def as_ledger(events: Sequence[PostedEvent]) -> Ledger:
         **(kind_columns(kinds) if any(kinds) else {}),
     )
     rejects = torch.tensor([event.rejects for event in events])
-    return Ledger.of(
-        rows, rejects=rejects, origin=torch.full_like(rejects, POSTED, dtype=torch.int8)
-    )
+    origin = torch.full_like(rejects, POSTED, dtype=torch.int8)
+    return Ledger.of(rows, rejects=rejects, origin=origin)
 
 
 def newer_cells(cells: Mapping[str, Cell], others: Mapping[str, Cell]) -> dict[str, Cell]:
@@ -116,10 +95,7 @@ def newer_items(items: PostedItems, others: PostedItems) -> PostedItems:
 def standing_values(items: PostedItems, table: pd.DataFrame | None, written: int) -> pd.DataFrame:
     """Arrange the posted values that hold against a table: the newer source of a cell wins.
 
-    Args:
-        items: What was posted, under the table's spelling of each id.
-        table: The item table, whose spelling of the columns the result has.
-        written: When the table was written, in nanoseconds since 1970.
+    The items must be spelled as in the table. `written` is its time, in nanoseconds since 1970.
     """
     spelling = {plain(name): name for name in (() if table is None else table)}
     in_table = set(spelling)
@@ -151,9 +127,8 @@ def overlaid(table: pd.DataFrame | None, newer: pd.DataFrame) -> pd.DataFrame:
     """Lay the cells of `newer` over a table. Its other rows and columns come last."""
     table = newer.iloc[:0, :0] if table is None else table
     spelling = {plain(name): name for name in table}
-    newer = newer.rename(
-        columns=lambda name: name if name in table else spelling.get(plain(name), name)
-    )
+    new_names = newer.columns.difference(table.columns)
+    newer = newer.rename(columns={name: spelling.get(plain(name), name) for name in new_names})
     index = table.index.astype(object).append(newer.index.difference(table.index, sort=False))
     columns = table.columns.append(newer.columns.difference(table.columns, sort=False))
     below, above = (each.astype(object).reindex(index, columns=columns) for each in (table, newer))

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,34 +14,27 @@ from graphrec.store.run_record import RunRecord
 
 FORMAT_VERSION = 3
 MEASURED = ("measured_train", "measured_valid", "measured_test")
-PARTS = {
-    "seen": "events.parquet",
-    **{
-        name: f"{name}.parquet"
-        for name in ("held_out", "negatives", "ledger", "rejected", "robots", *MEASURED)
-    },
-}
-PER_USER, RELATIONS = "per_user.parquet", ("relations.json", "relations.safetensors")
+_OTHER_PARTS = ("held_out", "negatives", "ledger", "rejected", "robots", *MEASURED)
+PARTS = {"seen": "events.parquet"} | {name: f"{name}.parquet" for name in _OTHER_PARTS}
 FEATURES = {"users": "user_features.parquet", "items": "item_features.parquet"}
-VECTORS, INTAKE, POSTED_ITEMS = "vectors.safetensors", "intake.json", "posted_items.json"
+RELATIONS = ("relations.json", "relations.safetensors")
+VECTORS, INTAKE = "vectors.safetensors", "intake.json"
 GIVEN = "given_"  # starts the names of whole tables and relations, beside the model's part of them
 PREVIOUS = "previous."  # starts the names of the files of the run before the last update
 _RETIRED = ("fields.json", "rows.json", "interactions.safetensors")  # only migrations read these
 _SIDE_DATA = (*FEATURES.values(), *RELATIONS)
 RUN_FILES = (
-    *("run.json", "curve.json", "ids.json", "model.json", INTAKE, POSTED_ITEMS),
-    *("serving.safetensors", "weights.safetensors", VECTORS, *PARTS.values(), PER_USER),
+    *("run.json", "curve.json", "ids.json", "model.json", INTAKE, "posted_items.json"),
+    *("serving.safetensors", "weights.safetensors", VECTORS, *PARTS.values(), "per_user.parquet"),
     *(*_SIDE_DATA, *(GIVEN + name for name in _SIDE_DATA), *_RETIRED),
 )
 FILES = (*RUN_FILES, *(PREVIOUS + name for name in RUN_FILES))
 
 
 class Manifest(NamedTuple):
-    """What `run.json` holds: the run's record, its format, and its other files' checksums."""
-
     record: RunRecord
     version: int
-    checksums: dict[str, str]
+    checksums: dict[str, str]  # of the run's other files
 
 
 class _Envelope(BaseModel):
@@ -69,13 +63,11 @@ def read_manifest(folder: Path, prefix: str = "") -> Manifest:
 
 def read_checked(folder: Path, name: str, checksums: dict[str, str], prefix: str = "") -> bytes:
     """Read one of a run's files, and refuse it unless it has its checksum."""
-    try:
+    with suppress(FileNotFoundError, IsADirectoryError):
         content = read_current(folder, prefix + name)
-    except (FileNotFoundError, IsADirectoryError):
-        raise _damaged(folder / (prefix + name)) from None
-    if checksum(content) != checksums.get(name):
-        raise _damaged(folder / (prefix + name))
-    return content
+        if checksum(content) == checksums.get(name):
+            return content
+    raise _damaged(folder / (prefix + name))
 
 
 def checksum(content: bytes) -> str:

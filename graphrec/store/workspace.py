@@ -73,12 +73,12 @@ def has_crashed(run: Path, overwrite: bool) -> bool:
     With `overwrite` a call starts afresh, unless the unfinished one had it too.
     """
     folder = checkpoint_folder(run)
-    if not ((folder / "identity.json").exists() and any(folder.glob("*.safetensors"))):
-        return False
-    if overwrite:
-        with suppress(GraphrecError):
-            return bool(earlier_identity(run).get(_OVERWRITES))
-    return not overwrite
+    crashed = (folder / "identity.json").exists() and any(folder.glob("*.safetensors"))
+    if not (crashed and overwrite):
+        return crashed
+    with suppress(GraphrecError):
+        return bool(earlier_identity(run).get(_OVERWRITES))
+    return False
 
 
 def was_to_be_replaced(run: Path) -> bool:
@@ -134,14 +134,13 @@ def default_name(model: str, dataset: str) -> str:
 def default_folder(model: str, dataset: str, resume: bool) -> Iterator[Path]:
     """Reserve a new folder under `runs/`, or for `resume` give the latest unfinished one."""
     team = current_team()
-    with _reserved(model, dataset, resume) if team.first else nullcontext("") as folder:
+    with _reserved(default_name(model, dataset), resume) if team.first else nullcontext() as folder:
         yield Path(team.first_says(str(folder)))
 
 
 @contextmanager
-def _reserved(model: str, dataset: str, resume: bool) -> Iterator[Path]:
+def _reserved(name: str, resume: bool) -> Iterator[Path]:
     parent = Path("runs")
-    name = default_name(model, dataset)
     unfinished = [
         marker.parent
         for marker in parent.glob(f"*{_SUFFIX}/identity.json")

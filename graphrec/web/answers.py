@@ -14,14 +14,14 @@ from graphrec.serving.request import ListRequest
 from graphrec.serving.scoring import Scoring
 from graphrec.web.live import Live
 
-Rows = list[dict[str, Any]]
+JsonRows = list[dict[str, Any]]
 
 _DIGITS = 10  # as pandas writes JSON
 _MOST_IN_A_BATCH = 32
 _TURNS = 5  # of the event loop: what a request takes from its socket to a batch, or back
 
 
-class _Batch(NamedTuple):
+class _WaitingUsers(NamedTuple):
     scoring: Scoring
     users: list[int]
     scores: asyncio.Task[Tensor]
@@ -36,11 +36,11 @@ class Answers:
 
     def __init__(self, live: Live) -> None:
         self._live = live
-        self._open: _Batch | None = None
+        self._open: _WaitingUsers | None = None
 
-    async def recommend(self, users: list[str | None], request: ListRequest) -> Rows:
+    async def recommend(self, users: list[str | None], request: ListRequest) -> JsonRows:
         """Make some users' lists, one at a time. The run may be replaced between two of them."""
-        rows, builder = Rows(), self._builder(request)
+        rows, builder = JsonRows(), self._builder(request)
         for place, user in enumerate(users):
             if place:
                 await asyncio.sleep(0)  # other requests get their turn
@@ -54,7 +54,7 @@ class Answers:
             rows += _rows(builder.recommend(profile, scores))
         return rows
 
-    def similar(self, item: str, request: ListRequest) -> Rows:
+    def similar(self, item: str, request: ListRequest) -> JsonRows:
         builder = self._builder(request)
         return _rows(builder.similar([builder.recommender.catalogue.find(item)]))
 
@@ -73,7 +73,7 @@ class Answers:
         if not batch or batch.scoring is not scoring or len(batch.users) == _MOST_IN_A_BATCH:
             users: list[int] = []
             task = asyncio.create_task(self._score_when_all_have_come(scoring, users))
-            batch = self._open = _Batch(scoring, users, task)
+            batch = self._open = _WaitingUsers(scoring, users, task)
         row = len(batch.users)
         batch.users.append(user)
         return (await asyncio.shield(batch.scores))[row]
@@ -89,7 +89,7 @@ class Answers:
         return scoring.of_known(torch.tensor(users))
 
 
-def _rows(columns: Columns) -> Rows:
+def _rows(columns: Columns) -> JsonRows:
     rounded = columns | {"score": columns["score"].astype(np.float64).round(_DIGITS)}
     cells = zip(*(each.tolist() for each in rounded.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in cells]

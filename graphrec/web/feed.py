@@ -6,7 +6,7 @@ Every method blocks, so the server calls them in threads.
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from graphrec.data.erasures import Erasures
 from graphrec.errors import StoreDown, WriteFailed, option
@@ -17,24 +17,17 @@ from graphrec.store.posted import Absorbed, PostedEvent, PostedItems, newer_item
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
-
 _UNREAD = StoreState("", 0, 0, 0)
 
 
 class StoreChanges(NamedTuple):
-    """What a look at the store found.
-
-    Attributes:
-        events: By number, those that the run has not learned.
-        whole: Whether these replace all that was read before, or only add to it.
-    """
+    """What a look at the store found."""
 
     state: StoreState
-    events: dict[int, PostedEvent]
+    events: dict[int, PostedEvent]  # by number, those that the run has not learned
     items: PostedItems
     erasures: Erasures
-    whole: bool
+    whole: bool  # whether this replaces all that was read before, or only adds to it
 
 
 class Feed:
@@ -42,9 +35,7 @@ class Feed:
 
     def __init__(self, run: Path, url: str | None) -> None:
         self.run, self._is_given = run, url is not None
-        linked = [link for link in links.read_links(run) if link.used or not link.is_missing]
-        linked = [link for link in linked if not links.is_now_another(link)]
-        usual = linked[-1].place if linked else links.default_file(run)
+        usual = links.usual_place(run)
         self.store = links.open_store(usual if url is None else str(url))
         if url is None and usual != links.default_file(run):
             logger.info("Posts go to the run's event store, %s.", self.store.name)
@@ -87,9 +78,8 @@ class Feed:
         mark = absorbed.marks.get(self.state.identity, 0)
         events = {number: event for number, event in self.events.items() if number > mark}
         state = self.state._replace(erasures=-1)  # so the next look reads it all
-        return StoreChanges(
-            state, _unlearned(events, absorbed), self.items, self.erasures, whole=True
-        )
+        unlearned = _unlearned(events, absorbed)
+        return StoreChanges(state, unlearned, self.items, self.erasures, whole=True)
 
     def take(self, changes: StoreChanges) -> None:
         self.state, self.erasures = changes.state, changes.erasures
@@ -104,18 +94,16 @@ class Feed:
         self._link(used=bool(self.state.added or self.items))
         self.store.probe(write)
 
-    def write(self, add: Callable[[], Result]) -> Result:
-        """Change the store, once the run's folder says where an update will find it."""
+    def write(self, add: Callable[[Any], Any], posted: Any) -> Any:
+        """Add to the store, once the run's folder says where an update will find it."""
         self._require_store()
         self._link(used=True)
-        return add()
+        return add(posted)
 
     def _link(self, used: bool) -> None:
         """Tell the run's folder of this store, or fail if no update would find it."""
         if not is_run(self.run):
-            raise StoreDown(
-                f"There is no run in {self.run} any more, so nothing would learn posts."
-            )
+            raise StoreDown(f"There is no run in {self.run} any more to learn from posts.")
         identity, place = self.state.identity or self.store.state().identity, self.store.place
         try:
             links.write_link(self.run, identity, place, used)

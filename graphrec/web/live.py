@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from graphrec.errors import GraphrecError, StoreDown
 from graphrec.serving.users import RecentEvent, UserProfile
+from graphrec.store.posted import PostedEvent, PostedItems
 from graphrec.web.feed import Feed, StoreChanges
 from graphrec.web.snapshot import AdmittedPost, Snapshot
 from graphrec.web.watcher import Faults, FileWatcher, ServerOptions
@@ -29,17 +30,14 @@ _PATIENCE = 8  # seconds
 
 
 class Live:
-    """The current snapshot, and the posted events that its run has not learned.
-
-    Attributes:
-        bell: A file that each worker changes after a post, to tell the others. None for one worker.
-    """
+    """The current snapshot, and the posted events that its run has not learned."""
 
     def __init__(self, options: ServerOptions) -> None:
         self.faults = Faults()
         self._watcher = FileWatcher(options, self.faults)
         self.snapshot = self._watcher.first_snapshot()
         self.feed = Feed(Path(options.run), options.events)
+        # With several workers, each changes this file after a post, to tell the others.
         self.bell = Path(options.bell) if options.bell else None
         self._last_ring = b""
         self._posts: dict[str, list[AdmittedPost]] = {}  # by user, in the order of their arrival
@@ -87,13 +85,27 @@ class Live:
         users = self.snapshot.recommender.users
         return [user for user in self._posts if users.number_of(user) < 0]
 
-    async def write(self, add: Callable[[], Result], is_read: Callable[[Result], bool]) -> Result:
-        """Make a change to the store durable, and then let it count for the next answer.
+    async def add_events(self, events: list[PostedEvent]) -> int:
+        """Store the events that are neither known nor erased, and count them."""
+        erasures, learned = self.snapshot.contents.erasures, self.snapshot.contents.absorbed
+        events = [event.keyed() for event in events if event.time > erasures.instant(event.user)]
+        events = [event for event in events if not learned.has(event.key)]  # a store may lose some
+        stored = await self._write(self.feed.store.add_events, events)
+        learned = self.snapshot.contents.absorbed
+        if sum(event.key in self.feed.keys or learned.has(event.key) for event in events) < stored:
+            raise self._not_read_back()
+        return stored
 
-        It is acknowledged only once it `is_read` back, since the store may be lost in between.
-        """
+    async def add_items(self, items: PostedItems, now: int) -> None:
+        await self._write(self.feed.store.add_items, items)
+        for item in items:
+            if all(cell.time < now for cell in self.feed.items.get(item, {}).values()):
+                raise self._not_read_back()
+
+    async def _write(self, add: Callable[[Any], Result], posted: Any) -> Result:
+        """Make a post durable, and then read the store, so that it counts for the next answer."""
         try:
-            result = await self._promptly(self.feed.write, add)
+            result = await self._promptly(self.feed.write, add, posted)
         except StoreDown as error:
             self.faults.add("writing", error)
             raise
@@ -102,9 +114,11 @@ class Live:
             with self.bell.open("r+b") as bell:
                 bell.write(secrets.token_bytes(8))
         await self.catch_up()
-        if not is_read(result):
-            raise StoreDown(self.faults.get("reading", "The event store has just been replaced."))
         return result
+
+    def _not_read_back(self) -> StoreDown:
+        """Make the refusal of a post whose store was lost between the write and the read."""
+        return StoreDown(self.faults.get("reading", "The event store has just been replaced."))
 
     async def catch_up_if_rung(self) -> None:
         """Before an answer, read whatever another worker has acknowledged."""
@@ -140,8 +154,7 @@ class Live:
         if not (changes := self._watcher.changes()):
             return
         try:
-            snapshot = await asyncio.to_thread(self._watcher.next_snapshot, self.snapshot, changes)
-            if snapshot:
+            if snapshot := await asyncio.to_thread(self._watcher.reopen, self.snapshot, changes):
                 await self._switch_to(snapshot)
         except Exception as error:
             self.faults.add("run", error)

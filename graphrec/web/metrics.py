@@ -25,21 +25,19 @@ class Metrics:
         multiprocess.MultiProcessCollector(of_all_workers := CollectorRegistry())
         return generate_latest(of_all_workers)
 
+    def middleware(self, app: ASGIApp) -> ASGIApp:
+        """Count and time each request. Labels name routes, and never what a client sent."""
 
-class MetricsMiddleware:
-    """Counts and times each request. Labels name routes, and never what a client sent."""
+        async def timed(scope: Scope, receive: Receive, send: Send) -> None:
+            started = time.perf_counter()
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self.app, self.metrics = app, metrics
+            async def noting(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    route = getattr(scope.get("route"), "path", "other")
+                    self.requests.labels(route, message["status"]).inc()
+                    self.seconds.labels(route).observe(time.perf_counter() - started)
+                await send(message)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
+            await app(scope, receive, noting)
 
-        async def noting(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "path", "other")
-                self.metrics.requests.labels(route, message["status"]).inc()
-                self.metrics.seconds.labels(route).observe(time.perf_counter() - started)
-            await send(message)
-
-        await self.app(scope, receive, noting)
+        return timed

@@ -16,12 +16,10 @@ from graphrec.errors import GraphrecError
 from graphrec.serving.notes import collecting
 from graphrec.serving.request import ListRequest
 from graphrec.web import requests
-from graphrec.web.answers import Answers, Rows
+from graphrec.web.answers import Answers, JsonRows
 from graphrec.web.live import Live
 
 _MATCHES, _HISTORY = 10, 100
-
-Text = Annotated[str, Query(max_length=256)]
 
 
 def routes(live: Live, answers: Answers) -> APIRouter:
@@ -29,7 +27,7 @@ def routes(live: Live, answers: Answers) -> APIRouter:
     html = files("graphrec.web").joinpath("page.html").read_text("utf-8")
     headers = {"Content-Security-Policy": _policy(html), "X-Content-Type-Options": "nosniff"}
 
-    def titled(rows: Rows) -> Rows:
+    def titled(rows: JsonRows) -> JsonRows:
         titles = live.snapshot.recommender.titles
         for row in rows:
             row["title"] = titles.get(row["item"], "")
@@ -41,7 +39,7 @@ def routes(live: Live, answers: Answers) -> APIRouter:
         return HTMLResponse(html, headers=headers)
 
     @router.get("/page/search")
-    async def search(text: Text = "") -> Any:
+    async def search(text: Annotated[str, Query(max_length=256)] = "") -> Any:
         recommender = live.snapshot.recommender
         users = _matching(text.strip(), [*recommender.users.everyone(), *live.new_users], {})
         users = [user for user in users if not live.is_erased(user)]
@@ -49,18 +47,18 @@ def routes(live: Live, answers: Answers) -> APIRouter:
         return {"users": users, "items": titled([{"item": item} for item in items])}
 
     @router.get("/page/user")
-    async def user(id: Annotated[requests.Id, Query()]) -> Any:
+    async def user(id: Annotated[requests.IdText, Query()]) -> Any:
         with collecting():
             rows = await answers.recommend([id], ListRequest(reasons=True))
         history = _history(live, id)
         return {"events": len(history), "history": titled(history[:_HISTORY]), "list": titled(rows)}
 
     @router.get("/page/item")
-    async def item(id: Annotated[requests.Id, Query()]) -> Any:
+    async def item(id: Annotated[requests.IdText, Query()]) -> Any:
         recommender = live.snapshot.recommender
         number = recommender.catalogue.find(id)
         cells = recommender.table.row(number) if recommender.table else {}
-        rows: Rows = []
+        rows: JsonRows = []
         with collecting(), suppress(GraphrecError):  # the model relates no items
             rows = answers.similar(id, ListRequest())
         return titled([{"item": id}])[0] | {"features": cells, "list": titled(rows)}
@@ -83,7 +81,7 @@ def _matching(text: str, ids: list[str], titles: dict[str, str]) -> list[str]:
     return list(dict.fromkeys(chain([text] if text in ids else [], islice(alike, _MATCHES))))
 
 
-def _history(live: Live, user: str) -> Rows:
+def _history(live: Live, user: str) -> JsonRows:
     """List a user's events, the latest first."""
     recommender, seen = live.snapshot.recommender, live.snapshot.contents.seen
     events: list[tuple[int, int | None]] = []

@@ -1,30 +1,23 @@
 """What the routes take. The options of a list, with their limits, come from `ListRequest`."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Self, get_origin
+from typing import Annotated, Any, get_origin
 
 import pandas as pd
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    create_model,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, create_model
 
 from graphrec.core.features.values import id_text, plain
 from graphrec.core.ids import FORGOTTEN, GUEST
+from graphrec.data.intake import IntakePolicy
 from graphrec.data.schema.times import PLACEHOLDER_DATES
-from graphrec.errors import UsageError
+from graphrec.errors import UsageError, option
 from graphrec.serving.request import OPTIONS, ItemId, ListRequest, options_of
 from graphrec.store.posted import Cell, PostedEvent
 
 MOST_BYTES = 1 << 20
-MOST_EVENTS = 10_000
-MOST_ITEMS = 1000
+MOST_EVENTS, MOST_ITEMS = 10_000, 1000
 _MOST_ROWS, _MOST_ROWS_WITH_REASONS = 100_000, 10_000
 _MOST_COLUMNS, _LONGEST_CELL = 100, 10_000
 _FIRST_YEAR = 1900
@@ -66,107 +59,106 @@ def _clear_time(value: Any) -> Any:
     return value
 
 
-Id = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as_text)]
-NewId = Annotated[Id, AfterValidator(_not_reserved)]
+IdText = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as_text)]
+NewId = Annotated[IdText, AfterValidator(_not_reserved)]
 Moment = Annotated[datetime, BeforeValidator(_clear_time), AfterValidator(_plausible)]
 
-_BOUNDED = {list[ItemId]: list[Id], list[str]: list[Annotated[str, Field(max_length=1000)]]}
-REPEATABLE = {name for name, option in OPTIONS.items() if get_origin(option.http) is list}
+_BOUNDED = {list[ItemId]: list[IdText], list[str]: list[Annotated[str, Field(max_length=1000)]]}
+REPEATABLE = {name for name, each in OPTIONS.items() if get_origin(each.http) is list}
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class _ListParameters(_Strict):
-    def list_request(self) -> ListRequest:
-        given = self.model_fields_set & OPTIONS.keys()
-        return ListRequest.checked({name: getattr(self, name) for name in given})
+class _Strict(BaseModel, extra="forbid"):
+    pass
 
 
 def _parameter(name: str) -> tuple[Any, Any]:
     """Turn a field of `ListRequest` into a type and a default, with the server's limit."""
-    option, field = OPTIONS[name], ListRequest.model_fields[name]
-    kind = _BOUNDED.get(option.http, option.http)
-    limit: dict[str, Any] = {"max_length" if name in REPEATABLE else "le": option.http_limit}
+    spec, field = OPTIONS[name], ListRequest.model_fields[name]
+    kind = _BOUNDED.get(spec.http, spec.http)
+    limit: dict[str, Any] = {"max_length" if name in REPEATABLE else "le": spec.http_limit}
     kind = kind | None if field.default is None else kind
-    return Annotated[kind, Field(description=option.help, **limit), *field.metadata], field.default
+    return Annotated[kind, Field(description=spec.help, **limit), *field.metadata], field.default
 
 
-def _parameters_of(for_users: bool) -> type[_ListParameters]:
-    fields: Any = {name: _parameter(name) for name in options_of(for_users) if OPTIONS[name].http}
-    return create_model("ListParameters", __base__=_ListParameters, **fields)
+def _route_model(name: str, command: str, **own: Any) -> Any:
+    """Make the model of a route's own parameters, and of the options that its command takes."""
+    options: Any = {each: _parameter(each) for each in options_of(command) if OPTIONS[each].http}
+    return create_model(name, __base__=_Strict, **own, **options)
 
 
-_OfSimilar: Any = _parameters_of(for_users=False)
-_OfRecommend: Any = _parameters_of(for_users=True)
+_USER = IdText | None, None
+_USERS = list[IdText] | None, Field(default=None, max_length=1000)
+Recommend: Any = _route_model("Recommend", "recommend", user=_USER)
+RecommendForMany: Any = _route_model("RecommendForMany", "recommend", user=_USER, users=_USERS)
+Similar: Any = _route_model("Similar", "similar", item=(IdText, ...))
+Explain: Any = _route_model("Explain", "explain", user=(IdText, ...), item=(IdText, ...))
 
 
-class Similar(_OfSimilar):
-    item: Id
+def list_request(asked: BaseModel, command: str) -> ListRequest:
+    given = asked.model_fields_set & OPTIONS.keys()
+    return ListRequest.checked({name: getattr(asked, name) for name in given}, command)
 
 
-class Explain(_Strict):
-    user: Id
-    item: Id
+def users_of(asked: Any) -> list[str | None]:
+    """List whom a request is for, where None is someone new, and bound its answer."""
+    users = getattr(asked, "users", None)
+    if users is not None and asked.user is not None:
+        raise UsageError("Give user or users, and not both.")
+    users = [asked.user] if users is None else users
+    if users == [None] and asked.history is None:
+        raise UsageError("Give a user, a history or both.")
+    if len(users) != 1 and asked.history is not None:
+        raise UsageError("A history is one person's, so give at most one user with it.")
+    most = _MOST_ROWS_WITH_REASONS if asked.reasons else _MOST_ROWS
+    if len(users) * asked.k > most:
+        raise UsageError(f"The users times k may be at most {most:,}.")
+    return users
 
 
-class Recommend(_OfRecommend):
-    user: Id | None = None
-
-    def _listed_users(self) -> list[str | None]:
-        return [self.user]
-
-    def users_for(self, request: ListRequest) -> list[str | None]:
-        """List whom the request is for, where None is someone new, and bound its answer."""
-        users = self._listed_users()
-        if users == [None] and request.history is None:
-            raise UsageError("Give a user, a history or both.")
-        if len(users) != 1 and request.history is not None:
-            raise UsageError("A history is one person's, so give at most one user with it.")
-        most = _MOST_ROWS_WITH_REASONS if request.reasons else _MOST_ROWS
-        if len(users) * request.k > most:
-            raise UsageError(f"The users times k may be at most {most:,}.")
-        return users
-
-
-class RecommendForMany(Recommend):
-    users: list[Id] | None = Field(default=None, max_length=1000)
-
-    def _listed_users(self) -> list[str | None]:
-        if self.users is not None and self.user is not None:
-            raise UsageError("Give user or users, and not both.")
-        return [self.user] if self.users is None else [*self.users]
+def require_real_ids(ids: Iterable[str], policy: IntakePolicy) -> None:
+    """Refuse the ids that would be blanks in the run's exports."""
+    for text in {r"\N", *policy.options.missing}.intersection(ids):
+        raise UsageError(f"To this run, {text!r} stands for a missing id. Give the real one.")
 
 
 class NewEvent(_Strict):
     user: NewId
     item: NewId
     time: Moment | None = Field(default=None, description="By default, when the server got it.")
-    event: Id | None = Field(default=None, description="Its kind, such as view or purchase.")
+    event: IdText | None = Field(default=None, description="Its kind, such as view or purchase.")
     weight: float | None = Field(default=None, ge=0, le=1e9, allow_inf_nan=False, strict=True)
-    id: Id | None = Field(default=None, description="An event with an id seen before is skipped.")
+    id: IdText | None = Field(
+        default=None, description="An event with an id seen before is skipped."
+    )
 
-    def posted(self, now: int) -> PostedEvent:
+    def posted(self, now: int, policy: IntakePolicy) -> PostedEvent:
+        """Refuse a missing id, and an unknown kind, which could mean either yes or no."""
+        require_real_ids([self.user, self.item], policy)
+        kind = (self.event or "").casefold()
+        if not policy.knows(kind):
+            known = ", ".join(map(repr, sorted(policy.known_kinds)))
+            raise UsageError(
+                f"This run knows no events of the kind {self.event!r}, only {known}. Leave `event` "
+                "out for an ordinary interaction, or declare the kind in an update or a training, "
+                f"with {option('event_weight', 'KIND=1')} or {option('reject', 'KIND')}."
+            )
         time = now if self.time is None else pd.Timestamp(self.time).value
-        return PostedEvent(self.user, self.item, time, self.event, self.weight, self.id)
+        rejects = kind in policy.options.rejecting_kinds
+        return PostedEvent(self.user, self.item, time, self.event, self.weight, self.id, rejects)
 
 
-class NewItem(BaseModel):
+class NewItem(BaseModel, extra="allow"):
     """An item, and its values for any columns of the item table."""
 
-    model_config = ConfigDict(extra="allow")
     item: NewId
 
-    @model_validator(mode="after")
-    def _has_cells(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         names = [plain(_storable(name)) for name in self.model_extra or ()]
         if not 0 < len(names) <= _MOST_COLUMNS:
             raise ValueError(f"give from 1 to {_MOST_COLUMNS} columns beside the item")
         if not all(names) or len(set(names)) < len(names):
             raise ValueError("each column needs a name of its own")
         self.cells(0)
-        return self
 
     def cells(self, now: int) -> dict[str, Cell]:
         return {name: Cell(_cell(name, of), now) for name, of in (self.model_extra or {}).items()}

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphrec.errors import GraphrecError, UsageError, installing_extra, option
-from graphrec.models.registry import ModelName
 from graphrec.processes import end_with_parent
 from graphrec.settings.data import DataOptions
 
@@ -37,7 +36,7 @@ def serve(
     items: Any = None,
     encoding: str = DataOptions.encoding,
     device: str = "cpu",
-    model: ModelName | None = None,
+    model: str | type | None = None,
     ready: Callable[[str], None] | None = None,
 ) -> None:
     """Answer HTTP requests from a saved run, until the process is interrupted.
@@ -81,9 +80,7 @@ def serve(
     if workers < 1 or port not in range(65_536):
         raise UsageError(f"{option('workers')} is at least 1, and {option('port')} 0 to 65535.")
     if workers > 1 and not all(isinstance(each, str | Path | None) for each in (items, model)):
-        raise UsageError(
-            f"For several workers, give {option('items')} and {option('model')} as files."
-        )
+        raise UsageError(f"Several workers take {option('items')} and {option('model')} as files.")
     if items is None and encoding != DataOptions.encoding:
         logger.warning("No file is read here, so %s does nothing.", option("encoding"))
 
@@ -164,9 +161,8 @@ def _key() -> str:
 
 def _bound(host: str, port: int) -> socket.socket:
     """Take the port, and refuse connections until the run is open."""
-    listener = socket.socket(
-        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
-    )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.socket(family, proto=socket.IPPROTO_TCP)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
         listener.bind((host, port))

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from graphrec.core.ids import own_spelling
 from graphrec.core.ledger import POSTED, UNDATED, Ledger
@@ -19,21 +20,13 @@ from graphrec.serving.notes import collecting
 from graphrec.serving.recommender import Recommender
 from graphrec.serving.request import ListRequest
 from graphrec.serving.users import RecentEvent
-from graphrec.store.posted import (
-    PostedEvent,
-    PostedItems,
-    as_ledger,
-    newer_cells,
-    overlaid,
-    standing_values,
-)
+from graphrec.store import posted
+from graphrec.store.posted import PostedEvent, PostedItems
 
 
 class ItemFile(NamedTuple):
-    """An item table as a file gave it, and when that was written, in nanoseconds since 1970."""
-
     table: pd.DataFrame | None
-    written: int
+    written: int  # in nanoseconds since 1970
 
 
 class AdmittedPost(NamedTuple):
@@ -52,20 +45,21 @@ class PostIntake:
     def __init__(self, recommender: Recommender) -> None:
         self._contents, self._users = recommender.contents, recommender.users
         self._items = recommender.catalogue.numbers.exact
-        self._end = self._contents.end_of_exports
-        self._last_beyond_end = _last_times_from(self._end, self._contents.log)
+        log = self._contents.log
+        self._end = self._contents.provenance.log_time  # an export has no event from after this
+        self._last_beyond_end: dict[str, int] = {}
+        if log.rows.time is not None:
+            self._end = overlap.end_of_exports(log)
+            self._last_beyond_end = _last_times_from(self._end, log)
 
     def admit(self, posts: Sequence[PostedEvent]) -> list[AdmittedPost]:
         """Return the posts that count, less those that an export has already brought."""
         if not posts:
             return []
-        policy, log = self._contents.policy, self._contents.log
-        ledger = policy.admit(as_ledger(posts))[0]
+        policy = self._contents.policy
+        ledger = policy.admit(posted.as_ledger(posts))[0]
         if any(map(self._may_be_exported, posts)):  # matching goes through the whole log
-            rows = ledger.rows.spelled_like(log.rows).numbered_like(log.rows)
-            numbered = replace(ledger, rows=rows)
-            exported, _ = overlap.posted_after_their_export(numbered, log, self._end, policy)
-            ledger = ledger.select(~exported)
+            ledger = ledger.select(~self._exported(ledger))
         if self._contents.seen.weight is None:
             ledger = replace(ledger, rows=replace(ledger.rows, weight=None))
 
@@ -84,38 +78,58 @@ class PostIntake:
         last = self._last_beyond_end.get(self._users.own_spelling(post.user), UNDATED)
         return post.time < self._end or post.time <= last + overlap.WINDOW
 
+    def _exported(self, posts: Ledger) -> Tensor:
+        """Mark the posts that the log has a row for."""
+        policy, log = self._contents.policy, self._contents.log
+        posts = replace(posts, rows=posts.rows.spelled_like(log.rows).numbered_like(log.rows))
+        if log.rows.time is not None:
+            return overlap.posted_after_their_export(posts, log, self._end, policy)[0]
+        earlier = posts.rows.columns["time"] < self._end
+        untimed = replace(posts, rows=replace(posts.rows, time=None)).select(earlier)
+        return earlier.masked_scatter(earlier, overlap.posted_and_exported(untimed, log, policy)[0])
+
 
 def _last_times_from(end: int, log: Ledger) -> dict[str, int]:
     """Find each user's last exported row beyond the exports' end, as after a long pause."""
-    if log.rows.time is None:
-        return {}
-    late = log.rows.select((log.rows.time >= end) & (log.origin != POSTED) & (log.rows.user >= 0))
+    is_late = (log.rows.columns["time"] >= end) & (log.origin != POSTED)
+    late = log.rows.select(is_late & (log.rows.user >= 0))
     users, times = late.users.text[late.user.numpy()], late.columns["time"].tolist()
     return {user: time for time, user in sorted(zip(times, users, strict=True))}
 
 
 class Snapshot:
-    """All that answers depend on, but for events. It never changes: `with_items` makes another.
+    """All that answers depend on, but for events. It never changes: its methods make another."""
 
-    Attributes:
-        stamp: Tells this run from the others that its folder has held.
-        recommender: The run's, with the posted items and the table that the rules look at.
-    """
-
-    def __init__(self, run: Run, stamp: str, file: ItemFile | None) -> None:
-        self.run, self.stamp, self.contents = run, stamp, run._contents
+    def __init__(self, run: Run, stamp: str) -> None:
+        """Open a run with its own item table, and fail here if it cannot answer."""
+        self.run, self.contents = run, run._contents
+        self.stamp = stamp  # tells this run from the others that its folder has held
         self.intake = PostIntake(run._recommender)
         written = self.contents.provenance.item_table_time
         self._trained = ItemFile(self.contents.side_data.items, written)
-        self._file = file or self._trained
-        rows, catalogue = self._file.table, run._recommender.catalogue
-        table = None if rows is None else ItemTable.of(rows, catalogue)
-        self.recommender = run._recommender.with_table(table)
-        self._posted = PostedItems()
+        self._start_from(self._trained)
+        self._warm_up()
+
+    def with_file(self, file: ItemFile) -> Self:
+        """Let the rules look at another item table. The store's items must then be added again."""
+        snapshot = copy.copy(self)
+        snapshot._start_from(file)
+        return snapshot
+
+    def with_items(self, changes: PostedItems) -> Self:
+        """Take on further posted values. Only the items that they name are worked on."""
+        snapshot = copy.copy(self)
+        snapshot._add_items(changes)
+        return snapshot
+
+    def _start_from(self, file: ItemFile) -> None:
+        own = self.run._recommender
+        table = None if file.table is None else ItemTable.of(file.table, own.catalogue)
+        self.recommender, self._file, self._posted = own.with_table(table), file, PostedItems()
         self._add_items(self.contents.absorbed.items)
 
-    def warm_up(self) -> None:
-        """Do the work that the first requests would, and fail here if the run cannot answer."""
+    def _warm_up(self) -> None:
+        """Do the work that the first requests would."""
         recommender = self.recommender
         known = recommender.users.ids[int(self.contents.learned.graph().first_user())]
         with collecting():
@@ -124,19 +138,12 @@ class Snapshot:
                 builder.recommend(recommender.profile(user, events))
         _ = recommender.terms, recommender.users.in_log
 
-    def with_items(self, changes: PostedItems) -> Self:
-        """Take on further posted values. Only the items that they name are worked on."""
-        if not changes:
-            return self
-        snapshot = copy.copy(self)
-        snapshot._add_items(changes)
-        return snapshot
-
     def _add_items(self, changes: PostedItems) -> None:
         own_items, changed = self.run._recommender.catalogue.numbers.exact, PostedItems()
         for item, cells in changes.items():
             item = own_spelling(item, own_items)
-            changed[item] = newer_cells(changed.get(item) or self._posted.get(item, {}), cells)
+            earlier = changed.get(item) or self._posted.get(item, {})
+            changed[item] = posted.newer_cells(earlier, cells)
         if not changed:
             return
         self._posted = self._posted | changed
@@ -144,7 +151,7 @@ class Snapshot:
 
         # A model that was trained with an item table can score new items by their features.
         if self._trained.table is not None:
-            features = standing_values(changed, *self._trained)
+            features = posted.standing_values(changed, *self._trained)
             is_new = np.array([item not in own_items for item in features.index], bool)
             features = features[is_new & ~self.contents.policy.excludes(features.index)]
             if len(features):
@@ -153,7 +160,7 @@ class Snapshot:
         in_file = self._file.table
         if in_file is not None:
             in_file = in_file.loc[[item for item in changed if item in in_file.index]]
-        rows = overlaid(in_file, standing_values(changed, *self._file))
+        rows = posted.overlaid(in_file, posted.standing_values(changed, *self._file))
         catalogue = recommender.catalogue
         table = (table or ItemTable(catalogue)).with_rows(rows, changed, catalogue)
         self.recommender = recommender.with_table(table)

@@ -11,7 +11,7 @@ from typing import Any
 from graphrec.core.ids import own_spelling
 from graphrec.errors import GraphrecError
 from graphrec.models.registry import ModelName
-from graphrec.runs.run import Run, load
+from graphrec.runs.run import load
 from graphrec.serving.item_table import read_item_table
 from graphrec.settings.data import DataOptions
 from graphrec.store.folder import stamp
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_RETRIES = 5
 
-# For each part that can fail, what the log says when it does, and when it works again.
+# What the log says when a part fails, and when it works again. The first two are the store's.
 _MESSAGES = {
     "reading": ("Lists come from memory, and posts are refused.", "The event store is back."),
     "writing": ("Posts are refused.", "The event store takes posts again."),
@@ -34,11 +34,7 @@ _MESSAGES = {
 
 @dataclass(frozen=True)
 class ServerOptions:
-    """What each worker is started with. `graphrec.serve` describes all but the `bell`.
-
-    Attributes:
-        bell: A file whose content a worker changes after each post, to tell the other workers.
-    """
+    """What each worker is started with. `graphrec.serve` describes all but `Live`'s bell."""
 
     run: str
     host: str = "127.0.0.1"
@@ -51,10 +47,7 @@ class ServerOptions:
 
 
 class Faults(dict[str, str]):
-    """The cause of each failure that lasts. A failure and its end are each logged once.
-
-    The keys are `reading` and `writing` the event store, and opening the `run` and the `items`.
-    """
+    """The cause of each failure that lasts. A failure and its end are each logged once."""
 
     def add(self, part: str, error: Exception) -> None:
         if self.get(part) != str(error):
@@ -85,11 +78,8 @@ class FileWatcher:
         self._item_file: ItemFile | None = None
 
     def first_snapshot(self) -> Snapshot:
-        run, run_stamp = self._open_run()
-        self._item_file = self._read_items(run)
-        snapshot = Snapshot(run, run_stamp, self._item_file)
-        snapshot.warm_up()
-        return snapshot
+        snapshot = self._open_run()
+        return snapshot if self._options.items is None else self._with_new_items(snapshot)
 
     def changes(self) -> set[str]:
         """Name those of `run` and `items` that have changed, or are due for another try."""
@@ -99,41 +89,37 @@ class FileWatcher:
             changed |= before.keys() & self._faults.keys()
         return changed
 
-    def next_snapshot(self, current: Snapshot, changes: set[str]) -> Snapshot | None:
+    def reopen(self, current: Snapshot, changes: set[str]) -> Snapshot | None:
         """Open what has changed. If one of the two cannot be used, the other still goes ahead."""
-        run, run_stamp, snapshot = current.run, current.stamp, None
+        snapshot = current
         if "run" in changes:
             with self._faults.trying("run"):
-                opened = self._open_run()
-                Snapshot(*opened, None).warm_up()
-                run, run_stamp = opened
+                snapshot = self._open_run()
+        if snapshot is not current and self._item_file:
+            try:
+                snapshot = snapshot.with_file(self._item_file)
+            except GraphrecError as error:  # the last good table has none of the new run's items
+                self._faults.add("items", error)
         if "items" in changes:
             with self._faults.trying("items"):
-                file = self._read_items(run)
-                snapshot = Snapshot(run, run_stamp, file)
-                self._item_file = file
+                snapshot = self._with_new_items(snapshot)
         self._retry_at = time.monotonic() + _SECONDS_BETWEEN_RETRIES
-        if snapshot or run is current.run:
-            return snapshot
-        try:
-            return Snapshot(run, run_stamp, self._item_file)
-        except GraphrecError as error:  # the last good table has none of the new run's items
-            self._faults.add("items", error)
-            return Snapshot(run, run_stamp, None)
+        return None if snapshot is current else snapshot
 
-    def _open_run(self) -> tuple[Run, str]:
+    def _open_run(self) -> Snapshot:
         options = self._options
         before = stamp(Path(options.run))
-        return load(options.run, device=options.device, model=options.model), before
+        return Snapshot(load(options.run, device=options.device, model=options.model), before)
 
-    def _read_items(self, run: Run) -> ItemFile | None:
-        source, catalogue = self._options.items, run._recommender.catalogue
-        if source is None:
-            return None
+    def _with_new_items(self, snapshot: Snapshot) -> Snapshot:
+        source, catalogue = self._options.items, snapshot.run._recommender.catalogue
         written = time_written(source)
         table = read_item_table(source, catalogue, self._options.encoding)
         table = table.set_axis([own_spelling(i, catalogue.numbers.exact) for i in table.index])
-        return ItemFile(table[~table.index.duplicated(keep="last")], written)
+        file = ItemFile(table[~table.index.duplicated(keep="last")], written)
+        snapshot = snapshot.with_file(file)
+        self._item_file = file  # now that it has proved usable
+        return snapshot
 
     def _look(self) -> dict[str, list[tuple[int, int, int]]]:
         run, items = self._options.run, self._options.items

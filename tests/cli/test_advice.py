@@ -10,7 +10,7 @@ import pytest
 
 import graphrec
 from commands import COMMANDS, call, flags
-from graphrec_cli.spelling import speller_for
+from graphrec_cli.main import speller_for
 from helpers import frame, write
 
 SOURCES = sorted(Path(graphrec.__file__).parent.rglob("*.py"))

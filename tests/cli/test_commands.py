@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -85,7 +86,7 @@ def test_each_training_gets_a_new_folder_and_a_failed_one_leaves_none():
         ("train mf --set learing_rate=0.1", 2, "learing_rate"),
         ("train mf --set lr", 2, "KEY=VALUE"),
         ("train mf --set out=x", 2, "setting 'out'"),
-        ("train mf --layers 2", 2, "hops"),
+        ("train mf --set layers=2", 2, "--hops"),
         ("train mf --dataset absent.csv", 1, "no file absent.csv"),
         ("train mf --lr 1e6 --epochs 1", 1, "diverged"),
         ("train pop --out run", 1, "--overwrite"),
@@ -165,13 +166,15 @@ def test_ids_stay_text_in_the_terminal():
         assert "\x1b" not in result.output
 
 
-def start(folder, hash_seed, *flags):
+NGCF = "train ngcf --dim 8 --set patience=0 --epochs 20 --dataset"
+
+
+def start(hash_seed, *flags):
     """Train in another process, under an ASCII locale, on a path with spaces and accents."""
     environment = {"PYTHONHASHSEED": hash_seed, "LC_ALL": "C", "PYTHONUTF8": "0"}
     environment |= {"PYTHONCOERCECLOCALE": "0", "OMP_NUM_THREADS": "1"}
-    line = ["train", "ngcf", "--dataset", "mes données.csv", "--dim", "8", "--set", "patience=0"]
     return subprocess.Popen(
-        [*COMMAND, *line, "--epochs", "60", "--out", folder, *flags],
+        [*COMMAND, *NGCF.split(), "mes données.csv", "--out", "broken", *flags],
         env=os.environ | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -182,14 +185,11 @@ def start(folder, hash_seed, *flags):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-def test_other_processes_and_killed_ones_reach_the_same_weights(shop):
+def test_other_processes_and_killed_ones_reach_the_same_weights(shop, request):
     shop.assign(item="é" + shop["item"]).to_csv("mes données.csv", index=False)
-    unbroken = start("unbroken", "1")
-    for stop, flags in ((signal.SIGINT, []), (signal.SIGKILL, ["--resume"])):
-        process, saved = (
-            start("broken", "2", *flags),
-            Path("broken.checkpoint/training.safetensors"),
-        )
+    saved = Path("broken.checkpoint/training.safetensors")
+    for stop, hash_seed, flags in ((signal.SIGINT, "1", []), (signal.SIGKILL, "2", ["--resume"])):
+        process = start(hash_seed, *flags)
         before = saved.exists() and saved.stat().st_ino
         while (saved.exists() and saved.stat().st_ino) == before:
             assert process.poll() is None, process.stderr.read()
@@ -198,8 +198,11 @@ def test_other_processes_and_killed_ones_reach_the_same_weights(shop):
         assert "Traceback" not in process.communicate()[1]
         assert process.returncode == (1 if stop == signal.SIGINT else -stop)
         assert graphrec.load("broken").report["training"]["interrupted"]
-    assert "Resuming after epoch" in start("broken", "3", "--resume").communicate()[1]
-    assert "recall@20" in unbroken.communicate()[0]
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
+    resumed = call(NGCF, "mes données.csv", "--out", "broken", "--resume")
+    assert "Resuming after epoch" in resumed.stderr
+    assert "recall@20" in call(NGCF, "mes données.csv", "--out", "unbroken").stdout
     assert same_weights(graphrec.load("unbroken"), graphrec.load("broken"))
 
 

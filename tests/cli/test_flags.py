@@ -87,6 +87,13 @@ BENCH, LIST = f"--model pop {LOG}", "run --user u1"
 LIKE, FRESH = "run --item é1", "run --dataset later.csv"
 IN_HEADING = READING.keys() - {"--time-col", "--weight-col", "--time-format"}
 OWN = "torch_geometric.nn:LGConv"
+OWN_LOSS = """
+import graphrec
+
+class Hinge(graphrec.Loss):
+    def __call__(self, batch, encoded):
+        return graphrec.nn.hinge_loss(*self.scores(batch, encoded))
+"""
 
 
 def rules(line):
@@ -168,6 +175,7 @@ CASES = {
     "predict": reading("clicker")
     | {
         "--format": ("clicker log.bin", "parquet"),
+        "--missing": ("run log.parquet", "é1"),
         "--out": ("clicker log.parquet", "scores.csv"),
         "--model": ("clicker log.parquet", OWN, "refused"),
     },
@@ -193,6 +201,7 @@ CASES = {
         "--overwrite": (f"{FRESH} --out finished", ""),
         "--device": (FRESH, "cuda:99", "refused"),
         "--model": ("own --dataset later.csv", OWN),
+        "--loss": ("hinged --dataset later.csv", "loss.py:Hinge"),
         "--time-col": ("finished --dataset log.parquet", "nosuch", "refused"),
         "--time-format": ("finished --dataset days.csv", "%d/%m/%Y"),
         "--rating-col": ("liked --dataset log.parquet", "mood"),
@@ -203,6 +212,7 @@ CASES = {
     "rollback": {
         "--device": ("updated", "cuda:99", "refused"),
         "--model": ("updated", OWN, "refused"),
+        "--loss": ("updated", "loss.py:Hinge", "refused"),
     },
     "bench": data(
         "--model pop",
@@ -217,6 +227,7 @@ CASES = {
         "--add-model": (f"{BENCH} --no-run", "ease"),
         "--seeds": (f"{LOG} --model 'mf epochs=1'", "2"),
         "--preset": (f"{LOG} --model 'mf epochs=1'", "paper"),
+        "--loss": (f"{LOG} --model 'mf epochs=1' --seeds 1", "log"),
         "--set": (f"{LOG} --model ease", "l2=0.01"),
         "--grid": (f"{LOG} --model ease --no-run", "l2=1,2"),
         "--baseline": (BENCH, "pop"),
@@ -235,6 +246,8 @@ CASES = {
         "--config": (f"itemknn {LOG} --trials 1", "neighbors.toml"),
         "--set": (f"itemknn {LOG} --trials 1", "neighbors=1"),
         "--space": (f"itemknn {LOG} --trials 1", "l2.toml", "refused"),
+        "--loss": (f"mf {LOG} --trials 1 --set epochs=1", "log"),
+        "--missing": (EASE, "é1 --missing é2 --missing u1"),
         "--out": (EASE, "mine.toml"),
     },
     "data inspect": reading(""),
@@ -319,6 +332,8 @@ def inputs(tmp_path_factory):
             store.create()
             store.add_events([PostedEvent("u1", "new", 0)])
         graphrec.train(OWN, pairs, epochs=1, refit=False, out="own")
+        write("loss.py", OWN_LOSS)
+        graphrec.train("mf", pairs, epochs=1, refit=False, loss="loss.py:Hinge", out="hinged")
         graphrec.train("lr", clicks.drop(columns="price"), label_col="clicked", out="clicker")
     return folder
 

@@ -74,3 +74,34 @@ def test_rows_to_score_are_not_filtered_in_silence(shop, caplog):
     clicks = graphrec.train("lr", rows, positive_from=3, epochs=1)
     assert len(clicks.predict(rows, min_rating=3)) == len(rows)
     assert "`min_rating` does nothing here" in caplog.text
+
+
+def test_predict_takes_the_runs_spellings_of_a_missing_id_for_blanks():
+    run = graphrec.train("itemknn", LOG, missing="NA")
+    rows = run.predict(frame("NA:a u1:b,NA"))
+    assert rows["score"].isna().tolist() == [True, False, True]
+    blank = {"blank": 1, "unseen": 0}
+    assert rows.attrs["unknown_values"] == {"user": blank, "item": blank}
+
+
+def test_an_option_that_is_said_to_be_ignored_is(run):
+    expected = run.predict(LOG)
+    assert run.predict(LOG, event_weight="no weight", basket_col="nosuch").equals(expected)
+
+
+SHOPIFY = """Handle,Title,Option1 Value,Variant SKU,Image Src,Status
+mug,Big mug,S,a,,active
+mug,,L,b,,
+mug,,,,mug-2.jpg,
+pot,Old pot,S,c,,draft
+pot,,L,d,,
+"""
+
+
+def test_a_rule_finds_every_variant_of_a_product_whose_first_row_alone_is_filled(run):
+    table = f"--items {write('products.csv', SHOPIFY)} --titles products.csv --user new"
+    assert items(f"recommend run {table} --where Status=active") == dict.fromkeys("ab", "Big mug")
+    assert items(f"recommend run {table} --where Status!=active") == dict.fromkeys("cd", "Old pot")
+    graphrec.train("pop", frame("u1:mug u2:mug,pot"), out="products")
+    assert items(f"recommend products {table} --where Status=active") == {"mug": "Big mug"}
+    assert len(items(f"recommend products {table} --where 'Option1 Value=L'")) == 2

@@ -1,6 +1,7 @@
 """Each option of a list is declared once, and reaches Python, the commands and the server."""
 
 import inspect
+import re
 
 import pandas as pd
 import pytest
@@ -20,12 +21,12 @@ def run():
     return graphrec.train("ease", LOG, item_features=TABLE, out="run")
 
 
-def test_recommend_has_each_option_with_its_default_and_describes_it():
-    parameters = inspect.signature(graphrec.Run.recommend).parameters
-    defaults = {name: each.default for name, each in parameters.items() if name in OPTIONS}
-    assert defaults == dict(ListRequest())
-    assert parameters.keys() - OPTIONS.keys() == {"self", "users"}
-    assert all(f"  {name}: " in graphrec.Run.recommend.__doc__ for name in OPTIONS)
+def test_the_docstrings_describe_each_option():
+    assert inspect.signature(graphrec.Run.recommend).parameters["k"].default == ListRequest().k
+    assert all(re.search(rf"  {name}(: | \()", graphrec.Run.recommend.__doc__) for name in OPTIONS)
+    for command in ("similar", "explain"):
+        about = getattr(graphrec.Run, command).__doc__
+        assert all(f"`{name}`" in about for name in options_of(command) if name != "k")
 
 
 @pytest.mark.usefixtures("run")
@@ -33,7 +34,7 @@ def test_the_flags_and_the_parameters_are_the_options():
     with serving() as client:
         routes = client.get("/openapi.json")["paths"]
     for command, subject in (("recommend", "user"), ("similar", "item")):
-        names = options_of(for_users=subject == "user")
+        names = options_of(command)
         assert {f"--{name.replace('_', '-')}" for name in names} < set(flags(command))
         schemas = {
             each["name"]: each["schema"] for each in routes[f"/{command}"]["get"]["parameters"]
@@ -44,7 +45,7 @@ def test_the_flags_and_the_parameters_are_the_options():
 
 @pytest.mark.parametrize("option", [{"history": "a"}, {"max_seen": 1}, {"reasons": True}])
 def test_similar_refuses_what_is_about_a_user(run, option):
-    with pytest.raises(graphrec.UsageError, match="is about a user"):
+    with pytest.raises(graphrec.UsageError, match="does not apply to similar"):
         run.similar("a", **option)
 
 

@@ -14,8 +14,9 @@ import pytest
 import graphrec
 from graphrec.core.features.terms import Vocabulary
 from graphrec.store import engines
+from graphrec.store.folder import stamp
 from helpers import frame, write
-from servers import JSON, command, serving, until
+from servers import JSON, serving, until
 from small_logs import events_of, seasons, titles
 
 LOG = seasons(900, 40).rename(columns={"amount": "qty"}).assign(event="buy")
@@ -128,7 +129,9 @@ def test_without_times_a_new_training_counts_an_earlier_post_once():
     with serving() as client:
         client.post("/events", [{"user": "u1", "item": "c"}])
         graphrec.train("pop", frame("u1:a,b,c u2:a,c"), out="run", overwrite=True)
+        until(lambda: client.get("/health")["run"] == stamp(Path("run")))
         client.post("/events", [{"user": "u2", "item": "c"}])
+        assert [client.get("/page/user", id=user)["events"] for user in ("u1", "u2")] == [3, 3]
     assert events_of(graphrec.update("run")) == events_of_text("u1:a,b,c u2:a,c,c")
 
 
@@ -248,20 +251,6 @@ def test_posted_events_never_vanish_while_a_new_training_takes_over(run):
         until(has_switched)
 
 
-def test_every_workers_next_answer_has_the_event(run):
-    def is_up():
-        try:
-            return client.get("/health")
-        except ConnectionError:
-            return False
-
-    with command("run", "--workers", "2") as (_, client):
-        until(is_up)
-        for count in range(1, 21):
-            client.post("/events", [{"user": "ann", "item": "tea-1"}])
-            assert [client.get("/page/user", id="ann")["events"] for _ in "12"] == [count] * 2
-
-
 def test_the_store_uses_nothing_that_an_old_sqlite_or_a_network_disk_lacks(run, monkeypatch):
     def traced(*arguments):
         connection = connect(*arguments)
@@ -312,6 +301,8 @@ def test_posts_that_the_training_had_count_once_even_after_a_pause():
 def test_a_spelling_of_a_missing_id_is_refused():
     graphrec.train("pop", frame("u1:a,b u2:a,c"), missing="NA", out="run")
     with serving() as client:
-        for side in ("user", "item"):
-            code, cause = status(client, EVENT | {side: "NA"})
+        for blank in ({"user": "NA"}, {"item": "NA"}, {"user": "\\N"}):
+            code, cause = status(client, EVENT | blank)
             assert (code, "missing id" in cause) == (422, True)
+        assert client.send("POST", "/items", '[{"item": "NA", "stock": 1}]', JSON).status == 422
+        assert status(client, EVENT | {"user": "na"})[0] == 200

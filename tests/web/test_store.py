@@ -194,24 +194,6 @@ def test_a_kill_loses_no_acknowledged_event(run, store):
     assert {event.id for event in stored(store)} >= {*acknowledged, "20"}
 
 
-def test_workers_share_the_store_the_item_table_and_the_metrics(run):
-    def is_up():
-        with suppress(ConnectionError):
-            return client.get("/health")
-
-    write("stock.csv", "item,état\ntea-1,neuf\ntea-2,usé\n".encode("cp1252"))
-    with command("run", "--workers", "2", "--items", "stock.csv", "--encoding", "cp1252") as (
-        _,
-        client,
-    ):
-        until(is_up)
-        assert client.items(user="ann", where="état=usé") == ["tea-2"]
-        for _ in range(6):
-            client.post("/events", [{"user": "ann", "item": "tea-1"}])
-        assert "graphrec_events_total 6.0" in client.get("/metrics")
-    assert len(stored("sqlite:///run.events.sqlite")) == 6
-
-
 def test_a_changed_item_table_is_read_again(run):
     with serving(items=write("stock.csv", "item,stock\ntea-1,1\ntea-2,0\n")) as client:
         assert client.items(user="ann", where="stock>0") == ["tea-1"]

@@ -18,44 +18,25 @@ from graphrec.settings.data import DataOptions
 
 @dataclass(frozen=True)
 class Dataset:
-    """A log in its parts. A model knows only the ids of the training part.
-
-    Attributes:
-        split: How the test part was chosen, such as `time` or `given test file`.
-        test: The test part, in its own numbering. None if it was left unopened.
-        whole: All rows, if a refit may learn the test part too. A published or given test part is
-            never learned.
-        cut: The instant of a split by time.
-        horizon: The length of its test part, if the user chose one.
-        test_is_later: Whether a given test part lies wholly after the training rows.
-        validation: Marks the training rows that the user has set apart for validation.
-        validation_cut: The instant from which those are, if they were cut by time.
-        sampled: The number of negatives for sampled ranking. 0 means full ranking.
-        negatives: Those of the test part, if they are given.
-        published: Others' figures on this data, by model, source and metric.
-        options: The options for reading more files of a named data set.
-        facts: What the report tells of the data, besides its sizes.
-        timeline: The user's own log, all of it, which can be rewound.
-        robots: The rows of the users that no model learns from.
-    """
+    """A log in its parts. A model knows only the ids of the training part."""
 
     name: str
-    split: str
+    split: str  # how the test part was chosen, such as `time` or `given test file`
     train: Events
-    test: Events | None
-    whole: Events | None = None
-    cut: int | None = None
-    horizon: str = ""
-    test_is_later: bool = False
-    validation: Tensor | None = None
-    validation_cut: int | None = None
-    sampled: int = 0
-    negatives: Events | None = None
-    published: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
-    timeline: Timeline | None = None
-    robots: Events | None = None
+    test: Events | None  # in its own numbering; None if it was left unopened
+    whole: Events | None = None  # all rows, if a refit may learn the test part too
+    cut: int | None = None  # the instant of a split by time
+    horizon: str = ""  # the length of its test part, if the user chose one
+    test_is_later: bool = False  # a given test part lies wholly after the training rows
+    validation: Tensor | None = None  # marks the training rows that the user has set apart
+    validation_cut: int | None = None  # the instant from which those are, if they were cut by time
+    sampled: int = 0  # the number of negatives for sampled ranking; 0 means full ranking
+    negatives: Events | None = None  # those of the test part, if they are given
+    published: dict[str, Any] = field(default_factory=dict)  # figures by model, source and metric
+    options: dict[str, Any] = field(default_factory=dict)  # for more files of a named data set
+    facts: dict[str, Any] = field(default_factory=dict)  # for the report, besides the sizes
+    timeline: Timeline | None = None  # all of the user's own log, which can be rewound
+    robots: Events | None = None  # the rows of the users that no model learns from
 
     @property
     def rows(self) -> Events:

@@ -83,9 +83,8 @@ def with_validation(data: Dataset, source: Any, options: DataOptions) -> Dataset
     elif not options.repeats:
         given, held = held, held.without(train)
         if repeated := len(given) - len(held):
-            logger.warning(
-                "%d validation rows are also in the training data, and are left out.", repeated
-            )
+            message = "%d validation rows are also in the training data, and are left out."
+            logger.warning(message, repeated)
     both = _in_sorted_order(train.append(held))
     # These rows are weighed already, so in the ledger they must not get their kinds' weights.
     ledger = data.timeline.ledger.append(Ledger.of(replace(held, kind=None, kinds=())))

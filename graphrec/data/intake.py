@@ -21,16 +21,10 @@ from graphrec.settings.data import DataOptions
 
 @dataclass(frozen=True)
 class IntakePolicy:
-    """Which rows a run admits, and what they mean.
-
-    Attributes:
-        options: The columns, filters, exclusions, and kinds with their weights.
-        kinds: The kinds that its log has, in lower case. None admits any kind.
-        erasures: The users who are forgotten.
-    """
+    """Which rows a run admits, and what they mean."""
 
     options: DataOptions = field(default_factory=DataOptions)
-    kinds: frozenset[str] | None = None
+    kinds: frozenset[str] | None = None  # those of its log, in lower case; None admits any kind
     erasures: Erasures = field(default_factory=Erasures)
 
     def admit(self, ledger: Ledger) -> tuple[Ledger, Counter[str]]:

@@ -20,21 +20,13 @@ from graphrec.settings.data import DataOptions
 
 @dataclass(frozen=True, eq=False)
 class SideData:
-    """The tables and relations that go with a log, whole or as they stood at an instant.
-
-    Attributes:
-        options: They name the column of listing dates, the categorical ones, and edges' times.
-        users: The user table, as text indexed by id.
-        items: The item table, likewise.
-        relations: The rest of a given `HeteroData`.
-        adds_items: Whether the model also ranks the items that are only in the item table.
-    """
+    """The tables and relations that go with a log, whole or as they stood at an instant."""
 
     options: DataOptions
-    users: pd.DataFrame | None = None
+    users: pd.DataFrame | None = None  # text, indexed by id
     items: pd.DataFrame | None = None
-    relations: Relations | None = None
-    adds_items: bool = False
+    relations: Relations | None = None  # the rest of a given `HeteroData`
+    adds_items: bool = False  # the model also ranks the items that are only in the item table
 
     @classmethod
     def of(cls, events: Events, options: DataOptions, adds_items: bool) -> Self:

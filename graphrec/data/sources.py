@@ -29,18 +29,13 @@ def entry_for(source: Any) -> Entry | None:
 
 @dataclass(frozen=True)
 class DataSources:
-    """The data as the caller gave it: names, files, URLs or objects.
-
-    Attributes:
-        features: A table for the side `user`, the side `item` or both.
-        relations: The rest of the graph, if `dataset` was taken out of a `HeteroData`.
-    """
+    """The data as the caller gave it: names, files, URLs or objects."""
 
     dataset: Any
     test: Any = None
     valid: Any = None
-    features: dict[str, Any] = field(default_factory=dict)
-    relations: Relations | None = None
+    features: dict[str, Any] = field(default_factory=dict)  # tables for `user` and `item`
+    relations: Relations | None = None  # the rest of a `HeteroData` that `dataset` was taken from
 
     @classmethod
     def of(
@@ -83,15 +78,12 @@ class DataSources:
                 raise UsageError(f"The folder has {files[part].name}, so leave {option(part)} out.")
         features = dict(self.features)
         for side in ("user", "item"):
-            if (file := files.pop(f".{side}", None)) and side not in features:
-                if with_features:
-                    features[side] = file
-                else:
-                    logger.info(
-                        "%s is read only if you give it as %s.",
-                        file.name,
-                        option(f"{side}_features"),
-                    )
+            file = files.pop(f".{side}", None)
+            if file and with_features:
+                features.setdefault(side, file)
+            elif file and side not in features:
+                flag = option(f"{side}_features")
+                logger.info("%s is read only if you give it as %s.", file.name, flag)
         parts = files.pop("train"), files.pop("test", self.test), files.pop("valid", self.valid)
         if files:
             logger.warning("Not used: %s.", ", ".join(file.name for file in files.values()))

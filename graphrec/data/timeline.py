@@ -8,7 +8,7 @@ from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.ids import is_among
-from graphrec.core.ledger import POSTED, UNDATED, Ledger
+from graphrec.core.ledger import POSTED, Ledger
 from graphrec.data import outliers
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.side_data import SideData
@@ -18,33 +18,22 @@ ROBOT, BURST, THINNED = "user with far too many rows", "burst of repeats", "belo
 
 
 class Settled(NamedTuple):
-    """A ledger's rows as a model learns them.
+    """A ledger's rows as a model learns them."""
 
-    Attributes:
-        events: The rows that it learns, without side data.
-        set_aside: By cause, a mask of the ledger's interactions that it does not learn.
-        wild_weights: The places in the ledger of the rows whose weight was lowered.
-        stray_times: Those of the rows that were moved back from long after the log's end.
-    """
-
-    events: Events
-    set_aside: dict[str, Tensor]
-    wild_weights: Tensor
-    stray_times: Tensor
+    events: Events  # without side data
+    set_aside: dict[str, Tensor]  # by cause, a mask of the ledger's rows that it does not learn
+    wild_weights: Tensor  # the places in the ledger of the rows whose weight was lowered
+    stray_times: Tensor  # those of the rows that were moved back from long after the log's end
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """A log with its side data, which can be rewound to any instant.
-
-    Attributes:
-        established: A run's events. Its users and items stay, whatever `min_count` says.
-    """
+    """A log with its side data, which can be rewound to any instant."""
 
     ledger: Ledger
     policy: IntakePolicy
     side: SideData
-    established: Events | None = None
+    established: Events | None = None  # a run's events, whose ids stay whatever `min_count` says
 
     @classmethod
     def of(cls, events: Events, options: DataOptions, adds_items: bool = False) -> Self:
@@ -104,11 +93,6 @@ class Timeline:
         """The same log without `min_count`, whose counts must not decide where it is cut."""
         options = replace(self.policy.options, min_count=1)
         return replace(self, policy=replace(self.policy, options=options))
-
-    @property
-    def undated_rows(self) -> int:
-        times = self.ledger.rows.time
-        return 0 if times is None else int((times == UNDATED).sum())
 
     def _outside_the_core(self, events: Events, kept: Tensor) -> Tensor:
         """Drop users and items with too few partners, again and again until none is left."""

@@ -141,7 +141,8 @@ def _add_tables(log: GrowingLog, job: UpdateJob, log_columns: dict[str, str]) ->
     for side, source in job.tables.items():
         known = {*getattr(log.known, f"{side}s"), *getattr(log.ledger.rows, f"{side}s")}
         text = side == "item" and log.side.adds_items
-        table = read_features(source, side, encoding, log_columns.get(side, ""), None, known, text)
+        in_log, missing = log_columns.get(side, ""), log.policy.options.missing
+        table = read_features(source, side, encoding, in_log, None, known, text, missing)
         log.add_table(side, table, time_written(source))
     if log.policy.options.listed_col:
         log.side.require_listing_times()

@@ -54,6 +54,11 @@ class Catalogue:
             longer.tie_order = np.append(self.tie_order, numbers)
         return longer
 
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The spellings that stand for a missing id."""
+        return self._contents.policy.options.missing
+
     @cached_property
     def excluded(self) -> np.ndarray:
         """The items that the model knows although the run's `exclude` names them."""

@@ -120,4 +120,5 @@ class ItemTable:
 
 def read_item_table(source: Any, catalogue: Catalogue, encoding: str) -> pd.DataFrame:
     in_log = catalogue.log_columns.get("item", "")
-    return read_features(source, "item", encoding, in_log, known=catalogue.numbers, text=True)
+    known, missing = catalogue.numbers, catalogue.missing
+    return read_features(source, "item", encoding, in_log, known=known, text=True, missing=missing)

@@ -29,13 +29,7 @@ from graphrec.settings.data import DataOptions
 logger = logging.getLogger(__name__)
 
 _DEMO_PURCHASES = 36_000
-_LEAVE_THE_TEST_ALONE = {
-    "encoding",
-    "categorical_cols",
-    "listed_col",
-    "monitor",
-    "validation_split",
-}
+_HARMLESS_OPTIONS = {"encoding", "categorical_cols", "listed_col", "monitor", "validation_split"}
 
 
 def load_named(
@@ -50,7 +44,7 @@ def load_named(
     fixed = DataOptions(split=entry.split if options.split else "")
     changed = {key for key, value in asdict(options).items() if value != getattr(fixed, key)}
     allowed = {"positive_from", "min_rating", "fractions"} if "ratings" in entry.files else set()
-    if refused := changed - allowed - _LEAVE_THE_TEST_ALONE:
+    if refused := changed - allowed - _HARMLESS_OPTIONS:
         raise UsageError(
             f"{entry.name} has one fixed split, so {option(min(refused))} does not "
             "apply. Pass a file's path to use it."
@@ -59,9 +53,8 @@ def load_named(
         shop = synthetic_shop(entry.users, entry.items, _DEMO_PURCHASES)
         held = splits.AtRandom()(shop, seed=0).held
         train, test = shop.select(~held).compact(), shop.select(held)
-        return Dataset(
-            entry.name, entry.split, train, test, facts={"synthetic": True} | _sizes(train, test)
-        )
+        sizes = _sizes(train, test)
+        return Dataset(entry.name, entry.split, train, test, facts={"synthetic": True} | sizes)
 
     roles = [role for role in entry.files if open_test or role not in ("test", "negatives")]
     paths = {role: local_file(entry, role, progress) for role in roles}

@@ -50,7 +50,7 @@ def read_delimited(text: str, wanted: ColumnSpec, options: DataOptions, source: 
         text = _without_comments(text, comments, wanted)
     dialect = find_dialect(text, separator, options.quotes, source, wanted.keyed)
     if ragged:
-        return read_lists(dialect.split(text), options.format, wanted, source)
+        return read_lists(dialect.split(text), options.format, source)
 
     sample = dialect.sample(text)
     header = find_header(sample, wanted)
@@ -58,7 +58,7 @@ def read_delimited(text: str, wanted: ColumnSpec, options: DataOptions, source: 
         if header is None and _may_be_lists(sample, dialect):
             lists = Dialect(" ").split(text)
             if is_adjacency_list(lists, source):
-                table = read_lists(lists, "adjacency", wanted, source)
+                table = read_lists(lists, "adjacency", source)
                 return replace(table, guess="a user, then all their items")
         if header is None or wanted.header_score(sample[header]) < BOTH_IDS:
             _require_even_rows(sample[header:], source)

@@ -18,7 +18,7 @@ from graphrec.errors import GraphrecError, option
 Row = Sequence[str]
 Rows = Sequence[Row]
 
-_HEADER_WITHIN = 50  # rows
+HEADER_WITHIN = 50  # rows
 
 
 class Layout(NamedTuple):
@@ -94,8 +94,9 @@ def find_header(rows: Rows, wanted: ColumnSpec) -> int | None:
 
 def header_scores(rows: Rows, wanted: ColumnSpec) -> Iterator[int]:
     """Score each of the first rows as a header. One that names no required column scores 0."""
-    least_filled, budget = min(2, usual_width(rows)), 2 * MAX_COLUMNS
-    for row in rows[:_HEADER_WITHIN]:
+    least_filled = min(2, usual_width(rows), max(map(extent, rows), default=0))
+    budget = 2 * MAX_COLUMNS
+    for row in rows[:HEADER_WITHIN]:
         # No usual name is a number, so rows of numbers cost nothing however long they are.
         names = [c for c in dict.fromkeys(row) if c and (wanted.context or not c.isdecimal())]
         budget -= len(names)

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +26,14 @@ LIST_FORMATS = {"adjacency": "adjacency list", "baskets": "baskets"}  # with the
 _ROWS_TO_COMPARE = 500
 
 
-def read_lists(lists: pa.ListArray, kind: str, wanted: ColumnSpec, source: str) -> Table:
+def read_lists(lists: pa.ListArray, kind: str, source: str) -> Table:
     """Make a table of users and items from rows of cells in one of the `LIST_FORMATS`."""
     lists, has_users = _without_empty_rows(lists), kind == "adjacency"
-    if not has_users and _starts_with_header(lists, True, wanted):
+    if not has_users and _starts_with_header(lists, True):
         message = "Column %r holds no items, and is left out. If it holds users, give %s."
         logger.warning(message, lists[0][0].as_py(), option("format", "adjacency"))
         lists = pc.list_slice(lists[1:], 1)
-    elif _starts_with_header(lists, has_users, wanted):
+    elif _starts_with_header(lists, has_users):
         lists = lists[1:]
     pairs = _pairs(lists, has_users)
     if pairs.empty:
@@ -88,28 +87,23 @@ def _pairs(lists: pa.ListArray, has_users: bool) -> pd.DataFrame:
     return pairs.to_pandas().set_axis([0, 1], axis=1)
 
 
-def _starts_with_header(lists: pa.ListArray, has_users: bool, wanted: ColumnSpec) -> bool:
+def _starts_with_header(lists: pa.ListArray, has_users: bool) -> bool:
     """Recognise a first row such as `user,items` or `item 1,item 2,item 3`."""
     names = [cell.strip() for cell in lists[0].as_py()] if len(lists) else []
     stems = {_without_number(name) for name in names[has_users:] if name}
-    if not stems:
+    of_items = all(ColumnSpec().matches("item", [stem]) for stem in stems)
+    if not stems or not (of_items or stems == {""}):
         return False
-    usual = replace(wanted, named={})
-    of_items = all(usual.matches("item", [stem]) for stem in stems)
-    only_numbers = stems == {""}
-    if has_users and usual.matches("user", names[:1]):
-        return of_items or only_numbers
+    if has_users and ColumnSpec().matches("user", names[:1]):
+        return True
 
     # Items may be called `book` or `item7` too, but then such names come again below.
     below = lists[1:_ROWS_TO_COMPARE].flatten().unique().to_pylist()
     stems_below = {_without_number(cell) for cell in below if cell}
-    if stems & stems_below:
-        return False
-    if not has_users:
-        return of_items or only_numbers
     # After an unusual name, as in `order,item 1,item 2`, only numbered columns tell.
     numbered = of_items and len(stems) == 1 and stems.isdisjoint(names)
-    return numbered and _without_number(names[0]) not in stems | stems_below
+    is_named = numbered and _without_number(names[0]) not in stems | stems_below
+    return stems.isdisjoint(stems_below) and (is_named or not has_users)
 
 
 def _without_number(name: str) -> str:

@@ -50,7 +50,7 @@ def read_workbook(path: Path, wanted: ColumnSpec, options: DataOptions) -> Table
     cells = sheets[name]
     if options.format in LIST_FORMATS:
         lists = pa.array(cells.tolist(), pa.list_(pa.large_string()))
-        return read_lists(lists, options.format, wanted, source)
+        return read_lists(lists, options.format, source)
     sample = cells[:_SAMPLE_ROWS].tolist()
     layout = find_layout(sample, headers.get(name), wanted, source, options.format == "wide")
     frame = pd.DataFrame(cells[layout.first_row :], dtype=str)

@@ -17,7 +17,7 @@ from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import Table
 from graphrec.data.schema.rows import PREVIEW_ROWS, Purpose, Rows
-from graphrec.errors import GraphrecError, option
+from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 from graphrec.wording import counted
 
@@ -25,6 +25,14 @@ logger = logging.getLogger(__name__)
 
 _ROWS_FOR_EACH_VALUE = 10  # with fewer, a column may match the label by chance
 _PREVIEW_COLUMNS = 8
+
+
+def refuse_filters(options: DataOptions) -> None:
+    """Refuse the options that apply only to interactions."""
+    for key in ("min_count", "min_rating", "event_col", "basket_col", "keep_returned"):
+        given = getattr(options, key) != getattr(DataOptions, key)
+        if given and not (key == "event_col" and options.ignores_kinds):
+            raise UsageError(f"{option(key)} does not apply to labelled rows.")
 
 
 def read_labelled(rows: Rows) -> tuple[Ledger, list[dict[str, Any]]]:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Container
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from graphrec.core.features.values import NO_VALUE, plain, texts
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.database import is_url
 from graphrec.data.read.dialect import SEPARATORS
+from graphrec.data.read.header import HEADER_WITHIN
 from graphrec.data.read.json_rows import flat_list
 from graphrec.data.read.source_kinds import BINARY_SUFFIXES
 from graphrec.data.read.table import Table
@@ -159,10 +161,13 @@ def _read_bare_ids(
     rows = [line for line in lines if line not in known and any(s in line for s in SEPARATORS[:-1])]
     if 2 * len(rows) > len(lines) or (lines and lines[0].startswith("{")):
         return None
-    if len(lines) > 1 and re.fullmatch("-{2,}", lines[1]):  # an SQL client underlines its header
-        return lines[2:]
-    has_header = lines and lines[0] not in known and wanted.header_score(lines[:1])
-    return lines[1:] if has_header else lines
+    # The ids start below a header, and below the ruler that an SQL client prints under it.
+    unknown = takewhile(lambda line: line not in known, lines[:HEADER_WITHIN])
+    header = next((n for n, line in enumerate(unknown) if wanted.header_score([line])), None)
+    ruler = 1 if header is None else header + 1
+    if any(re.fullmatch("-{2,}", line) for line in lines[ruler : ruler + 1]):
+        return lines[ruler + 1 :]
+    return lines if header is None else lines[header + 1 :]
 
 
 def _unquoted(line: str) -> str:

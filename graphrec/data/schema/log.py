@@ -11,7 +11,7 @@ import numpy as np
 
 from graphrec.core.events import Events
 from graphrec.core.features.values import plain
-from graphrec.core.ledger import Ledger
+from graphrec.core.ledger import UNDATED, Ledger
 from graphrec.data.erasures import Erasures
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.overlap import repeated_across
@@ -21,7 +21,7 @@ from graphrec.data.read.source_kinds import kind_of, options_like, parts_of, req
 from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import BY_POSITION
 from graphrec.data.schema import suspects
-from graphrec.data.schema.clicks import read_labelled
+from graphrec.data.schema.clicks import read_labelled, refuse_filters
 from graphrec.data.schema.objects import read_object
 from graphrec.data.schema.rows import Purpose, Rows, asks_for_kinds
 from graphrec.data.schema.times import AmbiguousTimes
@@ -34,7 +34,6 @@ from graphrec.wording import counted
 logger = logging.getLogger(__name__)
 
 _NOBODY = Erasures()
-_ONLY_FOR_INTERACTIONS = ("min_count", "min_rating", "event_col", "basket_col", "keep_returned")
 
 
 @dataclass(frozen=True)
@@ -98,17 +97,15 @@ def _read_export(source: Any, options: DataOptions, purpose: Purpose) -> Export:
         options = replace(options, label_col=options.label_col or "label")
         if not (purpose.clicks or options.user_col):
             raise UsageError(f"{name} has no users and items. Train lr, fm, wide-deep or deepfm.")
-    keeps_labels = purpose.clicks and options.labelled
-    for key in _ONLY_FOR_INTERACTIONS if keeps_labels else ():
-        given = getattr(options, key) != getattr(DataOptions, key)
-        if given and not (key == "event_col" and options.ignores_kinds):
-            raise UsageError(f"{option(key)} does not apply to labelled rows.")
-    for title in options.ignore_cols if purpose.context is None else ():
-        if plain(title) not in map(plain, table.names):
-            raise unknown_name("column to ignore", title, table.names)
+    if purpose.context is None:
+        for title in options.ignore_cols:
+            if plain(title) not in map(plain, table.names):
+                raise unknown_name("column to ignore", title, table.names)
     if purpose.held_out and not _columns(options, purpose).places("event", table.names):
         options = replace(options, event_col="none")  # a test part need not have the log's kinds
 
+    if keeps_labels := purpose.clicks and options.labelled:
+        refuse_filters(options)
     rows = Rows(table, _columns(options, purpose), options, purpose)
     ledger, first_rows = read_labelled(rows) if keeps_labels else rows.interactions()
     if len(table.lengths) > 1:
@@ -216,7 +213,7 @@ def _account_for_rows(log: Log, refused: Counter[str]) -> None:
     parts += [f"{count:,} dropped ({cause})" for cause, count in reading["dropped"].items()]
     parts += [f"{reading['merged']:,} merged as repeats"] if reading["merged"] else []
     reading["summary"] = f"{', '.join(parts)}, {reading['kept']:,} kept."
-    if undated := log.timeline.undated_rows:
+    if ledger.rows.time is not None and (undated := int((ledger.rows.time == UNDATED).sum())):
         reading["undated"] = undated
         reading["summary"] += f" {undated:,} {'has' if undated == 1 else 'have'} no time."
 

@@ -115,7 +115,8 @@ def _starts_with_pair(frame: pd.DataFrame) -> bool:
     below = frame.iloc[1:500]
     is_data = any(has_digit(top) or top in sample(below[n]) for n, top in enumerate(first))
     time_first = _fits(_EPOCH_OR_DATE, frame[0]) and not _fits(_EPOCH_OR_DATE, frame.iloc[:, -1])
-    return bool(first[0]) and is_data and not time_first
+    is_pivot = not (first[0] or content.repeats(frame[0]))  # a blank corner, then numbered items
+    return is_data and not (time_first or is_pivot)
 
 
 def _starts_with_numbers(frame: pd.DataFrame) -> bool:

@@ -139,3 +139,12 @@ def test_no_refusal_shows_a_password(url, closed_port):
     shown += refusal_of(frame("u:a"), test=Path(url), query="SELECT 1")
     shown += refusal_of(frame("u:a,b"), features={"item": url})
     assert SECRET not in shown
+
+
+def test_binary_ids_and_infinite_times_read_as_from_a_csv_file(postgres):
+    user = uuid.UUID(int=2**127 + 5)
+    query = f"""SELECT '\\x{user.hex}'::bytea AS customer, n AS sku, paid::timestamp
+        FROM (VALUES (1, 'infinity'), (2, '2021-05-06'), (3, '2021-05-07')) AS orders (n, paid)"""
+    first_rows = read(postgres, query=query).first_rows
+    assert first_rows[0] == {"user": str(user), "item": "1", "time": None}
+    assert first_rows[1]["time"] == "2021-05-06 00:00:00"

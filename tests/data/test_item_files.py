@@ -191,3 +191,11 @@ def test_a_list_with_rounded_ids_is_refused(content):
 
 def test_an_underlined_header_is_not_on_the_list():
     assert listed(write("list.txt", " ref \n-----\n jam\n rye\n")) == ["jam", "rye"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["Blocked in May\n# by Ann\nsku\njam\nrye\n", "sku\n---\njam\nrye\n", "sku,\njam,\nrye,\n"],
+)
+def test_titles_and_the_header_are_not_on_the_list(content):
+    assert listed(write("list.csv", content)) == ["jam", "rye"]

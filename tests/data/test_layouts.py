@@ -52,6 +52,11 @@ SAME_ROWS = {
     "comments": "% bip\n% 3 2\nu1 a 1\nu2 b 1\nu1 b 1\n",
     "header in a comment": "# Orders\n# user item\nu1 a\nu2 b\nu1 b\n",
     "R": '"user" "item" "note"\n"u1" "a" "x y"\n"u2" "b" ""\n"u1" "b" "z"\n',
+    "ruler": "user,item\n----,----\nu1,a\nu2,b\nu1,b\n",
+    "psql": " user | item\n------+------\n u1   | a\n u2   | b\n u1   | b\n",
+    "joined, with a sparse column": "user,item,n\nu1,a,\nuser,item,n\nu2,b,\nu1,b,7\n",
+    "JSON, nested": "\n".join(json.dumps({"userId": u, "data": {"sku": i}}) for u, i in ROWS),
+    "JSON, a list in each": "\n".join(json.dumps({"user": u, "on": [{"sku": i}]}) for u, i in ROWS),
     "JSON, joined": "\n".join(json.dumps([{"user": u, "item": i}]) for u, i in ROWS),
     "JSON, wrapped": json.dumps({"n": 3, "rows": [{"user": u, "item": i} for u, i in ROWS]}),
 }
@@ -71,6 +76,7 @@ def test_the_same_rows_come_out(case):
         ("Ann Lee\tMug 2\nAnn Lee\tMug 3\n", [("Ann Lee", "Mug 2"), ("Ann Lee", "Mug 3")]),
         ("Lee, Ann;7\nLee, Ann;8\n", [("Lee, Ann", "7"), ("Lee, Ann", "8")]),
         ('"a;b",7\n"a;b",8\n', [("a;b", "7"), ("a;b", "8")]),
+        (",7\nu1,7\nu1,8\n", [("u1", "7"), ("u1", "8")]),
         ("u1,tea\nu2,book\nu3,tea\n", [("u1", "tea"), ("u2", "book"), ("u3", "tea")]),
     ],
 )
@@ -129,6 +135,7 @@ ADVISED = {
         "u1:a,b u2:a,b,c",
         {"format": "adjacency"},
     ),
+    "titles above a few rows": ("Orders\nMay\nu1,a\nu1,b\n", "u1:a,b", {"format": "csv"}),
     "ragged table": ("u1,a\nu2,b,c\nu3\nu1,b\nu4,b\n", "u1:a,b u4:b", {"format": "csv"}),
     "wide": (WIDE, "u1:tea,mug u2:jam", {"format": "wide"}),
     "wide, numbered items": ("user,10,11\n7,5,\n8,,3\n", "7:10 8:11", {"format": "wide"}),
@@ -305,3 +312,24 @@ def test_lists_with_an_unusual_separator_ask_for_it():
 def test_matrix_markets_banner_may_be_in_lower_case():
     log = read("log.mtx", "%%matrixmarket matrix coordinate pattern general\n5 7 2\n1 2\n3 4\n")
     assert pairs_of(log.rows) == {("1", "2"), ("3", "4")}
+
+
+def test_nested_keys_are_named_with_dots():
+    visit = {
+        "session": 7,
+        "seen": [{"aid": "a", "ts": 5}, {"aid": "b", "ts": 9}],
+        "ads": [{"n": 1}],
+    }
+    write("log.jsonl", f"{json.dumps(visit)}\n" * 2)
+    with pytest.raises(GraphrecError, match=r'item_col="seen\.KEY"'):
+        read("log.jsonl", user_col="session")
+    log = read("log.jsonl", user_col="session", item_col="seen.aid").rows
+    assert (rows_of(log), log.time[1]) == ([("7", "a"), ("7", "b")] * 2, 9 * 10**9)
+
+
+@pytest.mark.parametrize("start", ['<?xml version="1.0"?>\n', ""])
+def test_xml_is_refused_as_such(start):
+    feed = write("feed.txt", f"{start}<rss>\n<item>\n<id>a</id>\n</item>\n</rss>\n")
+    for reading in (read, lambda file: read_features(file, "item", "utf-8")):
+        with pytest.raises(GraphrecError, match="XML is not read"):
+            reading(feed)

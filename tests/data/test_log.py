@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import graphrec
 from graphrec import GraphrecError
 from graphrec.data.timeline import THINNED
-from small_logs import events, frame, load, pairs_of, read
+from small_logs import events, frame, load, pairs_of, read, write
 
 IDS = st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1).filter(
     lambda text: text == text.strip() and text not in ("user", "item", r"\N")
@@ -256,3 +256,15 @@ def test_the_whole_column_tells_a_decimal_comma_from_thousands(amounts, weights)
     else:
         with pytest.raises(GraphrecError, match=r"'2[.,]375' in column 'paid'"):
             read(rows, weight_col="paid")
+
+
+def test_missing_ids_are_blank_in_an_item_table():
+    table = pd.DataFrame({"item": ["a", "NA", "NA", "b", "c"], "shelf": list("xyyxy")})
+    run = graphrec.train("ease", frame("u:a,b v:a,b"), item_features=table, missing="NA")
+    later = graphrec.update(run, frame("w:a"), item_features=table)
+    assert later.recommend("u", items=table, where="shelf=y")["item"].tolist() == ["c"]
+
+
+def test_missing_ids_are_no_negatives():
+    data = load(frame("u:a v:b,c"), write("test.negative", "(u,b) c NA\n"), missing=("NA",))
+    assert pairs_of(data.negatives) == {("u", "c")}

@@ -1,6 +1,7 @@
 """Several files, folders of Parquet parts and Arrow tables read as one CSV file does."""
 
 import uuid
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -116,3 +117,9 @@ def test_labelled_rows_keep_their_features_in_any_source():
     rows.to_csv("rows.csv", index=False)
     sources = "rows.csv", pa.Table.from_pandas(rows), [rows[:1], rows[1:]]
     assert len({read(s, clicks=True, label_col="label").rows.fingerprint() for s in sources}) == 1
+
+
+def test_a_far_year_in_parquet_is_no_time():
+    days = [datetime(2999, 12, 31), datetime(2021, 5, 6), datetime(2021, 5, 7)]
+    pq.write_table(pa.table({"user": list("uuu"), "item": list("abc"), "day": days}), "log.parquet")
+    assert [row["time"] for row in read("log.parquet").first_rows[:2]] == [None, str(days[1])]

@@ -108,6 +108,7 @@ def test_a_given_format_settles_it():
         "%y-%m-%d %I:%M:%S %p",
         "%a %d.%m.%Y %H:%M UTC",
         "%m/%d/%Y",
+        "%d.%m.%y",
     ],
 )
 def test_one_of_the_advised_formats_gives_the_dates_back(spelling):

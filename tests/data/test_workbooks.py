@@ -1,5 +1,8 @@
 """Workbooks as people keep them: merged cells, notes at the side, and several sheets."""
 
+import zipfile
+from pathlib import Path
+
 import pytest
 from openpyxl import Workbook
 
@@ -68,3 +71,28 @@ def test_a_side_file_cannot_name_its_sheet_so_the_advice_is_another():
     book.remove(copy)
     book.save("log.xlsx")
     assert read_titles("log.xlsx", "utf-8", "item") == {"a": "Mug"}
+
+
+def test_an_old_excel_workbook():
+    log = read(Path(__file__).with_name("orders.xls"))  # a title, a merged user, and dates
+    assert rows_of(log.rows) == [("17850", "007"), ("17850", "tea")]
+    assert log.first_rows[0]["time"] == "2011-05-03 09:05:00"
+
+
+def save_ods(rows):
+    """Save rows of text. A cell or a row that starts with `<` is XML already."""
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    cells = ("".join(c if c[0] == "<" else cell.format(c) for c in row) for row in rows)
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in cells)
+    with zipfile.ZipFile("log.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="Log">{body}</table:table>')
+    return "log.ods"
+
+
+def test_a_libreoffice_workbook_is_read_unless_cells_are_merged_down():
+    rows = [["Orders"], ["user", "item"], ["ann", "007"], ["bob", "tea"]]
+    assert rows_of(read(save_ods(rows)).rows) == [("ann", "007"), ("bob", "tea")]
+    with pytest.raises(GraphrecError, match=r"merged down a column. Save it as \.xlsx"):
+        read(save_ods([*rows, ['<table:table-cell table:number-rows-spanned="2"/>']]))

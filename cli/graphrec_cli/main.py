@@ -36,13 +36,8 @@ def _masking_errors() -> Iterator[None]:
 class Root(TyperGroup):
     """Typer's usage errors quote the arguments, and a crash may too. Neither shows a password."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        with _masking_errors():
-            return super().parse_args(ctx, args)
-
-    def invoke(self, ctx: Any) -> Any:
-        with _masking_errors():
-            return super().invoke(ctx)
+    parse_args = _masking_errors()(TyperGroup.parse_args)
+    invoke = _masking_errors()(TyperGroup.invoke)
 
 
 class Command(TyperCommand):

@@ -11,6 +11,7 @@ from graphrec.files import replacing_files, sole_writer
 from graphrec.ops.team import Team
 from graphrec.runs.run import Run
 from graphrec.serving.output import write_rows
+from graphrec.store.folder import visible_names
 
 _PARTS = "part-[0-9][0-9][0-9][0-9][0-9].parquet"
 
@@ -29,9 +30,7 @@ def write_parts(run: Run, folder: Path, team: Team, **options: Any) -> int:
                 draft = held.enter_context(replacing_files(folder, _earlier_parts(folder)))
         part = Path(team.first_says(str(draft)), f"part-{team.rank:05}.parquet")
         if team.max_(torch.tensor(int(not part.parent.is_dir()))):
-            raise UsageError(
-                f"Not every process can see {folder}. Choose a shared {option('out')}."
-            )
+            raise UsageError(f"Some processes cannot see {folder}. Give a shared {option('out')}.")
         rows = int(team.sum_(torch.tensor(write_rows(blocks, part))))
         with team.together():  # torchrun would end the first process, were another to leave early
             held.close()
@@ -46,6 +45,6 @@ def _earlier_parts(folder: Path) -> list[str]:
             f"folder, and not {folder}."
         )
     names = [path.name for path in folder.glob(_PARTS)]
-    if others := {path.name for path in folder.glob("[!.]*")} - {*names, "lost+found"}:
+    if others := visible_names(folder) - set(names):
         raise UsageError(f"{folder} holds {min(others)}. Choose another {option('out')}.")
     return names

@@ -11,6 +11,7 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.core.features import values
+from graphrec.core.features.values import id_text
 from graphrec.core.query import HistoryIndex
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.source_kinds import options_of
@@ -104,29 +105,16 @@ def _pairs(source: Any, train: Any, reading: DataOptions) -> Events:
 
 def _in_order(source: Any, options: DataOptions) -> pd.DataFrame:
     """Read the lists as the text columns `user` and `item`, with each user's rows best first."""
-    if isinstance(source, Mapping):
-        if any(
-            isinstance(of, str | set | Mapping) or not np.iterable(of) for of in source.values()
-        ):
-            raise UsageError("Give each user's items as a list, best first.")
-        pairs = ((user, item) for user, items in source.items() for item in items)
-        source = pd.DataFrame(
-            [tuple(map(values.id_text, p)) for p in pairs], columns=["user", "item"]
-        )
-    table = as_frame(source)
-    names, columns = [str(name) for name in table], {}
+    table = _as_rows(source) if isinstance(source, Mapping) else as_frame(source)
+    names, frame = [str(name) for name in table], pd.DataFrame()
     plain = [values.plain(name) for name in names]
     for role in ("user", "item"):
         named = values.plain(getattr(options, f"{role}_col"))
-        places = (
-            [plain.index(named)]
-            if named and named in plain
-            else ColumnSpec((), (), {}).matches(role, names)
-        )
+        is_named = named and named in plain
+        places = [plain.index(named)] if is_named else ColumnSpec().matches(role, names)
         if len(places) != 1:
             raise GraphrecError(f"The lists have the columns {names}. Call one of them {role!r}.")
-        columns[role] = values.ids(table.iloc[:, places[0]], names[places[0]]).astype(str)
-    frame = pd.DataFrame(columns)
+        frame[role] = values.ids(table.iloc[:, places[0]], names[places[0]]).astype(str).to_numpy()
     for name in (name for name in _ORDERS if name in plain):
         keys = values.numbers(table.iloc[:, plain.index(name)], name, strict=True)
         if np.isnan(keys).any():
@@ -137,14 +125,19 @@ def _in_order(source: Any, options: DataOptions) -> pd.DataFrame:
     return frame
 
 
+def _as_rows(lists: Mapping[Any, Any]) -> pd.DataFrame:
+    if any(isinstance(of, str | set | Mapping) or not np.iterable(of) for of in lists.values()):
+        raise UsageError("Give each user's items as a list, best first.")
+    rows = [(id_text(user), id_text(item)) for user, items in lists.items() for item in items]
+    return pd.DataFrame(rows, columns=["user", "item"])
+
+
 def _as_places(frame: pd.DataFrame, protocol: FullRanking, length: int) -> torch.Tensor:
     """Number each scored user's items. -1 is an empty place, or an item that nobody knows."""
     users, items = protocol.held.users.text[protocol.users.numpy()], protocol.held.items.text
     distinct = frame.drop_duplicates()
-    row, item = (
-        torch.from_numpy(ids.get_indexer(distinct[role]))
-        for role, ids in (("user", users), ("item", items))
-    )
+    row = torch.from_numpy(users.get_indexer(distinct["user"]))
+    item = torch.from_numpy(items.get_indexer(distinct["item"]))
     for role, found, ids in (("user", row, users), ("item", item, items)):
         if not (found >= 0).any():
             raise GraphrecError(

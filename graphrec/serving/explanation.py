@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from graphrec.serving.catalogue import Id, UnknownId
-from graphrec.serving.components import Components
 from graphrec.serving.item_text import cosines
-from graphrec.serving.recommender import Recommender, ScoreSource
+from graphrec.serving.recommender import Components, Recommender, ScoreSource
 from graphrec.serving.users import UserProfile
 
 if TYPE_CHECKING:

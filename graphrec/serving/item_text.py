@@ -15,6 +15,7 @@ from graphrec.core.features.content import Content
 from graphrec.core.features.terms import Vocabulary
 from graphrec.core.query import Query
 from graphrec.core.scorer import Reasons, Scorer, among
+from graphrec.models.terms import TermScorer
 
 
 class ItemText:
@@ -51,14 +52,14 @@ def mean_cosines(terms: csr_array, items: np.ndarray) -> np.ndarray:
     return (terms @ terms[items].sum(0) / max(len(items), 1)).astype(np.float32)
 
 
-class NewItemScorer(Scorer):
+class NewItemScorer(TermScorer):
     """Also scores items that the model lacks, by a regression of its scores on the items' terms.
 
     The new items are numbered after the model's own, and `new_terms` has a row for each.
     """
 
     def __init__(self, inner: Scorer, text: ItemText, new_terms: csr_array) -> None:
-        self.inner, self.costly = inner, inner.costly
+        super().__init__(inner)
         self._text, self._new_terms = text, new_terms
         self._size, self._warm = text.terms.shape[0], ~text.regression.cold
 
@@ -111,9 +112,6 @@ class NewItemScorer(Scorer):
         terms = self._tensor(self.terms[history.cpu().numpy()].toarray())
         shares = pad(terms, (0, len(by_term) - terms.size(1))) @ by_term * self._warm[history]
         return Reasons(shares * (scores[history] - scores[self._warm].mean()), True, {})
-
-    def support(self, query: Query, items: Tensor) -> Tensor:
-        return self.inner.support(query, items)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self._warm.device)

@@ -13,8 +13,7 @@ from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.data.schema.clicks import read_unlabelled
 from graphrec.evaluation.ranking import require_finite, scores_of
-from graphrec.models.terms import TermScorer
-from graphrec.serving.scoring import SCORES_IN_A_BLOCK
+from graphrec.serving.scoring import SCORES_IN_A_BLOCK, bare
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -25,11 +24,13 @@ UnknownCounts = dict[str, dict[str, int]]  # by field, the numbers of `blank` an
 @torch.no_grad()
 def predict(scorer: Scorer, past: HistoryIndex, source: Any, options: DataOptions) -> pd.DataFrame:
     """Return the rows as text, in their order, with a `score`."""
-    learned, clicks = past.events, _gives_logits(scorer)
+    learned, clicks = past.events, type(bare(scorer)).logits is not Scorer.logits
     context, paired = learned.context_names if clicks else (), len(learned.users) > 0
     table, events = read_unlabelled(source, options, context, paired)
     if clicks:
-        scores, unknown = _probabilities(scorer, events, learned)
+        events = events.numbered_like(learned)
+        scores = require_finite(scorer.logits(events).cpu()).double().sigmoid().numpy()
+        unknown = scorer.unknown_values(events)
     else:
         scores, unknown = _scores(scorer, events, past)
     for field, counts in unknown.items():
@@ -44,20 +45,6 @@ def predict(scorer: Scorer, past: HistoryIndex, source: Any, options: DataOption
         rows.index = source.index
     rows.attrs["unknown_values"] = unknown
     return rows
-
-
-def _gives_logits(scorer: Scorer) -> bool:
-    while isinstance(scorer, TermScorer):
-        scorer = scorer.inner
-    return type(scorer).logits is not Scorer.logits
-
-
-def _probabilities(
-    scorer: Scorer, rows: Events, learned: Events
-) -> tuple[np.ndarray, UnknownCounts]:
-    rows = rows.numbered_like(learned)
-    logits = require_finite(scorer.logits(rows).cpu())
-    return logits.double().sigmoid().numpy(), scorer.unknown_values(rows)
 
 
 def _scores(scorer: Scorer, rows: Events, past: HistoryIndex) -> tuple[np.ndarray, UnknownCounts]:

@@ -5,6 +5,7 @@ for a request with no option but `k`, and leaves every other list to `ListBuilde
 """
 
 import json
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from safetensors.numpy import load
 from graphrec.errors import GraphrecError
 from graphrec.serving.output import list_frame
 from graphrec.store import record
+from graphrec.store.run_record import RunRecord
 
 _NEEDED = {record.VECTORS, "ids.json", "events.parquet"}
 _ROUNDING = 2e-6  # of the best score; the model itself might order closer scores the other way
@@ -23,7 +25,11 @@ _ROUNDING = 2e-6  # of the best score; the model itself might order closer score
 
 def quick_list(folder: Path, user: str, k: int) -> pd.DataFrame | None:
     """Return the rows of `Run.recommend(user, k)`, or None if they need the model."""
-    if (files := _read(folder)) is None:
+    try:
+        run, files = _read(folder)
+    except (GraphrecError, OSError):  # opening the run will say what is wrong
+        return None
+    if not files:
         return None
     ids = json.loads(files["ids.json"])
     users, item_ids = ids["seen"]["users"], ids["seen"]["items"]
@@ -33,8 +39,7 @@ def quick_list(folder: Path, user: str, k: int) -> pd.DataFrame | None:
         return None
 
     number, vectors = users.index(user), load(files[record.VECTORS])
-    columns = events.read(["user", "item", "trained"]).columns
-    owners, items, trained = (column.to_numpy() for column in columns)
+    owners, items, trained = map(np.asarray, events.read(["user", "item", "trained"]).columns)
     scores = vectors["items"] @ vectors["users"][number]
     if not (_has_evidence(owners[trained], items[trained], number) and np.isfinite(scores).all()):
         return None
@@ -45,15 +50,18 @@ def quick_list(folder: Path, user: str, k: int) -> pd.DataFrame | None:
     if (gaps <= _ROUNDING * np.abs(scores[best]).max(initial=0)).any():
         return None
     best = best[:k]
-    return list_frame(
-        {
-            "user": np.full(len(best), user, object),
-            "rank": np.arange(1, len(best) + 1),
-            "item": np.array([item_ids[item] for item in best], object),
-            "score": scores[best],
-            "fallback": np.zeros(len(best), bool),
-        }
-    )
+    listed = np.array([item_ids[item] for item in best], object)
+    if any(_may_exclude(pattern, item) for pattern in run.options.exclude for item in listed):
+        return None
+    columns = {"user": np.full(len(best), user, object), "rank": np.arange(1, len(best) + 1)}
+    columns |= {"item": listed, "score": scores[best], "fallback": np.zeros(len(best), bool)}
+    return list_frame(columns)
+
+
+def _may_exclude(pattern: str, item: str) -> bool:
+    """An update by an earlier release let excluded items into the model."""
+    spellings = item, item.removesuffix(".0")
+    return pattern in spellings or any(fnmatchcase(each, pattern) for each in spellings)
 
 
 def _has_evidence(owners: np.ndarray, items: np.ndarray, user: int) -> bool:
@@ -62,18 +70,15 @@ def _has_evidence(owners: np.ndarray, items: np.ndarray, user: int) -> bool:
     return bool(np.isin(owners[~shared], owners[shared]).any())
 
 
-def _read(folder: Path) -> dict[str, bytes] | None:
-    """Read the needed files of a run that has plain lists. A damaged run never answers."""
-    try:
-        run, version, checksums = record.read_manifest(folder)
-        # An earlier format has its returns only in the ledger, and a cut table leaves items out.
-        has_returns = version < record.FORMAT_VERSION and record.PARTS["ledger"] in checksums
-        is_cut = record.GIVEN + record.FEATURES["items"] in checksums
-        unusual = has_returns or is_cut or run.training.interrupted or run.protocol.repeats
-        if unusual or not checksums.keys() >= _NEEDED:
-            return None
-        for name in checksums.keys() & set(record.FILES) - _NEEDED:
-            record.read_checked(folder, name, checksums)
-        return {name: record.read_checked(folder, name, checksums) for name in _NEEDED}
-    except (GraphrecError, OSError):
-        return None
+def _read(folder: Path) -> tuple[RunRecord, dict[str, bytes]]:
+    """Check all of a run's files, and return the needed ones, or none if its lists are unusual."""
+    run, version, checksums = record.read_manifest(folder)
+    # An earlier format has its returns only in the ledger, and a cut table leaves items out.
+    has_returns = version < record.FORMAT_VERSION and record.PARTS["ledger"] in checksums
+    is_cut = record.GIVEN + record.FEATURES["items"] in checksums
+    unusual = has_returns or is_cut or run.training.interrupted or run.protocol.repeats
+    if unusual or not checksums.keys() >= _NEEDED:
+        return run, {}
+    for name in checksums.keys() & set(record.FILES) - _NEEDED:
+        record.read_checked(folder, name, checksums)
+    return run, {name: record.read_checked(folder, name, checksums) for name in _NEEDED}

@@ -12,16 +12,17 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, csr_matrix
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from graphrec.core.graph import Graph
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer, SharedScorer
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.evaluation.ranking import require_finite
 from graphrec.models.solved.again import AgainScorer
 from graphrec.serving.catalogue import NO_ITEMS, Catalogue
-from graphrec.serving.components import Components
 from graphrec.serving.item_table import ItemTable
 from graphrec.serving.item_text import ItemText, NewItemScorer, mean_cosines
 from graphrec.serving.scoring import Scoring
@@ -190,6 +191,56 @@ class Recommender:
             return bool(related.any())
         related &= degrees > 0
         return bool(related.any()) and not self.components.isolates(np.array([item]))
+
+
+class Components:
+    """The connected components of the graph that a model learned from.
+
+    No collaborative evidence passes between two components, so what a model says across them is
+    zero or noise. An item that came after the run is a component of its own.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.degrees = graph.item_degrees().numpy()  # the number of each item's users
+        self._had_items = int((self.degrees > 0).sum())
+
+    def isolates(self, items: np.ndarray) -> bool:
+        """Tell whether these distinct items are cut off from all others that anyone has had."""
+        learned = items[items < len(self.degrees)]
+        reached = self._sizes[np.unique(self._of_nodes[learned])].sum()
+        others_exist = (self.degrees[learned] > 0).sum() < self._had_items
+        return bool(reached == len(learned) and others_exist)
+
+    @cached_property
+    def isolated_users(self) -> np.ndarray:
+        """Mark the users for whose items `isolates` holds."""
+        degrees = self.graph.user_degrees().numpy()
+        reached = self._sizes[self._of_nodes[len(self.degrees) :]]
+        return (reached == degrees) & (degrees < self._had_items)
+
+    def linked(self, items: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Mark the pairs of one of k `items` and one of m `others` that are linked: (k, m)."""
+        size = len(self.degrees)
+        mine, theirs = (self._of_nodes.take(each, mode="clip") for each in (items, others))
+        return np.equal.outer(mine, theirs) & np.outer(items < size, others < size)
+
+    def degrees_of(self, items: np.ndarray) -> np.ndarray:
+        """Count each item's users."""
+        return np.where(items < len(self.degrees), self.degrees.take(items, mode="clip"), 0)
+
+    @cached_property
+    def _of_nodes(self) -> np.ndarray:
+        """The component of each item, and then of each user."""
+        items, nodes = len(self.degrees), len(self.degrees) + len(self.graph.users)
+        starts = np.pad(self.graph.rowptr.numpy(), (items, 0))
+        edges = np.ones(len(self.graph)), self.graph.item.numpy(), starts
+        return connected_components(csr_matrix(edges, (nodes, nodes)), False)[1]
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """The number of items in each component."""
+        return np.bincount(self._of_nodes[: len(self.degrees)], minlength=self._of_nodes.max() + 1)
 
 
 def _titles_in(table: pd.DataFrame | None, catalogue: Catalogue) -> dict[str, str]:

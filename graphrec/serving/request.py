@@ -7,6 +7,7 @@ The keywords of `Run`'s methods, the commands' flags and the routes' parameters 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NewType, Self
 
@@ -18,11 +19,6 @@ from graphrec.settings.data import DataOptions
 ItemId = NewType("ItemId", str)
 
 
-_OF_USERS = ("recommend",)
-_OF_LISTS = ("recommend", "similar")
-_OF_ALL = ("recommend", "similar", "explain")
-
-
 @dataclass(frozen=True)
 class Option:
     """Which commands take a field of `ListRequest`, and how it is given outside Python."""
@@ -32,7 +28,12 @@ class Option:
     cli: Any = bool  # the flag's type; a list makes it repeatable
     http: Any = None  # the parameter's type, if the server takes it
     http_limit: int | None = None  # the largest number, or the longest list
-    commands: tuple[str, ...] = _OF_LISTS
+    commands: tuple[str, ...] = ("recommend", "similar")
+
+
+_of_a_user = partial(Option, commands=("recommend",))
+_of_titles = partial(Option, commands=("recommend", "similar", "explain"))
+_of_columns = partial(Option, cli=list[str], http=list[str], http_limit=20)  # a repeatable rule
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -45,16 +46,15 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _caps_as_list(value: Any) -> Any:
+def _as_caps(value: Any) -> Any:
     if isinstance(value, Mapping):
         return [f"{column}={most}" for column, most in value.items()]
     return _as_list(value)
 
 
 def _well_formed(caps: list[str] | None) -> list[str] | None:
-    for cap in caps or ():
-        if not re.fullmatch(r"\s*\S.*=\s*0*[1-9][0-9]{0,8}\s*", cap, re.S):
-            raise ValueError("Input takes a column and a count of 1 or more, such as 'brand=2'")
+    if not all(re.fullmatch(r"\s*\S.*=\s*0*[1-9][0-9]{0,8}\s*", cap, re.S) for cap in caps or ()):
+        raise ValueError("Input takes a column and a count of 1 or more, such as 'brand=2'")
     return caps
 
 
@@ -69,15 +69,7 @@ class ListRequest(BaseModel, frozen=True, defer_build=True, coerce_numbers_to_st
 
     k: Annotated[int, Field(ge=1), _WHOLE, Option("Length of a list.", "N", int, int, 1000)] = 20
     history: Annotated[
-        Any,
-        Option(
-            "An item just had, by one user or by someone new; repeatable.",
-            "ITEM",
-            cli=list[str],
-            http=list[ItemId],
-            http_limit=1000,
-            commands=_OF_USERS,
-        ),
+        Any, _of_a_user("An item just had; repeatable.", "ITEM", list[str], list[ItemId], 1000)
     ] = None
     allow: Annotated[Any, Option("Only these items.", "FILE", Path, list[ItemId], 10_000)] = None
     block: Annotated[Any, Option("Never these items.", "FILE", Path, list[ItemId], 10_000)] = None
@@ -87,52 +79,26 @@ class ListRequest(BaseModel, frozen=True, defer_build=True, coerce_numbers_to_st
     where: Annotated[
         list[str] | None,
         BeforeValidator(_as_list),
-        Option(
-            "Only items that meet this condition on the item table; also != < <= > >=.",
-            "COLUMN=VALUE",
-            cli=list[str],
-            http=list[str],
-            http_limit=20,
-        ),
+        _of_columns("Only items that meet this condition; also != < <= > >=.", "COLUMN=VALUE"),
     ] = None
     max_per: Annotated[
         list[str] | None,
-        BeforeValidator(_caps_as_list),
+        BeforeValidator(_as_caps),
         AfterValidator(_well_formed),
-        Option(
-            "At most N items that share a value of a column, such as brand=2.",
-            "COLUMN=N",
-            cli=list[str],
-            http=list[str],
-            http_limit=20,
-        ),
+        _of_columns("At most N items that share a value of a column, such as brand=2.", "COLUMN=N"),
     ] = None
     include_seen: Annotated[
-        bool | None,
-        Option(
-            "Also items that the user already has. By default, only if the run has repeats.",
-            http=bool,
-            commands=_OF_USERS,
-        ),
+        bool | None, _of_a_user("Also the user's items; the default with repeats.", http=bool)
     ] = None
     max_seen: Annotated[
-        int | None,
-        Field(ge=0),
-        _WHOLE,
-        Option("At most N items that the user has.", "N", int, int, commands=_OF_USERS),
+        int | None, Field(ge=0), _WHOLE, _of_a_user("At most N of the user's items.", "N", int, int)
     ] = None
-    reasons: Annotated[bool, Option("Say why each is listed.", http=bool, commands=_OF_USERS)] = (
-        False
+    reasons: Annotated[bool, _of_a_user("Say why each is listed.", http=bool)] = False
+    titles: Annotated[Any, _of_titles("A table of items and titles to show.", "FILE", Path)] = None
+    title_col: Annotated[str, _of_titles("Their column, by name or position.", "C", str)] = ""
+    encoding: Annotated[str, _of_titles("Encoding of the files read here.", "E", str)] = (
+        DataOptions.encoding
     )
-    titles: Annotated[
-        Any, Option("A table of items and titles to show.", "FILE", Path, commands=_OF_ALL)
-    ] = None
-    title_col: Annotated[
-        str, Option("The titles' column: a name, or a position from 1.", "C", str, commands=_OF_ALL)
-    ] = ""
-    encoding: Annotated[
-        str, Option("Encoding of the files read here.", "E", str, commands=_OF_ALL)
-    ] = DataOptions.encoding
 
     @classmethod
     def checked(cls, options: Mapping[str, Any], command: str) -> Self:

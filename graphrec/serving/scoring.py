@@ -20,6 +20,13 @@ from graphrec.serving.users import UserProfile
 SCORES_IN_A_BLOCK = 4_000_000
 
 
+def bare(scorer: Scorer) -> Scorer:
+    """Find the model's own scorer, without the trend and the scores that come from text."""
+    while isinstance(scorer, TermScorer):
+        scorer = scorer.inner
+    return scorer
+
+
 class Scoring:
     """Lets any model answer for fresh events, with no training.
 
@@ -29,15 +36,8 @@ class Scoring:
 
     def __init__(self, scorer: Scorer, past: HistoryIndex, width: int) -> None:
         self.scorer, self.past, self.width = scorer, past, width  # the last counts the items
+        self.bare = bare(scorer)
         self.users_in_a_block = max(1, SCORES_IN_A_BLOCK // width)
-
-    @cached_property
-    def bare(self) -> Scorer:
-        """The model's own scorer, without the trend and the scores that come from text."""
-        scorer = self.scorer
-        while isinstance(scorer, TermScorer | NewItemScorer):
-            scorer = scorer.inner
-        return scorer
 
     @cached_property
     def trend(self) -> np.ndarray | None:

@@ -55,15 +55,15 @@ def require_free(folder: Path, overwrite: bool) -> None:
     """Only an empty folder, or a run when that is asked for, may be written to."""
     if is_run(folder):
         if not overwrite:
-            raise GraphrecError(
-                f"{folder} already holds a run. Choose another folder, or pass "
-                f"{option('overwrite', True)}."
-            )
-    # Hidden files are our own or harmless, and a new volume comes with a lost+found.
-    elif folder.exists() and (
-        not folder.is_dir() or any(path.name != "lost+found" for path in folder.glob("[!.]*"))
-    ):
+            cure = f"Choose another folder, or pass {option('overwrite', True)}."
+            raise GraphrecError(f"{folder} already holds a run. {cure}")
+    elif folder.exists() and (not folder.is_dir() or visible_names(folder)):
         raise GraphrecError(f"{folder} exists and is not a run. Choose another folder.")
+
+
+def visible_names(folder: Path) -> set[str]:
+    """List what is in a folder, less hidden files and the lost+found of a new volume."""
+    return {path.name for path in folder.glob("[!.]*")} - {"lost+found"}
 
 
 def would_worsen(folder: Path, new: RunRecord) -> bool:

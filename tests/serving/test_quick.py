@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import graphrec
+from commands import call_json
 from graphrec.serving.quick import quick_list
 
 RUN = Path("run")
@@ -52,6 +53,15 @@ def test_what_is_out_of_the_ordinary_is_left_to_the_model(trained, shop):
     for other in (run, trained("ease"), graphrec.train("mf", shop, epochs=1, repeats=True)):
         other.save(RUN, overwrite=True)
         assert quick_list(RUN, "u1", 5) is None
+
+
+def test_an_excluded_item_that_the_model_knows_is_not_listed(trained):
+    trained("lightgcn").save(RUN, overwrite=True)
+    best = quick_list(RUN, "u1", 1)["item"][0]
+    manifest = json.loads((RUN / "run.json").read_bytes())
+    manifest["data_options"]["exclude"] = [best[:-1] + "?"]
+    (RUN / "run.json").write_text(json.dumps(manifest))
+    assert call_json("recommend run --user u1 --k 1")[0]["item"] != best
 
 
 def test_the_command_answers_without_torch(trained):

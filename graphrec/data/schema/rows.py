@@ -56,7 +56,7 @@ class Rows:
         self.places = find_columns(table, wanted, options, purpose.needs_times)
         self.titles = {role: table.names[place] for role, place in self.places.items()}
         columns = {role: table.frame[place] for role, place in self.places.items()}
-        self.cells = pd.DataFrame(columns, copy=False)
+        self.cells = pd.DataFrame(columns, table.frame.index, copy=False)
         self.dropped = Counter(table.dropped)
         self.notes: dict[str, Any] = {}  # what a later export is read by, or compared with
 

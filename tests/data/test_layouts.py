@@ -45,6 +45,7 @@ SAME_ROWS = {
     "joined without a break": "\ufeffuser,item\nu1,a\ufeffuser,item\nu2,b\nu1,b",
     "filter": "Customer:,All,Product:,All\n" + LOG,
     "filter without colons": "Customer,All,Product,All\n\nuser,item\nu1,a\nu2,b\nu1,b\n",
+    "two columns of one name": "user,name,item,name\nu1,x,a,y\nu2,x,b,y\nu1,x,b,y\n",
     "filters": "Customer,Acme,Product,Mug\nRegion,North\n\n" + LOG,
     "double spacing": LOG.replace("\n", "\n\n"),
     "usual names as values": "user,item,a,b\nu1,a,customer,book\nu2,b,x,y\nu1,b,x,z\n",
@@ -219,8 +220,9 @@ def test_json_on_one_line_may_pass_the_limit_of_a_line(monkeypatch):
         read("log.csv", "u1," + "x" * 2000)
 
 
-def test_json_lines_may_follow_a_comment():
-    log = read("log.jsonl", "// orders\n" + frame("u1:a,b").to_json(orient="records", lines=True))
+@pytest.mark.parametrize("comment", ["// orders\n", "[INFO] orders\n"])
+def test_json_lines_may_follow_a_comment(comment):
+    log = read("log.jsonl", comment + frame("u1:a,b").to_json(orient="records", lines=True))
     assert (len(log.rows), log.reading["dropped"]) == (2, {table.NOT_JSON: 1})
 
 

@@ -81,13 +81,12 @@ def find_header(rows: Rows, wanted: ColumnSpec) -> int | None:
     # A filter line such as `Customer,Acme,Product,Mug` has usual names too. The header comes later.
     header = scores.index(max(scores))
     for position in range(header + 1, len(scores)):
-        row = rows[position]
-        before_gap = [any(below) for below in rows[header + 1 : header + 4]] == [False, True, True]
-        if _holds_codes(row, codes) or not (codes or before_gap):
+        row, suspect = rows[position], _may_be_filter(rows, header)
+        if _holds_codes(row, codes) or not (codes or suspect):
             break
         if scores[position] == max(scores) and (_names_codes(row, codes) or not codes):
             header = position
-        elif before_gap and _names_codes(row, codes) and len(row) == width and all(row):
+        elif suspect and _names_codes(row, codes) and len(row) == width and all(row):
             return position  # its names are unusual ones
     return header
 
@@ -149,11 +148,16 @@ def _is_ruler(row: Row) -> bool:
 
 
 def _is_filter(row: Row) -> bool:
-    """Recognise labels and values, as in `Customer:,Acme,Product:,Mug` or `User,All,Item,All`."""
-    cells = [cell for cell in row if cell]
-    labels = [cell.endswith((":", "=")) for cell in cells]
-    are_all = len(cells) > 2 and len(cells) % 2 == 0 and {*map(plain, cells[1::2])} == {"all"}
-    return are_all or (len(cells) > 1 and all(labels[::2]) and not any(labels[1::2]))
+    """Recognise labels and their values, as in `Customer:,All,Product:,All`."""
+    labels = [cell.endswith((":", "=")) for cell in row if cell]
+    return len(labels) > 1 and all(labels[::2]) and not any(labels[1::2])
+
+
+def _may_be_filter(rows: Rows, position: int) -> bool:
+    """Tell whether a row repeats a value, or has a lone empty row below it."""
+    cells = [cell for cell in rows[position] if cell]
+    filled_below = [any(row) for row in rows[position + 1 : position + 4]]
+    return len(set(cells)) < len(cells) or filled_below == [False, True, True]
 
 
 def _is_data(rows: Rows, position: int, codes: list[int], weak: bool) -> bool:

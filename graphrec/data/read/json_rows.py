@@ -55,11 +55,12 @@ def read_json(text: str, wanted: ColumnSpec, source: str, unnest: bool) -> Table
 
 def _records(text: str, wanted: ColumnSpec) -> tuple[Iterable[Any], str]:
     """Return the values that should be rows, with None for a broken one, and the format's name."""
-    if re.match(r"\s*\[", text):  # lists follow one another where exports were joined
-        lists = (value if isinstance(value, list) else [value] for value in _values(text))
+    values = _values(text)
+    first = next(values, None)
+    if isinstance(first, list):  # lists follow one another where exports were joined
+        lists = (value if isinstance(value, list) else [value] for value in (first, *values))
         return (record for records in lists for record in records), "JSON"
-    first, *others = list(islice(_values(text), 2)) or [None]
-    if others or not isinstance(first, dict):
+    if not isinstance(first, dict) or list(islice(values, 1)):
         return map(_parse, filter(str.strip, text.split("\n"))), "JSON lines"
     # A web service's answer, such as {"count": 2, "orders": [{...}, {...}]}.
     found = list(filter(_is_list_of_objects, first.values()))

@@ -35,29 +35,29 @@ def with_names(table: Table, wanted: ColumnSpec, held_out: bool) -> Table:
     """Name such a table's columns by the layout that fits them. Other tables pass as they are."""
     if not are_placeholders(table.names) and table.guess != BY_POSITION:
         return table
-    has_header, indexed = not table.guess, table.names[0] in INDEX_NAMES
-    if not has_header and _starts_with_numbers(table.frame):
-        frame, has_header = table.frame.iloc[1:].reset_index(drop=True), True
-        table = replace(table, frame=frame, dropped=table.dropped + Counter(["above the table"]))
-    names = numbered(len(table.names))
-    if indexed and table.names[1].isdecimal():  # as names, these would be mixed up with positions
-        table = replace(table, names=["", *names[1:]], guess=BY_POSITION)
-    positions = [wanted.position(role) for role in ("user", "item", "label")]
-    has_named_ids = bool({"user", "item"} & wanted.named.keys())
+    names, indexed = numbered(len(table.names)), table.names[0] in INDEX_NAMES
+    if not table.guess:  # it has a made-up header
+        if table.names[1].isdecimal():  # as names, these would be mixed up with positions
+            table = replace(table, names=["", *names[1:]], guess=BY_POSITION)
+        if wanted.required != ("user", "item") or {"user", "item"} & wanted.named.keys():
+            return table
+        return _guessed(replace(table, names=names), int(indexed), True, held_out)
 
-    if has_header and (has_named_ids or wanted.required != ("user", "item")):
-        return table
+    if has_header := _starts_with_numbers(table.frame):
+        frame = table.frame.iloc[1:].reset_index(drop=True)
+        table = replace(table, frame=frame, dropped=table.dropped + Counter(["above the table"]))
     if wanted.keyed:
         names[0] = wanted.required[0]
         return replace(table, names=names, guess="an id, then its features")
-    if positions != [None] * 3 and not has_header:  # the layout may still tell the other columns
+    positions = [wanted.position(role) for role in ("user", "item", "label")]
+    if positions != [None] * 3:  # the layout may still tell the rating and the time
         if positions in ([0, 1, None], [1, 0, None]) and (roles := _roles_from(table, 0)):
             names[2 : len(roles)] = roles[2:]
         return replace(table, names=names)
     width = len(names)
     if width in (39, 40) and _fits("[0-9a-f]{8}", table.frame[width - 26]):  # 39 lack the label
         return replace(table, names=_CRITEO[-width:], guess="Criteo's layout", labelled=width == 40)
-    return _guessed(replace(table, names=names), int(indexed), has_header, held_out)
+    return _guessed(table, 0, has_header, held_out)
 
 
 def _guessed(table: Table, start: int, has_header: bool, held_out: bool) -> Table:

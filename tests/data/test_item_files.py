@@ -199,3 +199,8 @@ def test_an_underlined_header_is_not_on_the_list():
 )
 def test_titles_and_the_header_are_not_on_the_list(content):
     assert listed(write("list.csv", content)) == ["jam", "rye"]
+
+
+def test_separators_at_the_end_of_each_row_make_no_features():
+    table = read_features(write("items.csv", "1,red,,\n2,blue,,\n"), "item", "utf-8")
+    assert table.to_dict() == {"column 2": {"1": "red", "2": "blue"}}

@@ -141,10 +141,10 @@ def _are_names(cells: pd.Series) -> bool:
 
 def _with_thousands(cells: pd.Series) -> str | None:
     """Find a number such as 1,250.5, which would pass for a category or a fraction."""
-    grouped = cells[cells.str.fullmatch(_THOUSANDS)]
-    if len(grouped) and cells.str.fullmatch(f"-?[\\d{_MARKS}]*").mean() > 0.8:
-        return next((cell for cell in grouped if not re.fullmatch(r"-?\d+\.\d+", cell)), None)
-    return None
+    grouped = cells.str.fullmatch(_THOUSANDS).to_numpy()
+    if not grouped.any() or cells.str.fullmatch(f"-?[\\d{_MARKS}]*").mean() <= 0.8:
+        return None
+    return next((cell for cell in cells[grouped] if not re.fullmatch(r"-?\d+\.\d+", cell)), None)
 
 
 def require_matching_ids(features: pd.DataFrame, side: str, ids: pd.Index) -> int:

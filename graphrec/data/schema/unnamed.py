@@ -46,7 +46,8 @@ def with_names(table: Table, wanted: ColumnSpec, held_out: bool) -> Table:
     if has_header := _starts_with_numbers(table.frame):
         frame = table.frame.iloc[1:].reset_index(drop=True)
         table = replace(table, frame=frame, dropped=table.dropped + Counter(["above the table"]))
-    if wanted.keyed:
+    if wanted.keyed:  # a blank column gets no name, and so is no feature
+        names = [name if any(table.frame[n].array) else "" for n, name in enumerate(names)]
         names[0] = wanted.required[0]
         return replace(table, names=names, guess="an id, then its features")
     positions = [wanted.position(role) for role in ("user", "item", "label")]

@@ -3,6 +3,8 @@
 from typing import Any
 
 _SPLITS = {
+    "last": "each user's last event",
+    "last rows": "the file's last rows",
     "time": "a cut in time",
     "random": "a random fifth of each user's items",
     "leave-one-out": "leave-one-out",
@@ -27,7 +29,7 @@ def measured_on(protocol: dict[str, Any]) -> str:
     if protocol["part"] == "validation":
         part = "validation, held out from the training part"
     elif "fractions" in protocol:
-        part = "a cut in time" if cut else "a random split"
+        part = "a cut in time" if cut else "a split" if protocol.get("next") else "a random split"
         part += f" into {protocol['fractions']}"
     elif "rows" in protocol and protocol["split"] == "random":
         part = "a random fifth of the rows"
@@ -43,6 +45,10 @@ def measured_on(protocol: dict[str, Any]) -> str:
     elif protocol["ranking"]:
         ways.append("full ranking" if ways else "Full ranking")
     users = f" for {protocol['users']:,} users" if protocol["ranking"] else ""
+    if protocol.get("next"):
+        users = f" for each of {protocol['cases']:,} next events of {protocol['users']:,} users"
+    if protocol.get("target"):
+        users += f", where only {' and '.join(map(repr, protocol['target']))} counts"
     return f"{' and '.join(ways)}{users}, on {part}"
 
 

@@ -28,7 +28,9 @@ def _choices(chosen: dict[str, Any]) -> Iterator[str]:
             )
     for name, value in rest.items():
         shown = f"{value:g}" if isinstance(value, float) else value
-        if name.endswith("half_life"):
+        if name.endswith("half_life") and 0 < value < 1 / 6:
+            shown = f"{value * 24 * 60:.3g} minutes"
+        elif name.endswith("half_life"):
             shown = f"{shown} days" if value else "endless: no event fades"
         yield f"The {name.replace('half_life', 'half-life').replace('_', ' ')} is {shown}."
 
@@ -50,6 +52,8 @@ def print_report(report: Mapping[str, Any]) -> None:
     )
     print_table(["sampled" if protocol["ranking"] == "sampled" else "", *columns], rows)
     print()
+    if report.get("metrics_by_familiarity"):
+        _print_familiarity(report)
 
     for name, (low, high) in islice(report.get("intervals", {}).items(), 1):
         say(f"The 95% interval of {report['model']}'s {name} is {low:.4f} to {high:.4f}.")
@@ -70,6 +74,19 @@ def print_report(report: Mapping[str, Any]) -> None:
     elif protocol["before_refit"]:
         say("The figures are from before the refit; the saved model then learned from all rows.")
     say(f"Took {report['seconds']:.1f} s. Run: {report['run'] or 'not saved'}")
+
+
+def _print_familiarity(report: Mapping[str, Any]) -> None:
+    """Show apart the held-out items that their user had visited, since those are far easier."""
+    parts = {report["model"]: report["metrics_by_familiarity"]} | report["baselines_by_familiarity"]
+    k = report["protocol"]["k"][0]
+    rows = (
+        [f"{metric} on {part} items", *(each[part][metric] for each in parts.values())]
+        for part in report["metrics_by_familiarity"]
+        for metric in (f"recall@{k}", f"ndcg@{k}")
+    )
+    print_table(["", *(name.replace("_", " ") for name in parts)], rows)
+    print()
 
 
 def print_update(report: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from graphrec.settings.base import EmbeddingSettings, RankingSettings
 from graphrec.settings.data import LOWER_IS_BETTER
 from graphrec.settings.fields import specs
 
-_COUNTS = ("users", "skipped_users", "new_users", "interactions", "unknown_items", "rows")
+_COUNTS = ("cases", "users", "skipped_users", "new_users", "interactions", "unknown_items", "rows")
 _TIMES = ("seconds", "train_seconds", "rank_seconds")
 
 Failures = dict[str, JobFailed]  # by the name of the job's folder
@@ -93,7 +93,7 @@ def _compare_models(
 def _usual_metrics(protocol: Json, ks: list[int] | None) -> list[str]:
     if "rows" in protocol:
         return ["auc", "logloss"]
-    first = "hr" if protocol["ranking"] == "sampled" else "recall"
+    first = "hr" if protocol["ranking"] == "sampled" or protocol.get("next") else "recall"
     return [f"{name}@{k}" for k in ks or protocol["k"] for name in (first, "ndcg")]
 
 
@@ -124,7 +124,8 @@ def _collect(row: Row, failures: Failures) -> MeasuredRow:
 
 def _pool_folds(folds: list[Finished], skipped: list[str]) -> Finished:
     """Join the folds of one seed. A user counts once in each fold that scores them."""
-    runs, sizes = [run for run, _ in folds], [len(cases) for _, cases in folds]
+    runs = [run for run, _ in folds]
+    sizes = [run["protocol"].get("cases") or len(cases) for run, cases in folds]
 
     def mean(figures: list[dict[str, float]]) -> dict[str, float]:
         shared = (name for name in figures[0] if all(name in each for each in figures))

@@ -66,7 +66,7 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
 
     metrics = measurement.figures["metrics"] | measurement.bias
     if type(protocol) is FullRanking:
-        history = HistoryIndex(tested.rows, plan.device, data.cut)
+        history = HistoryIndex(tested.rows, plan.device, data.cut).seeing(protocol.past.all_kinds)
         metrics |= variety(tested.model.frozen(), history, protocol, plan.ks)
     record = make_record(plan, evaluation, tested, fit_seconds)
     per_item = measurement.per_item

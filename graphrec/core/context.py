@@ -59,6 +59,7 @@ class FitContext:
             starts again from the beginning.
         name: The stage, as progress shows it.
         repeats: Whether items that a user already has count as hits, and will be recommended.
+        next: Whether the model will be asked for each user's next event.
         outcome: What `choose` has picked so far. Stages share it.
         on_epoch: Takes the stage's name and an epoch's figures. `tell_epoch` calls it.
         rewind: Gives the events as they were known at an instant. `before` calls it.
@@ -72,6 +73,7 @@ class FitContext:
     checkpoints: Path | None = None
     name: str = "Training"
     repeats: bool = False
+    next: bool = False
     outcome: History = field(default_factory=History)
     on_epoch: Callable[[str, dict[str, float]], None] | None = None
     rewind: Callable[[int], Events] | None = None

@@ -46,6 +46,10 @@ class Events:
             in `graph().to_hetero()`.
         kind: int32: each row's place in `kinds`. None means that no row has a kind.
         kinds: The names of the kinds of event, in lower case. A row with none has the name "".
+        target: The kinds that are to be foreseen, or none if all are. Rows of other kinds are
+            evidence, and no edges of `graph()`. A row with no kind counts as a target.
+        weighs_evidence: Whether the user gave such kinds weights, so that a model which knows
+            nothing of kinds learns from them too.
 
     Example:
         >>> events = Events.from_ids(["ann", "bo", "ann"], ["tea", "tea", "tea"])
@@ -65,6 +69,8 @@ class Events:
     relations: Relations | None = None
     kind: Tensor | None = None
     kinds: tuple[str, ...] = ()
+    target: tuple[str, ...] = ()
+    weighs_evidence: bool = False
 
     @classmethod
     def from_ids(cls, users: Any, items: Any, **columns: Any) -> Self:
@@ -105,9 +111,56 @@ class Events:
 
     @property
     def positive(self) -> Tensor:
-        """Which rows are edges of the graph: those with a user and an item, unless labelled 0."""
+        """Which rows are edges of the graph: those of a user and an item, less 0s and evidence."""
         named = (self.user >= 0) & (self.item >= 0)
+        if self.target:
+            named &= self.of_kinds({"", *self.target})
         return named if self.label is None else named & self.label
+
+    @property
+    def all_kinds(self) -> "Events":
+        """The same rows with no `target`, so that those of every kind are edges."""
+        return self._untargeted if self.target else self
+
+    @cached_property
+    def _untargeted(self) -> "Events":
+        return replace(self, target=())
+
+    def targets(self) -> Self:
+        """Take the rows of the target kinds. Their graph still has the others, for `to_hetero`."""
+        if not self.target:
+            return self
+        rows = replace(self.select(self.positive), target=())
+        vars(rows)["_graph"] = self._graph
+        return rows
+
+    def cells_of(self, rows: Tensor) -> dict[str, Tensor]:
+        """Gather the `columns` of some rows, with any `kind`, and with a target `is_target`."""
+        cells = {name: column[rows] for name, column in self.columns.items()}
+        if self.kind is not None:
+            cells["kind"] = self.kind[rows]
+        if self.target:
+            cells["is_target"] = self._is_target[rows]
+        return cells
+
+    @cached_property
+    def _is_target(self) -> Tensor:
+        return self.positive
+
+    def order(self) -> Tensor:
+        """List the positive rows by user, then by time, and then in the order of the log."""
+        order = self.positive.nonzero().flatten()
+        if self.time is not None:
+            order = order[self.time[order].argsort(stable=True)]
+        return order[self.user[order].argsort(stable=True)]
+
+    def transitions(self) -> tuple[Tensor, Tensor]:
+        """Find the distinct pairs of an item and the same user's next: (2, n), and their counts."""
+        order = self.order()
+        user, item = self.user[order], self.item[order].long()
+        keys = (item[:-1] * len(self.items) + item[1:])[user[:-1] == user[1:]]
+        keys, counts = keys.unique(return_counts=True)
+        return torch.stack([keys // len(self.items), keys % len(self.items)]), counts.float()
 
     def of_kinds(self, names: Collection[str]) -> Tensor:
         """Mark the rows whose kind is one of these."""
@@ -199,8 +252,9 @@ class Events:
     @cached_property
     def _graph(self) -> Graph:
         rows = self.select(self.positive)
+        log = replace(self, target=())  # a copy, since a cycle would keep both in memory
         found = distinct_pairs(rows.user, rows.item, rows.time, len(self.users), len(self.items))
-        return Graph(self.users, self.items, *found, relations=self.relations)
+        return Graph(self.users, self.items, *found, relations=self.relations, log=log)
 
     @cached_property
     def _pair_of_row(self) -> Tensor:

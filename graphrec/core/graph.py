@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,10 +13,15 @@ from torch_geometric.data import HeteroData
 from graphrec.core.features.terms import Vocabulary
 from graphrec.core.ids import Ids
 from graphrec.core.relations import Relations
+from graphrec.errors import GraphrecError
 from graphrec.ops.pairs import PairSet
+
+if TYPE_CHECKING:
+    from graphrec.core.events import Events
 
 INTERACTS = ("user", "interacts", "item")
 REV_INTERACTS = ("item", "rev_interacts", "user")
+NEXT = ("item", "next", "item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,7 @@ class Graph:
         time: int64, of shape (n): each pair's first time, in nanoseconds since 1970. Or None.
         weight: float32, of shape (n). None means that each pair weighs 1.
         relations: The rest of a given `HeteroData`, which `to_hetero` puts back.
+        log: The events of every kind, from which `to_hetero` takes kinds and order.
     """
 
     users: Ids
@@ -40,6 +46,7 @@ class Graph:
     time: Tensor | None = None
     weight: Tensor | None = None
     relations: Relations | None = None
+    log: "Events | None" = None
 
     def __len__(self) -> int:
         return len(self.item)
@@ -76,11 +83,20 @@ class Graph:
             digest.update(np.ascontiguousarray(side.numpy(), "<i8").data)
         return digest.hexdigest()
 
-    def to_hetero(self) -> HeteroData:
+    def to_hetero(self, kinds: bool = False, order: bool = False) -> HeteroData:
         """Build PyG's form: each pair in both directions, with any `time` and `edge_weight`.
 
         Nodes with features have their table as `features`, and its TF-IDF as a sparse `x`. Any
         `relations` follow, with users and items in this graph's numbering.
+
+        Args:
+            kinds: Add `("user", KIND, "item")` and `("item", "rev_KIND", "user")` for each kind of
+                event, with its distinct pairs and any first `time`.
+            order: Add `("item", "next", "item")`, from each item to those that a user had right
+                after it, by an event of any kind. Its `edge_weight` counts how often.
+
+        Raises:
+            GraphrecError: If the graph has one of those edge types already.
         """
         graph = HeteroData()
         for kind, ids in (("user", self.users), ("item", self.items)):
@@ -93,7 +109,21 @@ class Graph:
             edges.edge_index, edges.time, edges.edge_weight = pairs, self.time, self.weight
         if self.relations:
             self.relations.among(self.users.text, self.items.text).add_to(graph)
+        if kinds and self.log is not None:
+            for kind in filter(None, self.log.kinds):
+                rows = self.log.select(self.log.of_kinds({kind})).graph()
+                _add(graph, ("user", kind, "item"), rows.pairs, time=rows.time)
+                _add(graph, ("item", f"rev_{kind}", "user"), rows.pairs.flip(0), time=rows.time)
+        if order and self.log is not None:
+            pairs, counts = self.log.transitions()
+            _add(graph, NEXT, pairs, edge_weight=counts)
         return graph
+
+
+def _add(graph: HeteroData, edge_type: tuple[str, str, str], pairs: Tensor, **more: Any) -> None:
+    if edge_type in graph.edge_types:
+        raise GraphrecError(f"The graph has the edges {edge_type} already. Rename one of the two.")
+    graph[edge_type].update({"edge_index": pairs, **more})
 
 
 def _as_tensor(matrix: Any) -> Tensor:

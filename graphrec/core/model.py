@@ -15,7 +15,7 @@ from graphrec.settings import base
 from graphrec.settings.base import Shape
 from graphrec.settings.fields import Around, Range, parse, redeclared, specs
 
-INPUTS = ("time", "weight", "label", "features", "text", "relations")
+INPUTS = ("time", "weight", "label", "features", "text", "relations", "kinds")
 
 
 class Model(torch.nn.Module, ABC):
@@ -29,6 +29,7 @@ class Model(torch.nn.Module, ABC):
         needs: What the data must have, of `time`, `weight`, `label`, `features` and `relations`.
         accepts: Those of the five that it uses if they are there. With `text` too, its features
             keep their free text, and its items include those that are only in the item table.
+            With `kinds` in either, it gets events of every kind, of which `target` names some.
         role: `baseline` for a model that is not expected to beat popularity, or `blend`.
     """
 
@@ -49,6 +50,18 @@ class Model(torch.nn.Module, ABC):
     @abstractmethod
     def scorer(self) -> Scorer:
         """Freeze the present weights for ranking."""
+
+    @classmethod
+    def learned_of(cls, events: Events) -> Events:
+        """Give the events as this model gets them. One that knows no kinds gets no `target`."""
+        if "kinds" in cls.needs | cls.accepts:
+            return events
+        return events.all_kinds if events.weighs_evidence else events.targets()
+
+    @classmethod
+    def reads_all_kinds(cls, events: Events) -> bool:
+        """Tell whether a query's histories have the events that are of no target kind."""
+        return events.weighs_evidence or "kinds" in cls.needs | cls.accepts
 
     @classmethod
     def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,9 +34,12 @@ class Scorer(ABC):
 
     Attributes:
         costly: Whether each pair runs through a network, so that validation ranks fewer users.
+        live: Whether it can count the events in a query's `live`. For such a query, it must score
+            the stream's new items too, and may meet them in a history.
     """
 
     costly = False
+    live = False
 
     @abstractmethod
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:

@@ -37,7 +37,7 @@ def with_test(log: Log, sources: DataSources, policy: IntakePolicy, open_test: b
     is_decided = sampled or sources.valid is not None or options.validation_split
     may_cut_in_time = rows.time is not None and rows.label is None and not is_decided
     if not open_test:
-        if may_cut_in_time:
+        if may_cut_in_time and not options.next:
             logger.info(
                 "Validation is cut at random. If the test part comes later in time, pass %s.",
                 option("validation_split", "time"),
@@ -80,14 +80,14 @@ def with_validation(data: Dataset, source: Any, options: DataOptions) -> Dataset
     held, later = _with_columns_of(train, held, full), _comes_after(full, train)
     if train.label is not None:
         held = without_seen(held, train.hashes())
-    elif not options.repeats:
+    elif not (options.repeats or options.next):
         given, held = held, held.without(train)
         if repeated := len(given) - len(held):
             message = "%d validation rows are also in the training data, and are left out."
             logger.warning(message, repeated)
     both = _in_sorted_order(train.append(held))
     # These rows are weighed already, so in the ledger they must not get their kinds' weights.
-    ledger = data.timeline.ledger.append(Ledger.of(replace(held, kind=None, kinds=())))
+    ledger = data.timeline.ledger.append(Ledger.of(replace(held.targets(), kind=None, kinds=())))
     mask = torch.arange(len(both)) >= len(train)
     timeline = replace(data.timeline, ledger=ledger)
     return replace(data, train=both, validation=mask, test_is_later=later, timeline=timeline)

@@ -81,6 +81,13 @@ class IntakePolicy:
         of_kinds = torch.tensor([weights.get(kind, 1.0) for kind in rows.kinds])
         return replace(rows, weight=rows.columns["weight"] * of_kinds[rows.kind])
 
+    def targeted(self, rows: Events) -> Events:
+        """Name the kinds that are to be foreseen, if the user has chosen some."""
+        options = self.options
+        if not options.target:
+            return rows
+        return replace(rows, target=options.target_kinds, weighs_evidence=options.weighs_evidence)
+
     def excludes(self, items: pd.Index) -> np.ndarray:
         """Mark the ids that `exclude` names, in either spelling of a whole number."""
         patterns = self.options.exclude

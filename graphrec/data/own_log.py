@@ -17,7 +17,7 @@ from graphrec.data.schema.clicks import require_both_classes
 from graphrec.data.schema.log import Log, read_log, too_thin
 from graphrec.data.sources import DataSources
 from graphrec.data.splits import Window
-from graphrec.errors import GraphrecError, UsageError, option
+from graphrec.errors import GraphrecError, UsageError, option, unknown_name
 from graphrec.settings.data import DataOptions
 
 logger = logging.getLogger(__name__)
@@ -61,15 +61,30 @@ def load_own(
 
 def _require_fitting_protocol(log: Log, options: DataOptions, sources: DataSources) -> None:
     is_labelled = log.rows.label is not None
+    _require_target(log, options)
+    if options.asks_next and (is_labelled or is_negative_file(sources.test)):
+        raise UsageError(f"{option('next')} is for ranking all items. Leave it out.")
     if is_labelled and (options.sampled_negatives or options.split == "leave-one-out"):
         raise UsageError("Labelled rows are split by time or at random, with no sampled negatives.")
     if options.repeats and (is_labelled or is_negative_file(sources.test)):
         raise UsageError(f"{option('repeats')} is for ranking all items. Leave it out.")
 
 
+def _require_target(log: Log, options: DataOptions) -> None:
+    kinds = [kind for kind in log.rows.kinds if kind]
+    if options.target and not kinds:
+        raise UsageError(
+            f"{option('target')} needs kinds of event, and {log.name} shows none. Name their "
+            f"column with {option('event_col')}."
+        )
+    for kind in options.target_kinds:
+        if kind not in kinds:
+            raise unknown_name("kind of event", kind, kinds)
+
+
 def _tell_of_repeats(log: Log, options: DataOptions) -> None:
     share = log.reading["merged"] / len(log.rows)
-    if share >= _MANY_REPEATS and not options.repeats:
+    if share >= _MANY_REPEATS and not (options.repeats or options.target):
         logger.info(
             "%.0f%% of the rows repeat an item that the user already had. Only new items are "
             "scored and recommended. To foresee the repeats too, pass %s.",
@@ -85,7 +100,7 @@ def require_one_test(options: DataOptions, is_given: bool) -> None:
     splitting = [option(name) for name in ("split", "fractions") if getattr(options, name)]
     sampled = [option("sampled_negatives")] if options.sampled_negatives else []
     split = [option("split", options.split)]
-    not_in_time = split if options.split in ("random", "leave-one-out") else []
+    not_in_time = split if options.split in ("random", "leave-one-out", "last") else []
     one_item_each = split if options.split == "leave-one-out" else []
 
     if is_given and (rivals := splitting + window):
@@ -111,14 +126,14 @@ def split_log(log: Log, options: DataOptions) -> Dataset:
 
     if data.train.label is not None:
         require_both_classes(data.train.label.numpy(), f"the training part of {log.name}")
-    if options.shares and options.shares[0]:
+    if method == "last" or (options.shares and options.shares[0]):
         validation = data.validation_split(options)
         data = replace(data, validation=validation.held, validation_cut=validation.cut)
     return data
 
 
 def _require_possible(method: str, rows: Events, options: DataOptions) -> None:
-    if method == "leave-one-out":
+    if method in ("leave-one-out", "last"):
         return
     asks_for_time = _window_option(options) or (option("split", "time") if method == "time" else "")
     if asks_for_time and rows.time is None:
@@ -135,7 +150,7 @@ def _require_possible(method: str, rows: Events, options: DataOptions) -> None:
 def _split_in_time(log: Log, options: DataOptions) -> Dataset | None:
     """Hold out all from one instant on. Return None if a random split must stand in."""
     if log.rows.time is None:
-        if log.rows.label is None:
+        if log.rows.label is None and not options.next:
             logger.info("Splitting each user's items at random, as there are no times to cut by.")
         return None
 
@@ -145,13 +160,13 @@ def _split_in_time(log: Log, options: DataOptions) -> Dataset | None:
     if _window_option(options):
         cut = _start_of(window, rows, options)
     else:
-        cut = splits.ByTime(_test_share(options), options.repeats).cut_of(rows)
+        cut = splits.ByTime(_test_share(options), options.repeats or options.next).cut_of(rows)
     is_held = rows.columns["time"] >= cut
     if window.length:
         is_held &= rows.columns["time"] < cut + window.length
     train, test = log.timeline.at(cut), rows.select(is_held)
 
-    if not (_window_option(options) or _can_score(train, test, options.repeats)):
+    if not (options.next or _window_option(options) or _can_score(train, test, options.repeats)):
         if options.split == "time":
             raise GraphrecError(
                 f"No user acts on both sides of the time cut. Use {option('split', 'random')}."
@@ -167,10 +182,12 @@ def _split_in_time(log: Log, options: DataOptions) -> Dataset | None:
 
 
 def _split_each_user(log: Log, options: DataOptions, method: str) -> Dataset:
-    """Hold out some of each user's items: the latest one, or a random share."""
+    """Hold out rows without a cut in time: the latest ones, or a random share."""
     rows = log.rows
     splitter: Splitter = splits.AtRandom(repeats=options.repeats, share=_test_share(options))
-    if method == "leave-one-out":
+    if options.asks_next:
+        splitter = splits.LastEvent() if method == "last" else splits.LastRows(_test_share(options))
+    elif method == "leave-one-out":
         splitter = splits.LeaveOneOut()
         if rows.time is None:
             logger.warning("There are no times, so each user's held-out item is drawn at random.")
@@ -204,5 +221,6 @@ def _can_score(train: Events, test: Events, repeats: bool) -> bool:
     """Tell whether some user of the training part has a test row that would count."""
     if train.label is not None:
         return bool(len(train))
+    test = test.targets()
     test = test if repeats else test.without(train)
     return bool((train.users.translate(test.user, test.users) >= 0).any())

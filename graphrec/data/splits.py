@@ -1,6 +1,7 @@
 """The ways to hold out rows.
 
-All events of one pair go to the same part, except under a cut in time or with `repeats`.
+All events of one pair go to the same part, except under a cut in time, with `repeats`, or where
+the question is the next event.
 """
 
 import re
@@ -171,6 +172,34 @@ class LeaveOneOut:
         return _last_of_each_user(events, torch.ones(len(events.users)), random, self.timed)
 
 
+@dataclass(frozen=True)
+class LastRows:
+    """Holds out the last `share` of the rows, of a log that has no times but is in their order."""
+
+    share: float = TEST_SHARE
+    name = "last rows"
+
+    def __call__(self, events: Events, seed: int) -> Split:
+        return Split(torch.arange(len(events)) >= int(len(events) * (1 - self.share)))
+
+
+@dataclass(frozen=True)
+class LastEvent:
+    """Holds out each user's last target event and any evidence after it, but never their first."""
+
+    name = "last"
+
+    def __call__(self, events: Events, seed: int) -> Split:
+        order = events.all_kinds.order()
+        user, places = events.user[order].long(), torch.arange(len(order))
+        has_past = user.diff(prepend=user[:1] - 1) == 0
+        asked = places[events.positive[order] & has_past]
+        last = torch.full((len(events.users),), len(order))
+        last.scatter_reduce_(0, user[asked], asked, "amax", include_self=False)
+        held = torch.zeros(len(events), dtype=torch.bool)
+        return Split(held.index_fill_(0, order[places >= last[user]], True))
+
+
 def for_validation(options: DataOptions, like: str, rows: Events, sampled: int) -> Splitter:
     """Pick the way to cut validation: the user's choice, or else `like` the test part's split.
 
@@ -180,6 +209,12 @@ def for_validation(options: DataOptions, like: str, rows: Events, sampled: int) 
         raise UsageError(f"{option('validation_split', 'time')} needs a log with times.")
     choice = options.validation_split or like
     share = (options.shares and options.shares[0]) or VALIDATION_SHARE
+    if options.split == "last":
+        return LastEvent()
+    if options.next and rows.time is None:
+        return LastRows(share)
+    if options.next:
+        return ByTime(share, repeats=True, length=Window.of(options).length)
     if choice == "order":
         return InOrder(None if sampled else share, options.repeats)
     if sampled:

@@ -78,7 +78,7 @@ class Timeline:
                 leave_out(THINNED, self._outside_the_core(events, kept))
         events, weights = outliers.with_sane_weights(events)
         events, times = outliers.with_sane_times(events)
-        events = self.policy.weighed(events).compact()
+        events = self.policy.targeted(self.policy.weighed(events).compact())
         places = kept.nonzero().flatten() if len(weights) or len(times) else weights
         return Settled(events, set_aside, places[weights], places[times])
 

@@ -1,6 +1,6 @@
 """The metrics, and the one evaluator, which compares ranked lists with the held-out pairs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -69,6 +69,7 @@ class Evaluation(NamedTuple):
     per_user: dict[str, Tensor]  # by a name such as `ndcg@20`, each user's value
     popularity: dict[int, Tensor]  # by K, each list's mean number of training users for an item
     per_item: dict[int, Tensor]  # by K, (2, items): how many lists have each, and have it as a hit
+    by_part: dict[tuple[str, str], Tensor]  # by a part of the truth and a metric; NaN if none
 
     def metrics(self) -> dict[str, float]:
         """Give the means over the users, and the share of the items that are in any list."""
@@ -83,21 +84,37 @@ class Evaluation(NamedTuple):
             {name: team.join(part, users) for name, part in self.per_user.items()},
             {k: team.join(part, users) for k, part in self.popularity.items()},
             {k: team.sum_(part) for k, part in self.per_item.items()},
+            {key: team.join(part, users) for key, part in self.by_part.items()},
         )
+
+    def metrics_by_part(self) -> dict[str, dict[str, float]]:
+        """Give, for each part of the truth that anyone has, the means over those users."""
+        parts: dict[str, dict[str, float]] = {}
+        for (part, name), values in self.by_part.items():
+            if has_it := int((~values.isnan()).sum()):
+                parts.setdefault(part, {"users": has_it})[name] = values.nanmean().item()
+        return parts
 
 
 def evaluate(
-    blocks: Iterable[Ranked], users: int, truth: PairSet, degrees: Tensor, ks: Sequence[int]
+    blocks: Iterable[Ranked],
+    users: int,
+    truth: PairSet,
+    degrees: Tensor,
+    ks: Sequence[int],
+    parts: Mapping[str, PairSet] | None = None,
 ) -> Evaluation:
     """Measure the lists of so many users, a block at a time.
 
     `degrees` has each item's number of training users. `truth` may have more items than that: the
-    model does not know them, and they count as misses.
+    model does not know them, and they count as misses. The same lists are also measured against
+    each of the `parts` of the truth.
     """
     degrees = torch.cat([degrees, degrees.new_zeros(1)]).double()  # the filler, -1, finds the last
     per_user: dict[str, Tensor] = {}
     popularity = {k: degrees.new_empty(users) for k in ks}
     per_item = {k: degrees.new_zeros(2, len(degrees)) for k in ks}
+    by_part: dict[tuple[str, str], Tensor] = {}
     done = 0
     for block in blocks:
         rows = slice(done, done + len(block.users))
@@ -112,5 +129,17 @@ def evaluate(
             popularity[k][rows] = degrees[listed].sum(1) / (listed >= 0).sum(1).clamp_min(1)
             marks = torch.stack([torch.ones_like(listed), hits[:, :k]]).flatten(1)
             per_item[k].index_add_(1, listed.flatten() % len(degrees), marks.double())
+        for part, pairs in (parts or {}).items():
+            for name, values in _part_metrics(block, pairs, ks).items():
+                if (part, name) not in by_part:
+                    by_part[part, name] = values.new_empty(users)
+                by_part[part, name][rows] = values
     without_filler = {k: counts[:, :-1].contiguous() for k, counts in per_item.items()}
-    return Evaluation(per_user, popularity, without_filler)
+    return Evaluation(per_user, popularity, without_filler, by_part)
+
+
+def _part_metrics(block: Ranked, truth: PairSet, ks: Sequence[int]) -> dict[str, Tensor]:
+    hits = truth.contains(block.users.unsqueeze(1), block.items)
+    relevant = truth.degree[block.users]
+    figures = (user_metrics(hits, relevant.clamp_min(1), k).items() for k in ks)
+    return {name: of.where(relevant > 0, torch.nan) for each in figures for name, of in each}

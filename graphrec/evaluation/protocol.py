@@ -4,6 +4,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -125,7 +126,8 @@ class FullRanking(Protocol):
         repeated = had.contains(*pairs) & (not repeats)
         self.truth = PairSet.of(pairs[:, ~repeated], users, items)
 
-        scored, familiar = self.truth.degree > 0, had.degree > 0
+        scored = self.truth.degree > 0
+        familiar = past.events.all_kinds.graph().by_user().resized(users).degree > 0
         self.users = (scored & familiar).nonzero().flatten()
         self.new_users = (scored & ~familiar).nonzero().flatten()
         self.facts = {
@@ -161,11 +163,20 @@ class FullRanking(Protocol):
         evaluation = self._evaluate(scorer, past, ks, self.users, progress)
         seconds = time.perf_counter() - started
 
+        everything = self.past.seeing(all_kinds=True)
+        rivals = {
+            name: self._evaluate(each, everything, ks, self.users, silent)
+            for name, each in baselines.items()
+        }
         figures: dict[str, Any] = {
             "metrics": evaluation.metrics(),
-            "baselines": {name: self.figures(b, ks, self.users) for name, b in baselines.items()},
+            "baselines": {name: each.metrics() for name, each in rivals.items()},
             "new_user_metrics": None,
         }
+        if self.past.events.target:
+            figures["metrics_by_familiarity"] = evaluation.metrics_by_part()
+            by_rival = {name: each.metrics_by_part() for name, each in rivals.items()}
+            figures["baselines_by_familiarity"] = by_rival
         if len(self.new_users):
             *_, fallback = baselines.values()
             figures["new_user_metrics"] = self.figures(fallback, ks, self.new_users)
@@ -208,12 +219,35 @@ class FullRanking(Protocol):
     ) -> Evaluation:
         def blocks() -> Iterator[Ranked]:
             done = 0
-            for block in rank(scorer, past, users, max(ks), self.barred):
+            for block in self._lists(scorer, past, users, max(ks)):
                 yield block
                 done += len(block.users)
                 progress(Progress("Ranking", done, len(users)))
 
-        return evaluate(blocks(), len(users), self.truth, self.known.item_degrees(), ks)
+        degrees = self.known.item.bincount(minlength=self._items_on_offer)
+        return evaluate(blocks(), len(users), self.truth, degrees, ks, self._by_familiarity)
+
+    @property
+    def _items_on_offer(self) -> int:
+        return len(self.known.items)
+
+    def _lists(self, scorer: Scorer, past: HistoryIndex, users: Tensor, k: int) -> Iterator[Ranked]:
+        return rank(scorer, past, users, k, self.barred)
+
+    @cached_property
+    def _by_familiarity(self) -> dict[str, PairSet]:
+        """Under a target, split the truth by whether the user had touched the item otherwise."""
+        if not self.past.events.target:
+            return {}
+        pairs = torch.stack(self.truth.select(torch.arange(self.truth.rows)))
+        is_visited, size = self._visited(*pairs), (self.truth.rows, self.truth.columns)
+        parts = {"visited": pairs[:, is_visited], "unvisited": pairs[:, ~is_visited]}
+        return {name: PairSet.of(part, *size) for name, part in parts.items()}
+
+    def _visited(self, rows: Tensor, items: Tensor) -> Tensor:
+        known = self.past.events
+        visits = known.select(~known.positive).all_kinds.graph().by_user()
+        return visits.resized(self.truth.rows, self.truth.columns).contains(rows, items)
 
     def _per_item(self, evaluation: Evaluation) -> pd.DataFrame | None:
         if not evaluation.per_item:

@@ -76,7 +76,7 @@ class SampledRanking(FullRanking):
         for k in ks:
             metrics = user_metrics(hits, torch.ones_like(users), k)
             per_user |= {f"{name}{k}": metrics[f"{name}{k}"] for name in self.offers}
-        return Evaluation(per_user, popularity={}, per_item={})
+        return Evaluation(per_user, popularity={}, per_item={}, by_part={})
 
     def _hits(self, scorer: Scorer, past: HistoryIndex, users: Tensor, k: int) -> Tensor:
         """Rank each user's candidates, and mark the held-out item among the best `k`."""

@@ -89,9 +89,10 @@ def evaluate(tested: Fitted, plan: Plan, progress: OnProgress) -> Evaluation:
     freezing_seconds = time.perf_counter() - started
 
     # Validation rows that the model has not learned are masked in its lists, but are no history.
+    # Under `next`, they are among the events before each case.
     history = test.protocol.past
     if len(tested.rows) < len(test.known):
-        history = HistoryIndex(tested.rows, plan.device, plan.data.cut)
+        history = HistoryIndex(tested.rows, plan.device, plan.data.cut).seeing(history.all_kinds)
 
     baselines = Baselines.tuned_for(plan)
     counted = plan.fit_on.events if plan.data.validation_apart else test.known
@@ -173,7 +174,10 @@ def fit_once(
     """Make a model and fit it. It first takes over what it can from `start`."""
     current_team().heed_interrupt()
     pa.default_memory_pool().release_unused()  # torch cannot reuse what Arrow has freed
-    model_class.require_room(settings, rows.shape, context.device)
+    rows = model_class.learned_of(rows)
+    if rewind := context.rewind:
+        context = replace(context, rewind=lambda cut: model_class.learned_of(rewind(cut)))
+    model_class.require_room(settings, model_class.shape_in_memory(rows), context.device)
     with seeded(settings.seed, context.device), torch.enable_grad():
         model = model_class(settings, rows).to(context.device)
         if start is not None:

@@ -35,6 +35,7 @@ _INPUTS = {
     "label": ("labels", "label_col"),
     "features": ("features", "item_features"),
     "relations": ("further edges or node attributes, in a HeteroData", "dataset"),
+    "kinds": ("kinds of event", "event_col"),
 }
 
 
@@ -119,7 +120,7 @@ class TrainingJob:
     def settings_for(self, data: Dataset) -> Settings:
         """Lay the caller's settings over the preset or, without one, over defaults for the data."""
         by_time = data.validation_splitter(self.options).name == "time"
-        shape = data.learnable.shape._replace(timed=by_time)
+        shape = self.model_class.learned_of(data.learnable).shape._replace(timed=by_time)
         defaults = fitted_defaults(self.model_class, shape, self.given_settings)
         base = self.preset_settings or defaults
         return self.model_class.Settings(**base | self.resumed_settings | self.given_settings)
@@ -167,7 +168,7 @@ def read_data(job: TrainingJob, progress: OnProgress = silent) -> Dataset:
     pa.default_memory_pool().release_unused()  # torch cannot reuse what reading has freed
     _warn_of_idle_options(job, data)
     if "reading" in data.facts and data.train.label is None:
-        warn_if_thin(data.rows.graph())
+        warn_if_thin(data.rows.all_kinds.graph())
     return data
 
 
@@ -179,6 +180,8 @@ def require_usable_data(job: TrainingJob, data: Dataset) -> None:
         present.add("features")
     if train.relations:
         present.add("relations")
+    if train.kind is not None:
+        present.add("kinds")
 
     if lacking := job.model_class.needs - present:
         raise _lacking(job.model, min(lacking), data)
@@ -205,6 +208,7 @@ def _lacking(subject: str, needed: str, data: Dataset) -> GraphrecError:
 def _warn_of_idle_options(job: TrainingJob, data: Dataset) -> None:
     given = job.given_options
     draws_nothing = data.split == "time" and job.options.validation_split != "random"
+    draws_nothing |= job.options.asks_next
     if "split_seed" in given and draws_nothing:
         logger.warning("A cut in time draws nothing, so %s does nothing.", option("split_seed"))
     if not job.trending and data.train.time is None:

@@ -67,6 +67,7 @@ def measure_again(
         seed=earlier.split_seed,
         training_rate=earlier.training_rate,
         repeats=earlier.repeats,
+        asks_next=earlier.next,
     )
     protocol.warn_of_overlap()
     counted = contents.learned if earlier.validation_apart else known

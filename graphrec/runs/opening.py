@@ -68,8 +68,9 @@ def rebuilt(model_class: type[Model], contents: Contents, weights: dict[str, Ten
         raise GraphrecError(
             f"{model_class.__name__} has changed since this run: {error}."
         ) from None
+    learned = model_class.learned_of(contents.learned)
     with seeded(settings.seed, _CPU):
-        model = model_class(settings, contents.learned, **contents.arguments)
+        model = model_class(settings, learned, **contents.arguments)
     try:
         load_state(model, weights)
     except (RuntimeError, AttributeError, KeyError):

@@ -85,8 +85,9 @@ class Plan:
 
     def context(self, progress: OnProgress = silent) -> FitContext:
         """Make the first fit's context, without validation. The other fits start from it too."""
-        repeats, rewind = self.job.options.repeats, self.fit_on.rewind
-        return FitContext(self.device, self.splitter, progress, repeats=repeats, rewind=rewind)
+        options = self.job.options
+        context = FitContext(self.device, self.splitter, progress, rewind=self.fit_on.rewind)
+        return replace(context, repeats=options.repeats, next=options.asks_next)
 
     def test_of_first_fit(self) -> Holdout:
         """Give the test for a model that was not retrained, and so has learned only `fit_on`."""
@@ -109,6 +110,8 @@ class Plan:
             "validation_split": self.splitter.name,
             "categorical_cols": list(data.train.categorical),
             "question": [options.repeats, data.cut, data.horizon],
+            "target": list(options.target_kinds) or None,
+            "next": options.asks_next or None,
             "monitor": options.monitored or None,
             "validation part or relations": data.further_checksums() or None,
             "k": self.ks,
@@ -185,7 +188,7 @@ def _make_test(
     known, held = data.train, data.test
     if unlearned and unlearned.is_rewound:  # the model lacks the ids that came after the cut
         known, _ = known_to_first_fit(unlearned, data.train)
-        if not job.options.repeats and held.label is None:
+        if not (job.options.repeats or job.options.asks_next) and held.label is None:
             held = held.without(data.train)  # `known` lacks some pairs that are no longer new
     history = HistoryIndex(known, device, data.cut)
     return make_holdout(job, history, held, data.negatives or data.sampled)
@@ -210,7 +213,12 @@ def make_holdout(
     """Prepare to score `held`, for users who are known to have the events of `history`."""
     options = job.options
     protocol = protocol_for(
-        history, held, negatives=negatives, seed=options.split_seed, repeats=options.repeats
+        history.seeing(job.model_class.reads_all_kinds(history.events)),
+        held,
+        negatives=negatives,
+        seed=options.split_seed,
+        repeats=options.repeats,
+        asks_next=options.asks_next,
     )
     return Holdout(history.events, held, protocol)
 

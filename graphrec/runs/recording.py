@@ -7,6 +7,7 @@ import torch
 
 from graphrec.core.events import Events
 from graphrec.data.dataset import Dataset
+from graphrec.evaluation.next_event import weighed_by_cases
 from graphrec.evaluation.significance import interval
 from graphrec.ops.team import current_team
 from graphrec.runs.fitting import Evaluation, Fitted, Stage
@@ -139,6 +140,7 @@ def intervals(per_user: pd.DataFrame | None) -> dict[str, list[float]]:
     """Give each figure's 95% interval over the scored users. With one user it is 0 to 1."""
     if per_user is None:
         return {}
+    per_user = weighed_by_cases(per_user)
     names = [name for name in per_user if "@" in name]
     found = {name: interval(per_user[name].to_numpy(float)) or (0, 1) for name in names}
     return {name: [max(low, 0.0), min(high, 1.0)] for name, (low, high) in found.items()}

@@ -39,7 +39,8 @@ def describe_update(old: Run, log: GrowingLog, changed: bool, progress: OnProgre
     number, checks = earlier.number, earlier.checks
     if changed:
         number += 1
-        new = replace(log.ledger.select(is_added).standing()[0], time=None, weight=None)
+        new = log.policy.targeted(log.ledger.select(is_added).standing()[0])
+        new = log.policy.weighed(new) if log.policy.options.asks_next else _as_pairs(new)
         checks = [*checks, _check(old, new.compact(), rows, progress)]
     return UpdateRecord(
         number=number,
@@ -57,12 +58,16 @@ def describe_update(old: Run, log: GrowingLog, changed: bool, progress: OnProgre
     )
 
 
+def _as_pairs(rows: Events) -> Events:
+    return replace(rows, time=None, weight=None)
+
+
 def _check(old: Run, new: Events, rows: int, progress: OnProgress) -> UpdateCheck:
     """Score the present run and the simple lists on the new rows, which none of them has seen."""
     contents, trained, device = old._contents, old._contents.record.protocol, old._past.device
     date = datetime.now(UTC).isoformat(timespec="seconds")
     check = UpdateCheck(date=date, rows=rows, users=0, metrics={}, baselines={})
-    if not trained.repeats and new.label is None:
+    if not (trained.repeats or trained.next) and new.label is None:
         new = new.without(contents.seen)
     if not len(new):
         return check
@@ -70,7 +75,11 @@ def _check(old: Run, new: Events, rows: int, progress: OnProgress) -> UpdateChec
     with suppress(NothingToScore):
         history = HistoryIndex(contents.seen, device)
         protocol = protocol_for(
-            history, new, training_rate=trained.training_rate, repeats=trained.repeats
+            history,
+            new,
+            training_rate=trained.training_rate,
+            repeats=trained.repeats,
+            asks_next=trained.next,
         )
         rivals = Baselines.of_run(contents).scorers(contents.seen, contents.fallback, device)
         figures = protocol.measure(old._scorer, old._past, trained.k, rivals, progress).figures
@@ -101,6 +110,7 @@ def refit_run(
         replay=History(kept_epoch=training.kept_epoch, chosen=training.chosen),
         name="Updating",
         repeats=record.protocol.repeats,
+        next=record.protocol.next,
         rewind=log.timeline.at,
     )
     model, history = fit_once(model_class, settings, rows, context, start)

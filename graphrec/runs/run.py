@@ -14,6 +14,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 from graphrec.core.features.values import id_text
+from graphrec.core.graph import Graph
 from graphrec.core.ids import is_among
 from graphrec.core.model import Model
 from graphrec.core.query import HistoryIndex
@@ -68,7 +69,8 @@ class Run:
         folder: Path | None = None,
         home: Path | None = None,
     ) -> None:
-        self._past = HistoryIndex(contents.learned, device, contents.cut, contents.tie_order)
+        learned, all_kinds = contents.learned, model.reads_all_kinds(contents.seen)
+        self._past = HistoryIndex(learned, device, contents.cut, contents.tie_order, all_kinds)
         self._model, self._contents, self._folder = model, contents, folder
         self._home = home or folder  # the folder that says where its event stores are
 
@@ -134,7 +136,28 @@ class Run:
             >>> run.graph.edge_types
             [('user', 'interacts', 'item'), ('item', 'rev_interacts', 'user')]
         """
-        return self._model.training_graph(self._contents.learned).to_hetero()
+        return self._graph.to_hetero()
+
+    @cached_property
+    def typed_graph(self) -> HeteroData:
+        """`graph`, with an edge type for each kind of event, and one for the order of events.
+
+        A kind has `("user", KIND, "item")` and `("item", "rev_KIND", "user")`. The edges
+        `("item", "next", "item")` go to the items that a user had next, and their `edge_weight`
+        counts how often.
+
+        Example:
+            >>> run.typed_graph.edge_types[-1]
+            ('item', 'next', 'item')
+        """
+        return self._graph.to_hetero(kinds=True, order=True)
+
+    @property
+    def _graph(self) -> Graph:
+        learned = self._contents.learned
+        if learned.weighs_evidence:  # the model's own graph has the other kinds too
+            return learned.graph(learned.weight)
+        return self._model.training_graph(self._model.learned_of(learned))
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -22,7 +22,7 @@ FORMATS = (
     "wide",
     "mtx",
 )
-SPLITS = ("time", "random", "leave-one-out")
+SPLITS = ("time", "random", "leave-one-out", "last")
 LIST_METRICS = ("recall", "ndcg", "precision", "hr", "map", "mrr")
 METRIC = re.compile(rf"auc|logloss|({'|'.join(LIST_METRICS)})@[1-9]\d{{0,8}}")
 USUAL_METRICS = (*(f"{name}@20" for name in LIST_METRICS), "auc", "logloss")
@@ -119,6 +119,12 @@ class DataOptions:
     repeats: bool = data_option(
         False, "Items that a user already has count, and are recommended.", None, ("score",)
     )
+    target: tuple[str, ...] = data_option(
+        (), "Kinds of event to foresee, such as buy. The others are evidence.", "KIND"
+    )
+    next: bool = data_option(
+        False, "Ask for each held-out event in turn, given the user's earlier ones.", None
+    )
     validation_split: str = data_option(
         "",
         "How to cut validation; by default as the test part is cut.",
@@ -192,14 +198,54 @@ class DataOptions:
         """`reject` in lower case, and `dislike`."""
         return {"dislike", *(kind.strip().casefold() for kind in self.reject)} - {""}
 
+    @property
+    def target_kinds(self) -> tuple[str, ...]:
+        """`target` in lower case."""
+        return tuple(dict.fromkeys(kind.strip().casefold() for kind in self.target))
+
+    @property
+    def weighs_evidence(self) -> bool:
+        """Whether `event_weight` gives a weight to a kind that is not the target."""
+        weighed = {kind for kind, weight in self.weights_by_kind.items() if weight}
+        return bool(self.target and weighed - {*self.target_kinds})
+
+    @property
+    def asks_next(self) -> bool:
+        """Whether the question is each user's next event."""
+        return self.next or self.split == "last"
+
     def check(self) -> None:
-        """Refuse a misspelled value, or a kind that is both a rejection and has a weight."""
+        """Refuse a misspelled value, and options that contradict each other."""
         _ = self.shares, self.monitored  # reading these checks them
+        self._check_question()
         for kind in sorted(self.rejecting_kinds):
             if self.weights_by_kind.get(kind):
                 raise UsageError(
                     f"The kind {kind!r} is a rejection, so it has no {option('event_weight')}."
                 )
+
+    def _check_question(self) -> None:
+        for kind in self.target_kinds:
+            if not kind or kind in self.rejecting_kinds | self.weightless_kinds:
+                raise UsageError(
+                    f"{option('target', kind)} needs a kind that is no rejection and has a weight."
+                )
+        labels = {"label_col": self.label_col, "positive_from": self.labelled}
+        rivals: dict[str, dict[str, object]] = {
+            "target": labels | {"event_col": self.ignores_kinds}
+        }
+        rivals["next"] = labels | {
+            "split": self.split in ("random", "leave-one-out"),
+            "validation_split": self.validation_split,
+            "sampled_negatives": self.sampled_negatives,
+        }
+        rivals["split"] = rivals["next"] | {"fractions": self.fractions}
+        asked = {"target": self.target, "next": self.next, "split": self.split == "last"}
+        for question in filter(asked.get, asked):
+            for name in filter(rivals[question].get, rivals[question]):
+                own, other = (option(each, getattr(self, each)) for each in (question, name))
+                own = option("target") if question == "target" else own
+                raise UsageError(f"{own} does not go with {other}. Leave one of them out.")
 
     @property
     def weightless_kinds(self) -> set[str]:

@@ -103,6 +103,6 @@ class Contents:
 
 
 def undescribed(events: Events) -> Events:
-    """Take the tables and the relations off some events."""
+    """Take the tables, the relations and the target off some events."""
     users, items = (replace(ids, features=None) for ids in (events.users, events.items))
-    return replace(events, users=users, items=items, relations=None)
+    return replace(events, users=users, items=items, relations=None, target=())

@@ -117,12 +117,14 @@ def _events_table(events: Events, marks: dict[str, Tensor]) -> pa.Table:
     return pa.table(columns | {name: rows.contiguous().numpy() for name, rows in marks.items()})
 
 
-def _ids_record(events: Events) -> dict[str, list[str]]:
-    ids = {"users": events.users.tolist(), "items": events.items.tolist()}
+def _ids_record(events: Events) -> dict[str, Any]:
+    ids: dict[str, Any] = {"users": events.users.tolist(), "items": events.items.tolist()}
+    if events.target:
+        ids |= {"target": list(events.target), "weighs_evidence": events.weighs_evidence}
     return ids | {"categorical": list(events.categorical), "kinds": list(events.kinds)}
 
 
-def _restored_events(table: pa.Table, ids: dict[str, list[str]]) -> Events:
+def _restored_events(table: pa.Table, ids: dict[str, Any]) -> Events:
     names = [name for name in table.column_names if name.startswith(_CONTEXT)]
     context = {name.removeprefix(_CONTEXT): table[name] for name in names}
     return Events(
@@ -131,6 +133,8 @@ def _restored_events(table: pa.Table, ids: dict[str, list[str]]) -> Events:
         context=pa.table(context) if context else None,
         categorical=tuple(ids["categorical"]),
         kinds=tuple(ids.get("kinds", ())),
+        target=tuple(ids.get("target", ())),
+        weighs_evidence=ids.get("weighs_evidence", False),
     )
 
 

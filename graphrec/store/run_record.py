@@ -49,6 +49,8 @@ class ProtocolRecord(_Record):
     k: list[int]
     cut: str | None = None  # the instant of a split by time
     repeats: bool = False
+    next: bool = False  # whether each held-out event was asked for in turn
+    target: list[str] = []
     validation_apart: bool = False  # whether given validation rows were masked, and not learned
     before_refit: bool  # whether the saved model has since learned the held-out rows
     users: int | None = None

@@ -66,6 +66,8 @@ def data(ranker, validated, weighted, clicks, monitored=None):
         "--cut": (f"{ranker} {LOG}", "2024-01-20"),
         "--horizon": (f"{ranker} {LOG}", "9d"),
         "--repeats": (f"{ranker} {LOG}", ""),
+        "--target": (f"{ranker} {LOG} --event-col mood", "1"),
+        "--next": (f"{ranker} {LOG}", ""),
         "--validation-split": (f"{validated} {LOG}", "random"),
         "--valid": (f"{validated} {LOG} --test later.csv", "latest.csv"),
         "--fractions": (f"{ranker} {LOG}", "6:2:2"),

@@ -67,7 +67,8 @@ def read_titles(
         titles, agreement = _commonest(rows, frame[place])
         # In a log, a column such as `name` may be the order's or the buyer's.
         follows_items = agreement > 0.5 or not users
-        tells_items_apart = 2 * len(set(titles.values())) > len(titles)
+        distinct = len(set(titles.values()))
+        tells_items_apart = 2 * distinct > len(titles) or (len(table.names) == 2 and distinct > 1)
         if titles and follows_items and (named or tells_items_apart):
             if not (named or table.guess) and len(table.names) > 2:
                 message = "%s: the titles are taken from column %r. For another, pass %s."

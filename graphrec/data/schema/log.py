@@ -164,20 +164,21 @@ def read_test(
 ) -> tuple[Events, Events | None]:
     """Read a test part. Return its events, and its negatives if the file lists them.
 
-    It is read as labelled rows if there is a `context`, even an empty one. Its times and weights
-    are not read, and `min_count` does not thin it.
+    It is read as labelled rows if there is a `context`, even an empty one. Its weights are not
+    read, nor are its times unless they give the order for `next`. `min_count` does not thin it.
     """
     if is_negative_file(source):
         parts = read_negative_file(Path(source), options)
         held, negatives = (part.select(~erasures.cover(part)).compact() for part in parts)
         return held, negatives
+    timed = read_in_full(source, replace(options, weight_col="")) if options.asks_next else None
     options = replace(options, min_count=1, weight_col="", basket_col="", time_col="none")
     purpose = Purpose(needs_times=False, clicks=context is not None, context=context, held_out=True)
     log = _admitted(_read_export(source, options, purpose), options, erasures)
     if context is not None and log.rows.label is None:
         raise GraphrecError(f"{log.name} has no labels. Name them with {option('label_col')}.")
     logger.info("%s: %s", log.name, log.reading["summary"])
-    return log.rows, None
+    return timed or log.rows, None
 
 
 def read_in_full(source: Any, options: DataOptions) -> Events | None:
@@ -204,7 +205,7 @@ def _account_for_rows(log: Log, refused: Counter[str]) -> None:
         interactions = int((~returns & ~ledger.rejects).sum())
         dropped["returned later"] = interactions - set_aside.total() - len(log.rows)
     reading["dropped"] = dict(dropped + set_aside)
-    reading["kept"] = log.rows.shape.rows
+    reading["kept"] = log.rows.all_kinds.shape.rows
     reading["merged"] = len(log.rows) - reading["kept"]
     if (guests := ledger.rows.users.guests).any():
         reading["guest_rows"] = int(guests[ledger.rows.user].sum())

@@ -92,7 +92,7 @@ def _places_for(
         ids = [table.frame[found[side]] for side in ("user", "item") if side in found]
         dated = [n for n in best if holds_dates(table, n, options.time_format)]
         best = dated or _holding_times(table, spare, ids, options.time_format, ask=not best) or best
-    elif role == "event" and not (options.event_weight or options.reject):
+    elif role == "event" and not (options.event_weight or options.reject or options.target):
         best = best[:1]  # nobody asked for kinds, so two such columns are no error
     return best
 

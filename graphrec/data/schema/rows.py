@@ -223,7 +223,7 @@ class Rows:
 
 
 def asks_for_kinds(options: DataOptions) -> bool:
-    return bool(options.event_col or options.event_weight or options.reject)
+    return bool(options.event_col or options.event_weight or options.reject or options.target)
 
 
 def kind_columns(column: pd.Series) -> dict[str, Any]:

@@ -146,7 +146,8 @@ def tell_of_kinds(rows: Events, title: str, options: DataOptions, name: str) -> 
             hint += "" if title else f" If it has kinds, name their {option('event_col')}."
             message = "%s has no event of the kind %r, so that is only declared.%s"
             logger.warning(message, name, kind, hint)
-    if others := [kind for kind in present if kind not in {*weights, *options.rejecting_kinds}]:
+    others = [kind for kind in present if kind not in {*weights, *options.rejecting_kinds}]
+    if others and (weights or not options.target):
         logger.log(
             logging.WARNING if options.event_col and not weights else logging.INFO,
             "In column %r, these kinds weigh 1, as %s gives them no weight: %s.",

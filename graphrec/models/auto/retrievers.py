@@ -10,7 +10,6 @@ from torch import Tensor
 from graphrec.core.events import Events
 from graphrec.core.features.content import Content
 from graphrec.core.graph import Graph
-from graphrec.core.query import user_time_order
 from graphrec.models.solved.ease import ease_weights
 from graphrec.models.solved.item_weights import interaction_matrix
 from graphrec.ops.pairs import expand_ranges
@@ -180,7 +179,7 @@ class NeighborTable(Retriever):
 
     def fit_transitions(self, events: Events) -> None:
         """Count what users have soon after each item, and at half weight soon before it."""
-        order = user_time_order(events)
+        order = events.order()
         user, place = events.user[order], self.places.cpu()[events.item[order].long()]
         size = len(self.reach) + 1  # the last place takes the items that are out of reach
         counts = torch.zeros(size * size)

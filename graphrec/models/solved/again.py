@@ -32,7 +32,8 @@ class AgainScorer(Scorer):
         history = query.history
         row, starts = history.rows, pointers(history.rows, len(query))
         recency = (torch.arange(len(row), device=row.device) - starts[row]) / starts.diff()[row]
-        counts = history.by_pair(torch.ones_like(recency))
+        counts = history.by_pair(history.is_target.float())
         scores = self.filling.repeat(len(query), 1)
-        scores[history.pairs] = counts + history.by_pair(recency, "amax") / 2
+        own = counts + history.by_pair(recency * history.is_target, "amax") / 2
+        scores[history.pairs] = own.where(counts > 0, scores[history.pairs])
         return among(scores, items)

@@ -98,6 +98,9 @@ class NextEvent(FullRanking):
         frame["held_out_items"] = frame["cases"] = by_user.size()
         return frame.set_axis(self.cases.log.users.text[frame.index].rename("user"))
 
+    def _as_served(self, scorer: Scorer, past: HistoryIndex, fallback: Scorer) -> Scorer:
+        return scorer  # `_scores` finds the blank histories case by case
+
     def _visited(self, rows: Tensor, items: Tensor) -> Tensor:
         is_visited = torch.zeros(len(self.cases), dtype=torch.bool)
         for block in self.users.split(_CASES_IN_A_BLOCK):

@@ -14,11 +14,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from graphrec.core.events import Events
-from graphrec.core.query import HistoryIndex
+from graphrec.core.query import HistoryIndex, Query
 from graphrec.core.scorer import Scorer
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.evaluation.metrics import Evaluation, evaluate
-from graphrec.evaluation.ranking import Ranked, no_pairs, rank
+from graphrec.evaluation.ranking import Ranked, no_pairs, rank, scores_of
 from graphrec.ops.pairs import PairSet
 from graphrec.ops.team import team_for
 from graphrec.progress import OnProgress, Progress, silent
@@ -95,6 +95,21 @@ class Protocol(ABC):
             )
 
 
+class _OrFallback(Scorer):
+    """Gives the `fallback`'s scores to the users who have no history in `past`."""
+
+    def __init__(self, scorer: Scorer, fallback: Scorer, past: HistoryIndex) -> None:
+        self.scorer, self.fallback, self.past, self.costly = scorer, fallback, past, scorer.costly
+
+    def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
+        width = len(self.past.events.items) if items is None else items.size(1)
+        scores = scores_of(self.scorer, query, width, items)
+        rows = (self.past.pairs.degree[query.users] == 0).nonzero().flatten()
+        asked = None if items is None else items[rows]
+        scores[rows] = self.fallback.scores(query.select(rows), asked)
+        return scores
+
+
 class FullRanking(Protocol):
     """Each user's held-out items, among all the items that they are not known to have.
 
@@ -159,6 +174,8 @@ class FullRanking(Protocol):
         baselines: Mapping[str, Scorer],
         progress: OnProgress = silent,
     ) -> Measurement:
+        *_, fallback = baselines.values()
+        scorer = self._as_served(scorer, past, fallback)
         started = time.perf_counter()
         evaluation = self._evaluate(scorer, past, ks, self.users, progress)
         seconds = time.perf_counter() - started
@@ -178,7 +195,6 @@ class FullRanking(Protocol):
             by_rival = {name: each.metrics_by_part() for name, each in rivals.items()}
             figures["baselines_by_familiarity"] = by_rival
         if len(self.new_users):
-            *_, fallback = baselines.values()
             figures["new_user_metrics"] = self.figures(fallback, ks, self.new_users)
         per_user = self.as_frame(evaluation.per_user)
         bias, per_item = self._popularity_bias(evaluation), self._per_item(evaluation)
@@ -199,6 +215,12 @@ class FullRanking(Protocol):
         columns = figures | {name: cells[self.users] for name, cells in counts.items()}
         index = self.held.users.text[self.users.numpy()].rename("user")
         return pd.DataFrame({name: cells.numpy() for name, cells in columns.items()}, index=index)
+
+    def _as_served(self, scorer: Scorer, past: HistoryIndex, fallback: Scorer) -> Scorer:
+        """A model that has learned the target alone knows nothing of a user without one."""
+        if not past.events.target or past.all_kinds:
+            return scorer
+        return _OrFallback(scorer, fallback, past)
 
     def _check(self, scorer: Scorer, usual: tuple[str, ...], most_users: int) -> dict[str, float]:
         names = [self.monitor, *usual] if self.monitor else usual

@@ -95,7 +95,9 @@ def evaluate(tested: Fitted, plan: Plan, progress: OnProgress) -> Evaluation:
         history = HistoryIndex(tested.rows, plan.device, plan.data.cut).seeing(history.all_kinds)
 
     baselines = Baselines.tuned_for(plan)
-    counted = plan.fit_on.events if plan.data.validation_apart else test.known
+    # A live model counts the validation events as they come, so its baselines must know them too.
+    is_apart = plan.data.validation_apart and not test.protocol.facts.get("live")
+    counted = plan.fit_on.events if is_apart else test.known
     rivals = baselines.scorers(counted, baselines.fallback(counted), plan.device)
     measurement = test.protocol.measure(scorer, history, plan.ks, rivals, progress)
     return Evaluation(tested, test, measurement, baselines, counted, freezing_seconds)

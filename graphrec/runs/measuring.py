@@ -70,7 +70,8 @@ def measure_again(
         asks_next=earlier.next,
     )
     protocol.warn_of_overlap()
-    counted = contents.learned if earlier.validation_apart else known
+    is_apart = earlier.validation_apart and not protocol.facts.get("live")
+    counted = contents.learned if is_apart else known
     rivals = Baselines.of_run(contents).scorers(counted, contents.fallback, past.device)
     measurement = protocol.measure(scorer, past, ks, rivals)
 
@@ -119,4 +120,6 @@ def _as_frame(rows: Events) -> pd.DataFrame:
             cells = column.numpy()
             cells = cells.view("datetime64[ns]") if name == "time" else cells
             frame.insert(frame.shape[1], name, cells.copy(), allow_duplicates=True)
+    if rows.target and rows.kind is not None:
+        frame["event"] = pd.Index(rows.kinds, dtype=str)[rows.kind.numpy()]
     return frame

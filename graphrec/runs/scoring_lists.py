@@ -54,8 +54,8 @@ def score(
         valid: Further ones that the users already have.
         k: The cut-offs of the metrics.
         per_user: Add the key `per_user`, a DataFrame like that of `Run.per_user`.
-        **options: How to read the interactions, such as `user_col`; and `repeats`, with which items
-            that a user already has stay in the lists and count.
+        **options: How to read the interactions, such as `user_col`; `target`; and `repeats`, with
+            which items that a user already has stay in the lists and count.
 
     Returns:
         The `metrics`, and the `protocol` with the users and interactions that were counted.

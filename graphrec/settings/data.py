@@ -120,7 +120,7 @@ class DataOptions:
         False, "Items that a user already has count, and are recommended.", None, ("score",)
     )
     target: tuple[str, ...] = data_option(
-        (), "Kinds of event to foresee, such as buy. The others are evidence.", "KIND"
+        (), "Kinds of event to foresee, such as buy. The others are evidence.", "KIND", ("score",)
     )
     next: bool = data_option(
         False, "Ask for each held-out event in turn, given the user's earlier ones.", None

@@ -75,7 +75,8 @@ class LiveTrend(SharedScorer):
         stream, positions = query.live
         scores = stream.all_counts(positions, self.half_life).to(self.values.device)
         fade = torch.exp2((stream.start - stream.now(positions)).double() / self.half_life)
-        scores[:, : len(self.values)].addr_(fade.to(scores), self.values)
+        # After a long silence, the fit's order must still fill the list, and not round to 0.
+        scores[:, : len(self.values)].addr_(fade.clamp_min(2**-100).to(scores), self.values)
         return scores if items is None else scores.gather(1, items)
 
 

@@ -57,8 +57,8 @@ def until(condition):
 
 
 @contextmanager
-def serving(run="run", events=None, items=None, key="", on_loopback=True):
-    live = Live(ServerOptions(str(run), events=events, items=items))
+def serving(run="run", events=None, items=None, key="", on_loopback=True, model=None):
+    live = Live(ServerOptions(str(run), events=events, items=items, model=model))
     config = uvicorn.Config(make_app(live, key, on_loopback), log_config=None, ws="none")
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:

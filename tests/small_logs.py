@@ -105,3 +105,20 @@ def events_of(run):
 def files(folder="run"):
     paths = filter(Path.is_file, Path(folder).rglob("*"))
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def steps(rows=600):
+    """A click every few minutes, mostly on the user's next item. Users and items keep arriving."""
+    random, last, log = np.random.default_rng(0), {}, []
+    for row in range(rows):
+        user, newest = row // 6 + random.integers(8), 20 + row // 15
+        steps_on = user in last and last[user] < newest and random.random() < 0.6
+        last[user] = last[user] + 1 if steps_on else newest - random.integers(20)
+        log.append((f"u{user}", f"i{last[user]:02}", 300 * row + random.integers(200)))
+    frame = pd.DataFrame(log, columns=["user", "item", "time"])
+    return frame.assign(time=pd.Timestamp("2024-01-01") + pd.to_timedelta(frame["time"], "s"))
+
+
+def with_views(log):
+    """Make a third of the rows views, and the others purchases."""
+    return log.assign(event=np.random.default_rng(1).choice(["view", "buy", "buy"], len(log)))

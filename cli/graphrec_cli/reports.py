@@ -15,6 +15,11 @@ def _sizes(dataset: dict[str, Any], rows: str = "interactions") -> str:
     return ", ".join(f"{count:,} {name}" for name, count in sizes.items() if count)
 
 
+def _pairs_name(report: Mapping[str, Any]) -> str:
+    """Under a target, a run's size counts only the pairs of those kinds."""
+    return f"{' or '.join(report['protocol'].get('target', ()))} interactions".strip()
+
+
 def _choices(chosen: dict[str, Any]) -> Iterator[str]:
     rest = dict(chosen)
     if ranking := rest.pop("ranking", None):
@@ -37,7 +42,7 @@ def _choices(chosen: dict[str, Any]) -> Iterator[str]:
 
 def print_report(report: Mapping[str, Any]) -> None:
     dataset, protocol, training = report["dataset"], report["protocol"], report["training"]
-    sizes = _sizes(dataset, "rows" if "rows" in protocol else "interactions")
+    sizes = _sizes(dataset, "rows" if "rows" in protocol else _pairs_name(report))
     say(f"{report['model']} on {data_name(dataset)}: {sizes}")
     say(f"{measured_on(protocol)}; seed {protocol['seed']}")
     print()
@@ -97,7 +102,8 @@ def print_update(report: Mapping[str, Any]) -> None:
         "{dropped_rows:,} left out".format(**update)
         + (f" ({causes})." if causes else ".")
     )
-    say("New: {new_users:,} users and {new_items:,} items.".format(**update))
+    by_any_kind = ", by any kind of event" if report["protocol"].get("target") else ""
+    say(f"New: {update['new_users']:,} users and {update['new_items']:,} items{by_any_kind}.")
     if update["forgotten_users"]:
         say(f"Users forgotten: {update['forgotten_users']:,}.")
     if update["changed"] and update["checks"][-1]["metrics"]:
@@ -105,7 +111,7 @@ def print_update(report: Mapping[str, Any]) -> None:
     if update.get("dry_run"):
         say("This was a dry run, so nothing is changed.")
     elif update["changed"]:
-        say(f"{report['model']} now has {_sizes(report['dataset'])}.")
+        say(f"{report['model']} now has {_sizes(report['dataset'], _pairs_name(report))}.")
     else:
         say("Nothing is new, so the model is unchanged.")
     say(f"Took {report['seconds']:.1f} s. Run: {report['run']}")
@@ -131,7 +137,7 @@ def _print_checks(model: str, checks: list[dict[str, Any]]) -> None:
 def print_rollback(report: Mapping[str, Any]) -> None:
     number = report.get("update", {}).get("number", 0)
     state = f"as update {number} left it" if number else "as it was trained"
-    say(f"{report['run']} is back {state}: {_sizes(report['dataset'])}.")
+    say(f"{report['run']} is back {state}: {_sizes(report['dataset'], _pairs_name(report))}.")
 
 
 def print_inspection(found: dict[str, Any]) -> None:

@@ -32,7 +32,8 @@ def load_split(
     your own `ids`. A user or an item that first appears in a held-out part is a node of `train`
     with no edges. The `("user", "interacts", "item")` edges of each graph are that part's own
     pairs, with their reverse and any `time` and `edge_weight`. A held-out part has no pair of an
-    earlier part, unless you pass `repeats=True`.
+    earlier part, unless you pass `repeats=True`. With `target`, those are the target's pairs, and
+    each kind has its own edges too. With `next`, so has the order, as in `Run.typed_graph`.
 
     Args:
         dataset: As for `train`.
@@ -78,7 +79,7 @@ def load_split(
 
     def as_graph(rows: Events) -> HeteroData:
         rows = replace(rows.numbered_like(everyone), users=users, items=items)
-        return rows.graph(rows.weight).to_hetero()
+        return rows.graph(rows.weight).to_hetero(kinds=bool(chosen.target), order=chosen.asks_next)
 
     valid_graph = None if valid_rows is None else as_graph(replace(valid_rows, relations=None))
     return as_graph(train_rows), valid_graph, as_graph(replace(test_rows, relations=None))

@@ -24,6 +24,7 @@ from graphrec.store.contents import Contents
 from graphrec.store.run_record import UpdateCheck, UpdateRecord
 
 _OF_THE_TRAINING = ["metrics", "baselines", "new_user_metrics", "protocol", "training"]
+_OF_A_TARGET = ["metrics_by_familiarity", "baselines_by_familiarity"]
 
 
 def describe_update(old: Run, log: GrowingLog, changed: bool, progress: OnProgress) -> UpdateRecord:
@@ -53,7 +54,7 @@ def describe_update(old: Run, log: GrowingLog, changed: bool, progress: OnProgre
         dropped=dict(+dropped),
         new_users=int((~log.events.users.unlisted[len(seen.users) :]).sum()),
         new_items=len(log.events.items) - len(seen.items),
-        predating=_OF_THE_TRAINING if number else [],
+        predating=_OF_THE_TRAINING + _OF_A_TARGET * bool(seen.target) if number else [],
         checks=checks,
     )
 

@@ -185,8 +185,9 @@ class Run:
             **options: Any of the following.
 
         Keyword Args:
-            history (ids): Items that were just had, such as a basket. They add to those of one
-                user. Without a user they are someone new's, whose `user` is then `"(history)"`.
+            history (ids): Items that were just had, such as a basket, with the latest last.
+                They add to those of one user, as target events. Without a user they are someone
+                new's, whose `user` is then `"(history)"`.
                 Unknown items are left out, with a warning. If the log links a person's items to no
                 other, their list goes by the items' text, or without such text is the fallback.
             allow (ids | path): Recommend only these items: ids, or the path of a file of them.
@@ -392,6 +393,7 @@ class Run:
         """Give the figures of each scored user, for tests and plots of your own.
 
         It takes the arguments of `evaluate`, and a metric's mean over the rows is its figure there.
+        Under `next`, that mean is weighted by the column `cases`.
 
         Returns:
             The columns `user`, each metric such as `recall@20`, and the user's numbers of
@@ -427,6 +429,7 @@ class Run:
             Three DataFrames: `train`, which the measured model learned from; `valid`, which it
                 neither learned from nor could recommend, and which is often empty; and `test`. Each
                 has `user` and `item` as text, and any `time`, `weight`, `label` and context.
+                With a `target`, they have all kinds of event, and name each row's as `event`.
 
         Raises:
             GraphrecError: If the run has been updated.
@@ -482,7 +485,10 @@ class Run:
             >>> list(clicks.predict(pd.DataFrame({"user": ["a"], "item": ["x"]})))
             ['user', 'item', 'score']
         """
-        return predict(self._scorer, self._past, rows, self._reading(rows, options, "predict"))
+        reading, with_fresh_events = self._reading(rows, options, "predict"), None
+        if self._contents.record.protocol.next and self._recommender.users.have_unlearned_rows:
+            with_fresh_events = self._recommender.scores_one_by_one
+        return predict(self._scorer, self._past, rows, reading, with_fresh_events)
 
     def _reading(self, source: Any, options: dict[str, Any], command: str) -> DataOptions:
         """Combine the caller's options for reading a source with those of the training."""

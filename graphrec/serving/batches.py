@@ -41,7 +41,9 @@ def recommendations(builder: ListBuilder, users: IdsLike | None) -> Iterator[pd.
     numbers = np.array([*map(recommender.users.number_of, ids)], np.int64)
     warn_of_unknown_users([ids[place] for place in np.flatnonzero(numbers < 0)])
     make = partial(_one_by_one, builder)
-    if request.uses_only(_SHORTCUT_OBEYS):
+    if recommender.users.have_unlearned_rows:  # both shortcuts score from the learned rows alone
+        numbers[:] = -1
+    elif request.uses_only(_SHORTCUT_OBEYS):
         include_seen = builder.rules.max_seen is None
         barred = recommender.users.barred(recommender.catalogue, include_seen)
         make = partial(_all_at_once, builder, barred)
@@ -66,7 +68,7 @@ def _blocks(lists: int, builder: ListBuilder) -> Iterator[slice]:
 
 
 def _one_by_one(builder: ListBuilder, ids: list[str], numbers: np.ndarray) -> Columns:
-    """Score the known users in blocks, and let the builder make each list."""
+    """Score the users who have `numbers` in blocks, and let the builder make each list."""
     recommender, scoring = builder.recommender, builder.recommender.scoring
     if not ids:
         any_list = builder.recommend(recommender.profile(None))
@@ -135,6 +137,8 @@ def _lack_evidence(recommender: Recommender, users: np.ndarray, best: np.ndarray
     """Mark the known users for whom the model's ranking means nothing, given its `best` scores."""
     scoring = recommender.scoring
     lacking = recommender.isolated_users[users]
+    if scoring.scorer.live:
+        return lacking
     doubtful = np.flatnonzero(~lacking & (np.abs(best) < NEAR_ZERO))
     for start in range(0, len(doubtful), scoring.users_in_a_block):
         part = doubtful[start : start + scoring.users_in_a_block]

@@ -10,7 +10,7 @@ from graphrec.errors import option
 from graphrec.files import files_among
 from graphrec.serving.explanation import reasons_for
 from graphrec.serving.notes import some_of, warn, warn_of_unknown
-from graphrec.serving.recommender import NEAR_ZERO, Recommender, ScoreSource
+from graphrec.serving.recommender import NEAR_ZERO, Recommender, ScoreRow, ScoreSource
 from graphrec.serving.request import ListRequest
 from graphrec.serving.rules import ListRules
 from graphrec.serving.users import RecentEvent, UserProfile
@@ -65,14 +65,15 @@ class ListBuilder:
         """Score the items for a user, and let the rules pick."""
         recommender, rules = self.recommender, self.rules
         row = recommender.scores_for(user, rules.ruled_out, scores)
-        items, values = rules.pick(row.scores, user.rejected, user.seen)
+        items, values = self._pick(row, user)
         # `is_silent` scores the user again, so it is asked only if the best score is about 0.
         if len(items) and abs(values[0]) < NEAR_ZERO and recommender.is_silent(user, row):
             row = recommender.stand_in(user, rules.ruled_out)
-            items, values = rules.pick(row.scores, user.rejected, user.seen)
+            items, values = self._pick(row, user)
         fallback = np.full(len(items), row.source == "fallback")
         if recommender.repeats and row.source == "fallback":
-            fallback &= ~np.isin(items, recommender.scoring.learned_items(user))
+            own = np.intersect1d(recommender.scoring.learned_items(user), user.seen)
+            fallback &= ~np.isin(items, own)
         return Ranking(items, values, fallback, row.source)
 
     def similar(self, items: Iterable[int], with_source: bool = False) -> Columns:
@@ -98,6 +99,9 @@ class ListBuilder:
         if self.titles is None:
             return {}
         return {name: np.array([self.titles.get(item, "") for item in ids], object)}
+
+    def _pick(self, row: ScoreRow, user: UserProfile) -> tuple[np.ndarray, np.ndarray]:
+        return self.rules.pick(row.scores, np.append(user.rejected, row.unscored), user.seen)
 
     def _listed(self, items: np.ndarray, scores: np.ndarray) -> Columns:
         return {"rank": np.arange(1, len(items) + 1), "item": self._ids[items], "score": scores}

@@ -102,6 +102,8 @@ def explain(
     row = recommender.scores_for(user)
     if recommender.is_silent(user, row):
         row = recommender.stand_in(user)
+    if number in row.unscored:
+        raise UnknownId(f"The model has no score for {ids[number]!r} until an update learns it.")
 
     history, exact, signals = scoring.history(user), True, dict[str, float]()
     if row.source == "model":

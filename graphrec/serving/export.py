@@ -51,6 +51,8 @@ def export_vectors(
 def _write_vectors(scorer: Scorer, past: HistoryIndex, folder: Path) -> dict[str, Any]:
     user_vectors, item_vectors = (table.detach().cpu().numpy() for table in scorer.vectors())
     users, named = past.events.users.text, ~past.events.users.unlisted.numpy()
+    if past.events.target:  # a user of other kinds alone may have taught the model nothing
+        named &= past.pairs.degree[:-1].cpu().numpy() > 0
     users, user_vectors = users[named], user_vectors[named]
     summary = {
         "users": len(user_vectors),

@@ -52,24 +52,40 @@ def mean_cosines(terms: csr_array, items: np.ndarray) -> np.ndarray:
     return (terms @ terms[items].sum(0) / max(len(items), 1)).astype(np.float32)
 
 
+def with_blank_rows(terms: csr_array, rows: int) -> csr_array:
+    """Lengthen a matrix to so many rows."""
+    if rows == terms.shape[0]:
+        return terms
+    starts = np.pad(terms.indptr, (0, rows - terms.shape[0]), "edge")
+    return csr_array((terms.data, terms.indices, starts), (rows, terms.shape[1]))
+
+
 class NewItemScorer(TermScorer):
     """Also scores items that the model lacks, by a regression of its scores on the items' terms.
 
-    The new items are numbered after the model's own, and `new_terms` has a row for each.
+    The new items are numbered after the model's own, and `new_terms` has a row for each. Those
+    that are not `described` came only with events, and their rows are blank. In a live query, an
+    item that has had an event keeps the model's own score.
     """
 
-    def __init__(self, inner: Scorer, text: ItemText, new_terms: csr_array) -> None:
+    def __init__(
+        self, inner: Scorer, text: ItemText, new_terms: csr_array, described: np.ndarray
+    ) -> None:
         super().__init__(inner)
+        self.live, self.described = inner.live, described
         self._text, self._new_terms = text, new_terms
         self._size, self._warm = text.terms.shape[0], ~text.regression.cold
+        self.width = self._size + new_terms.shape[0]
 
     def with_rows(self, items: np.ndarray, features: pd.DataFrame) -> Self:
         """Describe some new items, for the first time or again. The others are not worked on."""
-        count = self._new_terms.shape[0]
-        stacked = vstack([self._new_terms, self._text.vocabulary.describe(features)], format="csr")
-        rows = np.arange(max(count, items.max() + 1 - self._size))
+        count = max(self.width, items.max() + 1) - self._size
+        described = self._text.vocabulary.describe(features)
+        stacked = vstack([with_blank_rows(self._new_terms, count), described], format="csr")
+        rows = np.arange(count)
         rows[items - self._size] = count + np.arange(len(items))
-        return type(self)(self.inner, self._text, csr_array(stacked)[rows])
+        terms = csr_array(stacked)[rows]
+        return type(self)(self.inner, self._text, terms, np.union1d(self.described, items))
 
     @cached_property
     def terms(self) -> csr_array:
@@ -88,11 +104,15 @@ class NewItemScorer(TermScorer):
 
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
         terms, inverse = self._regression
-        scores = self.inner.scores(query).float()
+        by_model = self.inner.scores(query).float()
+        scores = by_model[:, : self._size]
         mean = scores[:, self._warm].mean(1, keepdim=True)
         by_term = inverse @ self._text.regression.by_term((scores - mean).T)
         added = mean + self._tensor(terms @ by_term.cpu().numpy()).T
-        return among(torch.cat([scores, added], 1), items)
+        scores = torch.cat([scores, added, by_model[:, self.width :]], 1)
+        heard = self._heard_of(query)
+        scores[:, heard] = by_model[:, heard]
+        return among(scores, items)
 
     def similarities(self, item: int) -> Tensor:
         by_text = self._tensor(self.terms @ self.terms[[item]].toarray()[0])
@@ -104,14 +124,24 @@ class NewItemScorer(TermScorer):
         return torch.cat([by_model, by_text[self._size :] * others.max().clamp_min(1e-6)])
 
     def reasons(self, query: Query, item: int) -> Reasons:
-        if item < self._size:
+        if item < self._size or item in self._heard_of(query):
             return self.inner.reasons(query, item)
         new_terms, inverse = self._regression
-        scores, history = self.inner.scores(query)[0], query.history.of(0)
+        scores, whole = self.inner.scores(query)[0, : self._size], query.history.of(0)
+        history = whole[whole < self._size]  # the others come last, and add nothing
         by_term = self._tensor(new_terms[[item - self._size]].toarray()[0]) @ inverse
         terms = self._tensor(self.terms[history.cpu().numpy()].toarray())
         shares = pad(terms, (0, len(by_term) - terms.size(1))) @ by_term * self._warm[history]
-        return Reasons(shares * (scores[history] - scores[self._warm].mean()), True, {})
+        parts = shares * (scores[history] - scores[self._warm].mean())
+        return Reasons(pad(parts, (0, len(whole) - len(history))), True, {})
+
+    def _heard_of(self, query: Query) -> Tensor:
+        """List the new items that have an event in a query's stream."""
+        if query.live is None:
+            return query.users[:0]
+        stream = query.live.stream
+        has_event = stream.first_positions[self._size :] <= len(stream)
+        return self._size + has_event.nonzero().flatten().to(query.users.device)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self._warm.device)

@@ -41,6 +41,8 @@ def quick_list(folder: Path, user: str, k: int) -> pd.DataFrame | None:
     number, vectors = users.index(user), load(files[record.VECTORS])
     owners, items, trained = map(np.asarray, events.read(["user", "item", "trained"]).columns)
     scores = vectors["items"] @ vectors["users"][number]
+    if run.protocol.next and not trained.all():  # the others count as fresh events
+        return None
     if not (_has_evidence(owners[trained], items[trained], number) and np.isfinite(scores).all()):
         return None
 
@@ -77,7 +79,7 @@ def _read(folder: Path) -> tuple[RunRecord, dict[str, bytes]]:
     has_returns = version < record.FORMAT_VERSION and record.PARTS["ledger"] in checksums
     is_cut = record.GIVEN + record.FEATURES["items"] in checksums
     unusual = has_returns or is_cut or run.training.interrupted or run.protocol.repeats
-    if unusual or not checksums.keys() >= _NEEDED:
+    if unusual or run.protocol.target or not checksums.keys() >= _NEEDED:
         return run, {}
     for name in checksums.keys() & set(record.FILES) - _NEEDED:
         record.read_checked(folder, name, checksums)

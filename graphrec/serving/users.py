@@ -36,6 +36,7 @@ class RecentEvent(NamedTuple):
     time: int | None = None
     weight: float = 1.0
     rejects: bool = False
+    kind: str = ""  # in lower case; without one, it is a target event
 
 
 RecentEvents = Sequence[RecentEvent]
@@ -46,9 +47,9 @@ class UserProfile(NamedTuple):
 
     id: str  # as the list will show it
     number: int  # the model's, or -1
-    seen: np.ndarray  # all items that they have had
-    recent: tuple[int, ...]  # the items of their recent events
-    fresh: Fresh | None  # those of the recent events whose items the model knows
+    seen: np.ndarray  # all items that they have had, by a target event
+    recent: tuple[int, ...]  # the items of their recent events, of the kinds that the model reads
+    fresh: Fresh | None  # those of the recent events whose items the model can read
     rejected: np.ndarray  # the items that they are never offered
 
     @property
@@ -65,18 +66,44 @@ class Users:
         self.seen = contents.seen.graph().by_user(past.device)
         self._starts, self._seen_items = self.seen.rowptr.cpu().numpy(), self.seen.col.cpu().numpy()
         self._rejected = None if contents.rejected is None else _OutsideRows(contents.rejected)
-        self._robots = None if contents.robots is None else _OutsideRows(contents.robots)
+        robots = contents.robots
+        robots = None if robots is None else contents.policy.targeted(robots).targets()
+        self._robots = None if robots is None else _OutsideRows(robots)
+        # Asked for the next event, a model also gets the rows that were kept for validation.
+        self._unlearned = None
+        if contents.record.protocol.next and not contents.trained.all():
+            rows = contents.seen.select(~contents.trained)
+            self._unlearned = HistoryIndex(rows, torch.device("cpu"), all_kinds=True)
+
+    @property
+    def have_unlearned_rows(self) -> bool:
+        """Whether known users may have fresh events, even with no post and no `history`."""
+        return self._unlearned is not None
 
     def number_of(self, user: str) -> int:
         """Return the model's number for a user, or -1."""
-        number = self._numbers.get(user)
-        return self._numbers.get(self.own_spelling(user), -1) if number is None else number
+        place = self.place_of(user)
+        return place if place >= 0 and self._is_learned[place] else -1
+
+    def place_of(self, user: str) -> int:
+        """Return a user's place in `ids`, or -1. The model may have learned none of their rows."""
+        place = self._places.get(user)
+        return self._places.get(self.own_spelling(user), -1) if place is None else place
+
+    def is_robot(self, user: str) -> bool:
+        return bool(self._robots and user in self._robots.users)
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def _places(self) -> dict[str, int]:
         """A user with no interactions, such as a matrix's empty row, counts as unknown."""
-        degrees = self._contents.seen.graph().user_degrees().tolist()
-        return {user: number for number, user in enumerate(self.ids.tolist()) if degrees[number]}
+        degrees = self._contents.seen.all_kinds.graph().user_degrees().tolist()
+        return {user: place for place, user in enumerate(self.ids.tolist()) if degrees[place]}
+
+    @cached_property
+    def _is_learned(self) -> np.ndarray:
+        if self._contents.seen.target or self._contents.record.protocol.next:
+            return self._past.pairs.degree.cpu().numpy() > 0
+        return np.ones(len(self.ids), bool)
 
     @cached_property
     def in_log(self) -> frozenset[str]:
@@ -86,7 +113,7 @@ class Users:
     @cached_property
     def segments(self) -> "Segments | None":
         contents = self._contents
-        if contents.side_data.users is None or not contents.has_segments:
+        if contents.side_data.users is None or not contents.has_segments or contents.is_live:
             return None
         validated = contents.record.protocol.part == "validation"
         known = contents.learned if validated else contents.seen
@@ -110,29 +137,37 @@ class Users:
         tables = [rows for rows in (self._rejected, self._robots) if rows]
         return any(own_spelling(user, rows.users) in rows.users for rows in tables)
 
-    def profile(self, user: str | None, events: RecentEvents, catalogue: Catalogue) -> UserProfile:
+    def profile(
+        self, user: str | None, events: RecentEvents, catalogue: Catalogue, readable_items: int
+    ) -> UserProfile:
         """Look a user up, and add their recent events. With no `user`, it is someone new."""
-        number, seen, rejected_at = -1, NO_ITEMS, {}
+        number, place, seen, rejected_at = -1, -1, NO_ITEMS, {}
         if user is not None:
-            number = self.number_of(user)
+            number, place = self.number_of(user), self.place_of(user)
             if self._robots:
                 items = self._robots.last_times(self.own_spelling(user), catalogue)
                 events = [*map(RecentEvent, items), *events]
             if self._rejected:
                 rejected_at = self._rejected.last_times(self.own_spelling(user), catalogue)
-        if number >= 0:
-            start, end = self._starts[number : number + 2]
+        if place >= 0:
+            start, end = self._starts[place : place + 2]
             seen = self._seen_items[start:end].astype(np.int64)
 
         had = [event for event in events if not event.rejects]
         rejections = [event for event in events if event.rejects]
         rejected = self._still_rejected(number, rejected_at, rejections, had)
-        if had:
-            seen = np.union1d(seen, [event.item for event in had])
-        had = had[-_MOST_RECENT:]
-        recent = tuple(event.item for event in had)
+        had = [*self._unlearned_events(place), *had]
+        targets = [event for event in had if self.is_target(event.kind)]
+        if targets:
+            seen = np.union1d(seen, [event.item for event in targets])
+        read = (had if self._past.all_kinds else targets)[-_MOST_RECENT:]
+        recent = tuple(event.item for event in read)
         shown = NEWCOMER if user is None else user
-        return UserProfile(shown, number, seen, recent, self._as_fresh(had), rejected)
+        return UserProfile(shown, number, seen, recent, _as_fresh(read, readable_items), rejected)
+
+    def is_target(self, kind: str) -> bool:
+        target = self._contents.seen.target
+        return not (target and kind) or kind in target
 
     def barred(self, catalogue: Catalogue, include_seen: bool) -> PairSet:
         """Give the items that each known user is not offered."""
@@ -144,12 +179,15 @@ class Users:
             pairs = torch.cat([pairs, self._contents.seen.graph().pairs], 1)
         return PairSet.of(pairs.to(self._past.device), seen.rows, seen.columns)
 
-    def _as_fresh(self, events: list[RecentEvent]) -> Fresh | None:
-        learnable = [event for event in events if event.item < len(self._past.events.items)]
-        if not learnable:
-            return None
-        items, times, weights, _ = zip(*learnable, strict=True)
-        return Fresh.of(items, times, weights)
+    def _unlearned_events(self, place: int) -> list[RecentEvent]:
+        if self._unlearned is None or place < 0:
+            return []
+        columns = self._unlearned.events_of(torch.tensor([place]))
+        cells = {name: column.tolist() for name, column in columns.items()}
+        count, names = len(cells["item"]), self._contents.seen.kinds
+        times, weights = cells.get("time", [None] * count), cells.get("weight", [1.0] * count)
+        kinds = [names[kind] for kind in cells.get("kind", [])] or [""] * count
+        return list(map(RecentEvent, cells["item"], times, weights, [False] * count, kinds))
 
     def _still_rejected(
         self, number: int, rejected_at: dict[int, int], rejections: RecentEvents, had: RecentEvents
@@ -165,6 +203,14 @@ class Users:
             if item in rejected_at and (time is None or time > rejected_at[item]):
                 del rejected_at[item]
         return np.fromiter(rejected_at, np.int64, len(rejected_at))
+
+
+def _as_fresh(events: list[RecentEvent], readable_items: int) -> Fresh | None:
+    readable = [event for event in events if event.item < readable_items]
+    if not readable:
+        return None
+    items, times, weights, _, kinds = zip(*readable, strict=True)
+    return Fresh.of(items, times, weights, kinds)
 
 
 class Segments:

@@ -72,6 +72,11 @@ class Contents:
             return None
         return pd.Timestamp(protocol.cut).value
 
+    @property
+    def is_live(self) -> bool:
+        """Whether a server counts each posted event for all users, before any update."""
+        return self.record.protocol.next and self.seen.time is not None
+
     @cached_property
     def tie_order(self) -> Tensor | None:
         """The items in the order of their ids, if an update has left their numbers out of it."""

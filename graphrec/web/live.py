@@ -7,6 +7,7 @@ the loop, so no request sees half of a change.
 import asyncio
 import logging
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,7 +18,9 @@ from graphrec.errors import GraphrecError, StoreDown
 from graphrec.serving.users import RecentEvent, UserProfile
 from graphrec.store.posted import PostedEvent, PostedItems
 from graphrec.web.feed import Feed, StoreChanges
-from graphrec.web.snapshot import AdmittedPost, Snapshot
+from graphrec.web.intake import AdmittedPost
+from graphrec.web.snapshot import Snapshot
+from graphrec.web.stream import PostedStream
 from graphrec.web.watcher import Faults, FileWatcher, ServerOptions
 
 logger = logging.getLogger(__name__)
@@ -26,6 +29,7 @@ Result = TypeVar("Result")
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_BETWEEN_PROBES = 1
+_REST_AFTER_A_REBUILD = 4  # times as long as it took
 _PATIENCE = 8  # seconds
 
 
@@ -41,6 +45,7 @@ class Live:
         self.bell = Path(options.bell) if options.bell else None
         self._last_ring = b""
         self._posts: dict[str, list[AdmittedPost]] = {}  # by user, in the order of their arrival
+        self._stream = self.snapshot.new_stream()
         self._threads = ThreadPoolExecutor(4, "store")
         self._reading = asyncio.Lock()
         try:
@@ -68,7 +73,7 @@ class Live:
         recommender = self.snapshot.recommender
         numbers = recommender.catalogue.numbers
         return [
-            RecentEvent(numbers[post.item], post.time, post.weight, post.rejects)
+            RecentEvent(numbers[post.item], post.time, post.weight, post.rejects, post.kind)
             for post in self._posts.get(recommender.users.own_spelling(user), ())
             if post.item in numbers
         ]
@@ -132,6 +137,7 @@ class Live:
         await asyncio.gather(
             _forever(self.catch_up, _SECONDS_BETWEEN_LOOKS),
             _forever(self._follow_the_files, _SECONDS_BETWEEN_LOOKS),
+            _forever(self._follow_many_posts, _SECONDS_BETWEEN_LOOKS),
             _forever(self.probe, _SECONDS_BETWEEN_PROBES),
         )
 
@@ -173,16 +179,40 @@ class Live:
     async def _apply(self, changes: StoreChanges, snapshot: Snapshot) -> None:
         """Put a snapshot and the events that its run has not learned in place, in one step."""
 
-        def prepare() -> tuple[Snapshot, list[AdmittedPost]]:
-            admitted = snapshot.intake.admit(list(changes.events.values()))
-            return snapshot.with_items(changes.items), admitted
+        def prepare() -> tuple[Snapshot, list[AdmittedPost], PostedStream | None]:
+            posts = snapshot.intake.admit(list(changes.events.values()))
+            new = snapshot.with_items(changes.items).with_items_of(posts)
+            stream = new.new_stream() if changes.whole else self._stream
+            if changes.whole and stream is not None:
+                stream.add(posts, new.recommender, changes.erasures)
+                _rebuild(stream, len(stream), new)
+            return new, posts, stream
 
-        self.snapshot, posts = await asyncio.to_thread(prepare)
+        self.snapshot, posts, self._stream = await asyncio.to_thread(prepare)
         self.feed.take(changes)
         if changes.whole:
             self._posts = {}
         for post in posts:
             self._posts.setdefault(post.user, []).append(post)
+        if (stream := self._stream) is not None:
+            if not changes.whole:
+                stream.add(posts, self.snapshot.recommender, changes.erasures)
+            self.snapshot = self.snapshot.with_stream(stream.latest)
+            if stream.is_short:
+                await self._refresh(stream)
+
+    async def _follow_many_posts(self) -> None:
+        """Rebuild a long stream now and then, where no post or request waits for it."""
+        if self._stream is not None and not self._stream.is_short:
+            started = time.monotonic()
+            await self._refresh(self._stream)
+            await asyncio.sleep(_REST_AFTER_A_REBUILD * (time.monotonic() - started))
+
+    async def _refresh(self, stream: PostedStream) -> None:
+        if stream.is_stale(len(self.snapshot.recommender.catalogue.items)):
+            await asyncio.to_thread(_rebuild, stream, len(stream), self.snapshot)
+        if stream is self._stream:  # the run may have been replaced meanwhile
+            self.snapshot = self.snapshot.with_stream(stream.latest)
 
     async def _promptly(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Call the store with a time limit, since a frozen database raises no error."""
@@ -193,6 +223,12 @@ class Live:
 
     def _in_a_thread(self, work: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+
+def _rebuild(stream: PostedStream, count: int, snapshot: Snapshot) -> None:
+    stream.rebuild(count, len(snapshot.recommender.catalogue.items))
+    if not stream.is_short:  # a stream sorts its events on first use
+        snapshot.with_stream(stream.latest).warm_up()
 
 
 async def _forever(step: Callable[[], Awaitable[None]], pause: float) -> None:

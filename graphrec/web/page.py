@@ -85,8 +85,8 @@ def _history(live: Live, user: str) -> JsonRows:
     """List a user's events, the latest first."""
     recommender, seen = live.snapshot.recommender, live.snapshot.contents.seen
     events: list[tuple[int, int | None]] = []
-    if (number := live.profile(user).number) >= 0:
-        own = seen.select(seen.positive & (seen.user == number))
+    if not live.is_erased(user) and (place := recommender.users.place_of(user)) >= 0:
+        own = seen.select(seen.all_kinds.positive & (seen.user == place))
         times = [None] * len(own) if own.time is None else own.time.tolist()
         events = sorted(zip(own.item.tolist(), times, strict=True), key=lambda event: event[1] or 0)
     events += [(event.item, event.time) for event in live.events_of(user) if not event.rejects]

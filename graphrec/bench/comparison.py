@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from graphrec.bench.groups import FOLD, by_activity, by_fold, by_popularity, by_segment
@@ -12,6 +13,7 @@ from graphrec.bench.jobs import JobFailed
 from graphrec.bench.layout import Json
 from graphrec.bench.planning import Row
 from graphrec.bench.suite import Table
+from graphrec.evaluation.next_event import weighed_by_cases
 from graphrec.evaluation.significance import against_best, against_one, interval
 from graphrec.settings.base import EmbeddingSettings, RankingSettings
 from graphrec.settings.data import LOWER_IS_BETTER
@@ -33,6 +35,10 @@ class MeasuredRow:
     cases: pd.DataFrame = field(default_factory=pd.DataFrame)  # each user's mean over the seeds
     curve: list[Json] = field(default_factory=list)  # the first seed's learning curve
     unused: list[str] = field(default_factory=list)  # the settings that had no effect
+
+    def values(self, metric: str) -> np.ndarray:
+        """Give a test its units: one value for each user or labelled row, however many cases."""
+        return weighed_by_cases(self.cases)[metric].to_numpy()
 
 
 @dataclass
@@ -145,13 +151,36 @@ def _pool_folds(folds: list[Finished], skipped: list[str]) -> Finished:
         "peak_gb": max(run["peak_gb"] or 0 for run in runs),
         **{key: sum(run[key] for run in runs) for key in _TIMES},
     }
+    if "metrics_by_familiarity" in pooled:
+        pooled |= _by_familiarity(runs)
     return pooled, pd.concat([cases.assign(**{FOLD: n}) for n, (_, cases) in enumerate(folds, 1)])
+
+
+def _by_familiarity(runs: list[Json], seeds: int = 1) -> Json:
+    """Pool the figures on visited and on unvisited items, over folds or over `seeds`."""
+
+    def pooled(figures: list[Json]) -> Json:
+        found = {}
+        for part in ("visited", "unvisited"):
+            if having := [each[part] for each in figures if part in each]:
+                sizes = [each["users"] for each in having]
+                means = {name: fmean([each[name] for each in having], sizes) for name in having[0]}
+                found[part] = means | {"users": sum(sizes) // seeds}
+        return found
+
+    rivals = [run["baselines_by_familiarity"] for run in runs]
+    shared = (name for name in rivals[0] if all(name in each for each in rivals))
+    return {
+        "metrics_by_familiarity": pooled([run["metrics_by_familiarity"] for run in runs]),
+        "baselines_by_familiarity": {name: pooled([of[name] for of in rivals]) for name in shared},
+    }
 
 
 def _average_seeds(row: Row, result: Json, seeds: list[Finished]) -> MeasuredRow:
     """Add to `result` the mean of each figure over the seeds, for all users and by groups."""
     runs, first = [run for run, _ in seeds], seeds[0][0]
     cases: Any = sum(of_seed for _, of_seed in seeds) / len(seeds)
+    weighed = weighed_by_cases(cases)
     values = {name: [run["metrics"][name] for run in runs] for name in first["metrics"]}
     means = {name: fmean(values[name]) for name in values}
     result |= {
@@ -160,11 +189,13 @@ def _average_seeds(row: Row, result: Json, seeds: list[Finished]) -> MeasuredRow
         **{key: fmean(run[key] for run in runs) for key in _TIMES},
         "metrics": means,
         "spread": {name: stdev(values[name]) if len(runs) > 1 else None for name in values},
-        "interval": {name: interval(cases[name].to_numpy()) for name in means if name in cases},
+        "interval": {name: interval(weighed[name].to_numpy()) for name in means if name in cases},
         "p_value": {},
         "published": _published(row, means),
         **{key: first[key] for key in ("baselines", "settings", "protocol", "training")},
     }
+    if "metrics_by_familiarity" in first:
+        result |= _by_familiarity(runs, len(runs))
     if "training_items" in cases:
         result["activity"] = by_activity(cases, list(means))
     if groups := [group for run in runs for group in run["popularity"]]:
@@ -198,7 +229,7 @@ def _published(row: Row, ours: dict[str, float]) -> list[Json]:
 
 def _test_against_best(rows: list[MeasuredRow], metric: str) -> None:
     """Add each row's `p_value` against the best row in this metric. The best row's is None."""
-    cases = [row.cases[metric].to_numpy() for row in rows if metric in row.cases]
+    cases = [row.values(metric) for row in rows if metric in row.cases]
     if not cases:
         return
     means = [row.result["metrics"][metric] for row in rows]
@@ -211,7 +242,7 @@ def _test_against_baseline(rows: list[MeasuredRow], metric: str, baseline: int) 
     """Add each row's p and `gain`, in percent of the baseline's figure. Above 0 is better."""
     theirs = rows[baseline].result["metrics"][metric]
     sign = -1 if metric in LOWER_IS_BETTER else 1
-    p_values = against_one([row.cases[metric].to_numpy() for row in rows], baseline)
+    p_values = against_one([row.values(metric) for row in rows], baseline)
     for row, p in zip(rows, p_values, strict=True):
         gain = 100 * sign * (row.result["metrics"][metric] - theirs) / theirs if theirs else None
         row.result.setdefault("gain", {})[metric] = gain

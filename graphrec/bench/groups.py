@@ -13,6 +13,7 @@ from graphrec.data.schema.log import read_log
 from graphrec.data.sources import entry_for
 from graphrec.data.splits import Window
 from graphrec.errors import GraphrecError, UsageError, option, unsaid
+from graphrec.evaluation.next_event import weighed_by_cases
 from graphrec.settings.data import DataOptions, options_taken_by
 
 FOLD = "fold"  # the column of a user's figures that numbers their fold
@@ -124,7 +125,8 @@ def by_popularity(groups: Groups, seeds: int) -> Groups:
 
 
 def _means(cases: pd.DataFrame, metrics: list[str]) -> dict[str, Any]:
-    means = {name: cases[name].mean().item() for name in metrics if name in cases}
+    weighed = weighed_by_cases(cases)
+    means = {name: weighed[name].mean().item() for name in metrics if name in cases}
     return {"users": len(cases), "metrics": means}
 
 

@@ -1,6 +1,7 @@
 """A benchmark's report as tables of plain text, for the terminal and every file to show."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from graphrec.settings.data import LOWER_IS_BETTER
@@ -21,6 +22,10 @@ _CAPTIONS = {
     "popularity": "Items are grouped by their number of users in training, so that each group has "
     "about as many interactions. found is the share of a group's held-out pairs that were in their "
     "user's list. listed is the group's share of all lists.",
+}
+_SIMPLE_LISTS = {
+    "follows": "follows lists what most often came after the user's last item.",
+    "visited": "visited lists the items that the user has touched by another kind of event.",
 }
 _GROUP_COLUMNS = {"activity": "training items", "popularity": "training users"}
 _LIST_COLUMNS = {  # each column's metric and number format
@@ -62,6 +67,9 @@ def sheets(report: Json, by_group: bool = False) -> list[Sheet]:
         sheet = lay_out(heading, results)
         sheet.number = number
         found.append(sheet)
+        protocol = heading.get("protocol") or {}
+        if protocol.get("next") or protocol.get("target"):
+            found.append(_question_sheet(sheet.title, heading["metrics"], results))
         for grouping in groupings:
             if grouped := [result for result in results if grouping in result]:
                 found.append(_group_sheet(grouping, sheet.title, heading["metrics"], grouped))
@@ -172,6 +180,29 @@ def _published(published: Json, metrics: list[str]) -> str:
     if difference:
         text += f" ({' / '.join(figure(difference[name], '+') for name in names)})"
     return f"{text}: {published['source']}" if names else ""
+
+
+def _question_sheet(title: str, metrics: list[str], results: list[Json]) -> Sheet:
+    """Lay out the models beside the question's own simple lists, on all items and on each part."""
+    results = [result for result in results if result["status"] == "ok"]
+    first = results[0]
+    columns = {
+        result["label"]: {"all": result["metrics"]} | result.get("metrics_by_familiarity", {})
+        for result in results
+    }
+    for name in (name for name in _SIMPLE_LISTS if name in first["baselines"]):
+        parts = first.get("baselines_by_familiarity", {}).get(name, {})
+        columns.setdefault(name, {"all": first["baselines"][name]} | parts)
+    caption = " ".join(text for name, text in _SIMPLE_LISTS.items() if name in first["baselines"])
+    sheet = Sheet(f"{title}, beside the simple lists", caption, ["items", "figure", *columns], [])
+
+    for part, metric in product(columns[first["label"]], metrics):
+        if all(metric in each.get(part, ()) for each in columns.values()):
+            values = [each[part][metric] for each in columns.values()]
+            for column, rank in enumerate(ranks(values, metric), 2):
+                sheet.ranks[len(sheet.rows), column] = rank
+            sheet.rows.append([part, metric, *map(figure, values)])
+    return sheet
 
 
 def _group_sheet(grouping: str, title: str, metrics: list[str], results: list[Json]) -> Sheet:

@@ -3,6 +3,7 @@
 import inspect
 import json
 import logging
+import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -183,6 +184,7 @@ class Planner:
             "data": data.identity(),
             "options": [options.split_seed, options.validation_split, options.categorical_cols],
             "question": [options.repeats, options.monitored, options.fractions, self.validate],
+            "kinds and order": _kinds_and_order(data, options),
             "k": job.ks or data.usual_cutoffs,
             "device": f"{self.device} or cpu" if self.or_cpu else self.device,
         }
@@ -251,6 +253,16 @@ class Planner:
             job = Job(f"{experiment.name} {label}", task, task | {"source": self.source}, self.runs)
             rows.append(Row(experiment, label, jobs=[job]))
         return rows
+
+
+def _kinds_and_order(data: Dataset, options: DataOptions) -> list[Any]:
+    """Identify the question, and what it reads of the data besides the pairs."""
+    found: list[Any] = [options.target_kinds, options.weighs_evidence, options.asks_next]
+    for part in (data.train, data.test):
+        if part is not None:
+            kinds = b"" if part.kind is None else part.kind.numpy().tobytes()
+            found.append([part.checksums(), part.kinds, zlib.crc32(kinds)])
+    return found
 
 
 def _describe_code(given: ModelName) -> Any:

@@ -62,7 +62,10 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     evaluation = evaluate(tested, plan, progress)
     measurement, protocol = evaluation.measurement, evaluation.test.protocol
     with Path(task["folder"], CASES).open("wb") as file:
-        measurement.cases.to_parquet(file)
+        # A user's own means, which the comparison weighs by their cases once folds are pooled.
+        cases = measurement.per_user if "cases" in measurement.cases else measurement.cases
+        assert cases is not None
+        cases.to_parquet(file)
 
     metrics = measurement.figures["metrics"] | measurement.bias
     if type(protocol) is FullRanking:

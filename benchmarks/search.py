@@ -22,6 +22,7 @@ from graphrec.core.events import Events
 from graphrec.core.state import load_state
 from graphrec.data.sources import DataSources
 from graphrec.data.splits import VALIDATION_SHARE
+from graphrec.evaluation.next_event import NextEvent
 from graphrec.evaluation.protocol import FullRanking
 from graphrec.runs.fitting import fit
 from graphrec.runs.job import TrainingJob, load_data
@@ -48,13 +49,16 @@ def stretches(events: Events) -> Tensor:
 
 
 def try_settings(
-    name: str, dataset: str, trial: str, users: int | None, stretch: bool = False
+    name: str,
+    sources: DataSources,
+    trial: str,
+    users: int | None,
+    stretch: bool = False,
+    k: int = 20,
 ) -> Iterator[dict]:
-    started = time.perf_counter()
+    started, used = time.perf_counter(), time.process_time()
     first, *variants = trial.split(" / ")
-    job = TrainingJob.checked(
-        name, DataSources(dataset), assignments(first), ks=[20], validate=True
-    )
+    job = TrainingJob.checked(name, sources, assignments(first), ks=[k], validate=True)
     data = load_data(job)
     if stretch:
         data = replace(data, validation=stretches(data.train))
@@ -71,9 +75,9 @@ def try_settings(
             load_state(model, weights)
             if "encoder_share" in variant:
                 model.share.fill_(changed.encoder_share[0])
-        if type(protocol := plan.test_on.protocol) is FullRanking:
+        if type(protocol := plan.test_on.protocol) in (FullRanking, NextEvent):
             counted = protocol.checked_users(users or len(protocol.users))
-            figures = protocol.figures(model.frozen(), [20], counted)
+            figures = protocol.figures(model.frozen(), [k], counted)
         else:
             figures = protocol.check(model.frozen())
         yield {
@@ -81,11 +85,13 @@ def try_settings(
             "model": name,
             "trial": f"{first} {variant}".strip(),
             **{key: round(value, 5) for key, value in list(figures.items())[:2]},
+            **{key: round(figures[key], 5) for key in [f"mrr@{k}"] if key in figures},
             "users": users or "all",
             "validation_split": "stretch" if stretch else plan.splitter.name,
             "kept_epoch": history.kept_epoch,
             **({} if variant else history.chosen),
             "seconds": seconds,
+            "processor_seconds": round(time.process_time() - used),
             "threads": torch.get_num_threads(),
             "curve": {row["epoch"]: round(row[history.watched], 4) for row in checks},
             "settings": describe_settings(changed),
@@ -100,11 +106,14 @@ def main() -> None:
     parser.add_argument("trials", nargs="+")
     parser.add_argument("--users", type=int, help="rank this many users, always the same ones")
     parser.add_argument("--stretch", action="store_true", help="validate on a stretch of item ids")
+    parser.add_argument("--k", type=int, default=20, help="the length of the lists")
+    parser.add_argument("--test", help="a test file, never opened: no test is cut off DATASET")
     arguments = parser.parse_args()
     arguments.log.parent.mkdir(parents=True, exist_ok=True)
+    sources = DataSources(arguments.dataset, test=arguments.test)
     for trial in arguments.trials:
-        cut = arguments.users, arguments.stretch
-        for row in try_settings(arguments.model, arguments.dataset, trial, *cut):
+        cut = arguments.users, arguments.stretch, arguments.k
+        for row in try_settings(arguments.model, sources, trial, *cut):
             with arguments.log.open("a") as log:
                 log.write(json.dumps(row) + "\n")
             print({key: value for key, value in row.items() if key != "settings"}, flush=True)

@@ -57,6 +57,9 @@ class ModelContract:
         if "label" in kind.needs:
             keywords["label_col"] = "liked"
             log["liked"] = log["quantity"] > 1
+        if "kinds" in kind.needs:
+            keywords["target"] = "buy"
+            log["event"] = np.resize(["view", "buy", "cart", "buy", "view"], len(log))
         if "features" in takes:
             items = log["item"].drop_duplicates()
             keywords["item_features"] = pd.DataFrame({"item": items, "aisle": items.str[:3]})

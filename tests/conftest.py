@@ -57,7 +57,7 @@ def shop():
 
 @pytest.fixture(scope="session")
 def trained(shop):
-    """Runs on `shop` by model, each trained once. One that needs times gets a day a row."""
+    """Runs on `shop` by model, each trained once. One that needs times or kinds gets some."""
     runs = {}
 
     def get(model):
@@ -68,6 +68,9 @@ def trained(shop):
             if "time" in kind.needs:
                 days = np.random.default_rng(0).permutation(len(shop))
                 log = shop.assign(time=pd.to_datetime(days, unit="D", origin="2020-01-01"))
+            if "kinds" in kind.needs:
+                log = pd.concat([shop[::3].assign(event="view"), shop.assign(event="buy")])
+                given["target"] = "buy"
             runs[model] = graphrec.train(model, log, **given)
         return runs[model]
 

@@ -122,3 +122,24 @@ def steps(rows=600):
 def with_views(log):
     """Make a third of the rows views, and the others purchases."""
     return log.assign(event=np.random.default_rng(1).choice(["view", "buy", "buy"], len(log)))
+
+
+def viewed_and_bought(seed=0, timed=False):
+    """Users view a few items of their taste, and buy some of those."""
+    random, rows = np.random.default_rng(seed), []
+    for user in range(200):
+        for item in random.choice(15, 8, replace=False) + 15 * (user % 3):
+            day = random.integers(0, 100)
+            rows.append((f"u{user}", f"i{item:02}", "View", day))
+            if random.random() < 0.15 + item % 5 / 10:
+                bought = item if random.random() < 0.8 else random.integers(45)
+                rows.append((f"u{user}", f"i{bought:02}", "Buy", day + random.integers(1, 20)))
+    log = pd.DataFrame(rows, columns=["user", "item", "event", "time"])
+    log["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(log["time"], "D")
+    return log.iloc[:, : 3 + timed]
+
+
+def bought_later(log):
+    purchases = log[log["event"] == "Buy"].drop_duplicates(["user", "item"], keep=False)
+    test = purchases.groupby("user").tail(1)
+    return log.drop(test.index), test

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from graphrec.models.embedding.footprint import Footprint as Footprint
     from graphrec.models.embedding.normalized_graph import NormalizedGraph as NormalizedGraph
     from graphrec.models.graph.contrastive import ContrastiveModel as ContrastiveModel
+    from graphrec.models.sequence.model import SequenceModel as SequenceModel
+    from graphrec.models.sequence.model import SequenceSettings as SequenceSettings
     from graphrec.ops.focus import Focus as Focus
     from graphrec.ops.sparse import Adjacency as Adjacency
 
@@ -37,6 +39,9 @@ MODELS = {
     "ultragcn": "graph.ultragcn:UltraGCN",
     "ncl": "graph.ncl:NCL",
     "lightgcl": "graph.lightgcl:LightGCL",
+    "mbcgcn": "graph.mbcgcn:MBCGCN",
+    "srgnn": "sequence.srgnn:SRGNN",
+    "sasrec": "sequence.sasrec:SASRec",
     "gfcf": "solved.graph_filter:GFCF",
     "chebycf": "solved.graph_filter:ChebyCF",
     "hybrid": "hybrid:Hybrid",
@@ -66,6 +71,8 @@ _PARTS = {
     "Footprint": "graphrec.models.embedding.footprint",
     "LightGCNEncoder": "graphrec.models.embedding.encoder",
     "NormalizedGraph": "graphrec.models.embedding.normalized_graph",
+    "SequenceModel": "graphrec.models.sequence.model",
+    "SequenceSettings": "graphrec.models.sequence.model",
 }
 _PLACES = (place.split(":") for place in MODELS.values())
 _HOMES = _PARTS | {name: f"{__name__}.{module}" for module, name in _PLACES}

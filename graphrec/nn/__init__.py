@@ -23,6 +23,7 @@ from graphrec.nn.losses import (
 from graphrec.nn.lrgccf_conv import LRGCCFConv
 from graphrec.nn.ngcf_conv import NGCFConv
 from graphrec.nn.simgcl_conv import SimGCLConv
+from graphrec.nn.srgnn_conv import SRGNNConv
 from graphrec.ops.dense import join_normalized, table_dropout
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "MLPHead",
     "NGCFConv",
     "NeuMFHead",
+    "SRGNNConv",
     "SimGCLConv",
     "TwoTowerHead",
     "bpr_loss",

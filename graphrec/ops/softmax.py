@@ -20,7 +20,7 @@ def log_partition(
         left: Groups × rows × features.
         right: Groups × columns × features.
         masked: The products to leave out.
-        kept: Groups × columns, false for whole columns to leave out.
+        kept: Groups × columns: how often each column counts. False or 0 leaves it out.
     """
     with torch.autocast(left.device.type, enabled=False):
         return _LogPartition.apply(left, right.to(left.dtype), masked, kept)

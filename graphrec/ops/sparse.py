@@ -67,6 +67,21 @@ class Adjacency(NamedTuple):
     matrix: Tensor
     transpose: Tensor
 
+    @classmethod
+    def of(cls, edge_index: Tensor, weights: Tensor, size: tuple[int, int]) -> "Adjacency":
+        """Build it from an edge list, its weights, and the numbers of sources and of targets."""
+
+        def matrix(row: Tensor, col: Tensor, rows: int, columns: int) -> Tensor:
+            order = stable_sort(row, rows)[1]
+            return csr(pointers(row, rows), col[order], weights[order], columns)
+
+        (src, dst), (sources, targets) = edge_index, size
+        return cls(matrix(dst, src, targets, sources), matrix(src, dst, sources, targets))
+
+    def flipped(self) -> "Adjacency":
+        """Turn each edge around."""
+        return Adjacency(self.transpose, self.matrix)
+
     def mean_of_hops(self, x: Tensor, hops: int, first: int = 0) -> Tensor:
         """Average `matrix^k @ x` for k from `first` to `hops`. Its backward pass stores nothing."""
         return _MeanOfHops.apply(x, self, hops, first)
@@ -143,7 +158,7 @@ class _HigherOrders(torch.autograd.Function):
 class _MeanOfHops(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, adjacency: Adjacency, hops: int, first: int) -> Tensor:
-        ctx.arguments = Adjacency(adjacency.transpose, adjacency.matrix), hops, first
+        ctx.arguments = adjacency.flipped(), hops, first
         matrix = adjacency.matrix
         total = x = x if hops == first == 1 else x / (hops + 1 - first)
         for power in reversed(range(hops)):  # Horner's rule

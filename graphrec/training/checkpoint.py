@@ -7,6 +7,7 @@ import math
 import secrets
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -118,3 +119,25 @@ class Checkpoint:
         except (SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
             raise DamagedCheckpoint(f"{self.path} is damaged. {starting_afresh()}") from None
         logger.info("Resuming after epoch %d.", len(trainer.history.curve))
+
+
+def fit_resumably(
+    trainer: Trainer, after_epoch: Callable[[History], None] | None = None
+) -> History:
+    """Fit from the context's checkpoint, if it has one, and tell the context of each epoch.
+
+    `after_epoch` runs before each checkpoint, which so holds whatever it changes.
+    """
+    context, checkpoint = trainer.context, None
+    if context.checkpoints:
+        checkpoint = Checkpoint(context.checkpoints / f"{context.name.lower()}.safetensors")
+        checkpoint.restore(trainer)
+
+    def end_epoch(trainer: Trainer) -> None:
+        if after_epoch:
+            after_epoch(trainer.history)
+        if checkpoint:
+            checkpoint.save_if_due(trainer)
+        context.tell_epoch(trainer.history.curve[-1])
+
+    return trainer.fit(end_epoch)

@@ -13,7 +13,7 @@ from graphrec.errors import UsageError
 from graphrec.ops.sparse import summed_rows
 from graphrec.ops.team import Team, current_team
 from graphrec.training.batch import Batch, Encoded
-from graphrec.training.objective import Trainable, uses_in
+from graphrec.training.objective import Trainable, TrainableOnPairs, uses_in
 
 _PAIRS_AT_ONCE = 32_768  # whose whole rows a process holds
 
@@ -74,7 +74,9 @@ class ByExamples(Division):
 class ByColumns(Division):
     """Each process has some columns of the table. They exchange only the batch's final rows."""
 
-    def __init__(self, model: Trainable, team: Team) -> None:
+    model: TrainableOnPairs
+
+    def __init__(self, model: TrainableOnPairs, team: Team) -> None:
         super().__init__(model, team)
         self.dim = self.model.embedding.size(1)
         self.model.embedding.data = self.own(self.model.embedding.data)
@@ -123,5 +125,7 @@ def divide(model: Trainable) -> Division:
     team = current_team()
     if team.size == 1:
         return Division(model, team)
-    separable = model.by_columns and model.embedding.size(1) >= team.size
-    return (ByColumns if separable else ByExamples)(model, team)
+    is_wide = model.embedding.size(1) >= team.size
+    if is_wide and isinstance(model, TrainableOnPairs) and model.by_columns:
+        return ByColumns(model, team)
+    return ByExamples(model, team)

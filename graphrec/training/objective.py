@@ -16,24 +16,16 @@ from graphrec.training.batch import Batch, Encoded
 
 
 class Trainable(Model):
-    """All that the trainer and a `Loss` need of a model. `EmbeddingModel` supplies it."""
+    """All that the trainer needs of a model."""
 
     settings: EmbeddingSettings
     embedding: torch.nn.Parameter
-    head: Head
-    edges: Graph
-    num_users: int
     weight_decay = 0.0  # a penalty on every embedding, in the batch or not
 
     @property
     @abstractmethod
     def degrees(self) -> Tensor:
-        """The number of edges of each user, and then of each item."""
-
-    @property
-    def by_columns(self) -> bool:
-        """Whether processes may each train some columns of the table. It is off unless claimed."""
-        return False
+        """The number of edges of each node that has a row in `embedding`."""
 
     def prepare(self, epoch: int) -> None:
         """Do any work that comes once an epoch, before its first batch.
@@ -41,6 +33,23 @@ class Trainable(Model):
         Epochs count from 1, and the epoch's seed is set. What must outlast the epoch belongs in a
         buffer, so that a resumed training has it too.
         """
+
+    @abstractmethod
+    def loss_and_uses(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """Return the loss, and each embedding's uses in an example, which weigh its L2 penalty."""
+
+
+class TrainableOnPairs(Trainable):
+    """All that a `Loss` needs of a model of users and items. `EmbeddingModel` supplies it."""
+
+    head: Head
+    edges: Graph
+    num_users: int
+
+    @property
+    def by_columns(self) -> bool:
+        """Whether processes may each train some columns of the table. It is off unless claimed."""
+        return False
 
     @abstractmethod
     def encoded(self, dtype: torch.dtype) -> Encoded:
@@ -51,7 +60,6 @@ class Trainable(Model):
         """Compute the loss of a batch."""
 
     def loss_and_uses(self, batch: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """Return the loss, and each embedding's uses in an example, which weigh its L2 penalty."""
         if not isinstance(batch, Batch):
             raise UsageError(
                 "A sampler must yield graphrec.training.Batch, or a subclass with more fields, "

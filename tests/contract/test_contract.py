@@ -19,11 +19,14 @@ WITH_VECTORS = ENCODERS | {
     "directau",
     "ultragcn",
     "lightgcl",
+    "mbcgcn",
+    "srgnn",
+    "sasrec",
     "als",
     "eals",
 }
 WITH_EXPLANATIONS = ENCODERS | {"gfcf", "chebycf", "hybrid", "itemknn", "ease", "als", "eals"}
-WITH_EXPLANATIONS |= {"auto"}
+WITH_EXPLANATIONS |= {"auto", "srgnn", "sasrec"}
 
 
 @pytest.fixture(params=MODELS)

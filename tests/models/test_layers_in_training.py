@@ -20,7 +20,12 @@ from helpers import build, dense_adjacency, fit_context, known
 
 ROWS = synthetic_shop(30, 40, 200)
 SMALL = {"dim": 4, "hops": 2, "epochs": 1, "batch_size": 100, "precision": "float32"}
-WITH_HOPS = [name for name in MODELS if hasattr(find_model(name)[1].Settings, "hops")]
+ON_OTHER_GRAPHS = {"mbcgcn", "srgnn", "sasrec"}  # their own files test their layers
+WITH_HOPS = [
+    name
+    for name in MODELS
+    if hasattr(find_model(name)[1].Settings, "hops") and name not in ON_OTHER_GRAPHS
+]
 
 
 @pytest.fixture(params=["small", "large", "focused"])
@@ -204,7 +209,13 @@ def test_each_built_in_class_is_public(name):
 
 PUBLIC_MODULES = ("graphrec", "graphrec.models", "graphrec.nn", "graphrec.training")
 HOME = Path(graphrec.models.__file__).parent
-PUBLIC_ONLY = [*sorted(HOME.glob("graph/[a-z]*.py")), HOME / "embedding" / "losses" / "ccl.py"]
+PUBLIC_ONLY = [
+    *sorted(HOME.glob("graph/[a-z]*.py")),
+    *(
+        HOME / name
+        for name in ("sequence/srgnn.py", "sequence/sasrec.py", "embedding/losses/ccl.py")
+    ),
+]
 
 
 @pytest.mark.parametrize("file", PUBLIC_ONLY, ids=lambda file: file.name)

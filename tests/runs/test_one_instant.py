@@ -12,7 +12,7 @@ import graphrec
 from commands import call
 from graphrec.models.registry import MODELS, find_model
 from helpers import frame, same_weights
-from small_logs import seasons, titles
+from small_logs import seasons, titles, with_views
 
 CUT = pd.Timestamp("2024-06-01")
 LOG = seasons(900, 40).rename(columns={"amount": "qty"})
@@ -45,6 +45,8 @@ def trained_at_the_cut(model, seed, **more):
     given = {key: value for key, value in TINY.items() if hasattr(kind.Settings, key)}
     given.pop("dim" if model == "lr" else "", None)
     given |= {"weight_col": "qty"} if "weight" in kind.accepts else {}
+    if "kinds" in kind.needs:
+        log, given["target"] = with_views(log), "buy"
     return graphrec.train(model, log, cut=str(CUT), refit=False, **tables, **given, **more)
 
 

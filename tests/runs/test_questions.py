@@ -10,6 +10,7 @@ import pytest
 
 import graphrec
 from graphrec import UsageError
+from small_logs import bought_later, viewed_and_bought
 
 MINUTE = pd.Timedelta(minutes=1)
 
@@ -27,21 +28,6 @@ def sessions(seed=0, users=150, items=60, timed=True):
     log = pd.DataFrame(rows, columns=["user", "item", "time"]).sort_values("time", kind="stable")
     log["time"] = pd.Timestamp("2024-01-01") + log["time"] * MINUTE
     return log.reset_index(drop=True)[["user", "item", "time"][: 2 + timed]]
-
-
-def shop(seed=0, timed=False):
-    """Users view a few items of their taste, and buy some of those."""
-    random, rows = np.random.default_rng(seed), []
-    for user in range(200):
-        for item in random.choice(15, 8, replace=False) + 15 * (user % 3):
-            day = random.integers(0, 100)
-            rows.append((f"u{user}", f"i{item:02}", "View", day))
-            if random.random() < 0.15 + item % 5 / 10:
-                bought = item if random.random() < 0.8 else random.integers(45)
-                rows.append((f"u{user}", f"i{bought:02}", "Buy", day + random.integers(1, 20)))
-    log = pd.DataFrame(rows, columns=["user", "item", "event", "time"])
-    log["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(log["time"], "D")
-    return log.iloc[:, : 3 + timed]
 
 
 def replayed(log, first_held, score, repeats=False, k=20):
@@ -146,14 +132,8 @@ def test_a_given_test_part_is_asked_for_in_the_order_of_its_times():
     assert given.metrics == graphrec.train("trending", log, cut=str(cut), **options).metrics
 
 
-def bought_later(log):
-    purchases = log[log["event"] == "Buy"].drop_duplicates(["user", "item"], keep=False)
-    test = purchases.groupby("user").tail(1)
-    return log.drop(test.index), test
-
-
 def test_only_the_target_counts_and_makes_an_item_seen():
-    train, test = bought_later(shop())
+    train, test = bought_later(viewed_and_bought())
     report = graphrec.train("pop", train, test=test, target="BUY", k=3).report
     buys, views = (train[train["event"] == kind].drop_duplicates() for kind in ("Buy", "View"))
     buyers, viewers = Counter(buys["item"]), Counter(views["item"])
@@ -178,7 +158,7 @@ def test_only_the_target_counts_and_makes_an_item_seen():
 
 
 def test_a_model_without_kinds_learns_the_target_or_with_weights_all_kinds():
-    train, test = bought_later(shop())
+    train, test = bought_later(viewed_and_bought())
     alone = graphrec.train("itemknn", train, test=test, target="buy")
     weighed = graphrec.train("itemknn", train, test=test, target="buy", event_weight="view=0.5")
     purchases = len(train[train["event"] == "Buy"].drop_duplicates())
@@ -190,7 +170,7 @@ def test_a_model_without_kinds_learns_the_target_or_with_weights_all_kinds():
 
 
 def test_the_typed_graph_has_each_kind_and_the_order():
-    log = shop(timed=True)
+    log = viewed_and_bought(timed=True)
     graphrec.train("pop", log, target="buy", out="run")
     run = graphrec.load("run")
     graph, in_order = run.typed_graph, log.sort_values("time", kind="stable")
@@ -214,7 +194,7 @@ def test_the_typed_graph_has_each_kind_and_the_order():
 
 @pytest.mark.parametrize("question", [{}, {"next": True}, {"split": "last"}])
 def test_a_target_run_is_updated_and_checked_on_its_own_question(question):
-    log = shop(timed=True).sort_values("time", kind="stable")
+    log = viewed_and_bought(timed=True).sort_values("time", kind="stable")
     graphrec.train("itemknn", log[:-150], target="buy", out="run", **question)
     run = graphrec.update("run", log[-150:])
     (check,) = run.report["update"]["checks"]
@@ -241,7 +221,7 @@ def test_a_target_run_is_updated_and_checked_on_its_own_question(question):
 )
 def test_a_question_that_cannot_be_asked_is_refused(options, cause):
     with pytest.raises(UsageError, match=cause):
-        graphrec.train("pop", shop(timed=True), **options)
+        graphrec.train("pop", viewed_and_bought(timed=True), **options)
 
 
 def test_a_target_needs_kinds():

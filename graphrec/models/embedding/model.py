@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from graphrec.core.context import FitContext, History
 from graphrec.core.events import Events
@@ -30,12 +29,12 @@ from graphrec.ops.machine import computing_in
 from graphrec.settings.base import EmbeddingSettings, RankingSettings, Shape
 from graphrec.settings.fields import Range, specs
 from graphrec.training import Batch, Encoded, NegativeSampler, Sampler
-from graphrec.training.checkpoint import Checkpoint
-from graphrec.training.objective import Trainable, uses_in
+from graphrec.training.checkpoint import fit_resumably
+from graphrec.training.objective import TrainableOnPairs, uses_in
 from graphrec.training.trainer import Trainer
 
 
-class EmbeddingModel(RankingModel, Trainable):
+class EmbeddingModel(RankingModel, TrainableOnPairs):
     """A model that learns a vector for each user and each item. As it stands, it is LightGCN.
 
     It supplies the training loop, early stopping, checkpoints, the L2 penalty and serving.
@@ -228,20 +227,12 @@ class EmbeddingModel(RankingModel, Trainable):
         if self.settings.init_hops and not self._warm:
             self._smooth_start()
         trainer = Trainer(self, self.sampler(events).weighted_by(self.edges), context, self._warm)
-        checkpoint = None
-        if context.checkpoints:
-            checkpoint = Checkpoint(context.checkpoints / f"{context.name.lower()}.safetensors")
-            checkpoint.restore(trainer)
 
-        def after_epoch(trainer: Trainer) -> None:
-            curve = trainer.history.curve
-            self._register_buffers(chosen_loss.buffers_after(len(curve)))
-            self._record_rounding(trainer.history)
-            if checkpoint:
-                checkpoint.save_if_due(trainer)
-            context.tell_epoch(curve[-1])
+        def after_epoch(history: History) -> None:
+            self._register_buffers(chosen_loss.buffers_after(len(history.curve)))
+            self._record_rounding(history)
 
-        history = trainer.fit(after_epoch)
+        history = fit_resumably(trainer, after_epoch)
         self._record_rounding(history)  # Ctrl-C may have ended the first epoch
         self.graph.forget_training()
         del self._chosen_loss  # it refers to the model, whose memory the cycle would hold
@@ -308,11 +299,5 @@ class EmbeddingModel(RankingModel, Trainable):
 
     @torch.no_grad()
     def _smooth_start(self) -> None:
-        """Turn each random row towards its neighbours', as many steps of training would.
-
-        A lazy walk leaves little but the graph's top eigenvectors. Rows keep their lengths.
-        """
-        smooth = table = self.embedding[: self.num_nodes]
-        for _ in range(self.settings.init_hops):
-            smooth = self.graph.spread(smooth).lerp_(smooth, 0.5)
-        table.copy_(normalize(smooth, eps=1e-30) * table.norm(dim=1, keepdim=True))
+        table = self.embedding[: self.num_nodes]
+        table.copy_(self.graph.smoothed(table, self.settings.init_hops))

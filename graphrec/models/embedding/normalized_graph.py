@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 from torch_geometric import EdgeIndex
 
 from graphrec.core.graph import Graph
@@ -120,6 +120,16 @@ class NormalizedGraph(torch.nn.Module):
         if x.requires_grad:
             return self.adjacency(x.dtype).mean_of_hops(x, 1, first=1)
         return spmm(self.rowptr, self.col, self.value.to(x.dtype), x)
+
+    def smoothed(self, x: Tensor, hops: int) -> Tensor:
+        """Turn each random row towards its neighbours', as many steps of training would.
+
+        A lazy walk leaves little but the graph's top eigenvectors. Rows keep their lengths.
+        """
+        smooth = x
+        for _ in range(hops):
+            smooth = self.spread(smooth).lerp_(smooth, 0.5)
+        return normalize(smooth, eps=1e-30) * x.norm(dim=1, keepdim=True)
 
     def mean_of_hops(self, x: Tensor, hops: int, first: int = 0) -> Tensor:
         """Average the results of `first` to `hops` hops from `x`. It has a gradient."""

@@ -14,7 +14,7 @@ from graphrec.ops.masks import Mask, of_groups, rule_out
 from graphrec.ops.sparse import known_products
 from graphrec.settings.base import RankingSettings, Shape
 from graphrec.training.batch import Batch, Encoded, rows_of
-from graphrec.training.objective import Trainable
+from graphrec.training.objective import TrainableOnPairs
 
 _SPARSE_FROM = 8  # candidates for each negative, from which it pays to skip the others' gradient
 _PAIRS_IN_A_BLOCK = 4096  # so that their rows and scores stay in the cache
@@ -49,7 +49,7 @@ class Loss(ABC):
     cosines: ClassVar[bool] = False
     reads_batch_only: ClassVar[bool] = False
 
-    def __init__(self, model: Trainable) -> None:
+    def __init__(self, model: TrainableOnPairs) -> None:
         self.model = model
         self.settings = model.settings.ranking
 

@@ -1,0 +1,1 @@
+"""The models that read each user's events in order."""

@@ -1,7 +1,7 @@
 """What all users have done since a model was fitted, as a live server knows it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -88,6 +88,10 @@ class Stream:
         faded = (log_counts[last] - since * math.log(2) / half_life).exp()
         return faded.where(count > 0, 0).float()
 
+    def total(self, positions: Tensor, half_life: float) -> Tensor:
+        """Sum the `counts` of all items."""
+        return self._as_one_item.counts(positions, torch.tensor(0), half_life)
+
     def all_counts(self, positions: Tensor, half_life: float) -> Tensor:
         """Give the `counts` of every item: (positions, items). Near positions are quickest."""
         first, last = positions.aminmax()
@@ -97,6 +101,10 @@ class Stream:
         changed = self.item[first:last].unique()
         counts[:, changed] = self.counts(positions.unsqueeze(1), changed, half_life)
         return counts
+
+    @cached_property
+    def _as_one_item(self) -> "Stream":
+        return replace(self, item=torch.zeros_like(self.item), items=1)
 
     @cached_property
     def _nows(self) -> Tensor:

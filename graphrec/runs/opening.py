@@ -18,7 +18,7 @@ from graphrec.ops.seeds import seeded
 from graphrec.settings.base import Settings
 from graphrec.settings.fields import parse, specs
 from graphrec.store.contents import Contents
-from graphrec.store.migrations import current_settings
+from graphrec.store.migrations import current_settings, current_weights
 from graphrec.store.run_record import RunRecord
 
 logger = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ def rebuilt(model_class: type[Model], contents: Contents, weights: dict[str, Ten
     with seeded(settings.seed, _CPU):
         model = model_class(settings, learned, **contents.arguments)
     try:
-        load_state(model, weights)
+        load_state(model, current_weights(contents, weights))
     except (RuntimeError, AttributeError, KeyError):
         raise GraphrecError(
             f"This run's weights do not fit {model_class.__name__}. Use the class that trained "

@@ -11,10 +11,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from graphrec.core.events import Events
 from graphrec.core.ledger import Ledger
 from graphrec.errors import GraphrecError
+from graphrec.ops.sparse import pointers
 from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import parse, specs
 from graphrec.store import layout
@@ -50,7 +52,7 @@ _VALUES_BEFORE: dict[str, dict[str, Any]] = {
     "MF.Settings": {"biases": False},
     "MLP.Settings": {"tower_init": "random"},
     "EASE.Settings": {"neighbors": 0},
-    "Auto.Settings": {"similar_shrink": 0.0},
+    "Auto.Settings": {"similar_shrink": 0.0, "neighbors": 0},
 }
 
 
@@ -210,3 +212,22 @@ def comparable_identity(
         newer.add("validation part or relations")
     dropped = newer - set(begun) - set(given_settings)
     return {key: value for key, value in identity.items() if key not in dropped}
+
+
+def current_weights(contents: Contents, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Bring stored weights up to date.
+
+    In format 2, a table of `auto` had a row of `neighbors` for each item of its `reach`, numbered
+    by their places there. It is now a CSR matrix over all items.
+    """
+    tables = [key.removesuffix("reach") for key in weights if key.endswith(".reach")]
+    weights = dict(weights)
+    for table in tables if contents.record.model == "auto" else ():
+        reach, places, values = (
+            weights.pop(table + of) for of in ("reach", "neighbors", "weights")
+        )
+        items, order = reach.sort()
+        weights[f"{table}rowptr"] = pointers(items, len(contents.seen.items)) * places.size(1)
+        weights[f"{table}col"] = reach[places[order].long()].flatten().int()
+        weights[f"{table}value"] = values[order].flatten()
+    return weights

@@ -9,10 +9,10 @@ from graphrec.core.query import HistoryIndex
 from graphrec.models.auto import scorer
 from graphrec.models.auto.candidates import CandidateGenerator
 from graphrec.models.auto.ranker import Ranker
-from graphrec.models.auto.retrievers import NeighborTable, WeightedHistories
+from graphrec.models.auto.retrievers import Entries
 from graphrec.models.auto.signals import Signals
 from helpers import CPU, build, fit_context, frame, read
-from small_logs import seasons, titles
+from small_logs import bought_later, seasons, steps, titles, viewed_and_bought
 
 LOG, QUICK = seasons(), {"steps": 100, "cases": 300}
 
@@ -71,12 +71,26 @@ def test_an_explanation_adds_up_by_signal_and_by_item(run):
     assert why.contributions[0]["item"].startswith("yarn")
 
 
-def test_its_retrievers_are_the_dense_formulas():
+def fitted_signals(rows, in_order=False, **settings):
+    signals = Signals(rows, graphrec.models.Auto.Settings(**settings), in_order)
+    signals.fit()
+    return signals
+
+
+def in_full(retriever, items):
+    """What each item alone gives each other: (sources, targets)."""
+    found = retriever(Entries.of_single(torch.arange(items)))
+    return (found.dense(items) if isinstance(found, Entries) else found)[0]
+
+
+@pytest.mark.parametrize("neighbors", [0, 128])
+def test_its_retrievers_are_the_dense_formulas(neighbors):
     rows = read(LOG).rows
-    signals = Signals(rows, table_items=1000)
-    signals.fit(rows)
+    signals = fitted_signals(rows, neighbors=neighbors)
     query = HistoryIndex(rows, CPU).query(torch.arange(9))
-    retrieved = CandidateGenerator(signals, query, repeats=False).retrieved
+    generator = CandidateGenerator(signals, query, repeats=False)
+    columns = generator.pool.columns_of(torch.arange(len(rows.items)).expand(9, -1))
+    retrieved = {name: scores.gather(1, columns) for name, scores in generator.retrieved.items()}
     ratings = np.zeros((len(rows.users), len(rows.items)))
     ratings[rows.user, rows.item] = 1
     scaled = ratings / np.sqrt(np.outer(ratings.sum(1), ratings.sum(0)))
@@ -87,23 +101,89 @@ def test_its_retrievers_are_the_dense_formulas():
     penalty = 5 * gram.diagonal().mean() + 1e-3 * gram.max()
     inverse = np.linalg.inv(gram + penalty * np.eye(len(gram)))
     regressed = ratings[:9] @ (np.eye(len(gram)) - inverse / inverse.diagonal())
-    reach = signals.table("ease").reach
-    np.testing.assert_allclose(retrieved["ease, whole"], regressed[:, reach], atol=1e-5)
+    np.testing.assert_allclose(retrieved["ease, whole"], regressed, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["walk", "recent walk", "ease", "follows"])
-def test_a_retrievers_short_cuts_give_what_the_whole_product_does(name, monkeypatch):
+def test_every_item_keeps_its_strongest_neighbors_whatever_ease_covers(monkeypatch):
+    monkeypatch.setattr("graphrec.models.auto.relations._PRODUCTS_AT_ONCE", 500)
     rows = read(LOG).rows
-    signals, items = Signals(rows, table_items=30), torch.arange(len(rows.items))
-    signals.fit(rows)
-    retriever = signals.retriever(name)
-    whole = retriever(WeightedHistories.of_single(items))
-    targets = retriever.reach if isinstance(retriever, NeighborTable) else items
-    torch.testing.assert_close(retriever.between(items, targets), whole.T)
+    exact, kept = (
+        in_full(fitted_signals(rows, neighbors=n, table_items=10).retriever("walk"), 100)
+        for n in (0, 5)
+    )
+    assert (kept.count_nonzero(1) == 5).all()
+    torch.testing.assert_close(kept.topk(5).values, exact.topk(5).values)
+    torch.testing.assert_close(kept[kept > 0], exact[kept > 0])
+
+
+def test_the_relations_of_order_are_the_dense_formulas():
+    rows = read(LOG).rows
+    signals, counts = fitted_signals(rows, in_order=True), np.zeros((9, 100, 100))
+    for user in range(len(rows.users)):
+        items = rows.item[rows.user == user].tolist()
+        for gap in range(1, 9):
+            for one, other in zip(items, items[gap:], strict=False):
+                counts[gap, one, other] += (one != other) / gap
+
+    def scaled(matrix, by_source, by_target):
+        sources, targets = (sums + sums.mean() / 4 for sums in (matrix.sum(1), matrix.sum(0)))
+        return matrix / np.outer(sources**by_source, targets**by_target)
+
+    ahead = counts.sum(0)
+    near = scaled(ahead + ahead.T, 0.5, 0.5)
+    expected = {
+        "next": scaled(counts[1], 0.5, 0.2),
+        "ahead": scaled(ahead, 0.5, 0.3),
+        "behind": scaled(ahead.T, 0.5, 0.3),
+        "two steps": near @ near,
+    }
+    for name, matrix in expected.items():
+        np.testing.assert_allclose(in_full(signals.retriever(name), 100), matrix, atol=1e-5)
+
+
+@pytest.mark.parametrize("neighbors", [0, 8])
+@pytest.mark.parametrize("name", ["walk", "recent walk", "ease", "follows"])
+def test_a_retrievers_short_cuts_give_what_the_whole_product_does(name, neighbors, monkeypatch):
+    rows, items = read(LOG).rows, torch.arange(100)
+    retriever = fitted_signals(rows, table_items=30, neighbors=neighbors).retriever(name)
+    whole = in_full(retriever, 100)
+    torch.testing.assert_close(retriever.between(items, items), whole.T)
     monkeypatch.setattr("graphrec.models.auto.retrievers._PUSH_COST", 0)
-    row, item, weight = map(torch.tensor, ([0, 0], [3, 40], [1.0, 2.0]))
-    alone = retriever(WeightedHistories(row, item, weight, 1))
-    torch.testing.assert_close(alone[0], whole[3] + 2 * whole[40])
+    row, item, weight = map(torch.tensor, ([0, 0], [3, 40], [[1.0, 2.0]]))
+    alone = retriever(Entries(row, item, weight, 1))
+    alone = alone.dense(100) if isinstance(alone, Entries) else alone
+    torch.testing.assert_close(alone[0, 0], whole[3] + 2 * whole[40])
+
+
+def assert_explained(run, user):
+    best = run.recommend(user, k=1).iloc[0]
+    why = run.explain(user, best["item"])
+    assert why.score == pytest.approx(best["score"], abs=1e-4)
+    assert sum(why.signals.values()) == pytest.approx(why.score, abs=1e-3)
+    return why.signals
+
+
+@pytest.mark.parametrize("columns", [["user", "item"], ["user", "item", "time"]])
+def test_asked_for_the_next_event_it_follows_the_order_and_any_live_counts(columns):
+    log = steps(1500)[columns]
+    graphrec.train("auto", log, next=True, k=5, out="run", **QUICK)
+    run = graphrec.load("run")
+    simple = max(figures["ndcg@5"] for figures in run.report["baselines"].values())
+    assert run.metrics["ndcg@5"] > 0.9 * simple
+    assert run.metrics["ndcg@5"] > 3 * run.report["baselines"]["popularity"]["ndcg@5"]
+    for history, following in ((["i60", "i50"], "i51"), (["i50", "i60"], "i61")):
+        assert run.recommend(history=history, k=1)["item"][0] == following
+    signals = assert_explained(run, "u200")
+    assert "next" in signals
+    assert ("live trending" in signals) == ("time" in columns)
+
+
+def test_asked_for_a_target_it_learns_from_the_other_kinds():
+    train, test = bought_later(viewed_and_bought())
+    run = graphrec.train("auto", train, test=test, target="buy", k=3, **QUICK)
+    alone = graphrec.train("auto", train[train["event"] == "Buy"], test=test, k=3, **QUICK)
+    assert run.metrics["ndcg@3"] > 1.3 * alone.metrics["ndcg@3"]
+    assert {"view to target", "own kinds", "conversion"} <= assert_explained(run, "u1").keys()
 
 
 def test_no_tensor_is_as_large_as_users_by_items(monkeypatch):
@@ -116,7 +196,7 @@ def test_no_tensor_is_as_large_as_users_by_items(monkeypatch):
                 self.size = max(self.size, found.numel())
             return found
 
-    monkeypatch.setattr(scorer, "_SCORES_IN_A_BLOCK", 500_000)
+    monkeypatch.setattr(scorer, "_SCORES_IN_A_BLOCK", 100_000)
     rows = graphrec.Events.from_ids(*np.random.default_rng(0).integers(3000, size=(2, 12_000)))
     with Largest() as largest:
         build("auto", rows, steps=1, cases=1, candidates=20, table_items=100).fit(

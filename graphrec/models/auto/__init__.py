@@ -1,6 +1,7 @@
 """`auto`: a two-stage recommender, of candidate generation and then ranking.
 
-`signals` holds the `retrievers` and the item features of a log. For a block of users, `history`
-sums up their events, and `candidates` picks items and computes their features. `ranker` orders
-them. `model` trains the ranker on earlier cuts of the log, and `scorer` answers with the result.
+`signals` holds what is computed from a log: its `retrievers`, whose lists `relations` builds, and
+its `item_features`. For a block of users, `history` sums up their events, `live` counts everyone's
+latest ones, and `candidates` picks items from a `pool` and computes their features. `ranker` orders
+them. `backtest` replays the log for the ranker's examples, `model` trains it, and `scorer` answers.
 """

@@ -8,23 +8,24 @@ from torch.nn.functional import pad
 
 from graphrec.core.query import Query
 from graphrec.models.auto.history import UserHistoryFeatures
-from graphrec.models.auto.retrievers import NeighborTable, TextMatch
-from graphrec.models.auto.signals import Signals, family
+from graphrec.models.auto.pool import Pool
+from graphrec.models.auto.retrievers import Entries, NeighborLists, RandomWalk
+from graphrec.models.auto.signals import Signals, is_simple_voter
 from graphrec.ops.topk import top_k
 
 TOP = 20  # each voter's best so many items are candidates, and so are this many cold items
 TEXT, WALK = "text, whole", "walk, whole"
 
-_SIMPLE_VOTERS = ("popularity", "trending", "own count", "own share")
-_SIMPLE_VOTE = 2.0  # they have few variants, so each counts more than one of a retriever's
+_SIMPLE_VOTE = 2.0  # such signals have few variants, so each counts more than one of a retriever's
 _SURE_PLACE = 1e3  # added to the votes of a voter's best items
-_VALUES_AT_ONCE = 1 << 18  # for few users the time goes into calls, so voters are stacked
+
+Names = tuple[str, ...]
 
 
 class CandidateFeatures(NamedTuple):
     """The ranker's input, for c candidates of each of b users."""
 
-    items: Tensor  # (b, c), where -1 fills a row that has too few
+    items: Tensor  # (b, c); -1 fills a row that has too few
     features: Tensor  # (b, c, f)
     user_features: Tensor  # (b, g)
     cold: Tensor  # (b, c): which of the items nobody has had
@@ -34,109 +35,162 @@ class CandidateGenerator:
     """Runs every signal for the users of one query.
 
     Attributes:
-        retrieved: By signal, the retrievers' scores. A table's have a column for its `reach` alone.
-        own: By signal, the features of the users' own items. It is empty unless repeats count.
+        width: The number of items. A live query adds those that came after the fit.
+        retrieved: By signal, the retrievers' scores of the `pool`.
+        own: By signal, the features of the users' own items. It is empty unless those are offered.
         names: The signal behind each of the features that `features` gives.
         voters: The signals that are a ranking by themselves.
-        votes: Of shape (b, items): the sum of the voters' scores, each over the mean of its best.
     """
 
     def __init__(self, signals: Signals, query: Query, repeats: bool) -> None:
-        self.signals = signals
-        self.history = UserHistoryFeatures(query, signals.clock)
-        self.retrieved = self._retrieve()
-        self.own = self.history.pair_features if repeats else {}
-        self.names = [*self.retrieved, *signals.item_feature_names, *self.own]
-        self.voters = [n for n in self.names if n in self.retrieved or family(n) in _SIMPLE_VOTERS]
+        self.signals, self._query, self._repeats = signals, query, repeats
+        self._moment = signals.live.moment(query) if signals.live else None
+        self.width = self._moment.stream.items if self._moment else signals.items
+        self.history = history = UserHistoryFeatures(query, signals)
+        self.own = history.pair_features if repeats or signals.has_target else {}
+        own_voters = tuple(filter(is_simple_voter, self.own))
 
-        self.votes = signals.item_features.new_zeros(len(query), signals.items)
-        self._barred = self.votes.masked_fill(signals.cold, -torch.inf)  # added to scores
-        if not repeats:
-            self._barred[self.history.row, self.history.item] = -torch.inf
-        self._scales: dict[str, Tensor] = {}  # by voter, the mean of each user's best scores
-        self._nominees = self._hold_vote()
+        sparse, self._dense = self._retrieve()
+        own = history.entries([history.is_target, *(self.own[name] for name in own_voters)])
+        self.pool = Pool([own, *sparse.values(), *self._best_by_text()], self._shared_items())
+        self.retrieved = self._on_the_pool(sparse)
+        is_had, *of_own = self.pool.scores(own)
+
+        known = self._known(self.pool.items)
+        is_barred = (self.pool.items < 0) | self._is_cold(self.pool.items)
+        is_barred |= (is_had > 0) & (not repeats)
+        self._barred = torch.zeros_like(is_had).masked_fill_(is_barred, -torch.inf)
+        voters = self.retrieved | {name: shares[known] for name, shares in signals.demand.items()}
+        voters |= zip(own_voters, of_own, strict=True)
+        self.voters = list(voters)
+        self._scales, self._votes, self._nominees = self._hold_vote(voters)
+
+        likeness = [f"likeness, {each}" for each in signals.weightings.get("likeness", ())]
+        live = signals.live.names if signals.live else ()
+        self.of_items = [*signals.item_feature_names, *live]
+        self.names = [*self.retrieved, *likeness, *self.of_items, *self.own]
 
     def candidates(self, count: int) -> Tensor:
         """Pick `count` items for each user, and a few cold ones if the items have text."""
-        priority = pad(self.votes + self._barred, (0, 1))  # the last column takes the filler, -1
-        nominees = self._nominees % priority.size(1)
+        priority = self._votes + self._barred
+        nominees = self._nominees % priority.size(1)  # the last column takes the filler, -1
         priority.scatter_add_(1, nominees, priority.new_full(nominees.shape, _SURE_PLACE))
-        items = top_k(priority[:, :-1], count)[1]
-        if TEXT in self.retrieved and self.signals.cold.any():
-            matches = self.retrieved[TEXT].masked_fill(~self.signals.cold, -torch.inf)
+        columns = top_k(priority, count)[1] % priority.size(1)
+        items = self.pool.items.gather(1, columns)
+        if TEXT in self._dense and self.signals.cold.any():
+            every = torch.arange(self.signals.items, device=items.device).expand(len(items), -1)
+            matches = self._dense[TEXT].masked_fill(~self._is_cold(every), -torch.inf)
             items = torch.cat([items, top_k(matches, TOP)[1]], 1)
         return items
 
     def features(self, items: Tensor) -> CandidateFeatures:
         """Compute the ranker's input for some items of each user, of shape (b, c)."""
-        index = items.clamp_min(0)
-        table_index = self.signals.table().places[index]
-        columns = []
-        for name, scores in self.retrieved.items():
-            if self._is_table(name):
-                picked = pad(scores, (0, 1)).gather(1, table_index)
-            else:
-                picked = scores.gather(1, index)
-            columns.append(torch.asinh(4 * picked / self._scales[name]))
-        features = [torch.stack(columns, 2), self.signals.item_features[index]]
+        signals, index = self.signals, items.clamp_min(0)
+        columns, known = self.pool.columns_of(items), self._known(index)
+        picked = [
+            self._of_dense(name, index) if name in self._dense else scores.gather(1, columns)
+            for name, scores in self.retrieved.items()
+        ]
+        scales = torch.stack([self._scales[name] for name in self.retrieved], 2)
+        features = [torch.asinh(4 * torch.stack(picked, 2) / scales)]
+        if weightings := signals.weightings.get("likeness"):
+            histories, last = self.history.weighted(weightings), signals.items - 1
+            cosines = signals.retriever("likeness")(histories, index.clamp_max(last))
+            features.append(cosines * (index < signals.items).unsqueeze(2))
+        features.append(signals.item_features[known])
+        if signals.live and self._moment:
+            features.append(signals.live.features(self._moment, index.cpu()).to(index.device))
         if self.own:
             features.append(self.history.features_of(index))
 
         # A retriever's scale tells the ranker how much that retriever knows of the user.
-        scales = [self._scales[name][:, 0].log().clamp_min(-12) for name in self.retrieved]
-        of_users = torch.stack([*self.history.user_features, *scales], 1)
-        return CandidateFeatures(items, torch.cat(features, 2), of_users, self.signals.cold[index])
+        of_users = torch.cat([self.history.user_features(), scales[:, 0].log().clamp_min(-12)], 1)
+        return CandidateFeatures(items, torch.cat(features, 2), of_users, self._is_cold(index))
 
-    def _retrieve(self) -> dict[str, Tensor]:
-        retrieved: dict[str, Tensor] = {}
-        for name, weightings in self.signals.weightings.items():
-            retriever, histories = self.signals.retriever(name), self.history.weighted(weightings)
-            if isinstance(retriever, TextMatch):
-                stacked = retriever(histories, retrieved[WALK])
-            else:
-                stacked = retriever(histories)
-            parts = stacked.tensor_split(len(weightings))
-            for weighting, scores in zip(weightings, parts, strict=True):
-                retrieved[f"{name}, {weighting}"] = scores
-        return retrieved
+    def votes(self) -> Tensor:
+        """Give every item's votes: (b, width). Outside the pool, only demand and text vote."""
+        demand = self.signals.demand
+        weights = _SIMPLE_VOTE / torch.cat([self._scales[name] for name in demand], 1)
+        shares = torch.stack([*demand.values()])[:, :-1]
+        votes = pad(weights @ shares, (0, self.width - self.signals.items + 1))
+        matches = self._dense[TEXT] / self._scales[TEXT] if TEXT in self._dense else None
+        if matches is not None:
+            votes[:, : self.signals.items] += matches
+        votes.scatter_(1, self.pool.items % votes.size(1), self._votes)
+        if matches is not None:  # cold items are in the order of their text alone
+            known = votes[:, : self.signals.items]
+            known.copy_(torch.where(self.signals.cold, matches, known))
+        return votes[:, :-1]
 
-    def _is_table(self, signal: str) -> bool:
-        return isinstance(self.signals.retriever(family(signal)), NeighborTable)
+    def _retrieve(self) -> tuple[dict[Names, Entries], dict[str, Tensor]]:
+        """Run the retrievers. Some list a few items for each user, and others score them all."""
+        signals, sparse, dense = self.signals, dict[Names, Entries](), dict[str, Tensor]()
+        for name, weightings in signals.weightings.items():
+            retriever = signals.retriever(name)
+            names = tuple(f"{name}, {weighting}" for weighting in weightings)
+            if isinstance(retriever, NeighborLists):
+                sparse[names] = retriever(self.history.weighted(weightings))
+            elif isinstance(retriever, RandomWalk):
+                dense |= zip(names, retriever(self.history.weighted(weightings)), strict=True)
+        if signals.content:
+            walked = dense.get(WALK)
+            if walked is None:
+                walk = next(entries for names, entries in sparse.items() if WALK in names)
+                walked = walk._replace(values=walk.values[:1]).dense(signals.items)[0]
+            dense[TEXT] = signals.retriever("text")(self.history.weighted(("whole",)), walked)
+        if signals.live:
+            for names, entries in signals.live.retrieve(self._query).items():
+                sparse[names] = entries.to(signals.cold.device)
+        return sparse, dense
 
-    def _hold_vote(self) -> Tensor:
-        """Fill in `votes`, and return the best items of all voters, side by side."""
-        reach = self.signals.table().reach
-        tables = [name for name in self.retrieved if self._is_table(name)]
-        others = [name for name in self.voters if name not in tables]
+    def _best_by_text(self) -> list[Entries]:
+        if TEXT not in self._dense:
+            return []
+        matches = self._dense[TEXT].masked_fill(self.signals.cold, -torch.inf)
+        items = top_k(matches, self.signals.settings.candidates // 2)[1]
+        row, column = (items >= 0).nonzero().T
+        return [Entries(row, items[row, column], matches[:0], len(items))]
 
-        table_votes = self.votes[:, reach]
-        best_places = self._add_votes(table_votes, tables, self._barred[:, reach])
-        best_items = self._add_votes(self.votes, others, self._barred)
-        self.votes.index_add_(1, reach, table_votes)
-        if TEXT in self.retrieved:  # cold items are in the order of their text alone
-            matches = self.retrieved[TEXT] / self._scales[TEXT]
-            self.votes = torch.where(self.signals.cold, matches, self.votes)
-        return torch.cat([reach[best_places].where(best_places >= 0, -1), best_items], 1)
+    def _shared_items(self) -> Tensor:
+        is_shared = torch.zeros(self.width, dtype=torch.bool, device=self.signals.cold.device)
+        if WALK in self._dense:  # an exact walk may reach any item
+            is_shared[: self.signals.items] = True
+        return is_shared.index_fill_(0, self.signals.in_demand, True)
 
-    def _add_votes(self, votes: Tensor, voters: list[str], barred: Tensor) -> Tensor:
-        """Add the voters' scaled scores to `votes`, and return the best columns of each."""
-        step, best_columns = max(1, _VALUES_AT_ONCE // votes.numel()), []
-        for start in range(0, len(voters), step):
-            names = voters[start : start + step]
-            scores = torch.stack([self._scores_of(name) for name in names], 1)
-            best, columns = top_k((scores + barred.unsqueeze(1)).flatten(0, 1), TOP)
-            scales = best.clamp_min(0).mean(1).view(len(votes), -1, 1) + 1e-9
-            self._scales |= zip(names, scales.unbind(1), strict=True)
-            weights = [[1.0 if name in self.retrieved else _SIMPLE_VOTE] for name in names]
-            votes += scores.mul_(votes.new_tensor(weights) / scales).sum(1)
-            best_columns.append(columns.view(len(votes), -1))
-        return torch.cat(best_columns, 1)
+    def _on_the_pool(self, sparse: dict[Names, Entries]) -> dict[str, Tensor]:
+        """Give the retrievers' scores of the pool, in the order of the signals' `weightings`."""
+        found = {name: self._of_dense(name, self.pool.items) for name in self._dense}
+        for names, entries in sparse.items():
+            found |= zip(names, self.pool.scores(entries), strict=True)
+        order = [f"{name}, {each}" for name, of in self.signals.weightings.items() for each in of]
+        return {name: found[name] for name in order if name in found} | found
 
-    def _scores_of(self, voter: str) -> Tensor:
-        if voter in self.retrieved:
-            return self.retrieved[voter]
-        if voter in self.own:
-            pairs = self.history.row, self.history.item
-            return torch.zeros_like(self.votes).index_put_(pairs, self.own[voter])
-        log_share = self.signals.item_features[:, self.signals.item_feature_names.index(voter)]
-        return log_share.exp().expand_as(self.votes)
+    def _of_dense(self, signal: str, items: Tensor) -> Tensor:
+        scores = self._dense[signal].gather(1, items.clamp(0, self.signals.items - 1))
+        return scores * ((items >= 0) & (items < self.signals.items))
+
+    def _known(self, items: Tensor) -> Tensor:
+        """Give each item's row in the tables of features, whose last is for all later items."""
+        return items.clamp_max(self.signals.items)
+
+    def _is_cold(self, items: Tensor) -> Tensor:
+        is_cold = pad(self.signals.cold, (0, 1), value=True)[self._known(items)]
+        if self._moment:
+            stream, positions = self._moment
+            is_to_come = stream.first_positions[items.cpu()] > positions.unsqueeze(1)
+            is_cold &= is_to_come.to(items.device)
+        return is_cold
+
+    def _hold_vote(self, voters: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """Return each voter's scale, the sum of their scaled scores, and each one's best columns.
+
+        A scale is the mean of a user's best scores, so that all voters have a like say.
+        """
+        scores = torch.stack([*voters.values()], 1)
+        best, columns = top_k((scores + self._barred.unsqueeze(1)).flatten(0, 1), TOP)
+        places = min(TOP, self.signals.items)
+        scales = best.clamp_min(0).sum(1).view(len(scores), -1, 1) / places + 1e-9
+        weights = [[1.0 if name in self.retrieved else _SIMPLE_VOTE] for name in voters]
+        votes = ((scores.new_tensor(weights) / scales).mT @ scores)[:, 0]
+        by_voter = dict(zip(voters, scales.unbind(1), strict=True))
+        return by_voter, votes, columns.view(len(scores), -1)

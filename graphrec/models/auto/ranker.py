@@ -1,5 +1,6 @@
 """The second stage: a small network that orders a user's candidates, and its training examples."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import torch
@@ -14,7 +15,7 @@ _USERS_IN_A_STEP = 64
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.1
 _SAMPLED_USERS = 512  # for the features' means and spreads
 _COLD_AT_START, _COLD_LAST = [-3.0, 0.0], [-30.0, -2.0]  # values of `Ranker.cold`
-_TIE_BREAK = 1e-3
+TIE_BREAK = 1e-3
 
 
 class RankerExamples(NamedTuple):
@@ -23,10 +24,15 @@ class RankerExamples(NamedTuple):
     candidates: CandidateFeatures
     hits: Tensor  # (b, c): which candidates the user went on to have
     relevant: Tensor  # how many items each user went on to have, candidates or not
+    users: int  # who were asked. Those with no hit teach nothing, and have no row
 
-    @property
-    def users(self) -> int:
-        return len(self.hits)
+    @classmethod
+    def of(cls, candidates: CandidateFeatures, hits: Tensor, relevant: Tensor) -> Self:
+        """Keep the rows with a hit, and their features at half the precision."""
+        rows = hits.any(1)
+        kept = CandidateFeatures(*(part[rows] for part in candidates))
+        kept = kept._replace(features=kept.features.half())
+        return cls(kept, hits[rows], relevant[rows], len(hits))
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -38,7 +44,21 @@ class RankerExamples(NamedTuple):
             _cat_padded([part.cold for part in each]),
         )
         hits = _cat_padded([part.hits for part in parts])
-        return cls(candidates, hits, torch.cat([part.relevant for part in parts]))
+        relevant = torch.cat([part.relevant for part in parts])
+        return cls(candidates, hits, relevant, sum(part.users for part in parts))
+
+    def rows(self, rows: Tensor) -> CandidateFeatures:
+        return CandidateFeatures(*(part[rows] for part in self.candidates))
+
+    def ndcg(self, rank_by: Callable[[CandidateFeatures], Tensor]) -> float:
+        """Measure a way to score the candidates, over all the users who were asked."""
+        total = 0.0
+        for rows in torch.arange(len(self.hits)).split(_SAMPLED_USERS):
+            block = self.rows(rows)
+            scores = rank_by(block).float().masked_fill(block.items < 0, -torch.inf)
+            hits = self.hits[rows].gather(1, top_k(scores.nan_to_num(), TOP)[1]).cpu()
+            total += user_metrics(hits, self.relevant[rows].cpu(), TOP)[f"ndcg@{TOP}"].sum().item()
+        return total / self.users
 
 
 def _cat_padded(tensors: list[Tensor], fill: int = 0) -> Tensor:
@@ -84,18 +104,12 @@ class Ranker(torch.nn.Module):
         if_cold = self.cold[0] + self.cold[1].exp() * x[..., int(self.text)]
         return torch.where(candidates.cold, if_cold, x @ self.linear + hidden @ self.outer)
 
-    def ndcg(self, examples: RankerExamples) -> float:
-        logits = self(examples.candidates).masked_fill(examples.candidates.items < 0, -torch.inf)
-        best = top_k(logits.nan_to_num(), TOP)[1]
-        metrics = user_metrics(examples.hits.gather(1, best).cpu(), examples.relevant.cpu(), TOP)
-        return metrics[f"ndcg@{TOP}"].mean().item()
-
     def reset(self, like: CandidateFeatures, text_feature: int) -> None:
         """Make weights that score all candidates alike, and standardise features as in `like`."""
         size, of_users = like.features.size(2), like.user_features
         sample = torch.randperm(len(like.items))[:_SAMPLED_USERS]
         is_warm = (like.items >= 0) & ~like.cold
-        features = like.features[sample][is_warm[sample]]
+        features = like.features[sample][is_warm[sample]].float()
         if not len(features):
             features = features.new_zeros(1, size)
         weights = {
@@ -118,27 +132,26 @@ class Ranker(torch.nn.Module):
         """Set the weights so that one feature alone ranks, with cold items last."""
         self.linear.zero_()
         self.outer.zero_()
-        self.linear[tie_break] = _TIE_BREAK * self.spread[tie_break]
+        self.linear[tie_break] = TIE_BREAK * self.spread[tie_break]
         self.linear[feature] = self.spread[feature]
         self.cold.copy_(torch.tensor(_COLD_LAST))
 
     @torch.enable_grad()
     def fit(self, examples: RankerExamples, steps: int) -> None:
         """Minimise a softmax loss over each user's candidates. A hit weighs as it would in NDCG."""
-        candidates, hits, relevant = examples
+        candidates, hits, relevant, _ = examples
         ideal_dcg = torch.arange(2, TOP + 2, device=hits.device).log2().reciprocal().cumsum(0)
         targets = hits / ideal_dcg[relevant.clamp_max(TOP) - 1].unsqueeze(1)
-        with_hits = hits.any(1).nonzero().flatten()
 
         weights = [self.linear, self.inner, self.of_context, self.bias, self.outer, self.cold]
         for weight in weights:
             weight.requires_grad_(True)
         optimizer = torch.optim.AdamW(weights, weight_decay=_WEIGHT_DECAY)
-        for step in range(steps if len(with_hits) else 0):
+        for step in range(steps):
             # The rate is constant for half of the steps, and then falls to 0.
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(1, 2 * (1 - step / steps))
-            rows = with_hits[torch.randint(len(with_hits), (_USERS_IN_A_STEP,))]
-            batch = CandidateFeatures(*(part[rows] for part in candidates))
+            rows = torch.randint(len(hits), (_USERS_IN_A_STEP,))
+            batch = examples.rows(rows)
             logits = self(batch).masked_fill(batch.items < 0, -1e9)
             loss = -(logits.log_softmax(1) * targets[rows]).sum() / targets[rows].sum()
             loss.backward()
@@ -148,7 +161,7 @@ class Ranker(torch.nn.Module):
             weight.requires_grad_(False)
 
         # With no example of a cold item, nothing says that one is better than dead stock.
-        if not (candidates.cold & (candidates.items >= 0))[with_hits].any():
+        if not (candidates.cold & (candidates.items >= 0)).any():
             self.cold.copy_(torch.tensor(_COLD_LAST))
 
 

@@ -1,51 +1,108 @@
 """Item-to-item retrievers: linear models that score items, given users' weighted histories."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
-from graphrec.core.events import Events
 from graphrec.core.features.content import Content
 from graphrec.core.graph import Graph
-from graphrec.models.solved.ease import ease_weights
-from graphrec.models.solved.item_weights import interaction_matrix
 from graphrec.ops.pairs import expand_ranges
 from graphrec.ops.sparse import normalized_weights, pointers, spmm
 
-_NEIGHBORS = 512  # that each item of a table keeps
-_EVENTS_AHEAD = 10  # that count as following an event
-_PENALTY = 5.0  # of EASE, as a multiple of an item's mean number of users
 _WALK_WEIGHT = 4.0  # in a text's match, as a multiple of the history's own weight
 _FEW_HISTORIES = 4
 _PUSH_COST = 10  # of following an edge from its source, against its share of a whole product
 
 
-class WeightedHistories(NamedTuple):
-    """A sparse matrix of `size` histories by items, with its entries sorted by row."""
+class Entries(NamedTuple):
+    """w sparse matrices of `size` rows by items, with one pattern. Equal cells add up.
+
+    They hold histories in w weightings, or the scores that a retriever gives for those.
+    """
 
     row: Tensor
     item: Tensor
-    weight: Tensor
+    values: Tensor  # of shape (w, entries)
     size: int
 
     @classmethod
     def of_single(cls, items: Tensor) -> Self:
         """Make a history of each item alone, at weight 1."""
         row = torch.arange(len(items), device=items.device)
-        return cls(row, items, torch.ones(len(items), device=items.device), len(items))
+        return cls(row, items, torch.ones(1, len(items), device=items.device), len(items))
+
+    def to(self, device: torch.device) -> "Entries":
+        return Entries(self.row.to(device), self.item.to(device), self.values.to(device), self.size)
+
+    def dense(self, items: int) -> Tensor:
+        """Give the matrices in full: (w, size, items)."""
+        full = self.values.new_zeros(len(self.values), self.size * items)
+        full.index_add_(1, self.row * items + self.item, self.values)
+        return full.view(-1, self.size, items)
 
 
 class Retriever(torch.nn.Module, ABC):
     @abstractmethod
-    def forward(self, histories: WeightedHistories) -> Tensor:
-        """Score the items for each history."""
-
-    @abstractmethod
     def between(self, sources: Tensor, targets: Tensor) -> Tensor:
         """Return what each of m `sources`, at weight 1, adds to each of k `targets`: (k, m)."""
+
+
+class NeighborLists(Retriever):
+    """Each item's strongest neighbours, as a CSR matrix. Its cost follows the history alone."""
+
+    rowptr: Tensor
+    col: Tensor
+    value: Tensor
+
+    def __init__(self, items: int) -> None:
+        super().__init__()
+        self.register_buffer("rowptr", torch.zeros(items + 1, dtype=torch.long))
+        self.register_buffer("col", torch.zeros(0, dtype=torch.int32))
+        self.register_buffer("value", torch.zeros(0))
+
+    def take(self, relation: csr_array) -> None:
+        self.rowptr = torch.from_numpy(relation.indptr).to(self.rowptr)
+        self.col = torch.from_numpy(relation.indices).to(self.col)
+        self.value = torch.from_numpy(relation.data).to(self.value)
+
+    def forward(self, histories: Entries) -> Entries:
+        starts = self.rowptr[histories.item]
+        source, places = expand_ranges(starts, self.rowptr[histories.item + 1] - starts)
+        weights = histories.values.gather(1, source.expand(len(histories.values), -1))
+        scores = weights.mul_(self.value.index_select(0, places))
+        row, item = histories.row.index_select(0, source), self.col.index_select(0, places)
+        return Entries(row, item, scores, histories.size)
+
+    def between(self, sources: Tensor, targets: Tensor) -> Tensor:
+        source, item, scores, _ = self(Entries.of_single(sources))
+        target, entry = (item == targets.unsqueeze(1)).nonzero().T
+        links = scores.new_zeros(len(targets), len(sources))
+        return links.index_put_((target, source[entry]), scores[0, entry])
+
+
+class Likeness(Retriever):
+    """The mean cosine of an item's vector with those of a history. It only describes candidates."""
+
+    vectors: Tensor
+
+    def __init__(self, items: int) -> None:
+        super().__init__()
+        self.register_buffer("vectors", torch.zeros(items, 1))
+
+    def forward(self, histories: Entries, items: Tensor) -> Tensor:
+        """Score c items for each of b histories in w weightings: (b, c, w)."""
+        rowptr, item = pointers(histories.row, histories.size), histories.item
+        sums = [spmm(rowptr, item, weights, self.vectors) for weights in histories.values]
+        tastes = torch.stack(sums, 2)
+        totals = tastes.new_zeros(len(histories.values), histories.size)
+        totals.index_add_(1, histories.row, histories.values)
+        return self.vectors[items] @ (tastes / totals.T.clamp_min(1e-9).unsqueeze(1))
+
+    def between(self, sources: Tensor, targets: Tensor) -> Tensor:
+        return self.vectors[targets] @ self.vectors[sources].T
 
 
 class _Edges(torch.nn.Module):
@@ -73,7 +130,7 @@ class _Edges(torch.nn.Module):
 
 
 class RandomWalk(Retriever):
-    """Rounds of two steps on the normalised graph: from items to their users, and back to items."""
+    """Exact rounds of two steps on the normalised graph: from items to their users, and back."""
 
     def __init__(self, graph: Graph, rounds: int = 1) -> None:
         super().__init__()
@@ -85,20 +142,20 @@ class RandomWalk(Retriever):
         self.by_user = _Edges(user, item, value, len(graph.users))
         self.by_item = _Edges(item, user[order], value[order], self.items)
 
-    def forward(self, histories: WeightedHistories) -> Tensor:
-        on_items = histories.weight.new_zeros(self.items, histories.size)
-        on_items[histories.item, histories.row] = histories.weight
+    def forward(self, histories: Entries) -> Tensor:
+        """Score every item: (w, size, items)."""
+        on_items = histories.dense(self.items).flatten(0, 1).T.contiguous()
         for _ in range(self.rounds):
             on_users = _step(on_items, self.by_item, self.by_user)
             on_items = _step(on_users, self.by_user, self.by_item)
-        return on_items.T.contiguous()
+        return on_items.T.reshape(-1, histories.size, self.items)
 
     def between(self, sources: Tensor, targets: Tensor) -> Tensor:
-        return self(WeightedHistories.of_single(targets))[:, sources]  # a walk is symmetric
+        return self(Entries.of_single(targets))[0][:, sources]  # a walk is symmetric
 
     def shared_users(self, item: int) -> Tensor:
         """Count, for every item, the users who have had both it and `item`."""
-        users = self.by_item.neighbors(torch.tensor([item]))
+        users = self.by_item.neighbors(self.by_item.col.new_tensor([item]).long())
         return self.by_user.neighbors(users).bincount(minlength=self.items)
 
 
@@ -119,15 +176,13 @@ def _step(x: Tensor, by_source: _Edges, by_target: _Edges) -> Tensor:
 class TextMatch(Retriever):
     """Scores items by how well their text fits a history's items, and those that a walk reaches."""
 
-    def __init__(self, content: Content, walk: RandomWalk) -> None:
+    def __init__(self, content: Content) -> None:
         super().__init__()
-        self._borrowed = content, walk  # in a tuple, or the `state_dict` would hold them twice
+        self._borrowed = (content,)  # in a tuple, or the `state_dict` would hold it twice
 
-    def forward(self, histories: WeightedHistories, walked: Tensor | None = None) -> Tensor:
-        """`walked` is the walk's scores for these histories, if the caller has them already."""
-        content, walk = self._borrowed
-        walked = walk(histories) if walked is None else walked
-        row, item, weight, size = histories
+    def forward(self, histories: Entries, walked: Tensor) -> Tensor:
+        """Score every item for histories in one weighting, given the walk's scores."""
+        (content,), (row, item, (weight,), size) = self._borrowed, histories
         totals = weight.new_zeros(size).index_add_(0, row, weight).unsqueeze(1)
         profile = walked * (_WALK_WEIGHT * totals / walked.sum(1, keepdim=True).clamp_min(1e-9))
         profile[row, item] += weight
@@ -137,71 +192,5 @@ class TextMatch(Retriever):
 
     def between(self, sources: Tensor, targets: Tensor) -> Tensor:
         """Return the regression's own weights, without the walk."""
-        content, _ = self._borrowed
+        (content,) = self._borrowed
         return content.shares(targets)[sources].T
-
-
-class NeighborTable(Retriever):
-    """Stored weights among the commonest items, of which each item keeps its strongest."""
-
-    reach: Tensor  # those items: `forward` has a column for each, and none for the others
-    neighbors: Tensor
-    weights: Tensor
-
-    def __init__(self, reach: Tensor, items: int) -> None:
-        super().__init__()
-        self.items = items
-        self.register_buffer("reach", reach)
-        self.register_buffer("neighbors", torch.zeros(len(reach), 0, dtype=torch.int16))
-        self.register_buffer("weights", torch.zeros(len(reach), 0))
-
-    @cached_property
-    def places(self) -> Tensor:
-        """Each item's place in `reach`. Those outside it get the place after the last."""
-        size = len(self.reach)
-        places = self.reach.new_full((self.items,), size)
-        return places.index_copy_(0, self.reach, torch.arange(size, device=places.device))
-
-    def forward(self, histories: WeightedHistories) -> Tensor:
-        row, item, weight, size = histories
-        return spmm(pointers(row, size), self.places[item], weight, self._dense)
-
-    def between(self, sources: Tensor, targets: Tensor) -> Tensor:
-        columns, size = self.places[targets].unsqueeze(1), len(self.reach)
-        return self._dense[self.places[sources], columns.clamp_max(size - 1)] * (columns < size)
-
-    def fit_ease(self, graph: Graph) -> None:
-        """Take EASE's weights, with a penalty that follows the size of the log."""
-        matrix = interaction_matrix(graph).tocsc()[:, self.reach.cpu().numpy()]
-        gram = torch.from_numpy((matrix.T @ matrix).toarray()).to(self.reach.device)
-        l2 = _PENALTY * gram.diagonal().mean() + 1e-3 * gram.diagonal().max() + 1e-6
-        self._keep_strongest(ease_weights(gram, l2.item()))
-
-    def fit_transitions(self, events: Events) -> None:
-        """Count what users have soon after each item, and at half weight soon before it."""
-        order = events.order()
-        user, place = events.user[order], self.places.cpu()[events.item[order].long()]
-        size = len(self.reach) + 1  # the last place takes the items that are out of reach
-        counts = torch.zeros(size * size)
-        for gap in range(1, _EVENTS_AHEAD + 1):
-            same_user = user[:-gap] == user[gap:]
-            cells = (place[:-gap] * size + place[gap:])[same_user]
-            counts.index_add_(0, cells, torch.full((len(cells),), gap**-0.5))
-        counts = counts.view(size, size)[:-1, :-1].to(self.reach.device)
-        counts = (counts + counts.T / 2).fill_diagonal_(0)
-
-        # Smoothed totals keep rare items from getting strong weights by chance.
-        totals = counts.sum(1) + counts.sum(1).mean() / 4 + 1e-6
-        self._keep_strongest(counts.div_(totals.unsqueeze(1) ** 0.75).div_(totals**0.25))
-
-    def _keep_strongest(self, weights: Tensor) -> None:
-        strongest = weights.abs().topk(min(_NEIGHBORS, len(weights)), sorted=False).indices
-        self.neighbors, self.weights = strongest.short(), weights.gather(1, strongest)
-
-    @cached_property
-    def _dense(self) -> Tensor:
-        """The weights in full, with a last row of zeros for the items that are out of reach."""
-        size = len(self.reach)
-        dense = self.weights.new_zeros(size + 1, size)
-        dense[:size].scatter_(1, self.neighbors.long(), self.weights)
-        return dense

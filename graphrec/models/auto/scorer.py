@@ -1,7 +1,7 @@
 """Ranking with `auto`, and splitting one of its scores among the signals and the user's items."""
 
 from collections import defaultdict
-from typing import cast
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -11,17 +11,29 @@ from graphrec.core.query import Query
 from graphrec.core.scorer import Reasons, Scorer, among
 from graphrec.models.auto.candidates import CandidateFeatures, CandidateGenerator
 from graphrec.models.auto.ranker import Ranker
-from graphrec.models.auto.retrievers import RandomWalk, WeightedHistories
+from graphrec.models.auto.retrievers import Entries
 from graphrec.models.auto.signals import Signals, family
+from graphrec.ops.sparse import occurrences
 
-_SCORES_IN_A_BLOCK = 1_500_000  # for each of some twenty signals
+_SCORES_IN_A_BLOCK = 400_000  # for each of some twenty signals
+_SPARSE_GAIN = 20  # a block's marks for the whole catalogue are this much cheaper than scores
 _USERS_IN_A_BLOCK = 512
 _ATTRIBUTION_STEPS = 64
 
 
-def blocks_of(users: Tensor, items: int) -> tuple[Tensor, ...]:
-    """Split users into blocks whose scores for so many items fit in memory."""
-    return users.split(max(1, min(_USERS_IN_A_BLOCK, _SCORES_IN_A_BLOCK // items)))
+def blocks_of(query: Query, signals: Signals) -> Iterator[Tensor]:
+    """Split a query's rows into blocks that fit in memory, of users with like numbers of items."""
+    lengths = occurrences(query.history.pairs[0], len(query))
+    lengths, order = lengths.sort(descending=True, stable=True)
+    neighbors, start = signals.settings.neighbors, 0
+    while start < len(order):
+        columns = signals.items
+        if neighbors and not signals.content:
+            pool = len(signals.in_demand) + 2 * neighbors * (1 + int(lengths[start]))
+            columns = max(min(pool, columns), columns // _SPARSE_GAIN)
+        size = max(1, min(_USERS_IN_A_BLOCK, _SCORES_IN_A_BLOCK // columns))
+        yield order[start : start + size]
+        start += size
 
 
 class AutoScorer(Scorer):
@@ -32,11 +44,15 @@ class AutoScorer(Scorer):
     ) -> None:
         self.signals, self.ranker = signals, ranker
         self.candidates, self.repeats, self.shrink = candidates, repeats, shrink
+        self.live = signals.live is not None
 
     @torch.no_grad()
     def scores(self, query: Query, items: Tensor | None = None) -> Tensor:
-        scores = self.signals.item_features.new_empty(len(query), self.signals.items)
-        for rows in blocks_of(torch.arange(len(query), device=scores.device), self.signals.items):
+        if len(query) == 1:
+            return among(self._scores(self._generator(query)), items)
+        width = query.live.stream.items if query.live else self.signals.items
+        scores = self.signals.item_features.new_empty(len(query), width)
+        for rows in blocks_of(query, self.signals):
             scores[rows] = self._scores(self._generator(query.select(rows)))
         return among(scores, items)
 
@@ -66,9 +82,12 @@ class AutoScorer(Scorer):
         """Name none of the user's items for an item that owes more to its own features."""
         generator = self._generator(query)
         by_feature = self._by_feature(generator.features(items.unsqueeze(0)))
-        sizes = [len(generator.retrieved), len(self.signals.item_feature_names), len(generator.own)]
-        from_retrievers, from_item, _ = by_feature.split(sizes, 1)
-        is_personal = from_retrievers.sum(1) >= from_item.sum(1)
+        names, own = generator.names, generator.own
+        is_shared = [name in generator.of_items or "trending" in family(name) for name in names]
+        is_repeat = [name in own and not self.signals.has_target for name in names]
+        from_item = by_feature[:, is_shared].sum(1)
+        from_history = by_feature.sum(1) - from_item - by_feature[:, is_repeat].sum(1)
+        is_personal = from_history >= from_item
         return self._by_history_item(generator, items, by_feature) * is_personal.unsqueeze(1)
 
     def _generator(self, query: Query) -> CandidateGenerator:
@@ -78,18 +97,18 @@ class AutoScorer(Scorer):
         items = generator.candidates(self.candidates)
         logits = self.ranker(generator.features(items))
         lowest = logits.masked_fill(items < 0, 0).amin(1, keepdim=True)
-        others = lowest - 2 + generator.votes / (1 + generator.votes.abs())  # all below `lowest`
-        scores = pad(others, (0, 1))  # the last column takes the filler, -1
-        return scores.scatter_(1, items % scores.size(1), logits)[:, :-1]
+        votes = generator.votes()
+        scores = pad(votes.div_(votes.abs().add_(1)).add_(lowest - 2), (0, 1))  # all below `lowest`
+        return scores.scatter_(1, items % scores.size(1), logits)[:, :-1]  # the last takes -1
 
     def _walk_from(self, item: int) -> Tensor:
         """Walk from one item, and multiply by n / (n + shrink) for an item that shares n users.
 
         The walk divides by degrees, so one shared user could put a rare item beside a best seller.
         """
-        walk = cast(RandomWalk, self.signals.retriever("walk"))
+        (walk,) = self.signals.exact_walk
         start = torch.tensor([item], device=self.signals.cold.device)
-        walked = walk(WeightedHistories.of_single(start))[0]
+        walked = walk(Entries.of_single(start))[0, 0]
         if not self.shrink:
             return walked
         shared = walk.shared_users(item)
@@ -112,9 +131,14 @@ class AutoScorer(Scorer):
         parts = dict(zip(generator.names, by_feature.T.unsqueeze(2), strict=True))
         is_same_item = history.item == items.unsqueeze(1)
         by_item = is_same_item * sum((parts[name] for name in generator.own), 0.0)
+        last = self.signals.items - 1  # an item that came after the fit has no links
+        are_known = (items <= last).unsqueeze(1) & (history.item <= last)
+        sources, targets = history.item.clamp_max(last), items.clamp_max(last)
         for name, weightings in self.signals.weightings.items():
-            links = self.signals.retriever(name).between(history.item, items).clamp_min(0)
+            links = self.signals.retriever(name).between(sources, targets).clamp_min(0) * are_known
             for weighting in weightings:
                 shares = normalize(links * history.weightings[weighting], p=1, eps=1e-30)
                 by_item += parts[f"{name}, {weighting}"] * shares
+        for name in filter(lambda name: family(name) == "live follows", parts):
+            by_item += parts[name] * history.weightings["last"]
         return by_item

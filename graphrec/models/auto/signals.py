@@ -3,91 +3,203 @@
 A signal is a feature of the ranker. Its name is its family, and after any comma its variant.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
+from functools import cached_property
+from typing import Any
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from graphrec.core.clock import Clock, decay
 from graphrec.core.events import Events, damped
 from graphrec.core.features.content import Content
 from graphrec.core.graph import Graph
-from graphrec.models.auto.retrievers import NeighborTable, RandomWalk, Retriever, TextMatch
+from graphrec.models.auto import item_features, relations
+from graphrec.models.auto.item_features import TRENDING
+from graphrec.models.auto.live import LiveCounts
+from graphrec.models.auto.retrievers import Likeness, NeighborLists, RandomWalk, TextMatch
 from graphrec.ops.topk import top_k
 
-TRENDING = "trending, 1/2"  # the variant that stands for all
 LEAST_FADE = 1e-6
 
-# Half-lives, in periods of the log's clock.
-_OF_EVENTS = {"1/128": 1 / 128, "1/32": 1 / 32, "1/8": 1 / 8, "1/2": 1 / 2, "2": 2.0}
-_OF_NEW_BUYERS = {"1/16": 1 / 16, "1/2": 1 / 2}
+_MOST_KINDS = 4  # besides the target's. Rarer ones count only as evidence of no particular kind
+_SIMPLE_VOTERS = ("popularity", "trending", "own count", "own share", "own visits")
+_NEIGHBORS_BESIDE_EXACT_WALKS = 512
 
-_WEIGHTINGS_WITH_TIMES = {
+# For each retriever, the `UserHistoryFeatures.weightings` that it is run with.
+_WITHOUT_TIMES = dict.fromkeys(("ease", "walk", "long walk"), ("whole",))
+_WITH_TIMES = {
     "ease": ("whole", "faded", "latest"),
-    "recent ease": ("whole", "faded"),
     "walk": ("whole", "latest"),
+    "recent ease": ("whole", "faded"),
     "recent walk": ("whole", "faded"),
     "follows": ("whole", "faded", "latest"),
 }
+_BY_STEPS = ("whole", "last few", "last")
+_IN_ORDER = dict.fromkeys(("walk", "next", "ahead", "behind", "two steps", "likeness"), _BY_STEPS)
 
 
 class Signals(torch.nn.Module):
-    """The retrievers that a log allows, and the features of its items."""
+    """The retrievers that a log and its question allow, and the features of its items.
 
-    weightings: dict[str, tuple[str, ...]]  # by retriever, those of the histories that it runs on
-    item_features: Tensor  # (items, n), in the order of `item_feature_names`
-    cold: Tensor  # which items nobody has had
+    Attributes:
+        in_order: Whether the question is each user's next event.
+        kinds: The commonest kinds of event that are no target, by name, with their numbers.
+        weightings: For each retriever, the weightings of a history that it is run with.
+        item_features: Of shape (items + 1, n), in the order of `item_feature_names`. The last row
+            is for any item that came after the fit.
+        cold: Which items nobody has had.
+    """
 
-    def __init__(self, events: Events, table_items: int) -> None:
+    item_features: Tensor
+    cold: Tensor
+
+    def __init__(
+        self,
+        events: Events,
+        settings: Any,
+        in_order: bool = False,
+        kinds: dict[str, int] | None = None,
+    ) -> None:
         super().__init__()
-        self.clock, self.items = Clock.of(events), len(events.items)
-        features = _item_features(events, self.clock)
-        cold = events.graph().item_degrees() == 0
-        self.item_feature_names = list(features)
+        self.settings, self.in_order, self.items = settings, in_order, len(events.items)
+        self.clock, self.has_target = Clock.of(events), bool(events.target)
+        self.kinds, self._events = kinds or _commonest_evidence(events), events
+        self._targets = targets = events.targets()
+        self.register_buffer("cold", events.all_kinds.graph().item_degrees() == 0, persistent=False)
+
+        features = item_features.of_demand(targets, self.clock, self._ages(targets))
+        features |= item_features.of_order(events.all_kinds) if in_order else {}
+        features |= item_features.of_kinds(events, list(self.kinds)) if events.target else {}
         table = torch.stack([*features.values()], 1)
+        table = torch.cat([table, table.amin(0, keepdim=True)])
+        self.item_feature_names = list(features)
         self.register_buffer("item_features", table, persistent=False)
-        self.register_buffer("cold", cold, persistent=False)
 
-        demand = features["popularity"].exp() + features.get(TRENDING, cold * 0.0).exp()
-        commonest = top_k(demand[None], min(table_items, int((~cold).sum())))[1][0]
-        graph = self._weighted_graph(events)
-        walk = RandomWalk(graph)
-        retrievers = {"ease": NeighborTable(commonest, self.items), "walk": walk}
-        if self.clock:
-            retrievers["recent ease"] = NeighborTable(commonest, self.items)
-            retrievers["recent walk"] = RandomWalk(self._weighted_graph(events, faded=True))
-            retrievers["follows"] = NeighborTable(commonest, self.items)
-        else:
-            retrievers["long walk"] = RandomWalk(graph, rounds=2)
-        self.content = None if events.items.features is None else Content(events)
-        if self.content:
-            retrievers["text"] = TextMatch(self.content, walk)
-        self.relations = torch.nn.ModuleDict(retrievers)  # stored runs have them under this name
+        self.content = None if events.items.features is None else Content(events.all_kinds)
+        self.live = LiveCounts(targets, self.clock) if in_order and self.clock else None
+        self.weightings = self._weightings()
+        self.relations = torch.nn.ModuleDict()  # stored runs have the retrievers under this name
+        for name in self.weightings:
+            self.relations[_key(name, self.kinds)] = self._unfitted(name)
 
-        weightings = _WEIGHTINGS_WITH_TIMES if self.clock else {}
-        self.weightings = {name: weightings.get(name, ("whole",)) for name in retrievers}
-
-    def fit(self, events: Events) -> None:
+    def fit(self) -> None:
         """Fit the retrievers that have weights of their own."""
-        self.table("ease").fit_ease(self._weighted_graph(events))
-        if self.clock:
-            self.table("recent ease").fit_ease(self._weighted_graph(events, faded=True))
-            self.table("follows").fit_transitions(events)
+        for name, relation in self._relations():
+            retriever = self.retriever(name)
+            if isinstance(retriever, Likeness):
+                retriever.vectors = relations.embedding(relation).to(retriever.vectors)
+            else:
+                retriever.take(relation)
         if self.content:
-            self.content.fit(events)
+            self.content.fit(self._events.all_kinds)
 
-    def retriever(self, name: str) -> Retriever:
-        return cast(Retriever, self.relations[name])
+    def retriever(self, name: str) -> Any:
+        return self.relations[_key(name, self.kinds)]
 
-    def table(self, name: str = "ease") -> NeighborTable:
-        """Return one of the tables. All have the same `reach`."""
-        return cast(NeighborTable, self.relations[name])
+    @cached_property
+    def exact_walk(self) -> tuple[RandomWalk]:
+        """The walk on the whole graph, for `similar`. A tuple keeps it out of the module."""
+        return (RandomWalk(self._graph(self._events.all_kinds)).to(self.cold.device),)
 
-    def _weighted_graph(self, events: Events, faded: bool = False) -> Graph:
+    @cached_property
+    def demand(self) -> dict[str, Tensor]:
+        """By signal, the shares of demand that are a ranking by themselves: (items + 1)."""
+        columns = zip(self.item_feature_names, self.item_features.T, strict=True)
+        return {name: column.exp() for name, column in columns if is_simple_voter(name)}
+
+    @cached_property
+    def in_demand(self) -> Tensor:
+        """The items that any user may get by those signals alone."""
+        shares = torch.stack([*self.demand.values()])[:, :-1].masked_fill(self.cold, -torch.inf)
+        count = self.settings.candidates
+        best = top_k(shares, count // 4)[1].flatten(), top_k(shares.sum(0)[None], count)[1][0]
+        items = torch.cat(best).unique()
+        return items[items >= 0]
+
+    def _weightings(self) -> dict[str, tuple[str, ...]]:
+        weightings: dict[str, tuple[str, ...]] = {}
+        weightings |= _IN_ORDER if self.in_order else _WITH_TIMES if self.clock else _WITHOUT_TIMES
+        if self.in_order:
+            weightings["recent walk"] = ("last few",)
+        if self.has_target:
+            of_evidence = ("evidence", "recent evidence") if self.clock else ("evidence",)
+            weightings |= {f"{kind} to target": (f"kind {kind}",) for kind in self.kinds}
+            weightings["walk of all kinds"] = ("whole", *of_evidence)
+            weightings["ease of all kinds"] = ("whole", *of_evidence)
+            weightings["likeness"] = (*weightings.get("likeness", ("whole",)), *of_evidence)
+        return weightings | ({"text": ("whole",)} if self.content else {})
+
+    def _unfitted(self, name: str) -> torch.nn.Module:
+        if self.content and name == "text":
+            return TextMatch(self.content)
+        if self._walks_exactly and name in ("walk", "recent walk", "long walk"):
+            graph = self._graph(self._learned, faded=name == "recent walk")
+            return RandomWalk(graph, rounds=1 + (name == "long walk"))
+        return Likeness(self.items) if name == "likeness" else NeighborLists(self.items)
+
+    @property
+    def _walks_exactly(self) -> bool:
+        return not self.settings.neighbors
+
+    @property
+    def _learned(self) -> Events:
+        """The rows behind the retrievers that are not about kinds. Order is that of all kinds."""
+        return self._events.all_kinds if self.in_order else self._targets
+
+    def _relations(self) -> Iterator[tuple[str, csr_array]]:
+        """Compute each stored retriever's matrix, one at a time."""
+        count, rows = self.settings.neighbors or _NEIGHBORS_BESIDE_EXACT_WALKS, self._learned
+        graph = self._graph(rows)
+        faded = self._graph(rows, faded=True) if "recent walk" in self.weightings else None
+        if not self._walks_exactly:
+            yield "walk", (walk := relations.walk(graph, graph, count))
+            if faded is None:
+                yield "long walk", relations.two_steps(walk, count)
+            else:
+                yield "recent walk", relations.walk(faded, faded, count)
+        if self.in_order:
+            yield from _of_order(rows, count)
+        else:
+            yield "ease", relations.ease(graph, self._commonest(graph), count)
+        if "follows" in self.weightings and faded is not None:
+            yield "recent ease", relations.ease(faded, self._commonest(graph), count)
+            ahead = relations.soon_after(rows, [gap**-0.5 for gap in range(1, 11)])
+            follows = relations.scaled(ahead + ahead.T / 2, 0.75, 0.25)
+            yield "follows", relations.strongest(follows, count)
+        if self.has_target:
+            yield from self._of_kinds(count)
+
+    def _of_kinds(self, count: int) -> Iterator[tuple[str, csr_array]]:
+        events = self._events.all_kinds
+        targets, everything = self._graph(self._targets), self._graph(events)
+        for kind in self.kinds:
+            graph = self._graph(events.select(events.of_kinds({kind})))
+            yield f"{kind} to target", relations.walk(graph, targets, count)
+        yield "ease of all kinds", relations.ease(everything, self._commonest(everything), count)
+        yield "walk of all kinds", (walk := relations.walk(everything, everything, count))
+        if not self.in_order:
+            walk.setdiag(0)
+            yield "likeness", relations.scaled(walk + walk.T, 0.5, 0.5)
+
+    def _commonest(self, graph: Graph) -> Tensor:
+        """Pick the items among which EASE is solved."""
+        demand = self.demand["popularity"] + self.demand.get(TRENDING, 0)
+        count = min(self.settings.table_items, int(graph.item_degrees().count_nonzero()))
+        return top_k(demand[None, :-1].cpu(), count)[1][0]
+
+    def _ages(self, events: Events) -> Tensor | None:
+        """Count each event's age in periods. A log in order with no times goes by its rows."""
+        if self.clock:
+            return self.clock.ages(events.columns["time"])
+        return torch.linspace(10, 0, len(events)) if self.in_order else None
+
+    def _graph(self, events: Events, faded: bool = False) -> Graph:
         weight = events.weight
-        if faded and self.clock:
-            fade = decay(self.clock.ages(events.columns["time"]), 1).clamp_min(LEAST_FADE)
+        if faded and (ages := self._ages(events)) is not None:
+            fade = decay(ages, 1).clamp_min(LEAST_FADE)
             weight = fade if weight is None else fade * weight
         graph = events.graph(weight)
         return graph if graph.weight is None else replace(graph, weight=damped(graph.weight))
@@ -97,30 +209,32 @@ def family(signal: str) -> str:
     return signal.partition(",")[0]
 
 
-def _item_features(events: Events, clock: Clock | None) -> dict[str, Tensor]:
-    graph, item, size = events.graph(), events.item.long(), len(events.items)
+def is_simple_voter(signal: str) -> bool:
+    """Tell whether a signal that comes from no retriever is a ranking by itself."""
+    return family(signal) in _SIMPLE_VOTERS
 
-    def log_share(counts: Tensor) -> Tensor:
-        return (counts / counts.sum().clamp_min(1e-300) * 1e5 + 0.1).log().float()
 
-    def trend(items: Tensor, ages: Tensor, half_life: float) -> Tensor:
-        return log_share(items.bincount(decay(ages.double(), half_life), size))
+def _of_order(events: Events, count: int) -> Iterator[tuple[str, csr_array]]:
+    adjacent = relations.soon_after(events, [1.0])
+    ahead = relations.soon_after(events, [1 / gap for gap in range(1, 9)])
+    near = relations.scaled(ahead + ahead.T, 0.5, 0.5)
+    yield "next", relations.strongest(relations.scaled(adjacent, 0.5, 0.2), count)
+    yield "ahead", relations.strongest(relations.scaled(ahead, 0.5, 0.3), count)
+    yield "behind", relations.strongest(relations.scaled(ahead.T, 0.5, 0.3), count)
+    yield "two steps", relations.two_steps(near, count)
+    yield "likeness", near
 
-    buyers = graph.item_degrees().float()
-    purchases = item.bincount(minlength=size).float()
-    features = {
-        "popularity": log_share(buyers),
-        "repeat rate": ((purchases + 2) / (buyers + 2)).log(),
-    }
-    if clock is None or graph.time is None:
-        return features
 
-    ages, pair_ages = clock.ages(events.columns["time"]), clock.ages(graph.time)
-    for name, half_life in _OF_EVENTS.items():
-        features[f"trending, {name}"] = trend(item, ages, half_life)
-    for name, half_life in _OF_NEW_BUYERS.items():
-        features[f"trending, new buyers {name}"] = trend(graph.pairs[1], pair_ages, half_life)
-    for name, reduce in (("first event", "amax"), ("last event", "amin")):
-        age = torch.zeros(size).scatter_reduce_(0, item, ages, reduce, include_self=False)
-        features[f"item's age, {name}"] = (100 * age).log1p()
-    return features
+def _commonest_evidence(events: Events) -> dict[str, int]:
+    """Pick the kinds that get signals of their own, in the order of their names."""
+    if not events.target or events.kind is None:
+        return {}
+    kinds = {kind: n for n, kind in enumerate(events.kinds) if kind not in ("", *events.target)}
+    counts = events.kind.bincount(minlength=len(events.kinds))
+    return dict(sorted(sorted(kinds.items(), key=lambda each: -counts[each[1]])[:_MOST_KINDS]))
+
+
+def _key(name: str, kinds: dict[str, int]) -> str:
+    """Name a retriever's weights. A kind is the user's text, so its number stands for it."""
+    kind = name.removesuffix(" to target")
+    return f"kind {kinds[kind]} to target" if kind != name else name

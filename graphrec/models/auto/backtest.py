@@ -1,0 +1,105 @@
+"""Replaying a log's past, to make the ranker's examples."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from graphrec.core.cases import Cases, Replay
+from graphrec.core.context import FitContext
+from graphrec.core.events import Events
+from graphrec.core.query import HistoryIndex, Query
+from graphrec.models.auto.candidates import CandidateGenerator
+from graphrec.models.auto.ranker import RankerExamples
+from graphrec.models.auto.scorer import blocks_of
+from graphrec.models.auto.signals import Signals
+from graphrec.ops.pairs import PairSet
+from graphrec.progress import Progress
+
+FEWEST_CUTS, MOST_CUTS = 3, 12
+USERS_IN_A_CUT = 2500
+
+# A user who is asked for the next event, or for a target, has few answers. So more are asked.
+_MORE_FOR_NEXT, _MORE_FOR_A_TARGET = 10, 3
+_PARTS_OF_A_CUT = 4  # in order, so that the latest events can check a ranker of the earlier ones
+_ASKED_AT_ONCE = 2048
+
+
+def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerExamples]:
+    """Cut the log ever further back until there are enough examples. The latest come first."""
+    settings, parts = like.settings, list[RankerExamples]()
+    more = _MORE_FOR_NEXT if context.next else _MORE_FOR_A_TARGET if events.target else 1
+    wanted, fewest_cuts = more * settings.cases, 1 if context.next else FEWEST_CUTS
+    for number in range(MOST_CUTS):
+        users = sum(part.users for part in parts)
+        if len(parts) >= fewest_cuts and users >= wanted:
+            break
+        context.progress(Progress(context.name, users, max(wanted, users + 1), f"cut {number + 1}"))
+
+        split = context.splitter(events, settings.seed + number)
+        later, known = events.select(split.held), context.before(events, split)
+        if not known.positive.any():
+            break
+        if context.splitter.name != "random":  # which has other rows to hide, with another seed
+            events = known
+        cut = _Cut(known, like, context)
+        if context.next:
+            found = cut.of_next_events(later, wanted - users)
+        else:
+            found = cut.of_users(later, more * USERS_IN_A_CUT)
+        parts += [part for part in found if len(part.hits)]
+    context.progress(Progress(context.name, 1, 1, "ranker"))
+    return parts
+
+
+class _Cut:
+    """Generates candidates from the `known` events, and labels them by later ones."""
+
+    def __init__(self, known: Events, like: Signals, context: FitContext) -> None:
+        self.known, self.like, self.context = known, like, context
+        self.past = HistoryIndex(known, context.device, all_kinds=True)
+
+    def of_users(self, later: Events, most: int) -> list[RankerExamples]:
+        known = self.known
+        later = later if self.context.repeats else later.without(known)
+        truth = later.numbered_like(known).graph().by_user(self.context.device)
+        has_future = truth.degree.cpu()[: len(known.users)] > 0
+        has_past = known.all_kinds.graph().user_degrees() > 0
+        users = (has_past & has_future & ~known.users.guests).nonzero().flatten()
+        users = users[torch.randperm(len(users))[:most]]
+        return self._examples([users], self.past.query, truth)
+
+    def of_next_events(self, later: Events, most: int) -> list[RankerExamples]:
+        cases = Cases(self.known, later, self.context.repeats)
+        pairs = torch.stack([torch.arange(len(cases)), cases.item]).to(self.context.device)
+        truth = PairSet.of(pairs, len(cases), len(cases.log.items))
+        chosen = torch.randperm(len(cases))[:most].sort().values
+        replay, is_live = Replay(cases, self.past), self.like.live is not None
+        groups = chosen.tensor_split(_PARTS_OF_A_CUT)[::-1]
+        return self._examples(list(groups), lambda keys: replay.query(keys, is_live), truth)
+
+    def _examples(
+        self, groups: list[Tensor], ask: Callable[[Tensor], Query], truth: PairSet
+    ) -> list[RankerExamples]:
+        """Make the examples of each group of keys, which are users or cases."""
+        if not (groups := [keys for keys in groups if len(keys)]):
+            return []
+        like, device = self.like, self.context.device
+        signals = Signals(self.known, like.settings, like.in_order, like.kinds).to(device)
+        signals.fit()
+
+        def in_blocks(group: Tensor) -> Iterator[RankerExamples]:
+            for keys in group.split(_ASKED_AT_ONCE):
+                query = ask(keys)
+                for rows in blocks_of(query, signals):
+                    yield self._labelled(signals, query.select(rows), truth, keys.to(device)[rows])
+
+        return [RankerExamples.join(list(in_blocks(group))) for group in groups]
+
+    def _labelled(
+        self, signals: Signals, query: Query, truth: PairSet, keys: Tensor
+    ) -> RankerExamples:
+        generator = CandidateGenerator(signals, query, self.context.repeats)
+        candidates = generator.features(generator.candidates(signals.settings.candidates))
+        hits = truth.contains(keys.unsqueeze(1), candidates.items)
+        return RankerExamples.of(candidates, hits, truth.degree[keys])

@@ -20,7 +20,7 @@ FEWEST_CUTS, MOST_CUTS = 3, 12
 USERS_IN_A_CUT = 2500
 
 # A user who is asked for the next event, or for a target, has few answers. So more are asked.
-_MORE_FOR_NEXT, _MORE_FOR_A_TARGET = 10, 3
+_MORE_FOR_NEXT, _MORE_FOR_A_TARGET = 20, 6
 _PARTS_OF_A_CUT = 4  # in order, so that the latest events can check a ranker of the earlier ones
 _ASKED_AT_ONCE = 2048
 

@@ -17,7 +17,7 @@ from graphrec.errors import option
 from graphrec.models.auto.backtest import FEWEST_CUTS, MOST_CUTS, USERS_IN_A_CUT, backtest
 from graphrec.models.auto.candidates import TEXT, WALK, CandidateFeatures, CandidateGenerator
 from graphrec.models.auto.item_features import TRENDING
-from graphrec.models.auto.ranker import TIE_BREAK, Ranker, RankerExamples
+from graphrec.models.auto.ranker import SAMPLED_USERS, TIE_BREAK, Ranker, RankerExamples
 from graphrec.models.auto.scorer import AutoScorer
 from graphrec.models.auto.signals import Signals
 from graphrec.ops.machine import require_memory, reusing_memory
@@ -43,7 +43,7 @@ class Auto(Model):
         cases: int = setting(3000, "Users, over all cuts, after which it cuts no more.", least=1)
         steps: int = setting(
             600,
-            "Steps of the ranker's training; thrice for `next` or a target.",
+            "Steps of the ranker's training, for every 7,500 examples or fewer.",
             least=1,
             search=Around(3),
         )
@@ -157,13 +157,12 @@ class Auto(Model):
     ) -> None:
         """Train a new ranker on the cuts if `ranking` is `BLEND`, or let that signal rank alone."""
         if cuts:
-            examples = RankerExamples.join(cuts)
-            self._reset_ranker(examples.candidates, sample.names)
+            self._reset_ranker(RankerExamples.draw(cuts, SAMPLED_USERS).candidates, sample.names)
         else:
             self._reset_ranker(sample.features(sample.candidates(1)), sample.names)
         if ranking == BLEND:
-            has_many_examples = self.signals.in_order or self.signals.has_target
-            self.ranker.fit(examples, self.settings.steps * (3 if has_many_examples else 1))
+            plenty = sum(cut.users for cut in cuts) / (FEWEST_CUTS * USERS_IN_A_CUT)
+            self.ranker.fit(cuts, round(self.settings.steps * max(1, plenty)))
         else:
             self._rank_by(ranking, sample.names)
 

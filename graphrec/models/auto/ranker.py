@@ -1,6 +1,6 @@
 """The second stage: a small network that orders a user's candidates, and its training examples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import torch
@@ -13,7 +13,7 @@ from graphrec.ops.topk import top_k
 _HIDDEN = 32
 _USERS_IN_A_STEP = 64
 _LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.1
-_SAMPLED_USERS = 512  # for the features' means and spreads
+SAMPLED_USERS = 512  # for the features' means and spreads, and for some steps at once
 _COLD_AT_START, _COLD_LAST = [-3.0, 0.0], [-30.0, -2.0]  # values of `Ranker.cold`
 TIE_BREAK = 1e-3
 
@@ -29,10 +29,8 @@ class RankerExamples(NamedTuple):
     @classmethod
     def of(cls, candidates: CandidateFeatures, hits: Tensor, relevant: Tensor) -> Self:
         """Keep the rows with a hit, and their features at half the precision."""
-        rows = hits.any(1)
-        kept = CandidateFeatures(*(part[rows] for part in candidates))
-        kept = kept._replace(features=kept.features.half())
-        return cls(kept, hits[rows], relevant[rows], len(hits))
+        every = cls(candidates._replace(features=candidates.features.half()), hits, relevant, 0)
+        return every.select(hits.any(1))._replace(users=len(hits))
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -47,17 +45,26 @@ class RankerExamples(NamedTuple):
         relevant = torch.cat([part.relevant for part in parts])
         return cls(candidates, hits, relevant, sum(part.users for part in parts))
 
-    def rows(self, rows: Tensor) -> CandidateFeatures:
-        return CandidateFeatures(*(part[rows] for part in self.candidates))
+    @classmethod
+    def draw(cls, parts: list[Self], count: int) -> Self:
+        """Draw rows from all parts alike. Joining the parts would hold every example twice."""
+        sizes = torch.tensor([len(part.hits) for part in parts], dtype=torch.float)
+        counts = torch.multinomial(sizes, count, replacement=True).bincount(minlength=len(parts))
+        rows = [torch.randint(int(size), (n,)) for size, n in zip(sizes, counts, strict=True)]
+        return cls.join([part.select(own) for part, own in zip(parts, rows, strict=True)])
+
+    def select(self, rows: Tensor) -> Self:
+        candidates = CandidateFeatures(*(part[rows] for part in self.candidates))
+        return type(self)(candidates, self.hits[rows], self.relevant[rows], len(rows))
 
     def ndcg(self, rank_by: Callable[[CandidateFeatures], Tensor]) -> float:
         """Measure a way to score the candidates, over all the users who were asked."""
         total = 0.0
-        for rows in torch.arange(len(self.hits)).split(_SAMPLED_USERS):
-            block = self.rows(rows)
+        for rows in torch.arange(len(self.hits)).split(SAMPLED_USERS):
+            block, hits, relevant, _ = self.select(rows)
             scores = rank_by(block).float().masked_fill(block.items < 0, -torch.inf)
-            hits = self.hits[rows].gather(1, top_k(scores.nan_to_num(), TOP)[1]).cpu()
-            total += user_metrics(hits, self.relevant[rows].cpu(), TOP)[f"ndcg@{TOP}"].sum().item()
+            hits = hits.gather(1, top_k(scores.nan_to_num(), TOP)[1]).cpu()
+            total += user_metrics(hits, relevant.cpu(), TOP)[f"ndcg@{TOP}"].sum().item()
         return total / self.users
 
 
@@ -107,9 +114,7 @@ class Ranker(torch.nn.Module):
     def reset(self, like: CandidateFeatures, text_feature: int) -> None:
         """Make weights that score all candidates alike, and standardise features as in `like`."""
         size, of_users = like.features.size(2), like.user_features
-        sample = torch.randperm(len(like.items))[:_SAMPLED_USERS]
-        is_warm = (like.items >= 0) & ~like.cold
-        features = like.features[sample][is_warm[sample]].float()
+        features = like.features[(like.items >= 0) & ~like.cold].float()
         if not len(features):
             features = features.new_zeros(1, size)
         weights = {
@@ -137,23 +142,21 @@ class Ranker(torch.nn.Module):
         self.cold.copy_(torch.tensor(_COLD_LAST))
 
     @torch.enable_grad()
-    def fit(self, examples: RankerExamples, steps: int) -> None:
+    def fit(self, parts: list[RankerExamples], steps: int) -> None:
         """Minimise a softmax loss over each user's candidates. A hit weighs as it would in NDCG."""
-        candidates, hits, relevant, _ = examples
-        ideal_dcg = torch.arange(2, TOP + 2, device=hits.device).log2().reciprocal().cumsum(0)
-        targets = hits / ideal_dcg[relevant.clamp_max(TOP) - 1].unsqueeze(1)
+        ranks = torch.arange(1, TOP + 1, device=self.linear.device)
+        ideal_dcg = (ranks + 1).log2().reciprocal().cumsum(0)
 
         weights = [self.linear, self.inner, self.of_context, self.bias, self.outer, self.cold]
         for weight in weights:
             weight.requires_grad_(True)
         optimizer = torch.optim.AdamW(weights, weight_decay=_WEIGHT_DECAY)
-        for step in range(steps):
+        for step, (batch, hits, relevant, _) in zip(range(steps), _batches(parts), strict=False):
             # The rate is constant for half of the steps, and then falls to 0.
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(1, 2 * (1 - step / steps))
-            rows = torch.randint(len(hits), (_USERS_IN_A_STEP,))
-            batch = examples.rows(rows)
+            targets = hits / ideal_dcg[relevant.clamp_max(TOP) - 1].unsqueeze(1)
             logits = self(batch).masked_fill(batch.items < 0, -1e9)
-            loss = -(logits.log_softmax(1) * targets[rows]).sum() / targets[rows].sum()
+            loss = -(logits.log_softmax(1) * targets).sum() / targets.sum()
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -161,8 +164,14 @@ class Ranker(torch.nn.Module):
             weight.requires_grad_(False)
 
         # With no example of a cold item, nothing says that one is better than dead stock.
-        if not (candidates.cold & (candidates.items >= 0)).any():
+        if not any((part.candidates.cold & (part.candidates.items >= 0)).any() for part in parts):
             self.cold.copy_(torch.tensor(_COLD_LAST))
+
+
+def _batches(parts: list[RankerExamples]) -> Iterator[RankerExamples]:
+    while True:
+        drawn = RankerExamples.draw(parts, SAMPLED_USERS)
+        yield from map(drawn.select, torch.randperm(SAMPLED_USERS).split(_USERS_IN_A_STEP))
 
 
 def _random_layer(inputs: int) -> Tensor:

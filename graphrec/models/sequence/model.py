@@ -72,7 +72,7 @@ class SequenceModel(RankingModel, Trainable):
     Settings: ClassVar[type[SequenceSettings]] = SequenceSettings
     settings: SequenceSettings
     half_lives = (1.0,)
-    usual_steps: ClassVar[int] = 1500
+    usual_steps: ClassVar[int] = 1000
     _warm = _repeats = False
 
     def __init__(self, settings: Any, events: Events) -> None:

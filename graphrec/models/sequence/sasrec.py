@@ -92,8 +92,8 @@ class SASRec(SequenceModel):
 
     @classmethod
     def recipe(cls, shape: Shape) -> dict[str, Any]:
-        rates = {"lr": 0.005, "layer_lr": 0.5, "l2": 0.0, "dropout": 0.5}
-        return rates | {"init_std": 0.05, "init_hops": 8}
+        rates = {"lr": 0.005, "layer_lr": 0.5, "l2": 0.0, "dropout": 0.4}
+        return rates | {"init_std": 0.05, "init_hops": 24}
 
     def encode(self, x: Tensor, sequences: Sequences, ends: Tensor) -> Tensor:
         dropout = self.settings.dropout if self.training else 0.0

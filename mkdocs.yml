@@ -11,6 +11,8 @@ nav:
   - Home: README.md
   - Tutorials:
       - From a log to recommendations: docs/guide.md
+      - What comes next: docs/sessions.md
+      - Purchases from views and carts: docs/kinds.md
       - Update a run: docs/update.md
       - Serve a run: docs/deploy.md
       - Predict clicks: docs/clicks.md

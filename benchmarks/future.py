@@ -1,7 +1,7 @@
 """Judge saved runs by what a log's users did next, and record the figures.
 
     python benchmarks/future.py [--only PATTERN] [--earlier ["FLAGS"]]
-    python benchmarks/future.py --folds
+    python benchmarks/future.py --folds | --likes
 
 Each log is cut at its last tenth. `graphrec train` gets the rows before the cut, and the item table
 less the items that have none of those rows. Only the task of cold items gets the whole table.
@@ -9,6 +9,7 @@ The lists of `graphrec recommend` are scored here, with none of graphrec's code.
 results/future.json. Choose defaults only with --earlier, which drops the last tenth first, passes
 any FLAGS to `train`, and adds to search/future.jsonl instead.
 With --folds, `bench` scores each of the last 14 days of deskdrop, into results/folds.json.
+With --likes, `auto` foresees deskdrop's likes with and without its other kinds: results/likes.json.
 """
 
 import argparse
@@ -115,12 +116,38 @@ def measure_folds() -> None:
     print(results)
 
 
+def measure_likes(earlier: bool, scratch: Path) -> None:
+    """Both runs are scored on the users who had a like before the cut."""
+    rows = read(Path(os.environ["GRAPHREC_DATA"]) / "deskdrop" / "events.csv")
+    rows = rows[~held_out(rows, "new")] if earlier else rows
+    later, liked = held_out(rows, "new"), rows["event"] == "LIKE"
+    ways = {
+        "`--target LIKE`": (~later, ["--target", "LIKE"]),
+        "The likes alone": (~later & liked, []),
+    }
+    past, run, lists = (str(scratch / name) for name in ("past.csv", "run", "lists.csv"))
+    for way, (known, flags) in ways.items():
+        rows[known].to_csv(past, index=False)
+        train = "train", "auto", "--dataset", past, "--out", run, "--overwrite", *flags
+        run_process("-m", "graphrec_cli", *train)
+        run_process("-m", "graphrec_cli", "recommend", run, "--all-users", "--out", lists)
+        result = score(read(Path(lists)), rows[~later & liked], rows[later & liked], "new")
+        print(way, result, flush=True)
+        if not earlier:
+            record("likes", way, result)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="matched against 'LOG, TASK, MODEL'")
     parser.add_argument("--earlier", nargs="?", const="", metavar="FLAGS")
     parser.add_argument("--folds", action="store_true")
+    parser.add_argument("--likes", action="store_true")
     arguments = parser.parse_args()
+    if arguments.likes:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure_likes(arguments.earlier is not None, Path(scratch))
+        return
     if arguments.folds:
         measure_folds()
         return

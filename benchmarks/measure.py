@@ -23,6 +23,7 @@ from graphrec.ops.machine import describe_machine
 HERE = Path(__file__).parent
 GROUPS = tomllib.loads((HERE / "jobs.toml").read_text())
 KEPT = ("metrics", "baselines", "published", "settings", "protocol", "training")
+KEPT_WITH_A_TARGET = ("metrics_by_familiarity", "baselines_by_familiarity")
 
 
 def record(group: str, name: str, result: dict) -> None:
@@ -48,6 +49,7 @@ def run_process(*arguments: str, checkout: Path | None = None) -> tuple[str, flo
     return output, time.perf_counter() - started, usage.ru_maxrss * bytes_in_a_unit / 1e9
 
 
+@cache
 def measure_yardstick() -> float:
     """The less of two tries, since a chance slow one would flatter every ratio."""
     seconds = min(float(run_process(str(HERE / "yardstick.py"))[0]) for _ in range(2))
@@ -75,7 +77,8 @@ def measure(
     report = json.loads(output)
     differs = report["dataset"].get("differs_from_published", False)
     cost = {"seconds": round(seconds, 1), "peak_gb": round(memory, 2)} if timed else {}
-    return cost | {"data_differs": differs} | {key: report[key] for key in KEPT}
+    kept = KEPT + KEPT_WITH_A_TARGET * bool(report["protocol"].get("target"))
+    return cost | {"data_differs": differs} | {key: report[key] for key in kept}
 
 
 def main() -> None:
@@ -85,11 +88,10 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="keep the runs in this folder")
     parser.add_argument("--beside", type=Path, help="also time this checkout of another commit")
     arguments = parser.parse_args()
-    yardstick = cache(measure_yardstick)
     with tempfile.TemporaryDirectory() as scratch:
         for group in arguments.groups:
             timed = GROUPS[group].get("timed", True)
-            sitting = {"yardstick": yardstick()} if timed else {}
+            sitting = {"yardstick": measure_yardstick()} if timed else {}
             for job in (job for job in GROUPS[group]["jobs"] if re.search(arguments.only, job)):
                 result = measure(job, Path(scratch), arguments.keep or Path(scratch), timed=timed)
                 if arguments.beside:

@@ -27,6 +27,8 @@ TABLES = {
     "endurance": live.endurance,
     "history": accuracy.history,
     **{group: partial(accuracy.trainings, group) for group in accuracy.GROUPS},
+    **{group: partial(accuracy.questions, group) for group in accuracy.OF_ORDER_AND_KINDS},
+    "likes": accuracy.likes,
     **{f"suite-{name}": partial(accuracy.suite, name) for name in accuracy.SUITES},
     "kernels": speed.kernels,
     "gains": speed.gains,

@@ -11,6 +11,7 @@ from recorded import NOT_RUN, figures, in_yardsticks, markdown, recorded, sittin
 
 GROUPS = tomllib.loads((Path(__file__).parent / "jobs.toml").read_text())
 SUITES = ["graph", "ngcf", "ncf", "dot-vs-mlp", "movielens", "ctr", "ctr-train"]
+OF_ORDER_AND_KINDS = ["next-item", "sessions", "live-counts", "kinds"]
 QUESTIONS = {"new": "new to the user", "all": "all, with `--repeats`", "cold": "that nobody had"}
 
 
@@ -93,6 +94,32 @@ def folds() -> str:
     found = recorded("folds").get("deskdrop", {"results": {}})["results"]
     rows = [[f"`{name}`", figures(of, ["recall@20", "ndcg@20"])] for name, of in found.items()]
     return markdown(["Model", "Recall@20 / NDCG@20"], rows)
+
+
+def likes() -> str:
+    rows = [
+        [way, f"{row['users']:,}", figures(row, ["recall@20", "ndcg@20"])]
+        for way, row in recorded("likes").items()
+    ]
+    return markdown(["`auto` on `deskdrop`", "Users", "Recall@20 / NDCG@20"], rows)
+
+
+def questions(group: str) -> str:
+    """Each run beside the best simple list for its question, and any parts of its test."""
+    names, results, rows = GROUPS[group]["metrics"], recorded(group), []
+    for job, result in results.items():
+        model, data = job.split()[0], re.findall(r"\{data\}/([^/]+)", job)[0]
+        model += "".join(re.findall(r" --dim \d+", job))
+        simple, theirs = max(result["baselines"].items(), key=lambda each: each[1][names[-1]])
+        parts = [figures(part, names) for part in result.get("metrics_by_familiarity", {}).values()]
+        cases = result["protocol"].get("cases") or result["protocol"]["users"]
+        ours = f"**{figures(result['metrics'], names)}**"
+        beside = f"{figures(theirs, names)}: `{simple}`"
+        rows.append([f"`{data}`", f"{cases:,}", f"`{model}`", ours, *parts, beside, *cost(result)])
+    parts = ["Visited", "Unvisited"] * (group == "kinds")
+    header = ["Data", "Cases", "Model", " / ".join(names), *parts, "Best simple list"]
+    table = markdown([*header, "Time", "Peak memory"], rows)
+    return f"{table}\n\n{sittings(results.values())}".strip()
 
 
 def history() -> str:

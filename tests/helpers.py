@@ -33,7 +33,7 @@ def known(rows, users=None):
 def newcomer(rows, items):
     """A query for someone who is not in `rows`, and has these items."""
     return HistoryIndex(rows, CPU).continued(
-        -1, Fresh(items, [None] * len(items), [1.0] * len(items))
+        -1, Fresh(items, [None] * len(items), [1.0] * len(items), [""] * len(items))
     )
 
 

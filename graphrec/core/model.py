@@ -15,7 +15,7 @@ from graphrec.settings import base
 from graphrec.settings.base import Shape
 from graphrec.settings.fields import Around, Range, parse, redeclared, specs
 
-INPUTS = ("time", "weight", "label", "features", "text", "relations", "kinds")
+INPUTS = ("time", "weight", "label", "features", "text", "relations", "kinds", "target")
 
 
 class Model(torch.nn.Module, ABC):
@@ -30,6 +30,7 @@ class Model(torch.nn.Module, ABC):
         accepts: Those of the five that it uses if they are there. With `text` too, its features
             keep their free text, and its items include those that are only in the item table.
             With `kinds` in either, it gets events of every kind, of which `target` names some.
+            If it needs `target` too, the user must name some.
         role: `baseline` for a model that is not expected to beat popularity, or `blend`.
     """
 

@@ -36,6 +36,7 @@ _INPUTS = {
     "features": ("features", "item_features"),
     "relations": ("further edges or node attributes, in a HeteroData", "dataset"),
     "kinds": ("kinds of event", "event_col"),
+    "target": ("target events", "target"),
 }
 
 
@@ -182,6 +183,8 @@ def require_usable_data(job: TrainingJob, data: Dataset) -> None:
         present.add("relations")
     if train.kind is not None:
         present.add("kinds")
+    if train.target:
+        present.add("target")
 
     if lacking := job.model_class.needs - present:
         raise _lacking(job.model, min(lacking), data)

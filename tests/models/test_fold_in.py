@@ -65,7 +65,9 @@ def test_someone_new_gets_the_scores_of_the_formula(name, settings, monkeypatch)
 def test_the_weights_of_a_history_are_the_targets_of_the_fit():
     rows = events(LOG, weight=torch.ones(len(LISTED))).select(torch.arange(len(ROWS)))
     scorer = build("mf", rows, dim=4).scorer()
-    query = HistoryIndex(rows, CPU).continued(-1, Fresh(HISTORY, [None] * 3, [1.0, 7.0, 3.0]))
+    query = HistoryIndex(rows, CPU).continued(
+        -1, Fresh(HISTORY, [None] * 3, [1.0, 7.0, 3.0], [""] * 3)
+    )
     expected = expected_scores(scorer, HISTORY, weights=[1, 3, 2])  # log₂(1 + weight)
     torch.testing.assert_close(scorer.scores(query)[0], expected)
 

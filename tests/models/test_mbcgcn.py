@@ -81,7 +81,7 @@ def test_the_other_kinds_make_it_better_than_lightgcn_on_the_target():
 @pytest.mark.parametrize(
     ("log", "options", "cause"),
     [
-        (LOG, {}, "--target"),
+        (LOG, {}, "needs target events"),
         (LOG[["user", "item"]], {}, "needs kinds of event"),
         (LOG, {"target": "buy", "chain": "view,view"}, "once"),
         (LOG, {"target": "buy", "chain": "buy,view"}, "Before the target"),

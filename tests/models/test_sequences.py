@@ -20,6 +20,7 @@ SESSIONS = [[3, 1, 3, 3, 2, 1], [4], [0, 5, 0], [2, 6, 7, 8, 1]]
 SEQUENCES = Sequences(
     torch.cat([*map(torch.tensor, SESSIONS)]), torch.tensor([*map(len, SESSIONS)])
 )
+QUICK = {"dim": 32, "lr": 0.02, "init_hops": 0, "epochs": 15, "patience": 0, "refit": False}
 PREFIXES = [session[:end] for session in SESSIONS for end in range(1, len(session) + 1)]
 
 
@@ -169,7 +170,7 @@ def test_drawn_negatives_stand_for_all_items_without_bias():
 @pytest.mark.parametrize("name", ["srgnn", "sasrec"])
 def test_it_learns_what_comes_next_and_reads_a_history_in_order(name):
     log = steps(2000)[["user", "item"]]
-    graphrec.train(name, log, split="last", k=1, dim=32, patience=0, out="run")
+    graphrec.train(name, log, split="last", k=1, out="run", **QUICK)
     run = graphrec.load("run")
     assert run.metrics["hr@1"] > 0.3 > 5 * run.report["baselines"]["popularity"]["hr@1"]
     firsts = [

@@ -38,6 +38,7 @@ def test_every_public_name_is_checked_here():
         *LAYERS,
         *HEADS,
         *LOSSES,
+        nn.SRGNNConv,
         nn.contrastive_loss,
         nn.contrast_with_all,
         nn.normalize_edges,
@@ -64,6 +65,13 @@ def test_layers(kind, normalize, form):
             return conv((src, dst), graph, *learned[: len(weights)])
 
     assert_twice_differentiable(function, *x, *weights, *conv.parameters())
+
+
+def test_the_gated_layer():
+    conv, edges = nn.SRGNNConv(2).double(), torch.tensor([[0, 1, 2, 2], [1, 2, 1, 0]])
+    weight = (torch.rand(4).double() + 0.5).requires_grad_()
+    inputs = random(4, 2), weight, *conv.parameters()
+    assert_twice_differentiable(lambda x, weight, *_: conv(x, edges, weight), *inputs)
 
 
 @pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo])

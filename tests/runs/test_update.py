@@ -39,6 +39,7 @@ def post(events=(), items=()):
 def test_every_model_learns_new_users_and_items(trained, model):
     old = trained(model)
     new = pd.concat([frame("ann:a-new,tea-0,tea-1,tea-2"), frame("u0:a-new u8:a-new u16:a-new")])
+    new = new.assign(event="buy") if old.report["protocol"].get("target") else new
     before = old.recommend("u0")
     run = graphrec.update(old, new.assign(time="2025-01-01"), out="run")
     for side, added in (("user", "ann"), ("item", "a-new")):

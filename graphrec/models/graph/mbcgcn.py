@@ -108,7 +108,7 @@ class MBCGCN(EmbeddingModel):
             return True
 
     settings: Settings
-    needs = frozenset({"kinds"})
+    needs = frozenset({"kinds", "target"})
 
     def __init__(self, settings: Any, events: Events) -> None:
         super().__init__(settings, events)
@@ -161,11 +161,6 @@ def _normalized(graph: Graph, like: Tensor) -> Adjacency:
 
 def chain_of(events: Events, given: Sequence[str]) -> list[str]:
     """Order the kinds that come before the target: as given, or else the commonest first."""
-    if not events.target:
-        raise UsageError(
-            "MB-CGCN needs the kind of event that the others lead to. Name it with --target, "
-            f"which is target in Python. The log has: {', '.join(filter(None, events.kinds))}."
-        )
     others = [kind for kind in events.kinds if kind and kind not in events.target]
     if not given:
         counts = {kind: int(events.of_kinds({kind}).sum()) for kind in sorted(others)}

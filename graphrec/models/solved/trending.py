@@ -46,7 +46,7 @@ class Trending(Model):
             self.heat.copy_(heat(events, half_life))
             if context.next and events.time is not None:
                 self.register_buffer("live_half_life", torch.tensor(half_life, dtype=torch.float64))
-            return Trending.scorer(self)
+            return self._by_heat()
 
         half_life = 0.0 if events.time is None else self.settings.half_life
         if half_life < 0:
@@ -55,6 +55,9 @@ class Trending(Model):
         solve(half_life)
 
     def scorer(self) -> Scorer:
+        return self._by_heat()
+
+    def _by_heat(self) -> Scorer:
         if (half_life := getattr(self, "live_half_life", None)) is not None:
             return LiveTrend(self.heat, float(half_life))
         return SharedScorer(self.heat)

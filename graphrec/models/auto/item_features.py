@@ -21,13 +21,13 @@ def log_share(counts: Tensor, total: Tensor | None = None) -> Tensor:
     return (counts / total.clamp_min(1e-30) * 1e5 + 0.1).log().float()
 
 
+def _trend(items: Tensor, ages: Tensor, half_life: float, size: int) -> Tensor:
+    return log_share(items.bincount(decay(ages.double(), half_life), size))
+
+
 def of_demand(events: Events, clock: Clock | None, ages: Tensor | None) -> dict[str, Tensor]:
     """Say how much each item is had: ever, and lately if the events have `ages`."""
     graph, item, size = events.graph(), events.item.long(), len(events.items)
-
-    def trend(items: Tensor, ages: Tensor, half_life: float) -> Tensor:
-        return log_share(items.bincount(decay(ages.double(), half_life), size))
-
     buyers = graph.item_degrees().float()
     purchases = item.bincount(minlength=size).float()
     features = {
@@ -37,13 +37,15 @@ def of_demand(events: Events, clock: Clock | None, ages: Tensor | None) -> dict[
     if ages is None:
         return features
     for name, half_life in _OF_EVENTS.items():
-        features[f"trending, {name}"] = trend(item, ages, half_life)
+        features[f"trending, {name}"] = _trend(item, ages, half_life, size)
     if clock is None or graph.time is None:
         return features
 
     pair_ages = clock.ages(graph.time)
     for name, half_life in _OF_NEW_BUYERS.items():
-        features[f"trending, new buyers {name}"] = trend(graph.pairs[1], pair_ages, half_life)
+        features[f"trending, new buyers {name}"] = _trend(
+            graph.pairs[1], pair_ages, half_life, size
+        )
     for name, reduce in (("first event", "amax"), ("last event", "amin")):
         age = torch.zeros(size).scatter_reduce_(0, item, ages, reduce, include_self=False)
         features[f"item's age, {name}"] = (100 * age).log1p()
@@ -68,9 +70,15 @@ def of_order(events: Events) -> dict[str, Tensor]:
     }
 
 
-def of_kinds(events: Events, kinds: list[str]) -> dict[str, Tensor]:
+def of_kinds(events: Events, kinds: list[str], clock: Clock | None) -> dict[str, Tensor]:
     """Say how much each item draws events of other kinds, and how often a target goes with them."""
     features = {"conversion": conversion_rates(events).log()}
+    if clock:  # targets are few, so the other kinds show a trend much sooner
+        item, ages = events.item.long(), clock.ages(events.columns["time"])
+        for name, half_life in _OF_EVENTS.items():
+            features[f"trending, all kinds {name}"] = _trend(
+                item, ages, half_life, len(events.items)
+            )
     targets = events.graph().by_user()
     for kind in kinds:
         graph = events.all_kinds.select(events.of_kinds({kind})).graph()

@@ -72,7 +72,8 @@ class Signals(torch.nn.Module):
 
         features = item_features.of_demand(targets, self.clock, self._ages(targets))
         features |= item_features.of_order(events.all_kinds) if in_order else {}
-        features |= item_features.of_kinds(events, list(self.kinds)) if events.target else {}
+        if events.target:
+            features |= item_features.of_kinds(events, list(self.kinds), self.clock)
         table = torch.stack([*features.values()], 1)
         table = torch.cat([table, table.amin(0, keepdim=True)])
         self.item_feature_names = list(features)

@@ -40,12 +40,11 @@ class SRGNN(SequenceModel):
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(SequenceSettings):
-        dim: int = redefault(SequenceSettings, "dim", 100)
         hops: int = redefault(SequenceSettings, "hops", 1, about="Number of gated steps.")
         max_length: int = redefault(SequenceSettings, "max_length", 20)
 
     settings: Settings
-    usual_steps = 3000
+    usual_steps = 6500
 
     def __init__(self, settings: Any, events: Events) -> None:
         super().__init__(settings, events)
@@ -62,8 +61,8 @@ class SRGNN(SequenceModel):
 
     @classmethod
     def recipe(cls, shape: Shape) -> dict[str, Any]:
-        rates = {"lr": 0.004, "layer_lr": 1.0, "l2": 0.0, "weight_decay": 1e-5, "dropout": 0.2}
-        return rates | {"init_std": 0.05, "init_hops": 8}
+        rates = {"lr": 0.006, "layer_lr": 1.0, "l2": 0.0, "weight_decay": 1e-5, "dropout": 0.2}
+        return rates | {"init_std": 0.2, "init_hops": 24}
 
     def encode(self, x: Tensor, sequences: Sequences, ends: Tensor) -> Tensor:
         # Messages also run backwards, so each prefix needs a graph of its own to hide its future.

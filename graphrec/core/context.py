@@ -54,7 +54,8 @@ class FitContext:
         progress: Takes a `Progress`, to show how far the fit is.
         validate: Measures a scorer on the validation part; its first figure is the one to
             maximise. It is None in a refit, and where there is no such part.
-        replay: In a refit, how the first fit went: the epochs and the choices to repeat.
+        replay: In a refit, how the first fit went: the epochs and the choices to repeat. A model
+            that makes its own cuts, such as `auto`, chooses again.
         checkpoints: A folder that `--resume` keeps, or None. A model that saves nothing there
             starts again from the beginning.
         name: The stage, as progress shows it.

@@ -68,8 +68,9 @@ class Dataset:
         If they are a prefix of the log, the log itself is rewound, with its returns and counts.
         Otherwise that would bring back the rows that are held out all along it.
         """
-        if self.timeline and is_prefix:
-            return self.timeline.at
+        if (timeline := self.timeline) and is_prefix:
+            # The timeline has the test part too, so no instant may lie beyond the rows.
+            return lambda cut: timeline.at(min(cut, int(rows.columns["time"].max()) + 1))
         adds_items = bool(self.timeline and self.timeline.side.adds_items)
         return lambda cut: Timeline.of(rows, options, adds_items).at(cut)
 

@@ -14,7 +14,7 @@ from graphrec.data import splits
 from graphrec.data.dataset import Dataset
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.read.lists import is_negative_file
-from graphrec.data.read.source_kinds import options_of
+from graphrec.data.read.source_kinds import options_for_source
 from graphrec.data.schema.clicks import without_seen
 from graphrec.data.schema.log import Log, read_in_full, read_test
 from graphrec.data.sources import DataSources
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 def with_test(log: Log, sources: DataSources, policy: IntakePolicy, open_test: bool) -> Dataset:
     """Make all of a log the training part, beside the given test part."""
     rows, options = log.rows, policy.options
-    reading = options_of(sources.test, sources.dataset, options)
+    reading = options_for_source(sources.test, sources.dataset, options)
     sampled = options.sampled_negatives
     if is_negative_file(sources.test):
         sampled = sampled or splits.USUAL_NEGATIVES

@@ -12,7 +12,7 @@ from graphrec.data import given_parts, splits
 from graphrec.data.dataset import Dataset
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.read.lists import is_negative_file
-from graphrec.data.read.source_kinds import options_of
+from graphrec.data.read.source_kinds import options_for_source
 from graphrec.data.schema.clicks import require_both_classes
 from graphrec.data.schema.log import Log, read_log, too_thin
 from graphrec.data.sources import DataSources
@@ -37,7 +37,7 @@ def load_own(
 
     log = read_log(
         sources.dataset,
-        options_of(sources.dataset, sources.test, options),
+        options_for_source(sources.dataset, sources.test, options),
         needs_times="time" in takes or not (parts_are_given or options.split == "random"),
         clicks="label" in takes,
         erasures=policy.erasures,
@@ -55,7 +55,7 @@ def load_own(
     data = replace(data, facts={"reading": log.reading}, timeline=log.timeline, robots=robots)
     if sources.valid is None:
         return data
-    reading = options_of(sources.valid, sources.dataset, options)
+    reading = options_for_source(sources.valid, sources.dataset, options)
     return given_parts.with_validation(data, sources.valid, reading)
 
 
@@ -178,7 +178,7 @@ def _split_in_time(log: Log, options: DataOptions) -> Dataset | None:
         return None
     if not len(train) and options.min_count > 1:
         raise too_thin(log.timeline.rewound(cut))
-    return Dataset(log.name, "time", train, test, log.rows, cut, options.horizon)
+    return Dataset(log.name, "time", train, test, whole=log.rows, cut=cut, horizon=options.horizon)
 
 
 def _split_each_user(log: Log, options: DataOptions, method: str) -> Dataset:
@@ -193,7 +193,7 @@ def _split_each_user(log: Log, options: DataOptions, method: str) -> Dataset:
             logger.warning("There are no times, so each user's held-out item is drawn at random.")
     split = splitter(rows, options.split_seed)
     train, test = rows.select(split.train).compact(), rows.select(split.held)
-    return Dataset(log.name, splitter.name, train, test, rows)
+    return Dataset(log.name, splitter.name, train, test, whole=rows)
 
 
 def _window_option(options: DataOptions) -> str:

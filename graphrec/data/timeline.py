@@ -1,4 +1,4 @@
-"""What was known at an instant. Every fit gets its data from here, so none sees the future."""
+"""What was known at an instant. A fit at a cut in time gets its data from here."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self

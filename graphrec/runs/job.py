@@ -76,7 +76,7 @@ class TrainingJob:
         among_others: bool = False,
         **choices: Any,
     ) -> Self:
-        """Raise every usage error of a call. `choices` are the fields from `preset` to `trending`.
+        """Check a call, without its data. `choices` are the fields from `preset` to `trending`.
 
         `keywords` hold both settings and data options. A model that is compared `among_others` gets
         the same data as they do, even if it cannot use all of it.

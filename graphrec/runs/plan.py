@@ -90,7 +90,7 @@ class Plan:
         return replace(context, repeats=options.repeats, next=options.asks_next)
 
     def test_of_first_fit(self) -> Holdout:
-        """Give the test for a model that was not retrained, and so has learned only `fit_on`."""
+        """Give `test_on`, or if a planned retraining was skipped, its form for `fit_on` alone."""
         if self.retrain_on and self.validate_on and self.validate_on.is_rewound:
             return _make_test(self.job, self.data, self.device, unlearned=self.validate_on)
         return self.test_on

@@ -14,7 +14,7 @@ from graphrec.core.features import values
 from graphrec.core.features.values import id_text
 from graphrec.core.query import HistoryIndex
 from graphrec.data.read.columns import ColumnSpec
-from graphrec.data.read.source_kinds import options_of
+from graphrec.data.read.source_kinds import options_for_source
 from graphrec.data.read.sources import as_frame
 from graphrec.data.schema.log import read_log, read_test
 from graphrec.errors import GraphrecError, UsageError, option, require_bools
@@ -75,7 +75,7 @@ def score(
     if idle := given.keys() - options_taken_by("score").keys():
         raise UsageError(f"The data is split already, so {option(min(idle))} does not apply.")
     reading = DataOptions(**given)
-    known = read_log(train, options_of(train, test, reading), needs_times=False).rows
+    known = read_log(train, options_for_source(train, test, reading), needs_times=False).rows
     known = replace(known, time=None, weight=None)
     if valid is not None and not (isinstance(valid, pd.DataFrame) and valid.empty):
         known = known.append(_pairs(valid, train, reading))
@@ -100,7 +100,7 @@ def score(
 
 
 def _pairs(source: Any, train: Any, reading: DataOptions) -> Events:
-    return replace(read_test(source, options_of(source, train, reading))[0], weight=None)
+    return replace(read_test(source, options_for_source(source, train, reading))[0], weight=None)
 
 
 def _in_order(source: Any, options: DataOptions) -> pd.DataFrame:

@@ -8,5 +8,6 @@ Python, the command line and the server all make a list in the same way:
     rules.py        `ListRules` picks the list's items from those scores.
     batches.py      Many lists at once, as DataFrames.
 
-A new rule for lists is a field of `ListRequest` and a step in `ListRules`.
+A new rule for lists is a field of `ListRequest` and a step in `ListRules`. docs/architecture.md has
+the whole recipe.
 """

@@ -12,7 +12,7 @@ import scipy.sparse
 
 from graphrec import GraphrecError, UsageError
 from graphrec.data.read import table, unpack
-from graphrec.data.read.source_kinds import options_of
+from graphrec.data.read.source_kinds import options_for_source
 from graphrec.data.schema.feature_files import read_features
 from graphrec.data.schema.item_files import read_titles
 from graphrec.settings.data import DataOptions
@@ -264,9 +264,9 @@ def test_an_encoding_for_a_file_that_is_not_text_is_a_warning(caplog):
 
 def test_files_that_share_options_each_get_their_own():
     options = DataOptions(sheet="Orders", separator="~")
-    assert options_of("a.xlsx", ["b.csv"], options) == DataOptions(sheet="Orders")
-    assert options_of("b.csv", ["a.xlsx"], options) == DataOptions(separator="~")
-    assert options_of("b.csv", ["c.csv"], options) == options
+    assert options_for_source("a.xlsx", ["b.csv"], options) == DataOptions(sheet="Orders")
+    assert options_for_source("b.csv", ["a.xlsx"], options) == DataOptions(separator="~")
+    assert options_for_source("b.csv", ["c.csv"], options) == options
 
 
 @pytest.mark.parametrize("separator", ["::", "|", "\t", ";"])

@@ -98,6 +98,17 @@ def test_validation_and_a_models_own_cuts_see_the_log_as_it_then_stood(seed, min
         assert graph.item_degrees()[graph.item_degrees() > 0].min() >= min_count
 
 
+def test_a_model_cannot_wind_the_log_forwards_into_the_test_part():
+    class Curious(Witness):
+        def fit(self, events, context):
+            assert len(context.rewind(pd.Timestamp("2030-01-01").value)) == len(events)
+            super().fit(events, context)
+
+    Witness.shown = []
+    graphrec.train(Curious, LOG, cut=str(CUT), refit=False)
+    assert len(Witness.shown[0]) < len(LOG)
+
+
 def test_a_return_after_the_validation_cut_cancels_nothing_before_it():
     bought = LOG.iloc[[5]].assign(item="vase")
     validation_cut = pd.Timestamp(int(shown_for(LOG, cut=str(CUT))[0].time.max()))

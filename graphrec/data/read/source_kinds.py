@@ -103,7 +103,7 @@ def require_usable(source: Any, kind: str, options: DataOptions) -> None:
         )
 
 
-def options_of(source: Any, other: Any, options: DataOptions) -> DataOptions:
+def options_for_source(source: Any, other: Any, options: DataOptions) -> DataOptions:
     """Clear the options that are meant for the `other` source, such as a test file's separator."""
     if source is None or other is None:
         return options

@@ -44,7 +44,7 @@ def open_source(
 
     tables, baskets = [], 0
     for member in members:
-        own_options = source_kinds.options_of(member, members, options)
+        own_options = source_kinds.options_for_source(member, members, options)
         table = replace(read_table(member, wanted, own_options), source=source_name(member))
         if own_options.format == "wide":
             table = from_wide(table, wanted)

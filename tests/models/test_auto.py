@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -176,6 +177,20 @@ def test_asked_for_the_next_event_it_follows_the_order_and_any_live_counts(colum
     signals = assert_explained(run, "u200")
     assert "next" in signals
     assert ("live trending" in signals) == ("time" in columns)
+
+
+def test_a_session_that_ended_long_ago_still_gets_what_follows_its_last_click():
+    random, rows = np.random.default_rng(0), []
+    for session in range(500):
+        page = random.integers(60)
+        for click in range(random.integers(2, 7)):
+            rows.append((f"s{session}", page, 1_700_000_000 + 600 * session + 60 * click))
+            page = (page + 1) % 60 if random.random() < 0.7 else random.integers(60)
+    log = pd.DataFrame(rows, columns=["user", "item", "time"])
+    graphrec.train("auto", log, next=True, cases=20, steps=100, out="run")
+    following = (log.groupby("user")["item"].last() + 1) % 60
+    lists = graphrec.load("run").recommend([*following.index], k=1, include_seen=True)
+    assert (lists["item"].astype(int).to_numpy() == following.to_numpy()).mean() > 0.95
 
 
 def test_asked_for_a_target_it_learns_from_the_other_kinds():

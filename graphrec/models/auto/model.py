@@ -99,6 +99,8 @@ class Auto(Model):
             sample = CandidateGenerator(self.signals, query, context.repeats)
             chosen = self._choose_ranking(cuts, sample)
             self._fit_ranker(chosen["ranking"], cuts, sample)
+            if context.next and cuts:  # in a log of sessions, no example has been away for long
+                self.ranker.bound_context(cuts)
         now = self.signals.clock.now if self.signals.clock else 0
         self.register_buffer("ranker_log", torch.tensor([len(events), now], device=context.device))
         return History(chosen=chosen)

@@ -90,6 +90,7 @@ class Ranker(torch.nn.Module):
     spread: Tensor
     context_centre: Tensor  # of u
     context_spread: Tensor
+    context_range: Tensor  # the least and the most of u, if it is bounded
     linear: Tensor
     inner: Tensor
     of_context: Tensor
@@ -106,7 +107,10 @@ class Ranker(torch.nn.Module):
 
     def logits(self, x: Tensor, candidates: CandidateFeatures) -> Tensor:
         """Score the candidates, with `x` of shape (b, c, f) as their standardised features."""
-        u = (candidates.user_features - self.context_centre) / self.context_spread
+        u = candidates.user_features
+        if hasattr(self, "context_range"):
+            u = u.clamp(*self.context_range)
+        u = (u - self.context_centre) / self.context_spread
         hidden = torch.relu(x @ self.inner + (u @ self.of_context + self.bias).unsqueeze(1))
         if_cold = self.cold[0] + self.cold[1].exp() * x[..., int(self.text)]
         return torch.where(candidates.cold, if_cold, x @ self.linear + hidden @ self.outer)
@@ -132,6 +136,11 @@ class Ranker(torch.nn.Module):
         }
         for name, weight in weights.items():
             self.register_buffer(name, weight.to(of_users.device))
+
+    def bound_context(self, parts: list[RankerExamples]) -> None:
+        """Let a user's feature beyond those of all examples count as the nearest that they have."""
+        of_users = torch.cat([part.candidates.user_features for part in parts])
+        self.register_buffer("context_range", torch.stack(of_users.aminmax(dim=0)))
 
     def rank_by(self, feature: int, tie_break: int) -> None:
         """Set the weights so that one feature alone ranks, with cold items last."""

@@ -13,7 +13,7 @@ from graphrec.models.auto.ranker import Ranker
 from graphrec.models.auto.retrievers import Entries
 from graphrec.models.auto.signals import Signals
 from helpers import CPU, build, fit_context, frame, read
-from small_logs import bought_later, seasons, steps, titles, viewed_and_bought
+from small_logs import bought_later, seasons, steps, titles, viewed_and_bought, with_views
 
 LOG, QUICK = seasons(), {"steps": 100, "cases": 300}
 
@@ -191,6 +191,15 @@ def test_a_session_that_ended_long_ago_still_gets_what_follows_its_last_click():
     following = (log.groupby("user")["item"].last() + 1) % 60
     lists = graphrec.load("run").recommend([*following.index], k=1, include_seen=True)
     assert (lists["item"].astype(int).to_numpy() == following.to_numpy()).mean() > 0.95
+
+
+def test_its_present_is_the_last_event_of_any_kind_before_a_target_is_posted():
+    log = with_views(steps())
+    log.loc[log.index[-30:], "event"] = "view"
+    run = graphrec.train("auto", log, next=True, target="buy", cases=5, steps=5)
+    signals = run._recommender.scoring.bare.signals
+    stream, positions = signals.live.moment(run._recommender.scoring.past.query(torch.tensor([0])))
+    assert stream.now(positions).tolist() == [log["time"].max().value]
 
 
 def test_asked_for_a_target_it_learns_from_the_other_kinds():

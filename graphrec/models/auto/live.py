@@ -22,9 +22,10 @@ class LiveCounts:
     names = (*(f"live trending, {name}" for name in _OF_COUNTS), "item's age, live")
 
     def __init__(self, events: Events, clock: Clock) -> None:
+        """Count the target events. The log ends, as for a `Stream`, with its last of any kind."""
         self.period, self.items = clock.period, len(events.items)
-        times, item = events.columns["time"], events.item.long()
-        self.start = int(times.max())
+        self.start, targets = int(events.columns["time"].max()), events.targets()
+        times, item = targets.columns["time"], targets.item.long()
         ages = (self.start - times).double() / self.period
         # The last entry of each is for any item that came after the fit.
         self.counts = [item.bincount(decay(ages, h), self.items + 1) for h in _OF_COUNTS.values()]

@@ -80,7 +80,7 @@ class Signals(torch.nn.Module):
         self.register_buffer("item_features", table, persistent=False)
 
         self.content = None if events.items.features is None else Content(events.all_kinds)
-        self.live = LiveCounts(targets, self.clock) if in_order and self.clock else None
+        self.live = LiveCounts(events, self.clock) if in_order and self.clock else None
         self.weightings = self._weightings()
         self.relations = torch.nn.ModuleDict()  # stored runs have the retrievers under this name
         for name in self.weightings:

@@ -94,6 +94,11 @@ class Replay:
         query = self._query(users, cases, stream.items)
         return replace(query, time=stream.now(moment.positions).to(self.past.device), live=moment)
 
+    def is_blank(self, cases: Tensor, live: bool = False) -> Tensor:
+        """Mark the cases whose `query` has an empty history, without gathering any."""
+        first = self._first_readable[live and self.cases.is_live]
+        return (first[self.cases.user[cases]] >= self.cases.places[cases]).to(self.past.device)
+
     def newcomers(self, cases: Tensor) -> Query:
         """Ask for new people, who have had only the events that the model has not learned."""
         users = torch.full_like(cases, -1)
@@ -111,6 +116,19 @@ class Replay:
         prefixes = _Prefixes(self.cases, self.past.all_kinds, items, since)
         history = Histories(prefixes, cases.to(users.device))
         return Query(users, history, None if now is None else torch.full_like(users, now))
+
+    @cached_property
+    def _first_readable(self) -> dict[bool, Tensor]:
+        """Each user's first place that a history has: with the model's items alone, and live."""
+        cases, log = self.cases, self.cases.log
+        is_read = cases.is_target | self.past.all_kinds
+        is_known = log.item[cases.order] < len(self.past.events.items)
+        firsts = {}
+        for live, kept in ((False, is_read & is_known), (True, is_read)):
+            places, never = kept.nonzero().flatten(), torch.full((len(log.users),), len(kept))
+            users = log.user[cases.order[places]].long()
+            firsts[live] = never.scatter_reduce_(0, users, places, "amin")
+        return firsts
 
     @cached_property
     def _stream(self) -> tuple[Stream, Tensor]:

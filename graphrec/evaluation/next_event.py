@@ -134,7 +134,7 @@ class NextEvent(FullRanking):
         query = replay.query(cases, model.scorer.live)
         if model.reads_history or model.is_shared:
             scores = self._ask(model.scorer, query)
-            is_blank = _lengths(query) == 0
+            is_blank = replay.is_blank(cases, model.scorer.live)
         else:
             scores, is_blank = self._blended(model, replay, cases)
         if is_blank.any():

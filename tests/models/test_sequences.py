@@ -173,8 +173,13 @@ def test_it_learns_what_comes_next_and_reads_a_history_in_order(name):
     graphrec.train(name, log, split="last", k=1, out="run", **QUICK)
     run = graphrec.load("run")
     assert run.metrics["hr@1"] > 0.3 > 5 * run.report["baselines"]["popularity"]["hr@1"]
-    firsts = [
-        run.recommend(history=[f"i{n + 5}", f"i{n}"], k=1)["item"][0] == f"i{n + 1}"
+
+    def lead(n, history):
+        scores = run.recommend(history=history, k=200).set_index("item")["score"]
+        return scores[f"i{n + 1}"] - scores[f"i{n + 6}"]
+
+    follows_the_last = [
+        lead(n, [f"i{n + 5}", f"i{n}"]) > 0 > lead(n, [f"i{n}", f"i{n + 5}"])
         for n in range(30, 90, 3)
     ]
-    assert sum(firsts) > len(firsts) / 2
+    assert sum(follows_the_last) > 0.7 * len(follows_the_last)

@@ -195,7 +195,7 @@ def warn_unless_learned(record: RunRecord, curve: list[dict[str, Any]], role: st
     metric, figure = next(iter(record.metrics.items()))
     rivals = {name: each[metric] for name, each in record.baselines.items() if metric in each}
     best = max(rivals, key=rivals.__getitem__)
-    if role != "baseline" and figure <= rivals[best]:
+    if role != "baseline" and figure <= rivals[best] and figure < 1:
         logger.warning(
             "The model's %s, %.4f, is not above %s's %.4f. It has learned too little to be of "
             "use: train for longer, or on more data.",

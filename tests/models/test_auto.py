@@ -204,7 +204,7 @@ def test_its_present_is_the_last_event_of_any_kind_before_a_target_is_posted():
 
 def test_asked_for_a_target_it_learns_from_the_other_kinds():
     train, test = bought_later(viewed_and_bought())
-    run = graphrec.train("auto", train, test=test, target="buy", k=3, **QUICK)
+    run = graphrec.train("auto", train, test=test, target="buy", k=3, cases=300)
     alone = graphrec.train("auto", train[train["event"] == "Buy"], test=test, k=3, **QUICK)
     assert run.metrics["ndcg@3"] > 1.3 * alone.metrics["ndcg@3"]
     assert {"view to target", "own kinds", "conversion"} <= assert_explained(run, "u1").keys()

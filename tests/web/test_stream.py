@@ -67,7 +67,7 @@ def scored_lists(run, monkeypatch):
         ("trending", {"half_life": 0.1}),
         ("ease", {"half_life": 0, "trend": 0}),
         ("mf", {"epochs": 2, "half_life": 0, "trend": 0}),
-        ("auto", {"cases": 20, "steps": 30, "target": "buy"}),
+        ("auto", {"cases": 20, "steps": 600, "target": "buy"}),
         (Follows, {}),
         (Follows, {"target": "buy"}),
     ],

@@ -1,6 +1,7 @@
 """The model `auto`: it replays the log's past to learn which signals foresee its future."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -25,6 +26,7 @@ from graphrec.settings.base import Shape, SolvedSettings
 from graphrec.settings.fields import Around, setting
 
 BLEND = "blend"
+_ENOUGH_HITS, _LEAST_EFFORT = 2000, 0.1
 _STALE_GROWTH = 0.1  # of the log, since the ranker was fitted
 _STALE_AGE = 0.2  # periods, which is a week in a year's log
 
@@ -43,7 +45,7 @@ class Auto(Model):
         cases: int = setting(3000, "Users, over all cuts, after which it cuts no more.", least=1)
         steps: int = setting(
             600,
-            "Steps of the ranker's training, for every 7,500 examples or fewer.",
+            "Steps of the ranker's training; they are scaled by its examples.",
             least=1,
             search=Around(3),
         )
@@ -163,8 +165,7 @@ class Auto(Model):
         else:
             self._reset_ranker(sample.features(sample.candidates(1)), sample.names)
         if ranking == BLEND:
-            plenty = sum(cut.users for cut in cuts) / (FEWEST_CUTS * USERS_IN_A_CUT)
-            self.ranker.fit(cuts, round(self.settings.steps * max(1, plenty)))
+            self.ranker.fit(cuts, math.ceil(self.settings.steps * _effort(cuts)))
         else:
             self._rank_by(ranking, sample.names)
 
@@ -173,6 +174,13 @@ class Auto(Model):
 
     def _rank_by(self, signal: str, names: list[str]) -> None:
         self.ranker.rank_by(names.index(signal), _tie_break(names))
+
+
+def _effort(cuts: list[RankerExamples]) -> float:
+    """Scale the ranker's steps: many examples bear more of them, and a few are soon memorised."""
+    asked, with_a_hit = sum(cut.users for cut in cuts), sum(len(cut.hits) for cut in cuts)
+    plenty = max(1, asked / (FEWEST_CUTS * USERS_IN_A_CUT))
+    return plenty * min(1, max(_LEAST_EFFORT, with_a_hit / _ENOUGH_HITS))
 
 
 def _tie_break(names: list[str]) -> int:

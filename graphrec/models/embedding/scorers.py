@@ -144,8 +144,9 @@ class VectorScorer(Scorer):
         encoder = self.model.encoder
         if self.embeddings is None:
             raise GraphrecError(
-                "A score cannot be traced through this model's own encoder. That takes an Encoder "
-                "with the ability 'attach', and no `encode` of the model's own."
+                "A score cannot be traced through this model's encoder. Train lightgcn or auto "
+                "instead. A model of your own needs an Encoder with the ability 'attach', and no "
+                "`encode` of its own."
             )
         if not encoder.hops:
             Scorer.contributions(self, user, history, 0)  # which refuses

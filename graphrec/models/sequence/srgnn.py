@@ -44,7 +44,7 @@ class SRGNN(SequenceModel):
         max_length: int = redefault(SequenceSettings, "max_length", 20)
 
     settings: Settings
-    usual_steps = 6500
+    usual_steps = 4200
 
     def __init__(self, settings: Any, events: Events) -> None:
         super().__init__(settings, events)
@@ -61,7 +61,7 @@ class SRGNN(SequenceModel):
 
     @classmethod
     def recipe(cls, shape: Shape) -> dict[str, Any]:
-        rates = {"lr": 0.006, "layer_lr": 1.0, "l2": 0.0, "weight_decay": 1e-5, "dropout": 0.2}
+        rates = {"lr": 0.005, "layer_lr": 1.0, "l2": 0.0, "weight_decay": 1e-5, "dropout": 0.2}
         return rates | {"init_std": 0.2, "init_hops": 24}
 
     def encode(self, x: Tensor, sequences: Sequences, ends: Tensor) -> Tensor:

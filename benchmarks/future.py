@@ -116,25 +116,22 @@ def measure_folds() -> None:
     print(results)
 
 
-def measure_likes(earlier: bool, scratch: Path) -> None:
-    """Both runs are scored on the users who had a like before the cut."""
+def measure_likes(tenth: int, scratch: Path) -> None:
+    """Foresee the likes in one tenth of the log, of the users who had a like before it."""
     rows = read(Path(os.environ["GRAPHREC_DATA"]) / "deskdrop" / "events.csv")
-    rows = rows[~held_out(rows, "new")] if earlier else rows
-    later, liked = held_out(rows, "new"), rows["event"] == "LIKE"
-    ways = {
-        "`--target LIKE`": (~later, ["--target", "LIKE"]),
-        "The likes alone": (~later & liked, []),
-    }
+    rows = rows[: len(rows) * tenth // 10]
+    later, liked = rows.index >= len(rows) * (tenth - 1) // tenth, rows["event"] == "LIKE"
+    ways = {"all kinds": (~later, ["--target", "LIKE"]), "likes": (~later & liked, [])}
     past, run, lists = (str(scratch / name) for name in ("past.csv", "run", "lists.csv"))
+    results = {}
     for way, (known, flags) in ways.items():
         rows[known].to_csv(past, index=False)
         train = "train", "auto", "--dataset", past, "--out", run, "--overwrite", *flags
         run_process("-m", "graphrec_cli", *train)
         run_process("-m", "graphrec_cli", "recommend", run, "--all-users", "--out", lists)
-        result = score(read(Path(lists)), rows[~later & liked], rows[later & liked], "new")
-        print(way, result, flush=True)
-        if not earlier:
-            record("likes", way, result)
+        results[way] = score(read(Path(lists)), rows[~later & liked], rows[later & liked], "new")
+    print(tenth, results, flush=True)
+    record("likes", str(tenth), results)
 
 
 def main() -> None:
@@ -146,7 +143,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.likes:
         with tempfile.TemporaryDirectory() as scratch:
-            measure_likes(arguments.earlier is not None, Path(scratch))
+            for tenth in range(6, 11):
+                measure_likes(tenth, Path(scratch))
         return
     if arguments.folds:
         measure_folds()

@@ -97,11 +97,10 @@ def folds() -> str:
 
 
 def likes() -> str:
-    rows = [
-        [way, f"{row['users']:,}", figures(row, ["recall@20", "ndcg@20"])]
-        for way, row in recorded("likes").items()
-    ]
-    return markdown(["`auto` on `deskdrop`", "Users", "Recall@20 / NDCG@20"], rows)
+    names, ways, rows = ["recall@20", "ndcg@20"], ("all kinds", "likes"), []
+    for tenth, row in recorded("likes").items():
+        rows.append([tenth, str(row["likes"]["users"]), *(figures(row[w], names) for w in ways)])
+    return markdown(["Tenth", "Users", "`--target LIKE`", "The likes alone"], rows)
 
 
 def questions(group: str) -> str:

@@ -133,11 +133,10 @@ class CandidateGenerator:
             elif isinstance(retriever, RandomWalk):
                 dense |= zip(names, retriever(self.history.weighted(weightings)), strict=True)
         if signals.content:
-            walked = dense.get(WALK)
-            if walked is None:
-                walk = next(entries for names, entries in sparse.items() if WALK in names)
-                walked = walk._replace(values=walk.values[:1]).dense(signals.items)[0]
-            dense[TEXT] = signals.retriever("text")(self.history.weighted(("whole",)), walked)
+            # Text needs the walk's long tail, which the neighbour lists lack.
+            whole = self.history.weighted(("whole",))
+            walked = dense[WALK] if WALK in dense else signals.exact_walk[0](whole)[0]
+            dense[TEXT] = signals.retriever("text")(whole, walked)
         if signals.live:
             for names, entries in signals.live.retrieve(self._query).items():
                 sparse[names] = entries.to(signals.cold.device)

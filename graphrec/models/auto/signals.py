@@ -102,7 +102,7 @@ class Signals(torch.nn.Module):
 
     @cached_property
     def exact_walk(self) -> tuple[RandomWalk]:
-        """The walk on the whole graph, for `similar`. A tuple keeps it out of the module."""
+        """The walk on the whole graph, for text and `similar`. A tuple keeps it unsaved."""
         return (RandomWalk(self._graph(self._events.all_kinds)).to(self.cold.device),)
 
     @cached_property

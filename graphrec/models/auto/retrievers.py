@@ -13,6 +13,7 @@ from graphrec.ops.pairs import expand_ranges
 from graphrec.ops.sparse import normalized_weights, pointers, spmm
 
 _WALK_WEIGHT = 4.0  # in a text's match, as a multiple of the history's own weight
+_NOISE = 1e-6  # in a text's match, likewise
 _FEW_HISTORIES = 4
 _PUSH_COST = 10  # of following an edge from its source, against its share of a whole product
 
@@ -188,7 +189,9 @@ class TextMatch(Retriever):
         profile[row, item] += weight
         warm = ~content.cold
         profile -= (profile @ warm.float()).unsqueeze(1) / warm.sum()
-        return content.regress(profile.T).T.contiguous()
+        matches = content.regress(profile.T).T.contiguous()
+        # If the text tells no items apart, only rounding is left, which a vote would magnify.
+        return matches.masked_fill_(matches.abs().amax(1, keepdim=True) < _NOISE * totals, 0)
 
     def between(self, sources: Tensor, targets: Tensor) -> Tensor:
         """Return the regression's own weights, without the walk."""

@@ -71,7 +71,7 @@ def is_filled(cells: pa.Array) -> np.ndarray:
 
 def _without_empty_rows(lists: pa.ListArray) -> pa.ListArray:
     rows = pc.list_parent_indices(lists).to_numpy()[is_filled(lists.flatten())]
-    return lists.filter(np.bincount(rows, minlength=len(lists)) > 0)
+    return lists.filter(pa.array(np.bincount(rows, minlength=len(lists)) > 0))
 
 
 def _pairs(lists: pa.ListArray, has_users: bool) -> pd.DataFrame:
@@ -83,7 +83,7 @@ def _pairs(lists: pa.ListArray, has_users: bool) -> pd.DataFrame:
     items = lists.flatten()
     rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).to_numpy())
     filled = is_filled(items)  # spreadsheets pad short rows
-    pairs = pa.table({"user": users.take(rows[filled]), "item": items.filter(filled)})
+    pairs = pa.table({"user": users.take(rows[filled]), "item": items.filter(pa.array(filled))})
     return pairs.to_pandas().set_axis([0, 1], axis=1)
 
 

@@ -227,3 +227,14 @@ def test_no_tensor_is_as_large_as_users_by_items(monkeypatch):
             rows, fit_context()
         )
     assert 0 < largest.size < 3000 * 3000 / 8
+
+
+def test_many_users_together_get_the_scores_of_each_alone(monkeypatch):
+    """Text is matched for groups of users, and a group is ranked in blocks."""
+    run = graphrec.train("auto", seasons(), item_features=titles(2), cases=50, steps=9, refit=False)
+    monkeypatch.setattr("graphrec.models.auto.scorer._WALKED_AT_ONCE", 3000)
+    monkeypatch.setattr("graphrec.models.auto.scorer._SCORES_IN_A_BLOCK", 400)
+    users = torch.arange(30)
+    alone = [run._scorer.scores(run._past.query(user)) for user in users.split(1)]
+    together = run._scorer.scores(run._past.query(users))
+    torch.testing.assert_close(together, torch.cat(alone), atol=1e-3, rtol=1e-3)

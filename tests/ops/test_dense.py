@@ -4,6 +4,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.nn.functional import normalize
 
 from graphrec.ops.dense import block_max, inner_products, join_normalized, table_dropout
+from graphrec.ops.inverse import well_conditioned_inverse
 
 
 def random(*shape):
@@ -53,3 +54,12 @@ def test_dropout_drops_its_share_keeps_the_mean_and_is_fresh_each_time():
     assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.01)
     assert first.mean() == pytest.approx(1, abs=0.015)
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.09, abs=0.01)
+
+
+@pytest.mark.parametrize("size", [5, 37, 64])
+def test_the_inverse_by_halves_is_the_float64_one(size, monkeypatch):
+    monkeypatch.setattr("graphrec.ops.inverse._SMALL", 8)
+    rows = torch.rand(90, size, generator=torch.Generator().manual_seed(0))
+    matrix = rows.T @ rows + 3 * torch.eye(size)
+    expected = torch.linalg.inv(matrix.double()).float()
+    torch.testing.assert_close(well_conditioned_inverse(matrix), expected, atol=1e-4, rtol=0)

@@ -51,8 +51,12 @@ class Content(torch.nn.Module):
         """Predict each column of `values`, of shape (items, n), from its rows for warm items."""
         if not len(self.weights):
             return torch.zeros_like(values)
-        sums = self.by_term(values).T.contiguous().T  # by columns, a thin product is twice as fast
-        return spmm(*self._by_item, self.inverse @ sums)
+        return spmm(*self._by_item, self.solve(self.by_term(values)))
+
+    def solve(self, sums: Tensor) -> Tensor:
+        """Multiply columns of terms by (WᵀW + λI)⁻¹."""
+        halfway = torch.linalg.solve_triangular(self._factor, sums, upper=False)
+        return torch.linalg.solve_triangular(self._factor.T, halfway, upper=True)
 
     def by_term(self, values: Tensor) -> Tensor:
         """Sum the warm items' `values` for each term: Wᵀ y."""
@@ -61,9 +65,7 @@ class Content(torch.nn.Module):
     def shares(self, items: Tensor) -> Tensor:
         """Return the weight of each item's value in predicting those of k `items`: (items, k)."""
         terms = torch.cat([self._terms_of(item) for item in items.tolist()], 1)
-        used = terms.any(1).nonzero().flatten()
-        solved = self.inverse[used].T @ terms[used]
-        return spmm(*self._by_item, solved) * ~self.cold.unsqueeze(1)
+        return spmm(*self._by_item, self.solve(terms)) * ~self.cold.unsqueeze(1)
 
     def similarities(self, item: int, of_warm: Callable[[int], Tensor]) -> Tensor:
         """Compare two items by `of_warm`, or by the cosine of their terms if one is cold."""
@@ -106,9 +108,14 @@ class Content(torch.nn.Module):
 
     @cached_property
     def inverse(self) -> Tensor:
-        """(WᵀW + λI)⁻¹, which is computed on first use."""
+        """(WᵀW + λI)⁻¹, for a caller that needs only a few of its rows again and again."""
+        return torch.cholesky_inverse(self._factor).mT.contiguous()
+
+    @cached_property
+    def _factor(self) -> Tensor:
+        """The Cholesky factor of WᵀW + λI, which is computed on first use."""
         rowptr, item, weights = (part.cpu().numpy() for part in self._warm_by_term)
         terms = scipy.sparse.csr_array((weights, item, rowptr), (self._size, len(self.cold)))
         gram = torch.from_numpy((terms @ terms.T).toarray()).to(self.cold.device)
         gram.diagonal().add_(_PENALTY)
-        return torch.cholesky_inverse(torch.linalg.cholesky(gram)).mT.contiguous()
+        return torch.linalg.cholesky(gram.T)  # LAPACK goes by columns

@@ -11,7 +11,7 @@ from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex, Query
 from graphrec.models.auto.candidates import CandidateGenerator
 from graphrec.models.auto.ranker import RankerExamples
-from graphrec.models.auto.scorer import blocks_of
+from graphrec.models.auto.scorer import generators
 from graphrec.models.auto.signals import Signals
 from graphrec.ops.pairs import PairSet
 from graphrec.progress import Progress
@@ -90,16 +90,13 @@ class _Cut:
 
         def in_blocks(group: Tensor) -> Iterator[RankerExamples]:
             for keys in group.split(_ASKED_AT_ONCE):
-                query = ask(keys)
-                for rows in blocks_of(query, signals):
-                    yield self._labelled(signals, query.select(rows), truth, keys.to(device)[rows])
+                for rows, generator in generators(ask(keys), signals, self.context.repeats):
+                    yield _labelled(generator, truth, keys.to(device)[rows])
 
         return [RankerExamples.join(list(in_blocks(group))) for group in groups]
 
-    def _labelled(
-        self, signals: Signals, query: Query, truth: PairSet, keys: Tensor
-    ) -> RankerExamples:
-        generator = CandidateGenerator(signals, query, self.context.repeats)
-        candidates = generator.features(generator.candidates(signals.settings.candidates))
-        hits = truth.contains(keys.unsqueeze(1), candidates.items)
-        return RankerExamples.of(candidates, hits, truth.degree[keys])
+
+def _labelled(generator: CandidateGenerator, truth: PairSet, keys: Tensor) -> RankerExamples:
+    candidates = generator.features(generator.candidates(generator.signals.settings.candidates))
+    hits = truth.contains(keys.unsqueeze(1), candidates.items)
+    return RankerExamples.of(candidates, hits, truth.degree[keys])

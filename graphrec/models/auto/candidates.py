@@ -31,6 +31,18 @@ class CandidateFeatures(NamedTuple):
     cold: Tensor  # (b, c): which of the items nobody has had
 
 
+def text_matches(
+    signals: Signals, history: UserHistoryFeatures, walked: Tensor | None = None
+) -> Tensor:
+    """Score every item by its text. That needs the walk's long tail, which neighbour lists lack.
+
+    `walked` has the scores of an exact walk, if the caller has taken one.
+    """
+    whole = history.weighted(("whole",))
+    walked = signals.exact_walk[0](whole)[0] if walked is None else walked
+    return signals.retriever("text")(whole, walked)
+
+
 class CandidateGenerator:
     """Runs every signal for the users of one query.
 
@@ -42,7 +54,10 @@ class CandidateGenerator:
         voters: The signals that are a ranking by themselves.
     """
 
-    def __init__(self, signals: Signals, query: Query, repeats: bool) -> None:
+    def __init__(
+        self, signals: Signals, query: Query, repeats: bool, text: Tensor | None = None
+    ) -> None:
+        """`text` is what `text_matches` gives for the query, if the caller has that."""
         self.signals, self._query, self._repeats = signals, query, repeats
         self._moment = signals.live.moment(query) if signals.live else None
         self.width = self._moment.stream.items if self._moment else signals.items
@@ -50,7 +65,7 @@ class CandidateGenerator:
         self.own = history.pair_features if repeats or signals.has_target else {}
         own_voters = tuple(filter(is_simple_voter, self.own))
 
-        sparse, self._dense = self._retrieve()
+        sparse, self._dense = self._retrieve(text)
         own = history.entries([history.is_target, *(self.own[name] for name in own_voters)])
         self.pool = Pool([own, *sparse.values(), *self._best_by_text()], self._shared_items())
         self.retrieved = self._on_the_pool(sparse)
@@ -122,7 +137,7 @@ class CandidateGenerator:
             known.copy_(torch.where(self.signals.cold, matches, known))
         return votes[:, :-1]
 
-    def _retrieve(self) -> tuple[dict[Names, Entries], dict[str, Tensor]]:
+    def _retrieve(self, text: Tensor | None) -> tuple[dict[Names, Entries], dict[str, Tensor]]:
         """Run the retrievers. Some list a few items for each user, and others score them all."""
         signals, sparse, dense = self.signals, dict[Names, Entries](), dict[str, Tensor]()
         for name, weightings in signals.weightings.items():
@@ -133,10 +148,9 @@ class CandidateGenerator:
             elif isinstance(retriever, RandomWalk):
                 dense |= zip(names, retriever(self.history.weighted(weightings)), strict=True)
         if signals.content:
-            # Text needs the walk's long tail, which the neighbour lists lack.
-            whole = self.history.weighted(("whole",))
-            walked = dense[WALK] if WALK in dense else signals.exact_walk[0](whole)[0]
-            dense[TEXT] = signals.retriever("text")(whole, walked)
+            if text is None:
+                text = text_matches(signals, self.history, dense.get(WALK))
+            dense[TEXT] = text
         if signals.live:
             for names, entries in signals.live.retrieve(self._query).items():
                 sparse[names] = entries.to(signals.cold.device)

@@ -3,6 +3,10 @@
 An entry (i, j) says how much having had i speaks for j.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 import torch
@@ -14,22 +18,26 @@ from graphrec.core.events import Events
 from graphrec.core.graph import Graph
 from graphrec.models.solved.ease import ease_weights
 from graphrec.models.solved.item_weights import interaction_matrix
+from graphrec.ops.inverse import well_conditioned_inverse
 from graphrec.ops.sparse import normalized_weights, spmm
 
 _PENALTY = 5.0  # of EASE, as a multiple of an item's mean number of users
 _ITEMS_OF_A_USER = 200  # that a walk goes on to, so that its cost is linear in the log
 _FIRST_STEP = 40  # neighbours from which a second step is taken
-_PRODUCTS_AT_ONCE = 10_000_000
+_PRODUCTS_AT_ONCE = 4_000_000
 _DIMENSIONS, _ROUNDS = 128, 3
 
 
 def ease(graph: Graph, commonest: Tensor, neighbors: int) -> csr_array:
     """Solve EASE among the `commonest` items, with a penalty that follows the size of the log."""
     items = commonest.numpy()
-    matrix = interaction_matrix(graph).tocsc()[:, items]
-    gram = torch.from_numpy((matrix.T @ matrix).toarray())
-    l2 = _PENALTY * gram.diagonal().mean() + 1e-3 * gram.diagonal().max() + 1e-6
-    weights = ease_weights(gram, l2.item())
+    by_item = interaction_matrix(graph).T.tocsr()[items]
+    blocks = _in_blocks(by_item, by_item.T.tocsr(), csr_array.toarray)
+    gram = torch.from_numpy(np.concatenate(blocks))
+    # No eigenvalue exceeds the trace, so the condition number is at most the items / `_PENALTY`.
+    diagonal = gram.diagonal()
+    diagonal += _PENALTY * diagonal.mean() + 1e-3 * diagonal.max() + 1e-6
+    weights = ease_weights(well_conditioned_inverse(gram), out=gram)
     best = weights.abs().topk(min(neighbors, len(items)), sorted=False).indices
     cells = items.repeat(best.size(1)), items[best.flatten().numpy()]
     return csr_array((weights.gather(1, best).flatten().numpy(), cells), (len(graph.items),) * 2)
@@ -110,9 +118,14 @@ def _latest(graph: Graph) -> csr_array:
 
 
 def _product(left: csr_array, right: csr_array, neighbors: int) -> csr_array:
-    """Multiply a block of rows at a time, so that the whole product is never held."""
+    parts = _in_blocks(left, right, lambda block: strongest(block, neighbors))
+    return scipy.sparse.vstack(parts, format="csr")
+
+
+def _in_blocks(left: csr_array, right: csr_array, reduce: Callable[[csr_array], Any]) -> list[Any]:
+    """Multiply a block of rows in each thread, so that the whole product is never held."""
     products = np.append(0, np.diff(right.indptr)[left.indices].cumsum())[left.indptr]
     cuts = np.flatnonzero(np.diff(products[:-1] // _PRODUCTS_AT_ONCE)) + 1
-    blocks = zip([0, *cuts], [*cuts, left.shape[0]], strict=True)
-    parts = [strongest(left[start:end] @ right, neighbors) for start, end in blocks]
-    return scipy.sparse.vstack(parts, format="csr")
+    blocks = map(slice, [0, *cuts], [*cuts, left.shape[0]])
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return list(threads.map(lambda rows: reduce(left[rows] @ right), blocks))

@@ -9,29 +9,62 @@ from torch.nn.functional import normalize, pad
 
 from graphrec.core.query import Query
 from graphrec.core.scorer import Reasons, Scorer, among
-from graphrec.models.auto.candidates import CandidateFeatures, CandidateGenerator
+from graphrec.models.auto.candidates import CandidateFeatures, CandidateGenerator, text_matches
+from graphrec.models.auto.history import UserHistoryFeatures
 from graphrec.models.auto.ranker import Ranker
 from graphrec.models.auto.retrievers import Entries
 from graphrec.models.auto.signals import Signals, family
+from graphrec.ops.machine import block_size
 from graphrec.ops.sparse import occurrences
 
 _SCORES_IN_A_BLOCK = 400_000  # for each of some twenty signals
 _SPARSE_GAIN = 20  # a block's marks for the whole catalogue are this much cheaper than scores
+_SPARSE_GAIN_WITH_TEXT = 2
 _USERS_IN_A_BLOCK = 512
+_WALKED_AT_ONCE = 6_000_000  # values, of all users and items for each history
 _ATTRIBUTION_STEPS = 64
 
 
-def blocks_of(query: Query, signals: Signals) -> Iterator[Tensor]:
-    """Split a query's rows into blocks that fit in memory, of users with like numbers of items."""
-    lengths = occurrences(query.history.pairs[0], len(query))
-    lengths, order = lengths.sort(descending=True, stable=True)
+def generators(
+    query: Query, signals: Signals, repeats: bool
+) -> Iterator[tuple[Tensor, CandidateGenerator]]:
+    """Give a generator for each block of a query's rows, with those rows.
+
+    A block is small, so that its scores stay in the cache. Text is far cheaper for many users at
+    once, so it is matched for several blocks together.
+    """
+    if not (signals.content and signals.settings.neighbors):  # an exact walk serves the text too
+        for rows in _blocks_of(query, signals):
+            yield rows, CandidateGenerator(signals, query.select(rows), repeats)
+        return
+    at_once = min(_USERS_IN_A_BLOCK, max(1, _WALKED_AT_ONCE // signals.nodes))
+    for group in _longest_first(query)[1].split(at_once):
+        together = query.select(group)
+        texts = text_matches(signals, UserHistoryFeatures(together, signals))
+        for rows in _blocks_of(together, signals):
+            yield (
+                group[rows],
+                CandidateGenerator(signals, together.select(rows), repeats, texts[rows]),
+            )
+
+
+def _longest_first(query: Query) -> tuple[Tensor, Tensor]:
+    """Sort the rows by their numbers of items. Give those numbers, and the rows."""
+    return occurrences(query.history.pairs[0], len(query)).sort(descending=True, stable=True)
+
+
+def _blocks_of(query: Query, signals: Signals) -> Iterator[Tensor]:
+    """Split a query's rows into blocks of users with like numbers of items."""
+    lengths, order = _longest_first(query)
+    scores = block_size(_SCORES_IN_A_BLOCK, order.device)
     neighbors, start = signals.settings.neighbors, 0
     while start < len(order):
         columns = signals.items
-        if neighbors and not signals.content:
+        if neighbors:
             pool = len(signals.in_demand) + 2 * neighbors * (1 + int(lengths[start]))
-            columns = max(min(pool, columns), columns // _SPARSE_GAIN)
-        size = max(1, min(_USERS_IN_A_BLOCK, _SCORES_IN_A_BLOCK // columns))
+            gain = _SPARSE_GAIN_WITH_TEXT if signals.content else _SPARSE_GAIN
+            columns = max(min(pool, columns), columns // gain)
+        size = max(1, min(_USERS_IN_A_BLOCK, scores // columns))
         yield order[start : start + size]
         start += size
 
@@ -52,8 +85,8 @@ class AutoScorer(Scorer):
             return among(self._scores(self._generator(query)), items)
         width = query.live.stream.items if query.live else self.signals.items
         scores = self.signals.item_features.new_empty(len(query), width)
-        for rows in blocks_of(query, self.signals):
-            scores[rows] = self._scores(self._generator(query.select(rows)))
+        for rows, generator in generators(query, self.signals, self.repeats):
+            scores[rows] = self._scores(generator)
         return among(scores, items)
 
     def similarities(self, item: int) -> Tensor:

@@ -65,6 +65,7 @@ class Signals(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.settings, self.in_order, self.items = settings, in_order, len(events.items)
+        self.nodes = len(events.users) + self.items
         self.clock, self.has_target = Clock.of(events), bool(events.target)
         self.kinds, self._events = kinds or _commonest_evidence(events), events
         self._targets = targets = events.targets()

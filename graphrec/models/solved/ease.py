@@ -75,7 +75,8 @@ class EASE(ItemWeightModel):
             return
         for rows, shared in self.co_occurrence(context):
             self.weights[rows] = shared
-        self.weights = ease_weights(self.weights, self.settings.l2)
+        inverse = torch.cholesky_inverse(_cholesky(self.weights, self.settings.l2))
+        self.weights = ease_weights(inverse, out=self.weights)
 
     def weigh(
         self, owners: Tensor, items: Tensor, rows: int, weights: Tensor | None = None
@@ -85,10 +86,9 @@ class EASE(ItemWeightModel):
         return spmm(pointers(owners, rows), items, weights, self.weights)
 
 
-def ease_weights(gram: Tensor, l2: float) -> Tensor:
-    """Turn RᵀR into W, in place."""
-    inverse = torch.cholesky_inverse(_cholesky(gram, l2))
-    return torch.div(inverse, -inverse.diagonal(), out=gram).fill_diagonal_(0)
+def ease_weights(inverse: Tensor, out: Tensor) -> Tensor:
+    """Turn C = (RᵀR + λI)⁻¹ into W, which is written into `out`."""
+    return torch.div(inverse, -inverse.diagonal(), out=out).fill_diagonal_(0)
 
 
 def _neighbors(shape: Shape) -> int:

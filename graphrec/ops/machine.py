@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 _reusing = threading.Lock()
 _HUGE_FROM = 1 << 20  # rows
+_GPU_BLOCKS = 16  # times a CPU's. It is a guess, since no GPU has been timed
 
 # torch raises most of these as a plain RuntimeError.
 _NO_MEMORY = re.compile(
@@ -154,6 +155,11 @@ def require_memory(needed: float, device: torch.device, cure: str) -> None:
             f"This model needs at least {needed / 1e9:,.1f} GB of memory, and {holder} "
             f"{memory / 1e9:,.1f} GB. {cure}"
         )
+
+
+def block_size(for_a_cpu: int, device: torch.device) -> int:
+    """Scale a block that suits a CPU's cache. A GPU pays for each launch, and wants larger ones."""
+    return for_a_cpu if device.type == "cpu" else _GPU_BLOCKS * for_a_cpu
 
 
 def is_huge(table: torch.Tensor) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphrec.ops.machine import block_size
 from graphrec.ops.masks import Mask, of_groups, rule_out
 
 _SCORES_IN_A_BLOCK = 1 << 20
@@ -37,7 +38,8 @@ class _LogPartition(torch.autograd.Function):
         ctx: Any, left: Tensor, right: Tensor, masked: Mask | None, kept: Tensor | None
     ) -> Tensor:
         exact = torch.promote_types(left.dtype, torch.float32)
-        ctx.step = step = max(1, _SCORES_IN_A_BLOCK // max(1, left.size(1) * right.size(1)))
+        scores = block_size(_SCORES_IN_A_BLOCK, left.device)
+        ctx.step = step = max(1, scores // max(1, left.size(1) * right.size(1)))
         if kept is not None:
             offsets = kept.to(left.dtype).log().unsqueeze(1)
 

@@ -111,6 +111,7 @@ class UltraGCN(EmbeddingModel):
 def _summed_costs(users: Tensor, items: Tensor, factors: Tensor) -> Tensor:
     """Compute `softplus(users @ items.mT) @ factors`, in blocks that stay in the cache."""
     step = max(1, _SCORES_IN_A_BLOCK // (users.size(1) * items.size(1)))
+    step = step if users.is_cpu else len(users)  # a GPU would only pay for more launches
     blocks = zip(users.split(step), items.split(step), factors.split(step), strict=True)
     return torch.cat([softplus(left @ right.mT) @ weights for left, right, weights in blocks])
 

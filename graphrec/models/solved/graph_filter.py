@@ -24,7 +24,7 @@ from graphrec.models import NormalizedGraph
 from graphrec.models.embedding.recipes import power_of_two
 from graphrec.models.solved.item_weights import ItemWeightModel
 from graphrec.ops.dense import inner_products
-from graphrec.ops.machine import require_memory, reusing_memory
+from graphrec.ops.machine import block_size, require_memory, reusing_memory
 from graphrec.ops.nearby import Renumbered, scaled_rows
 from graphrec.ops.sparse import pointers, spmm
 from graphrec.ops.spectrum import COLUMNS_IN_A_BLOCK, chebyshev_series, top_eigenvectors
@@ -100,8 +100,9 @@ class GFCF(ItemWeightModel):
         scaled, outward = self._degrees_to(-self.beta)[items] * weights, self._degrees_to(self.beta)
         is_large = rows >= COLUMNS_IN_A_BLOCK and self.graph.outgrows_the_cache
         series = (is_large and self._power_series) or self._chebyshev_series
-        for start in range(0, rows, COLUMNS_IN_A_BLOCK):
-            end = min(rows, start + COLUMNS_IN_A_BLOCK)
+        step = block_size(COLUMNS_IN_A_BLOCK, items.device)
+        for start in range(0, rows, step):
+            end = min(rows, start + step)
             part = slice(*rowptr[[start, end]].tolist())
             filtered = series(items[part], owners[part] - start, scaled[part], end - start, outward)
             scores[start:end] += filtered.T.contiguous()

@@ -170,3 +170,29 @@ def serving() -> str:
             )
             rows.append(["A CSV of 10 million rows, to a graph", ours, bare, f"{ratio:.1f}"])
     return markdown(["Job", "graphrec", "Beside", "Ratio"], rows) if rows else NOT_RUN
+
+
+def waiting() -> str:
+    results, rows = recorded("waiting"), []
+    for name, result in results.items():
+        for load, label in (("idle", ""), ("busy", ", beside a busy process")):
+            if now := result.get(f"now, {load}"):
+                earlier = result[f"release, {load}"]
+                times = f"{now:.1f} s", f"{earlier:.1f} s", f"{now / earlier:.2f}"
+                rows.append([name + label, *times, str(result["turns"])])
+    header = ["Training", "Now", "Run format 2's release", "Ratio", "Turns"]
+    return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
+
+
+def gpu() -> str:
+    rows = [
+        [
+            f"`{job.replace('{data}/', '')}`",
+            figures(result["metrics"], list(result["metrics"])),
+            *(duration(result[key]) for key in ("seconds", "without_imports")),
+            result["gpu"],
+        ]
+        for job, result in recorded("gpu").items()
+    ]
+    header = ["`graphrec train`", "Recall or HR / NDCG", "The whole command", "Less imports", "GPU"]
+    return markdown(header, rows) if rows else "Not run."

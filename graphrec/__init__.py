@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from graphrec.models.ranking_model import RankingModel
     from graphrec.models.registry import list_models
     from graphrec.runs.load_split import load_split
+    from graphrec.runs.outcomes import outcomes
     from graphrec.runs.run import Run, load
     from graphrec.runs.scoring_lists import score
     from graphrec.runs.train import train
@@ -50,8 +51,8 @@ __all__ = [
     "Graph", "GraphrecError", "Histories", "History", "Ids", "Loss", "Model", "Progress", "Query",
     "Range", "RankingModel", "RankingSettings", "Reasons", "Run", "Scorer", "Settings", "Shape",
     "SharedScorer", "SolvedSettings", "Split", "Splitter", "TimeSettings", "UsageError",
-    "benchmark", "list_models", "load", "load_split", "redefault", "rollback", "score", "serve",
-    "setting", "train", "tune", "update",
+    "benchmark", "list_models", "load", "load_split", "outcomes", "redefault", "rollback", "score",
+    "serve", "setting", "train", "tune", "update",
 ]
 # fmt: on
 
@@ -73,6 +74,7 @@ _HOMES = {
     "models.ranking_model": ["RankingModel"],
     "models.registry": ["list_models"],
     "runs.load_split": ["load_split"],
+    "runs.outcomes": ["outcomes"],
     "runs.run": ["Run", "load"],
     "runs.scoring_lists": ["score"],
     "runs.train": ["train"],

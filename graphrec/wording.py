@@ -1,5 +1,6 @@
 """A report's data and protocol in words."""
 
+import math
 from typing import Any
 
 _SPLITS = {
@@ -10,6 +11,15 @@ _SPLITS = {
     "leave-one-out": "leave-one-out",
     "published": "the published split",
     "given test file": "the given test file",
+}
+
+_SIMPLE_LISTS = {
+    "popularity": "the most popular items",
+    "recent_popularity": "what was popular lately",
+    "trending": "what was trending",
+    "again": "their own past items",
+    "visited": "the items that they had visited",
+    "follows": "what usually follows their last item",
 }
 
 
@@ -50,6 +60,43 @@ def measured_on(protocol: dict[str, Any]) -> str:
     if protocol.get("target"):
         users += f", where only {' and '.join(map(repr, protocol['target']))} counts"
     return f"{' and '.join(ways)}{users}, on {part}"
+
+
+def in_plain_words(
+    metrics: dict[str, float], baselines: dict[str, dict[str, float]], protocol: dict[str, Any]
+) -> str:
+    """Say how often a model's list was right, beside the best of the simple lists."""
+    k = protocol["k"][0]
+    hit_rate = f"hr@{k}"
+    if hit_rate not in metrics:
+        return (
+            f"Of two held-out rows with different labels, the model scored the 1 higher "
+            f"{metrics['auc']:.0%} of the time, against 50% for a guess."
+        )
+    rates = {name: figures[hit_rate] for name, figures in baselines.items() if hit_rate in figures}
+    best = max(rates, key=rates.__getitem__, default=None)
+    ours, theirs = _percentages(metrics[hit_rate], rates[best] if best else 0)
+    rival = f", against {theirs} for {_SIMPLE_LISTS[best]}" if best else ""
+    if protocol["ranking"] == "sampled":
+        among = f"among {protocol['negatives']} drawn at random"
+        return f"{ours} of users had their held-out item in the top {k} {among}{rival}."
+    if protocol.get("next"):
+        return f"{ours} of the time, a user's next item was on their list of {k}{rival}."
+    if protocol.get("cut"):
+        return f"{ours} of returning users went on to choose something on their list of {k}{rival}."
+    return f"{ours} of users had a held-out item on their list of {k}{rival}."
+
+
+def _percentages(one: float, other: float) -> tuple[str, str]:
+    """Write two shares, with a decimal if they are small or would look the same without."""
+    places = int(max(one, other) < 0.1 or (f"{one:.0%}" == f"{other:.0%}" and one != other))
+    return f"{one:.{places}%}", f"{other:.{places}%}"
+
+
+def amount(value: float) -> str:
+    """Write a mean or a difference with at least three digits, and no exponent."""
+    digits = math.floor(math.log10(abs(value))) + 1 if value else 3
+    return f"{value:,.{min(max(3 - digits, 0), 9)}f}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -15,7 +15,7 @@ from urllib.parse import urlencode
 import uvicorn
 
 from graphrec.web.app import make_app
-from graphrec.web.live import Live
+from graphrec.web.arms import Arms
 from graphrec.web.watcher import ServerOptions
 
 JSON = {"Content-Type": "application/json"}
@@ -57,9 +57,9 @@ def until(condition):
 
 
 @contextmanager
-def serving(run="run", events=None, items=None, key="", on_loopback=True, model=None):
-    live = Live(ServerOptions(str(run), events=events, items=items, model=model))
-    config = uvicorn.Config(make_app(live, key, on_loopback), log_config=None, ws="none")
+def serving(run="run", events=None, items=None, key="", on_loopback=True, **options):
+    arms = Arms(ServerOptions(str(run), events=events, items=items, **options))
+    config = uvicorn.Config(make_app(arms, key, on_loopback), log_config=None, ws="none")
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         client = Client(listener.getsockname()[1])

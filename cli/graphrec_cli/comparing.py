@@ -52,7 +52,7 @@ def bench(as_json: bool, dataset: list[str] | None = None, **options: Any) -> No
 
 
 def _print_benchmark(report: dict[str, Any]) -> None:
-    from graphrec.bench.layout import LEGEND, sheets
+    from graphrec.bench.layout import LEGEND, best_in_plain_words, sheets
 
     for sheet in sheets(report):
         say(". ".join(filter(None, [sheet.title, sheet.caption])))
@@ -70,6 +70,9 @@ def _print_benchmark(report: dict[str, Any]) -> None:
             print()
     say(LEGEND)
     say(f"The tables are in {report['out']}; results.html has more of them, and plots.")
+    if sentence := best_in_plain_words(report):
+        print()
+        say(sentence)
 
 
 @with_flags(

@@ -18,8 +18,10 @@ from graphrec.passwords import has_password, mask_error
 from graphrec.settings.base import RankingSettings
 from graphrec.settings.fields import specs
 from graphrec_cli import catalogue, comparing, serving, training
+from graphrec_cli.cores import share_the_cores
 from graphrec_cli.terminal import fail, logging_to_stderr, warn
 
+_TRAINING = ("train", "update", "rollback", "bench", "tune")
 _TAKE_URLS = ("dataset", "source", "file", "test", "valid", "events", "query")
 _WEB_ADDRESS = re.compile(r"(?i)(^|=)https?://")  # which may well be an item's id
 
@@ -56,6 +58,8 @@ class Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> None:
         """Exit with 2 for wrong usage and 1 for any other failure."""
+        if self.name in _TRAINING:
+            share_the_cores()
         train = ctx.find_root().command.commands["train"]
         with logging_to_stderr(), spelling_options(speller_for(self.flags, train.flags)):
             try:
@@ -134,7 +138,8 @@ def root(version: Annotated[bool, _VERSION] = False) -> None:
 
 _COMMANDS = [training.train, training.evaluate, training.update, training.rollback]
 _COMMANDS += [serving.recommend, serving.similar, serving.explain, serving.predict]
-_COMMANDS += [serving.export, serving.serve, comparing.bench, comparing.tune, catalogue.models]
+_COMMANDS += [serving.export, serving.serve, serving.outcomes]
+_COMMANDS += [comparing.bench, comparing.tune, catalogue.models]
 for _command in _COMMANDS:
     app.command(cls=Command)(_command)
 data_app = typer.Typer(help="List, download and inspect data.", no_args_is_help=True)

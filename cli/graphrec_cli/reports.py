@@ -1,10 +1,10 @@
 """Results and data summaries, for people."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from graphrec.wording import data_name, date_text, measured_on
+from graphrec.wording import amount, counted, data_name, date_text, in_plain_words, measured_on
 from graphrec_cli.terminal import print_table, say
 
 _SHOWN_CHECKS = 7
@@ -79,6 +79,8 @@ def print_report(report: Mapping[str, Any]) -> None:
     elif protocol["before_refit"]:
         say("The figures are from before the refit; the saved model then learned from all rows.")
     say(f"Took {report['seconds']:.1f} s. Run: {report['run'] or 'not saved'}")
+    print()
+    say(in_plain_words(report["metrics"], report["baselines"], protocol))
 
 
 def _print_familiarity(report: Mapping[str, Any]) -> None:
@@ -140,8 +142,49 @@ def print_rollback(report: Mapping[str, Any]) -> None:
     say(f"{report['run']} is back {state}: {_sizes(report['dataset'], _pairs_name(report))}.")
 
 
+def print_outcomes(report: Mapping[str, Any]) -> None:
+    if report["first_list"]:
+        span = " to ".join(date_text(report[key]) for key in ("first_list", "last_list"))
+        say(f"Lists from {span} UTC. A hit is an event on a listed item within {report['window']}.")
+        if against := report["against"]:
+            say(f"Arm b is {against}, for {100 * report['share']:g}% of users. The rest got arm a.")
+        print()
+        header = ["", "users", "lists", "hit rate", "events per user", "value per user"]
+        print_table(header, _outcome_rows(report))
+        print()
+    if count := report["users_in_both_arms"]:
+        say(f"Guests who changed arms by logging in count for their first arm: {count:,}.")
+    if count := report["anonymous_lists"]:
+        say(f"Not counted: {counted(count, 'list')} for visitors with no id.")
+    if count := report["other_lists"]:
+        say(f"Not counted: {counted(count, 'list')} from outside this test.")
+    say(report["summary"])
+
+
+def _outcome_rows(report: Mapping[str, Any]) -> Iterator[list[str]]:
+    forms: dict[str, Callable[[float], str]] = {"hit_rate": "{:.2%}".format}
+    forms |= dict.fromkeys(("events_per_user", "value_per_user"), amount)
+
+    def row(label: str, found: Mapping[str, Any]) -> list[str]:
+        figures = ["" if found[name] is None else form(found[name]) for name, form in forms.items()]
+        return [label, f"{found['users']:,}", f"{found['lists']:,}", *figures]
+
+    arms, differences = report["arms"], report["difference"]
+    yield from (row(name, arm) for name, arm in arms.items())
+    if differences and all(each["interval"] for each in differences.values()):
+        found = [(form, differences[name]) for name, form in forms.items()]
+        yield ["a - b", "", "", *(form(each["estimate"]) for form, each in found)]
+        yield ["95% interval", "", "", *(" to ".join(map(f, of["interval"])) for f, of in found)]
+    for surface in sorted({surface for arm in arms.values() for surface in arm["surface"]}):
+        for name, arm in arms.items():
+            if surface in arm["surface"]:
+                yield row(f"{name}, {surface}", arm["surface"][surface])
+
+
 def print_inspection(found: dict[str, Any]) -> None:
     say(f"{data_name(found)}: {_sizes(found)}")
+    if "guest_baskets" in found:
+        say(f"{counted(found['guest_baskets'], 'basket')} of guests count as users below.")
     if "fields" in found:
         say(f"{found['labelled_rows']:,} labelled rows of {', '.join(found['fields'])}")
     if "test_interactions" in found:

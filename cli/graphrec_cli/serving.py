@@ -1,4 +1,4 @@
-"""The commands that answer from a saved run, from `recommend` to `serve`."""
+"""The commands that answer from a saved run, from `recommend` to `serve` and its `outcomes`."""
 
 import os
 import sys
@@ -14,6 +14,7 @@ from graphrec.serving.request import OPTIONS, ListRequest
 from graphrec.settings.data import DataOptions
 from graphrec_cli import options as o
 from graphrec_cli.options import argument, flag, with_flags
+from graphrec_cli.reports import print_outcomes
 from graphrec_cli.terminal import keeping_quiet, note, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
@@ -38,8 +39,10 @@ def recommend(run: Path, device: str, as_json: bool, **options: Any) -> None:
     users, all_users = options.pop("user", None), options.pop("all_users", False)
     out, model = options.pop("out", None), options.pop("model", None)
     request = ListRequest.checked(options, "recommend")
-    if all_users == bool(users or request.history):
-        raise graphrec.UsageError("Give --user, --history or both, or else --all-users.")
+    if all_users + request.anonymous + bool(users or request.history) != 1:
+        raise graphrec.UsageError(
+            "Give --user, --history or both; or else --all-users, or --anonymous."
+        )
     many = all_users or len(users or [None]) * request.k > _ROWS_IN_A_TABLE
 
     is_plain = request.uses_only(["k"]) and device == "cpu" and not (out or model)
@@ -203,6 +206,10 @@ def export(run: Path, out: Path, as_json: bool, model: Any = None, **options: An
     o.EVENTS,
     flag("--items FILE", Path, OPTIONS["items"].help),
     flag("--encoding E", str, "Encoding of that table.", default=DataOptions.encoding),
+    flag("--where COLUMN=VALUE", list[str], "A condition for every list; repeatable."),
+    flag("--log-lists", bool, "Record each list, for outcomes and skip_shown."),
+    flag("--against RUN2|trending", str, "Serve this to some users, in a split test."),
+    flag("--share X", float, "The share of the users who get it; by default 0.5."),
     [_DEVICE, o.OWN_MODEL],
 )
 def serve(run: Path, as_json: bool, **options: Any) -> None:
@@ -216,3 +223,17 @@ def serve(run: Path, as_json: bool, **options: Any) -> None:
 
     with suppress(KeyboardInterrupt):
         graphrec.serve(run, ready=announce, **options)
+
+
+@with_flags(
+    o.RUN,
+    flag("--since TIME", str, "Count only the lists from then on, such as 2024-03-01."),
+    flag("--window 1d", str, "How soon an event must follow a list, for a hit.", default="1d"),
+    o.EVENTS,
+)
+def outcomes(run: Path, as_json: bool, **options: Any) -> None:
+    """Tell what followed the served lists, and which arm of a split test is ahead."""
+    report = graphrec.outcomes(run, **options)
+    if not (report["first_list"] or report["anonymous_lists"] or "since" in options):
+        note("A server records its lists under --log-lists, or in a split test with --against.")
+    (print_json if as_json else print_outcomes)(report)

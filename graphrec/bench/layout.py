@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from graphrec.settings.data import LOWER_IS_BETTER
-from graphrec.wording import data_name, date_text, measured_on
+from graphrec.wording import data_name, date_text, in_plain_words, measured_on
 
 Json = dict[str, Any]
 
@@ -74,6 +74,21 @@ def sheets(report: Json, by_group: bool = False) -> list[Sheet]:
             if grouped := [result for result in results if grouping in result]:
                 found.append(_group_sheet(grouping, sheet.title, heading["metrics"], grouped))
     return found
+
+
+def best_in_plain_words(report: Json) -> str | None:
+    """Say in a sentence how the best row did, of the first table that has a finished model."""
+    for number, heading in enumerate(report["tables"]):
+        results = results_of(report, number)
+        finished = [each for each in results if each["status"] == "ok" and "protocol" in each]
+        if finished:
+            metric = heading["metrics"][0]
+            places = ranks([each["metrics"][metric] for each in finished], metric)
+            best = finished[places.index(min(places))]
+            words = in_plain_words(best["metrics"], best["baselines"], best["protocol"])
+            where = f" on {data_name(heading['dataset'])}" if len(report["tables"]) > 1 else ""
+            return f"With {best['label']}, the best row{where}: {words[0].lower()}{words[1:]}"
+    return None
 
 
 def results_of(report: Json, number: int | None) -> list[Json]:

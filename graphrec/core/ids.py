@@ -118,6 +118,11 @@ def twin_of(text: str) -> str:
     return short_spelling(text) if "." in text else f"{text}.0"
 
 
+def spellings(text: str) -> list[str]:
+    """List the ways to write an id: one, or two for a whole number."""
+    return list(dict.fromkeys([text, twin_of(text)]))
+
+
 def own_spelling(text: str, known: Container[str]) -> str:
     """Spell an id as `known` does: as it is given if that is known, or else as its twin."""
     return twin_of(text) if text not in known and twin_of(text) in known else text

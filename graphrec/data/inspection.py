@@ -48,8 +48,10 @@ def inspect(source: Any, options: DataOptions, progress: OnProgress = silent) ->
     span = None
     if found.time is not None:
         span = [str(pd.Timestamp(int(time))) for time in found.time.aminmax()]
+    if guests := int(rows.users.guests.sum()):
+        about["guest_baskets"] = guests
     return {
-        "users": len(rows.users),
+        "users": len(rows.users) - guests,
         "items": len(rows.items),
         "interactions": len(rows),
         "density": len(rows) / (len(rows.users) * len(rows.items)),

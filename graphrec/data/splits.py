@@ -29,8 +29,9 @@ _LARGEST_SHARE = 1 / 3
 
 
 _SECOND = 10**9
-_UNITS = {"h": DAY // 24, "d": DAY, "w": 7 * DAY}
-_HORIZON = re.compile(r"(?i)(\d*\.?\d+) ?(h|hours?|d|days?|w|weeks?)")
+_UNITS = {"s": _SECOND, "m": 60 * _SECOND, "h": DAY // 24, "d": DAY, "w": 7 * DAY}
+# A bare `m` could mean minutes or months.
+_DURATION = re.compile(r"(?i)(\d*\.?\d+) ?(s|seconds?|min|minutes?|h|hours?|d|days?|w|weeks?)")
 _LONGEST = 100 * 366 * DAY
 
 
@@ -42,8 +43,8 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, options: DataOptions) -> "Window":
-        cut = _instant(options.cut, options.time_format) if options.cut else None
-        return cls(cut, duration(options.horizon) if options.horizon else None)
+        cut = instant(options.cut, "cut", options.time_format) if options.cut else None
+        return cls(cut, duration(options.horizon, "horizon") if options.horizon else None)
 
     def start(self, times: Tensor) -> int:
         """Return the cut. Without one, the window ends with the log's last second."""
@@ -53,26 +54,27 @@ class Window(NamedTuple):
         return (int(times.max()) // _SECOND + 1) * _SECOND - self.length
 
 
-def duration(text: str) -> int:
-    match = _HORIZON.fullmatch(text.strip())
+def duration(text: str, name: str) -> int:
+    """Read the value of the option `name` as a length of time, in nanoseconds."""
+    match = _DURATION.fullmatch(str(text).strip()[:100])
     length = int(float(match[1][:30]) * _UNITS[match[2][0].lower()]) if match else 0
     if not _SECOND <= length <= _LONGEST:
         raise UsageError(
-            f"{option('horizon')} is a number of hours, days or weeks, such as 12h, 30d or 4w, "
-            f"not {text!r}."
+            f"{option(name)} is a number of hours, days or weeks, such as 12h, 30d or 4w, or is "
+            f"like 30min or 90s, and not {text!r}."
         )
     return length
 
 
-def _instant(text: str, log_spelling: str) -> int:
-    """Read a cut, which may be spelled as any column of times is, or as the log's own are."""
+def instant(text: str, name: str, log_spelling: str = "") -> int:
+    """Read an option's time. It may be spelled as any column of times is, or as the log's are."""
     for spelling in dict.fromkeys([log_spelling, ""]):
         try:
-            if (instant := int(parse_times(pd.Series([text]), "cut", spelling)[0])) != MISSING:
-                return instant
+            if (found := int(parse_times(pd.Series([text]), name, spelling)[0])) != MISSING:
+                return found
         except GraphrecError:
             continue
-    raise UsageError(f"Write {option('cut')} like 2024-03-01 or 2024-03-01T18:00, not {text!r}.")
+    raise UsageError(f"Write {option(name)} like 2024-03-01 or 2024-03-01T18:00, not {text!r}.")
 
 
 @dataclass(frozen=True)

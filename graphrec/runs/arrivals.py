@@ -7,8 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from graphrec.core.ledger import UNDATED
 from graphrec.data.erasures import Erasures
 from graphrec.data.export_checks import faults_of
+from graphrec.data.merges import Merges
 from graphrec.data.read.source_kinds import parts_of
 from graphrec.data.schema.feature_files import read_features
 from graphrec.data.schema.log import Export, read_later
@@ -114,8 +116,12 @@ def take_in(
     posts, posted_items, absorbed = stores.read()
     exported = [export.ledger.rows for export in exports]
     all_rows = [before.log.rows, *exported, *([as_ledger(posts).rows] if posts else [])]
-    in_run = forgetting.users_in(before)
-    erased, forgotten = forgetting.erasures_of(job.forgotten, in_run, all_rows, erased)
+    merges, in_run = stores.merges(), forgetting.users_in(before)
+    elsewhere = stores.served_among(job.forgotten) | merges.users
+    earlier = erased
+    erased, forgotten = forgetting.erasures_of(job.forgotten, in_run, elsewhere, all_rows, erased)
+    erased = merges.with_guests(erased)
+    _warn_of_merged_guests(job.forgotten, merges, erased)
 
     # A run that kept no kinds admits any, until an update declares them or brings them.
     kinds = before.kinds
@@ -127,6 +133,8 @@ def take_in(
         _require_sound(export, contents, job.force)
 
     log = GrowingLog(contents, adds_items=takes_text)
+    log.erase(earlier)
+    log.merge(merges)
     log.erase(erased)
     log.add_posts(posts)
     for export in exports:
@@ -134,6 +142,13 @@ def take_in(
     log.add_posted_items(posted_items)
     _add_tables(log, job, record.dataset.columns)
     return log, forgotten
+
+
+def _warn_of_merged_guests(users: list[str], merges: Merges, erased: Erasures) -> None:
+    for user in users:
+        if (owner := merges.owner(user, UNDATED)) != user and owner not in erased:
+            message = "%r was merged into %r, who keeps those events unless you forget them too."
+            logger.warning(message, user, owner)
 
 
 def _add_tables(log: GrowingLog, job: UpdateJob, log_columns: dict[str, str]) -> None:

@@ -32,11 +32,16 @@ def holds_any(contents: Contents, erasures: Erasures) -> bool:
 
 
 def erasures_of(
-    asked: Iterable[str], in_run: pd.Index, arriving: Sequence[Events], erased: Erasures
+    asked: Iterable[str],
+    in_run: pd.Index,
+    in_stores: set[str],
+    arriving: Sequence[Events],
+    erased: Erasures,
 ) -> tuple[Erasures, list[str]]:
     """Add the `asked` users to those `erased`. Also return the ones who were found anywhere.
 
-    `arriving` holds the rows of the run's log, and all that are about to enter it.
+    `in_stores` are users with a recorded list or a merge. `arriving` holds the rows of the run's
+    log, and all that are about to enter it.
     """
     found, now = list[str](), time.time_ns()
     for user in asked:
@@ -44,7 +49,8 @@ def erasures_of(
         theirs = [
             rows.select(_of_users(rows, spellings) & ~erased.cover(rows)) for rows in arriving
         ]
-        if in_run.isin(spellings).any() or any(map(len, theirs)):
+        is_held = in_run.isin(spellings).any() or in_stores.intersection(spellings)
+        if is_held or any(map(len, theirs)):
             found.append(user)
         elif user in erased:
             continue

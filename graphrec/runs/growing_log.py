@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
@@ -16,6 +17,7 @@ from graphrec.core.ids import FORGOTTEN, Ids, is_among, own_spellings
 from graphrec.core.ledger import CONFIRMED, Ledger
 from graphrec.data import overlap
 from graphrec.data.erasures import Erasures
+from graphrec.data.merges import Merges
 from graphrec.data.schema.log import Export
 from graphrec.data.timeline import Settled, Timeline
 from graphrec.errors import GraphrecError, option
@@ -44,6 +46,8 @@ class GrowingLog:
         self.is_new = torch.zeros(len(self.ledger), dtype=torch.bool)  # of the ledger's rows
         self.known_rows = 0  # that arrived, and were here already
         self.replaced_posts = 0
+        self.merged_rows = 0  # that were here as a guest's, and are now a customer's
+        self._merges = Merges()
         self.dropped = Counter[str]()  # the rows that were not admitted, by cause
 
     def erase(self, erasures: Erasures) -> None:
@@ -54,17 +58,23 @@ class GrowingLog:
             return
         self._keep(~new.cover(self.ledger.rows))
         self.ledger = replace(self.ledger, rows=self.ledger.rows.compact())
-        ids = self.known.users.text
-        gone = new.among(ids) & ~is_among(ids, self.ledger.rows.users.text)
         self.known = self.known.select(~new.cover(self.known))
-        text = ids.where(~gone, FORGOTTEN + pd.RangeIndex(len(ids)).astype(str))
-        self.known = replace(self.known, users=Ids(text), relations=None)
+        self._drop_ids(new.among(self.known.users.text))
         users, relations = self.side.users, self.side.relations
         self.side = replace(
             self.side,
             users=None if users is None else self.policy.admit_table("user", users),
             relations=relations and self.policy.admit_relations(relations),
         )
+
+    def merge(self, merges: Merges) -> None:
+        """Give guests' rows to the customers whom they became, in what is added afterwards too."""
+        self._merges, rows = merges, self.ledger.rows
+        merged = merges.applied(rows)
+        if merged is not rows:
+            self.merged_rows = int((merged.user != rows.user).sum())
+            self.ledger = replace(self.ledger, rows=merged.compact())
+            self._drop_ids(merges.guests_among(self.known.users.text))
 
     def add_posts(self, events: Sequence[PostedEvent]) -> None:
         """Add posts, less those that the exports so far have already."""
@@ -131,6 +141,11 @@ class GrowingLog:
         self.side = replace(self.side, items=posted.overlaid(self.side.items, table))
         self.posted_items = posted.overtaken(self.posted_items, table, written)
 
+    @property
+    def has_changed(self) -> bool:
+        """Whether any row was added, replaced, or given to another user."""
+        return bool(self.is_new.any() or self.replaced_posts or self.merged_rows)
+
     @cached_property
     def timeline(self) -> Timeline:
         """The log's timeline, with the posted values laid over the item table."""
@@ -174,6 +189,13 @@ class GrowingLog:
     def _item_ids(self) -> pd.Index:
         return self.known.items.append(self.ledger.rows.items).text
 
+    def _drop_ids(self, users: np.ndarray) -> None:
+        """Let the numbers of the marked users stand for nobody, unless they still have rows."""
+        ids = self.known.users.text
+        gone = users & ~is_among(ids, self.ledger.rows.users.text)
+        text = ids.where(~gone, FORGOTTEN + pd.RangeIndex(len(ids)).astype(str))
+        self.known = replace(self.known, users=Ids(text), relations=None)
+
     def _admitted_posts(self, events: Sequence[PostedEvent]) -> Ledger:
         return self._admitted(self._with_own_columns(posted.as_ledger(events)))
 
@@ -203,6 +225,7 @@ class GrowingLog:
         """Pass rows through the intake, and give them the ledger's ids and columns."""
         # Before the ids are respelled, or an erased `17` would pass as the user `17.0`.
         new, dropped = self.policy.admit(new)
+        new = replace(new, rows=self._merges.applied(new.rows))
         own = self.ledger.rows
         apart = [user for user in new.rows.users if self.policy.erasures.tell_from_its_twin(user)]
         users = self.known.users.append(own.users).append(Ids(pd.Index(apart, dtype=str)))

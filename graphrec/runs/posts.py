@@ -1,7 +1,7 @@
 """A run's event stores during a command: reading what is new in them, and writing erasures."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from graphrec.data.erasures import Erasures
+from graphrec.data.merges import Merges
 from graphrec.errors import GraphrecError, StoreDown, option
 from graphrec.store import links
 from graphrec.store.folder import read_erasures
@@ -48,6 +49,19 @@ class Stores:
 
     def erasures(self) -> Erasures:
         return _union(store.erasures() for store in self._stores)
+
+    def merges(self) -> Merges:
+        return Merges(
+            each for store in self._stores for each in store.merges(0, store.state().last)
+        )
+
+    def served_among(self, users: Collection[str]) -> set[str]:
+        """Find those of some users for whom a list is recorded."""
+        if not (users and self._stores):
+            return set()
+        from graphrec.store.served_lists import ServedLists  # which needs the extra `serve`
+
+        return {user for store in self._stores for user in ServedLists(store).users_among(users)}
 
     def read(self) -> tuple[list[PostedEvent], PostedItems, Absorbed]:
         """Return the events that the run has not read, all items, and what it has then absorbed.

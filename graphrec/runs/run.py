@@ -185,6 +185,9 @@ class Run:
             **options: Any of the following.
 
         Keyword Args:
+            offset (int): Skip so many items, for a later page. Ranks go on counting.
+            anonymous (bool): Give the list of a visitor with no id and no history, whose `user` is
+                `"(anonymous)"`.
             history (ids): Items that were just had, such as a basket, with the latest last.
                 They add to those of one user, as target events. Without a user they are someone
                 new's, whose `user` is then `"(history)"`.
@@ -192,20 +195,27 @@ class Run:
                 other, their list goes by the items' text, or without such text is the fallback.
             allow (ids | path): Recommend only these items: ids, or the path of a file of them.
             block (ids | path): Never recommend these items.
+            block_pairs (path | DataFrame): A table of users and items, such as earlier lists. No
+                user gets an item that it pairs them with.
             include_seen (bool): Also recommend items that the user already has. By default only a
                 run that was trained with `repeats` does.
             max_seen (int): Recommend up to this many of those, whatever `include_seen` says.
-            items (path | DataFrame): The table that `where` and `max_per` look at. By default it is
-                the run's item features.
+            items (path | DataFrame): The table that conditions and `max_per` look at. By default it
+                is the run's item features.
             where (str | list): Conditions that an item must all meet, such as `"stock>0"`.
             max_per (dict): The most items that share a value of a column, as `{"brand": 2}`.
+            boost (dict): Divide the ranks of the items that meet a condition, as
+                `{"margin>10": 2}`. A factor below 1 demotes them.
+            pin (dict): Put items at ranks, as `{"mug-7": 1}`, unless another rule bars them.
+            at_least (dict): Keep places for the items that meet a condition, as `{"new=yes": 2}`.
             reasons (bool): Add the columns `reason` (`because`, `again`, `trending`,
                 `similar-text`, or blank if none holds) and `reason_item`, the user's item that it
                 rests on. With `titles`, `reason_title`.
-            titles (path | DataFrame | dict): The items' titles, which add a `title` column.
+            titles (path | DataFrame | dict | bool): The items' titles, which add a `title` column.
+                `True` takes those of the run's item table.
             title_col (str): The column of that table which has the titles, by its name or its
                 position from 1. Without `titles`, it names a column of the run's item table.
-            encoding (str): That of the files given as `allow`, `block`, `items` and `titles`.
+            encoding (str): That of the files that these options name.
 
         Returns:
             The columns `user`, `rank` (from 1), `item`, `score` and `fallback`, with the users in
@@ -261,8 +271,8 @@ class Run:
             item: An id from the training data or its item table. It is left out of the result.
             k: The most rows to return for an item.
             all_items: Instead of `item`, give a list for every item.
-            **options: As for `recommend`: `allow`, `block`, `items`, `where`, `max_per`, `titles`,
-                `title_col` and `encoding`.
+            **options: As for `recommend`: `offset`, `allow`, `block`, `items`, `where`, `max_per`,
+                `boost`, `pin`, `at_least`, `titles`, `title_col` and `encoding`.
 
         Returns:
             The columns `rank` (from 1), `item` and `score`, best first. With `all_items` they

@@ -134,7 +134,7 @@ def update(
         starts_afresh = forgetting.holds_any(before, log.policy.erasures)
         refits = starts_afresh or not are_the_same(log.events, before.learned)
         declares = log.contents.record.data_options != before.record.data_options
-        changed = refits or declares or bool(log.is_new.any() or log.replaced_posts)
+        changed = refits or declares or log.has_changed
         settings = old._model.settings
         if refits or loss is not None:
             settings = with_loss_again(settings, loss)

@@ -6,6 +6,7 @@ Python, the command line and the server all make a list in the same way:
     builder.py      `ListBuilder` makes one list: it scores, picks, and adds the columns.
     recommender.py  `Recommender` gives every item's score for a user, or its likeness to an item.
     rules.py        `ListRules` picks the list's items from those scores.
+    placing.py      Caps, pins and reserved places, for the lists that have any.
     batches.py      Many lists at once, as DataFrames.
 
 A new rule for lists is a field of `ListRequest` and a step in `ListRules`. docs/architecture.md has

@@ -28,7 +28,11 @@ _SHORTCUT_OBEYS = ("k", *_FILTERS, "titles", "title_col", "encoding")
 def recommendations(builder: ListBuilder, users: IdsLike | None) -> Iterator[pd.DataFrame]:
     """Give the lists of some users in their order, or of all. Faults are raised at the call."""
     recommender, request = builder.recommender, builder.request
-    if users is None and request.history is not None:  # someone new
+    if request.anonymous and users is not None:
+        raise UsageError(
+            f"{option('anonymous')} is for a visitor with no id. Give no user with it."
+        )
+    if users is None and (request.anonymous or request.history is not None):
         return iter([list_frame(builder.recommend(recommender.profile(None, builder.basket)))])
     ids = recommender.users.everyone() if users is None else id_texts(users)
     if len(ids) == 1:
@@ -63,7 +67,7 @@ def similar_items(builder: ListBuilder, item: Id | None) -> Iterator[pd.DataFram
 
 def _blocks(lists: int, builder: ListBuilder) -> Iterator[slice]:
     """Divide the lists into blocks. There is always one, so that an empty result has columns."""
-    step = max(1, _ROWS_IN_A_BLOCK // builder.rules.k)
+    step = max(1, _ROWS_IN_A_BLOCK // builder.rules.length)
     return (slice(start, start + step) for start in range(0, max(lists, 1), step))
 
 
@@ -87,14 +91,14 @@ def _all_at_once(
 ) -> Columns:
     """Rank whole blocks of users on the model's device, which is far faster than one by one."""
     recommender, rules, past = builder.recommender, builder.rules, builder.recommender.past
-    items = np.full((len(ids), rules.k), -1)  # -1 fills a list that has run out
+    items = np.full((len(ids), rules.length), -1)  # -1 fills a list that has run out
     scores = np.zeros(items.shape, np.float32)
     fallback = np.zeros(items.shape, bool)
 
     known, done = np.flatnonzero(numbers >= 0), 0
     users, ruled_out = torch.from_numpy(numbers[known]), torch.from_numpy(rules.ruled_out)
     scorer = recommender.scoring.scorer
-    for ranked in rank(scorer, past, users, rules.k, barred, ruled_out.to(past.device)):
+    for ranked in rank(scorer, past, users, rules.length, barred, ruled_out.to(past.device)):
         rows = known[done : done + len(ranked.users)]
         items[rows], scores[rows] = ranked.items.numpy(), ranked.scores.numpy()
         done += len(rows)

@@ -80,22 +80,23 @@ class ItemTable:
         places = ColumnSpec().matches("title", names)
         return self.filled_cells(names[places[0]]) if places else {}
 
-    def meeting(self, conditions: Sequence[str]) -> np.ndarray:
-        """Mark the items that meet all conditions. One that the table lacks meets none."""
+    def meeting(self, conditions: Sequence[str], rule: str) -> np.ndarray:
+        """Mark the items that meet all of a rule's conditions. One without a row meets none."""
         found = self._present.copy()
         for condition in conditions:
-            found &= self._meeting(condition)
+            found &= self._meeting(condition, rule)
         if missing := int((~self._present).sum()):
             warn(f"{missing:,} items are not in the item table, so they meet no condition.")
         if not found.any():
-            warn("No item meets all the conditions. For either of two values, write COLUMN=a|b.")
+            several = " For either of two values, write COLUMN=a|b." * (len(conditions) > 1)
+            warn(f"No item meets all the conditions of {option(rule)}.{several}")
         return found
 
-    def _meeting(self, condition: str) -> np.ndarray:
+    def _meeting(self, condition: str, rule: str) -> np.ndarray:
         if not (parsed := _CONDITION.fullmatch(condition)):
             raise UsageError(
-                f"{option('where')} takes a column, one of = != < <= > >=, and a value, such "
-                f"as 'stock>0', and not {condition!r}."
+                f"A condition of {option(rule)} is a column, one of = != < <= > >=, and a value, "
+                f"such as 'stock>0', and not {condition!r}."
             )
         name, sign, value = (part.strip() for part in parsed.groups())
         column = self.column(name)

@@ -146,7 +146,7 @@ class Recommender:
             return self.stand_in(user, ruled_out)
         scores = self.scoring.scores(user) if scores is None else scores
         if scores is None:
-            return self._fallback(user)
+            return self.fallback(user)
         return ScoreRow(scores.cpu().numpy(), "model", self.scoring.unscored(self.scoring.is_live))
 
     def scores_one_by_one(self, users: Tensor) -> Tensor:
@@ -162,7 +162,7 @@ class Recommender:
 
     def stand_in(self, user: UserProfile, ruled_out: np.ndarray = NO_ITEMS) -> ScoreRow:
         """Score by the text of the user's items, or by popularity if none on offer is like them."""
-        row = self._fallback(user)
+        row = self.fallback(user)
         likeness = mean_cosines(self.terms, self.scoring.history(user))
         on_offer = np.delete(likeness, np.concatenate([ruled_out, user.seen, user.rejected]))
         if (on_offer > 0).any():
@@ -171,6 +171,11 @@ class Recommender:
         if self.repeats:
             self._lead_with_repeats(user, row.scores)
         return row
+
+    def fallback(self, user: UserProfile) -> ScoreRow:
+        """Score by what is trending, as for a user of whose events nothing is known."""
+        unscored = self.scoring.unscored(live=self._live_trend is not None)
+        return ScoreRow(self.popular(self.users.segment_of(user.id)), "fallback", unscored)
 
     def popular(self, segment: Segment = ()) -> np.ndarray:
         """Return a new row with each item's score for an unknown user."""
@@ -197,10 +202,6 @@ class Recommender:
             return None
         query = at_the_end(stream, self.past.query(torch.tensor([-1])))
         return LiveTrend(self.contents.fallback, half_life).scores(query)[0]
-
-    def _fallback(self, user: UserProfile) -> ScoreRow:
-        unscored = self.scoring.unscored(live=self._live_trend is not None)
-        return ScoreRow(self.popular(self.users.segment_of(user.id)), "fallback", unscored)
 
     def _copy(self) -> Self:
         other = copy.copy(self)

@@ -22,6 +22,7 @@ from graphrec.serving.catalogue import NO_ITEMS, Catalogue
 from graphrec.store.contents import Contents
 
 NEWCOMER = "(history)"  # the `user` of a list made from a history alone
+ANONYMOUS = "(anonymous)"  # and of one made from nothing
 _MOST_RECENT = 1000  # of one user's events, that a list is scored from
 _PRIOR_EVENTS = 20  # a segment with few events stays close to everyone's list
 _CACHED_SEGMENTS = 256

@@ -31,7 +31,9 @@ EVENTS = sql.Table(
     sql.Column("id", sql.Text, unique=True),
     sql.Column("rejects", sql.Boolean),
     sql.Column("key", sql.BigInteger),
+    sql.Column("value", sql.Double),
 )
+_BY_USER = sql.Index("graphrec_events_user", EVENTS.c.user_id)
 _BY_KEY = sql.Index("graphrec_events_key", EVENTS.c.key, unique=True)
 ITEMS = sql.Table(
     "graphrec_items",
@@ -47,6 +49,27 @@ ERASURES = sql.Table(
     sql.Column("salt", sql.Text, primary_key=True),
     sql.Column("digest", sql.Text, primary_key=True),
     sql.Column("instant", sql.BigInteger, primary_key=True, autoincrement=False),
+)
+MERGES = sql.Table(
+    "graphrec_merges",
+    _TABLES,
+    sql.Column("number", sql.BigInteger, primary_key=True, autoincrement=False),
+    sql.Column("guest_id", sql.Text, nullable=False, index=True),
+    sql.Column("user_id", sql.Text, nullable=False),
+    sql.Column("instant", sql.BigInteger, nullable=False),
+)
+LISTS = sql.Table(
+    "graphrec_lists",
+    _TABLES,
+    sql.Column("time", sql.BigInteger, primary_key=True, autoincrement=False),
+    sql.Column("worker", sql.Integer, primary_key=True, autoincrement=False),
+    sql.Column("user_id", sql.Text),
+    sql.Column("item_ids", sql.Text, nullable=False),
+    sql.Column("surface", sql.Text),
+    sql.Column("arm", sql.Text),
+    sql.Column("against", sql.Text),
+    sql.Column("share", sql.Double),
+    sql.Index("graphrec_lists_user", "user_id", "time"),
 )
 
 
@@ -74,12 +97,12 @@ def bring_up_to_date(db: sql.Connection, identity: str | None) -> None:
 
 
 def _from_format_1(db: sql.Connection) -> None:
-    """Add the newer columns. Old events keep a null key, which a reader derives instead."""
-    for column in (STATE.c.added, EVENTS.c.rejects, EVENTS.c.key, ITEMS.c.times):
+    """Add the newer columns and tables. Old events keep a null key, which a reader derives."""
+    for column in (STATE.c.added, EVENTS.c.rejects, EVENTS.c.key, EVENTS.c.value, ITEMS.c.times):
         definition = sql.schema.CreateColumn(column).compile(db)
         db.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition}")
-    _BY_KEY.create(db)
-    ERASURES.create(db)
+    for part in (_BY_KEY, _BY_USER, ERASURES, MERGES, LISTS):
+        part.create(db)
     # A posted value stood over any file's, so it counts as newer than the files of today.
     now = time.time_ns()
     rows = [

@@ -31,7 +31,7 @@ class Link(NamedTuple):
     identity: str  # the store's own, which tells it from another at the same place
     place: Path | str  # a SQLite file, or a URL without its password
     used: bool  # whether anything may have been posted to it
-    since: int  # when it was linked, in nanoseconds since 1970
+    since: int  # when it was linked, in nanoseconds since 1970; 0 if only for a split test's arm b
     has_moved: bool = False  # whether the store or the run is no longer where the link's file says
 
     @property
@@ -69,10 +69,13 @@ def read_links(run: Path) -> list[Link]:
     return sorted(found, key=lambda link: link.since)
 
 
-def write_link(run: Path, identity: str, place: Path | str, used: bool) -> None:
+def write_link(
+    run: Path, identity: str, place: Path | str, used: bool, as_arm_b: bool = False
+) -> None:
     """Link a store to a run, unless it is already. A link to where it no longer is goes."""
     # A server makes the default file unasked, so that one may be lost unnoticed until it is used.
-    link = Link(identity, place, used or place != default_file(run), time.time_ns())
+    used = used or place != default_file(run)
+    link = Link(identity, place, used, 0 if as_arm_b else time.time_ns())
     inside, *beside = _patterns(run)
     for pattern in beside:
         with suppress(WriteFailed):
@@ -88,6 +91,15 @@ def usual_place(run: Path) -> Path | str:
         if not (isinstance(link.place, Path) and _holds_another_store(link.place, link.identity)):
             return link.place
     return default_file(run)
+
+
+def place_in_use(run: Path) -> Path | str | None:
+    """Give `usual_place`, if posts may have gone there for this run's own sake."""
+    place, linked = usual_place(run), read_links(run)
+    if isinstance(place, Path) and not place.exists():
+        return None
+    is_used = any(link.place == place and link.used and link.since for link in linked)
+    return place if is_used or not linked else None  # an earlier release wrote no links
 
 
 def _holds_another_store(file: Path, identity: str) -> bool:
@@ -170,7 +182,8 @@ def _write(run: Path, pattern: Path, link: Link) -> None:
     """Write a link's file unless an equal one is there, and delete those that it replaces."""
     found = _links_by_file(run, pattern)
     same_store = {file: other for file, other in found.items() if other.identity == link.identity}
-    current = (other for other in same_store.values() if not other.has_moved)
+    current = [other for other in same_store.values() if not other.has_moved]
+    current = [other for other in current if other.since or not link.since]
     if any(other.place == link.place and other.used >= link.used for other in current):
         return
     used = link.used or any(other.used for other in same_store.values())

@@ -27,6 +27,7 @@ class PostedEvent(NamedTuple):
     id: str | None = None  # the client's name for it
     rejects: bool = False  # whether its kind meant a rejection when it was posted
     key: int | None = None  # no other event has it, in any store; `keyed` gives one
+    value: float | None = None  # such as its revenue, which only `outcomes` reads
 
     def key_from_id(self) -> int | None:
         """Derive a key from the `id`, so that an event which is sent again gets the same key."""

@@ -5,13 +5,15 @@ Every method blocks, so the server calls them in threads.
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphrec.data.erasures import Erasures
+from graphrec.data.merges import Merge
 from graphrec.errors import StoreDown, WriteFailed, option
 from graphrec.store import links
-from graphrec.store.event_store import StoreState
+from graphrec.store.event_store import EventStore, StoreState
 from graphrec.store.folder import is_run
 from graphrec.store.posted import Absorbed, PostedEvent, PostedItems, newer_items
 
@@ -26,6 +28,7 @@ class StoreChanges(NamedTuple):
     state: StoreState
     events: dict[int, PostedEvent]  # by number, those that the run has not learned
     items: PostedItems
+    merges: list[Merge]
     erasures: Erasures
     whole: bool  # whether this replaces all that was read before, or only adds to it
 
@@ -33,19 +36,20 @@ class StoreChanges(NamedTuple):
 class Feed:
     """Holds a copy of what the run has not learned, and puts it back if the store loses it."""
 
-    def __init__(self, run: Path, url: str | None) -> None:
-        self.run, self._is_given = run, url is not None
-        usual = links.usual_place(run)
-        self.store = links.open_store(usual if url is None else str(url))
-        if url is None and usual != links.default_file(run):
-            logger.info("Posts go to the run's event store, %s.", self.store.name)
+    def __init__(self, run: Path, url: str | Path | None, leader: "Feed | None" = None) -> None:
+        """The second run of a split test reads the store of its `leader`, and posts nothing."""
+        self.run, self._is_given, self._leader = run, url is not None, leader
+        self.store: EventStore = leader.store if leader else _open_store(run, url)
         self.state, self.erasures = _UNREAD, Erasures()
         self.events, self.items = dict[int, PostedEvent](), PostedItems()
         self.keys: set[int | None] = set()  # of those events
+        self.merges: list[Merge] = []
 
     @property
     def awaits_its_store(self) -> bool:
         """Whether the run's events are in a file that is missing. A new one would hide that."""
+        if self._leader:
+            return self._leader.awaits_its_store
         if not self.store.is_missing or self._is_given or self.state != _UNREAD:
             return False
         return any(link.used and link.is_missing for link in links.read_links(self.run))
@@ -63,7 +67,8 @@ class Feed:
             if has_only_grown:
                 events = _unlearned(events, absorbed)
                 items = self.store.items(read.last, state.last)
-                return StoreChanges(state, events, items, self.erasures, whole=False)
+                merges = self.store.merges(read.last, state.last)
+                return StoreChanges(state, events, items, merges, self.erasures, whole=False)
         return self.look_afresh(absorbed)
 
     def look_afresh(self, absorbed: Absorbed) -> StoreChanges:
@@ -79,19 +84,24 @@ class Feed:
         events = {number: event for number, event in self.events.items() if number > mark}
         state = self.state._replace(erasures=-1)  # so the next look reads it all
         unlearned = _unlearned(events, absorbed)
-        return StoreChanges(state, unlearned, self.items, self.erasures, whole=True)
+        return StoreChanges(state, unlearned, self.items, self.merges, self.erasures, whole=True)
 
     def take(self, changes: StoreChanges) -> None:
         self.state, self.erasures = changes.state, changes.erasures
         if changes.whole:
-            self.events, self.items, self.keys = {}, {}, set()
+            self.events, self.items, self.keys, self.merges = {}, {}, set(), []
         self.events |= changes.events
         self.items |= changes.items
+        self.merges += changes.merges
         self.keys.update(event.key for event in changes.events.values())
 
     def probe(self, write: bool) -> None:
         """Fail as a post would. Only a probe that does `write` notices a full disk."""
-        self._link(used=bool(self.state.added or self.items))
+        if self._leader:
+            with suppress(StoreDown):  # the link only lets an update of this run find the posts
+                self._link(used=False)
+            return
+        self._link(used=bool(self.state.added or self.items or self.merges))
         self.store.probe(write)
 
     def write(self, add: Callable[[Any], Any], posted: Any) -> Any:
@@ -106,7 +116,7 @@ class Feed:
             raise StoreDown(f"There is no run in {self.run} any more to learn from posts.")
         identity, place = self.state.identity or self.store.state().identity, self.store.place
         try:
-            links.write_link(self.run, identity, place, used)
+            links.write_link(self.run, identity, place, used, as_arm_b=bool(self._leader))
         except WriteFailed as error:
             # A database may have another address on this machine.
             is_linked = any(
@@ -130,8 +140,9 @@ class Feed:
     def _read_all(self, absorbed: Absorbed) -> StoreChanges:
         state = self.store.state()
         events = dict(self.store.events(absorbed.marks.get(state.identity, 0), state.last))
-        items, erasures = self.store.items(0, state.last), self.store.erasures()
-        return StoreChanges(state, _unlearned(events, absorbed), items, erasures, whole=True)
+        items, merges = self.store.items(0, state.last), self.store.merges(0, state.last)
+        unlearned = _unlearned(events, absorbed)
+        return StoreChanges(state, unlearned, items, merges, self.store.erasures(), whole=True)
 
     def _put_back_what_is_lost(self, changes: StoreChanges, absorbed: Absorbed) -> bool:
         """Write again what a deleted or restored store lacks. Return whether it lacked any."""
@@ -143,9 +154,12 @@ class Feed:
         ]
         merged = newer_items(self.items, changes.items)
         items = {item: cells for item, cells in merged.items() if cells != changes.items.get(item)}
-        if not (events or items or erasures != changes.erasures):
+        stored = set(changes.merges)
+        merges = [each for each in self.merges if not (each in stored or each.is_erased(erasures))]
+        if not (events or items or merges or erasures != changes.erasures):
             return False
         self.store.erase(erasures)
+        self.store.restore_merges(merges)
         count = self.store.add_events(events)
         self.store.add_items(items)
         logger.warning(
@@ -153,6 +167,14 @@ class Feed:
             *(self.store.name, count, len(items)),
         )
         return True
+
+
+def _open_store(run: Path, url: str | Path | None) -> EventStore:
+    usual = links.usual_place(run)
+    store = links.open_store(usual if url is None else url)
+    if url is None and usual != links.default_file(run):
+        logger.info("Posts go to the run's event store, %s.", store.name)
+    return store
 
 
 def _unlearned(events: dict[int, PostedEvent], absorbed: Absorbed) -> dict[int, PostedEvent]:

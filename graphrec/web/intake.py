@@ -1,14 +1,17 @@
 """Which posted events count for a run that is being served, and as what."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from graphrec.core.ids import own_spelling
 from graphrec.core.ledger import POSTED, UNDATED, Ledger
 from graphrec.data import overlap
+from graphrec.data.merges import Merge, Merges
 from graphrec.serving.recommender import Recommender
 from graphrec.store import posted
 from graphrec.store.posted import PostedEvent
@@ -45,18 +48,36 @@ class PostIntake:
         """Return the posts that count, less those that an export has already brought."""
         if not posts:
             return []
-        policy = self._contents.policy
-        ledger = policy.admit(posted.as_ledger(posts))[0]
+        ledger = self._contents.policy.admit(posted.as_ledger(posts))[0]
         if any(map(self._may_be_exported, posts)):  # matching goes through the whole log
             ledger = ledger.select(~self._exported(ledger))
+        return self._as_posts(ledger)
+
+    def rows_of_guests(self, merges: Sequence[Merge]) -> dict[str, list[AdmittedPost]]:
+        """Give all rows in the log of each guest of whose rows these merges move any."""
+        users = self._users
+        merges = [merge for merge in merges if users.own_spelling(merge.guest) in users.in_log]
+        if not merges:
+            return {}
+        rows = self._log.rows
+        is_moved = Merges(merges).applied(rows).user != rows.user
+        theirs = self._log.select(torch.isin(rows.user, rows.user[is_moved].unique()))
+        theirs = theirs.select(theirs.standing()[1] | theirs.rejects)
+        found = defaultdict(list)
+        for post in self._as_posts(replace(theirs, rows=theirs.rows.compact())):
+            found[post.user].append(post)
+        return {guest: sorted(posts, key=lambda post: post.time) for guest, posts in found.items()}
+
+    def _as_posts(self, ledger: Ledger) -> list[AdmittedPost]:
         if self._contents.seen.weight is None:
             ledger = replace(ledger, rows=replace(ledger.rows, weight=None))
 
-        rows = policy.weighed(ledger.rows)
+        rows = self._contents.policy.weighed(ledger.rows)
         users = [self._users.own_spelling(user) for user in rows.users]
         items = [own_spelling(item, self._items) for item in rows.items]
         weights = [1.0] * len(rows) if rows.weight is None else rows.weight.tolist()
-        times, rejects = rows.columns["time"].tolist(), ledger.rejects.tolist()
+        times = [UNDATED] * len(rows) if rows.time is None else rows.time.tolist()
+        rejects = ledger.rejects.tolist()
         places = [0] * len(rows) if rows.kind is None else rows.kind.tolist()
         kinds = [(rows.kinds or [""])[place] for place in places]
         ids = rows.user.tolist(), rows.item.tolist()

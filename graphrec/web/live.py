@@ -14,11 +14,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from graphrec.core.ledger import UNDATED
+from graphrec.data.merges import Merge
 from graphrec.errors import GraphrecError, StoreDown
+from graphrec.serving.request import ListRequest
+from graphrec.serving.rules import ListRules
 from graphrec.serving.users import RecentEvent, UserProfile
 from graphrec.store.posted import PostedEvent, PostedItems
 from graphrec.web.feed import Feed, StoreChanges
 from graphrec.web.intake import AdmittedPost
+from graphrec.web.posts_by_user import PostsByUser
 from graphrec.web.snapshot import Snapshot
 from graphrec.web.stream import PostedStream
 from graphrec.web.watcher import Faults, FileWatcher, ServerOptions
@@ -36,15 +41,17 @@ _PATIENCE = 8  # seconds
 class Live:
     """The current snapshot, and the posted events that its run has not learned."""
 
-    def __init__(self, options: ServerOptions) -> None:
-        self.faults = Faults()
-        self._watcher = FileWatcher(options, self.faults)
-        self.snapshot = self._watcher.first_snapshot()
-        self.feed = Feed(Path(options.run), options.events)
+    def __init__(self, options: ServerOptions, leader: "Live | None" = None) -> None:
+        """The second run of a split test has the store and the item table of its `leader`."""
+        self.faults, self.where = Faults(), list(options.where)
+        self.feed: Feed = Feed(Path(options.run), options.events, leader.feed if leader else None)
+        of_leader = (lambda: leader.snapshot) if leader else None
+        self._watcher = FileWatcher(options, self.faults, self._require_where_to_apply, of_leader)
+        self.snapshot: Snapshot = self._watcher.first_snapshot()
         # With several workers, each changes this file after a post, to tell the others.
         self.bell = Path(options.bell) if options.bell else None
         self._last_ring = b""
-        self._posts: dict[str, list[AdmittedPost]] = {}  # by user, in the order of their arrival
+        self.posts = PostsByUser(self.snapshot.recommender.users)
         self._stream = self.snapshot.new_stream()
         self._threads = ThreadPoolExecutor(4, "store")
         self._reading = asyncio.Lock()
@@ -59,24 +66,36 @@ class Live:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self.feed.store.close()
 
+    def _require_where_to_apply(self, snapshot: Snapshot) -> None:
+        """Refuse a run or a table on which the server's own conditions would fail every request."""
+        if not self.where:
+            return
+        store, items = self.feed.store, self.feed.items  # a column may come only from posts
+        with suppress(StoreDown):
+            items = items or store.items(0, store.state().last)
+        ListRules(ListRequest(where=self.where), snapshot.with_items(items).recommender)
+
     def profile(self, user: str | None, basket: Sequence[RecentEvent] = ()) -> UserProfile:
         """Look a user up, with their posted events and then their basket."""
         events, recommender = [*self.events_of(user), *basket], self.snapshot.recommender
-        if user is not None and self.is_erased(user):
+        if user is not None and self.ignores_log_of(user):
             return recommender.profile(None, events)._replace(id=user)
         return recommender.profile(user, events)
 
     def events_of(self, user: str | None) -> list[RecentEvent]:
         """List a user's posted events that the run lacks, on items that it can offer."""
-        if user is None or not self._posts:
-            return []
-        recommender = self.snapshot.recommender
-        numbers = recommender.catalogue.numbers
+        numbers = self.snapshot.recommender.catalogue.numbers
         return [
-            RecentEvent(numbers[post.item], post.time, post.weight, post.rejects, post.kind)
-            for post in self._posts.get(recommender.users.own_spelling(user), ())
-            if post.item in numbers
+            RecentEvent(numbers[item], None if at == UNDATED else at, weight, rejects, kind)
+            for _, item, at, weight, rejects, kind in (self.posts.of(user) if user else ())
+            if item in numbers
         ]
+
+    def ignores_log_of(self, user: str) -> bool:
+        """Whether the rows that the run has of a user are no longer theirs."""
+        if self.snapshot.recommender.users.own_spelling(user) in self.posts.taken_over:
+            return True
+        return self.is_erased(user)
 
     def is_erased(self, user: str) -> bool:
         """Whether the store has forgotten a user whom this run, a copy from before, still holds."""
@@ -88,7 +107,7 @@ class Live:
     @property
     def new_users(self) -> list[str]:
         users = self.snapshot.recommender.users
-        return [user for user in self._posts if users.number_of(user) < 0]
+        return [user for user in self.posts.users if users.number_of(user) < 0]
 
     async def add_events(self, events: list[PostedEvent]) -> int:
         """Store the events that are neither known nor erased, and count them."""
@@ -106,6 +125,10 @@ class Live:
         for item in items:
             if all(cell.time < now for cell in self.feed.items.get(item, {}).values()):
                 raise self._not_read_back()
+
+    async def merge(self, guest: str, customer: str) -> int:
+        """Give a customer a guest's events so far, and count those that were in the store."""
+        return await self._write(self.feed.store.merge, Merge(guest, customer, time.time_ns()))
 
     async def _write(self, add: Callable[[Any], Result], posted: Any) -> Result:
         """Make a post durable, and then read the store, so that it counts for the next answer."""
@@ -135,10 +158,10 @@ class Live:
 
     async def keep_up(self) -> None:
         await asyncio.gather(
-            _forever(self.catch_up, _SECONDS_BETWEEN_LOOKS),
-            _forever(self._follow_the_files, _SECONDS_BETWEEN_LOOKS),
-            _forever(self._follow_many_posts, _SECONDS_BETWEEN_LOOKS),
-            _forever(self.probe, _SECONDS_BETWEEN_PROBES),
+            forever(self.catch_up, _SECONDS_BETWEEN_LOOKS),
+            forever(self._follow_the_files, _SECONDS_BETWEEN_LOOKS),
+            forever(self._follow_many_posts, _SECONDS_BETWEEN_LOOKS),
+            forever(self.probe, _SECONDS_BETWEEN_PROBES),
         )
 
     async def catch_up(self) -> None:
@@ -179,6 +202,8 @@ class Live:
     async def _apply(self, changes: StoreChanges, snapshot: Snapshot) -> None:
         """Put a snapshot and the events that its run has not learned in place, in one step."""
 
+        by_user = PostsByUser(snapshot.recommender.users) if changes.whole else self.posts
+
         def prepare() -> tuple[Snapshot, list[AdmittedPost], PostedStream | None]:
             posts = snapshot.intake.admit(list(changes.events.values()))
             new = snapshot.with_items(changes.items).with_items_of(posts)
@@ -188,18 +213,31 @@ class Live:
                 _rebuild(stream, len(stream), new)
             return new, posts, stream
 
+        learned = await self._learned_of_guests(changes, snapshot, by_user)
         self.snapshot, posts, self._stream = await asyncio.to_thread(prepare)
         self.feed.take(changes)
-        if changes.whole:
-            self._posts = {}
-        for post in posts:
-            self._posts.setdefault(post.user, []).append(post)
+        by_user.take_over(learned)
+        by_user.add(posts)
+        for merge in changes.merges:
+            by_user.merge(merge)
+        self.posts = by_user
         if (stream := self._stream) is not None:
             if not changes.whole:
                 stream.add(posts, self.snapshot.recommender, changes.erasures)
             self.snapshot = self.snapshot.with_stream(stream.latest)
             if stream.is_short:
                 await self._refresh(stream)
+
+    async def _learned_of_guests(
+        self, changes: StoreChanges, snapshot: Snapshot, posts: PostsByUser
+    ) -> dict[str, list[AdmittedPost]]:
+        """Find the rows that an update has learned of the guests who are now merged."""
+        if not changes.merges:
+            return {}
+        rows = await asyncio.to_thread(snapshot.intake.rows_of_guests, changes.merges)
+        erased = changes.erasures - snapshot.contents.erasures  # which this copy still holds
+        done = posts.taken_over
+        return {guest: of for guest, of in rows.items() if not (guest in done or guest in erased)}
 
     async def _follow_many_posts(self) -> None:
         """Rebuild a long stream now and then, where no post or request waits for it."""
@@ -215,14 +253,18 @@ class Live:
             self.snapshot = self.snapshot.with_stream(stream.latest)
 
     async def _promptly(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Call the store with a time limit, since a frozen database raises no error."""
-        try:
-            return await asyncio.wait_for(self._in_a_thread(work, *arguments), _PATIENCE)
-        except TimeoutError:
-            raise StoreDown(f"The event store {self.feed.store.name} does not answer.") from None
+        return await promptly(self._in_a_thread(work, *arguments), self.feed.store.name)
 
     def _in_a_thread(self, work: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+
+async def promptly(work: Awaitable[Result], store: str, seconds: float = _PATIENCE) -> Result:
+    """Wait for a store with a time limit, since a frozen database raises no error."""
+    try:
+        return await asyncio.wait_for(work, seconds)
+    except TimeoutError:
+        raise StoreDown(f"The event store {store} does not answer.") from None
 
 
 def _rebuild(stream: PostedStream, count: int, snapshot: Snapshot) -> None:
@@ -231,7 +273,7 @@ def _rebuild(stream: PostedStream, count: int, snapshot: Snapshot) -> None:
         snapshot.with_stream(stream.latest).warm_up()
 
 
-async def _forever(step: Callable[[], Awaitable[None]], pause: float) -> None:
+async def forever(step: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
         await asyncio.sleep(pause)
         try:

@@ -1,20 +1,25 @@
 """What the routes take. The options of a list, with their limits, come from `ListRequest`."""
 
 import re
+import time
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, get_origin
 
 import pandas as pd
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, create_model
 
+from graphrec.core.clock import DAY
 from graphrec.core.features.values import id_text, plain
-from graphrec.core.ids import FORGOTTEN, GUEST
+from graphrec.core.ids import FORGOTTEN, GUEST, short_spelling
 from graphrec.data.intake import IntakePolicy
 from graphrec.data.schema.times import PLACEHOLDER_DATES
-from graphrec.errors import UsageError, option
+from graphrec.data.splits import duration
+from graphrec.errors import UsageError, option, spelling_options
 from graphrec.serving.request import OPTIONS, ItemId, ListRequest, options_of
 from graphrec.store.posted import Cell, PostedEvent
+from graphrec.store.served_lists import DAYS_KEPT
 
 MOST_BYTES = 1 << 20
 MOST_EVENTS, MOST_ITEMS = 10_000, 1000
@@ -63,7 +68,10 @@ IdText = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_as
 NewId = Annotated[IdText, AfterValidator(_not_reserved)]
 Moment = Annotated[datetime, BeforeValidator(_clear_time), AfterValidator(_plausible)]
 
-_BOUNDED = {list[ItemId]: list[IdText], list[str]: list[Annotated[str, Field(max_length=1000)]]}
+Text = Annotated[str, Field(max_length=1000)]
+Surface = Annotated[str, Field(min_length=1, max_length=64), BeforeValidator(_as_text)]
+
+_BOUNDED = {list[ItemId]: list[IdText], list[str]: list[Text], str: Text}
 REPEATABLE = {name for name, each in OPTIONS.items() if get_origin(each.http) is list}
 
 
@@ -88,15 +96,50 @@ def _route_model(name: str, command: str, **own: Any) -> Any:
 
 _USER = IdText | None, None
 _USERS = list[IdText] | None, Field(default=None, max_length=1000)
-Recommend: Any = _route_model("Recommend", "recommend", user=_USER)
-RecommendForMany: Any = _route_model("RecommendForMany", "recommend", user=_USER, users=_USERS)
+_RECORDING: Any = {
+    "surface": (Surface | None, Field(default=None, description="Where it is shown, as `home`.")),
+    "skip_shown": (Text | None, Field(default=None, description="Not what was shown in, say, 7d.")),
+}
+Recommend: Any = _route_model("Recommend", "recommend", user=_USER, **_RECORDING)
+RecommendForMany: Any = _route_model(
+    "RecommendForMany", "recommend", user=_USER, users=_USERS, **_RECORDING
+)
 Similar: Any = _route_model("Similar", "similar", item=(IdText, ...))
 Explain: Any = _route_model("Explain", "explain", user=(IdText, ...), item=(IdText, ...))
 
 
+class Outcomes(_Strict):
+    since: Text | None = None
+    window: Text = "1d"
+
+
+def spelling_parameters() -> AbstractContextManager[None]:
+    """Let faults name a route's parameters, and not a command's flags. The block must not await."""
+
+    def spell(name: str, _: Any) -> str:
+        is_servers = name in ("items", "log_lists")
+        return f"the server's `{name}`, when you start it" if is_servers else f"`{name}`"
+
+    return spelling_options(spell)
+
+
 def list_request(asked: BaseModel, command: str) -> ListRequest:
     given = asked.model_fields_set & OPTIONS.keys()
-    return ListRequest.checked({name: getattr(asked, name) for name in given}, command)
+    with spelling_parameters():
+        return ListRequest.checked({name: getattr(asked, name) for name in given}, command)
+
+
+def shown_since(asked: Any, records_lists: bool) -> int | None:
+    """Turn `skip_shown` into the instant from which a user's lists are looked up."""
+    if asked.skip_shown is None:
+        return None
+    with spelling_parameters():
+        if not records_lists:
+            raise UsageError(f"`skip_shown` needs recorded lists. Give {option('log_lists')}.")
+        length = duration(asked.skip_shown, "skip_shown")
+    if length > DAYS_KEPT * DAY:
+        raise UsageError(f"`skip_shown` is at most {DAYS_KEPT}d, since no list is kept longer.")
+    return time.time_ns() - length
 
 
 def users_of(asked: Any) -> list[str | None]:
@@ -105,13 +148,15 @@ def users_of(asked: Any) -> list[str | None]:
     if users is not None and asked.user is not None:
         raise UsageError("Give user or users, and not both.")
     users = [asked.user] if users is None else users
-    if users == [None] and asked.history is None:
-        raise UsageError("Give a user, a history or both.")
+    if asked.anonymous and users != [None]:
+        raise UsageError("An anonymous visitor has no id, so give no user with it.")
     if len(users) != 1 and asked.history is not None:
         raise UsageError("A history is one person's, so give at most one user with it.")
     most = _MOST_ROWS_WITH_REASONS if asked.reasons else _MOST_ROWS
     if len(users) * asked.k > most:
         raise UsageError(f"The users times k may be at most {most:,}.")
+    if len(users) * (asked.offset + asked.k) > _MOST_ROWS:
+        raise UsageError(f"The users times the sum of offset and k may be at most {_MOST_ROWS:,}.")
     return users
 
 
@@ -127,6 +172,9 @@ class NewEvent(_Strict):
     time: Moment | None = Field(default=None, description="By default, when the server got it.")
     event: IdText | None = Field(default=None, description="Its kind, such as view or purchase.")
     weight: float | None = Field(default=None, ge=0, le=1e9, allow_inf_nan=False, strict=True)
+    value: Annotated[float, Field(ge=-1e12, le=1e12, allow_inf_nan=False, strict=True)] | None = (
+        Field(default=None, description="Such as the line's revenue. Below 0, it is a refund.")
+    )
     id: IdText | None = Field(
         default=None, description="An event with an id seen before is skipped."
     )
@@ -142,9 +190,20 @@ class NewEvent(_Strict):
                 "out for an ordinary interaction, or declare the kind in an update or a training, "
                 f"with {option('event_weight', 'KIND=1')} or {option('reject', 'KIND')}."
             )
-        time = now if self.time is None else pd.Timestamp(self.time).value
-        rejects = kind in policy.options.rejecting_kinds
-        return PostedEvent(self.user, self.item, time, self.event, self.weight, self.id, rejects)
+        at = now if self.time is None else pd.Timestamp(self.time).value
+        is_refund = self.value is not None and self.value < 0
+        rejects = is_refund or kind in policy.options.rejecting_kinds
+        cells = self.user, self.item, at, self.event, self.weight, self.id, rejects
+        return PostedEvent(*cells, value=self.value)
+
+
+class NewMerge(_Strict):
+    guest: NewId = Field(alias="from", description="The id under which the events were posted.")
+    customer: NewId = Field(alias="into", description="The id that they now belong to.")
+
+    def model_post_init(self, _: Any) -> None:
+        if short_spelling(self.guest) == short_spelling(self.customer):
+            raise ValueError("`from` and `into` should be two different ids")
 
 
 class NewItem(BaseModel, extra="allow"):

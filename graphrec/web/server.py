@@ -6,18 +6,19 @@ import logging
 import os
 import socket
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphrec.errors import GraphrecError, UsageError, installing_extra, option
+from graphrec.errors import GraphrecError, UsageError, installing_extra, option, require_bools
 from graphrec.processes import end_with_parent
+from graphrec.serving.request import ListRequest
 from graphrec.settings.data import DataOptions
 
 if TYPE_CHECKING:
-    from graphrec.web.live import Live
+    from graphrec.web.arms import Arms
     from graphrec.web.watcher import ServerOptions
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,10 @@ def serve(
     events: str | None = None,
     items: Any = None,
     encoding: str = DataOptions.encoding,
+    where: str | Iterable[str] | None = None,
+    log_lists: bool = False,
+    against: str | Path | None = None,
+    share: float | None = None,
     device: str = "cpu",
     model: str | type | None = None,
     ready: Callable[[str], None] | None = None,
@@ -51,9 +56,14 @@ def serve(
         workers: Processes, each with its own copy of the run.
         events: The SQLAlchemy URL of the event store, in SQLite or PostgreSQL. By default it is the
             one that the run knows, or else a SQLite file beside it.
-        items: The table that `where` and `max_per` look at. By default it is the run's item
+        items: The table that conditions and `max_per` look at. By default it is the run's item
             features. A file is read again when it changes.
         encoding: The encoding of that file.
+        where: Conditions that every listed item must meet, besides those of its request.
+        log_lists: Record the lists of `/recommend` in the event store, for `outcomes`.
+        against: Another run's folder, or `"trending"`, to serve to some of the users in a split
+            test. It implies `log_lists`.
+        share: The share of the users who get that one, from 0 to 1. By default it is a half.
         device: Where to score: `cpu`, `cuda`, `cuda:N` or `auto`.
         model: For a run of your own model, that class or its `file.py:Class`.
         ready: Called with the server's URL, once the run is open.
@@ -84,9 +94,13 @@ def serve(
     if items is None and encoding != DataOptions.encoding:
         logger.warning("No file is read here, so %s does nothing.", option("encoding"))
 
-    options = ServerOptions(str(run), host, events, items, encoding, str(device), model)
+    require_bools(log_lists=log_lists)
+    conditions = tuple(ListRequest.checked({"where": where}, "recommend").where or ())
+    url = None if events is None else str(events)
+    options = ServerOptions(str(run), host, url, items, encoding, str(device), model)
+    options = _with_test(replace(options, where=conditions, log_lists=log_lists), against, share)
     with _bound(host, port) as listener:
-        live, app = _open(options)
+        arms, app = _open(options)
         port = listener.getsockname()[1]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         if workers == 1:
@@ -96,11 +110,32 @@ def serve(
                 ready(url)
             uvicorn.Server(config).run([listener])
             return
-    live.close()  # it has shown that the workers can start
-    del live, app
+    arms.close()  # it has shown that the workers can start
+    del arms, app
     if ready:
         ready(url)
     _run_workers(options, port, workers)
+
+
+def _with_test(
+    options: "ServerOptions", against: str | Path | None, share: float | None
+) -> "ServerOptions":
+    """Check the options of a split test, and add them."""
+    from graphrec.web.watcher import TRENDING
+
+    if against is None:
+        if share is not None:
+            raise UsageError(f"{option('share')} is of a split test. Give {option('against')} too.")
+        return options
+    share = options.share if share is None else share
+    if isinstance(share, bool) or not isinstance(share, int | float) or not 0 <= share <= 1:
+        raise UsageError(f"{option('share')} is from 0 to 1, such as 0.5, and not {share!r}.")
+    if share in (0, 1):
+        logger.warning("With %s, all users are in one arm.", option("share", share))
+    if against == TRENDING and Path(TRENDING).is_dir():
+        logger.warning("The test is against the trending list. For the folder, write ./trending.")
+    name = TRENDING if against == TRENDING else str(Path(against).absolute())
+    return replace(options, against=name, share=float(share))
 
 
 def _run_workers(options: "ServerOptions", port: int, workers: int) -> None:
@@ -138,14 +173,14 @@ def worker() -> Any:
     return _open(ServerOptions(**told))[1]
 
 
-def _open(options: "ServerOptions") -> tuple["Live", Any]:
+def _open(options: "ServerOptions") -> tuple["Arms", Any]:
     from graphrec.web.app import make_app
+    from graphrec.web.arms import Arms
     from graphrec.web.gate import is_loopback
-    from graphrec.web.live import Live
 
     gc.freeze()  # or each full collection stops all requests to go through torch's objects
-    live = Live(options)
-    return live, make_app(live, _key(), is_loopback(options.host))
+    arms = Arms(options)
+    return arms, make_app(arms, _key(), is_loopback(options.host))
 
 
 def _uvicorn_settings() -> dict[str, Any]:

@@ -26,6 +26,7 @@ from graphrec.web.stream import LogEnd, PostedStream
 class ItemFile(NamedTuple):
     table: pd.DataFrame | None
     written: int  # in nanoseconds since 1970
+    posted: PostedItems | None = None  # the values that another run's updates have laid over it
 
 
 class Snapshot:
@@ -41,6 +42,11 @@ class Snapshot:
         self._trained = ItemFile(self.contents.side_data.items, written)
         self._start_from(self._trained)
         self.warm_up()
+
+    @property
+    def item_file(self) -> ItemFile:
+        """The table that the rules look at, for another run's rules to look at too."""
+        return self._file._replace(posted=self.contents.absorbed.items)
 
     def with_file(self, file: ItemFile) -> Self:
         """Let the rules look at another item table. The store's items must then be added again."""
@@ -81,7 +87,7 @@ class Snapshot:
         own = self.run._recommender
         table = None if file.table is None else ItemTable.of(file.table, own.catalogue)
         self.recommender, self._file, self._posted = own.with_table(table), file, PostedItems()
-        self._add_items(self.contents.absorbed.items)
+        self._add_items(posted.newer_items(self.contents.absorbed.items, file.posted or {}))
 
     def warm_up(self) -> None:
         """Do the work that the first requests would."""
@@ -106,7 +112,7 @@ class Snapshot:
 
         # A model that was trained with an item table can score new items by their features.
         if self._trained.table is not None:
-            features = posted.standing_values(changed, *self._trained)
+            features = posted.standing_values(changed, self._trained.table, self._trained.written)
             is_new = np.array([item not in own_items for item in features.index], bool)
             features = features[is_new & ~self.contents.policy.excludes(features.index)]
             if len(features):
@@ -118,6 +124,7 @@ class Snapshot:
         in_file = self._file.table
         if in_file is not None:
             in_file = in_file.loc[[item for item in changed if item in in_file.index]]
-        rows = posted.overlaid(in_file, posted.standing_values(changed, *self._file))
+        standing = posted.standing_values(changed, self._file.table, self._file.written)
+        rows = posted.overlaid(in_file, standing)
         table = self.recommender.table or ItemTable(recommender.catalogue)
         return table.with_rows(rows, changed, recommender.catalogue)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,12 +21,16 @@ from graphrec.web.snapshot import ItemFile, Snapshot
 
 logger = logging.getLogger(__name__)
 
+TRENDING = "trending"  # as `against`
+
 _SECONDS_BETWEEN_RETRIES = 5
 
-# What the log says when a part fails, and when it works again. The first two are the store's.
+# What the log says when a part fails, and when it works again.
 _MESSAGES = {
     "reading": ("Lists come from memory, and posts are refused.", "The event store is back."),
     "writing": ("Posts are refused.", "The event store takes posts again."),
+    "lists": ("Served lists wait in memory.", "Served lists are recorded again."),
+    "shown": ("Items that were shown may come again.", "Served lists can be looked up again."),
     "run": ("The earlier run goes on serving.", "The run's folder can be read again."),
     "items": ("The last good item table stays.", "The item table can be read again."),
 }
@@ -38,11 +42,15 @@ class ServerOptions:
 
     run: str
     host: str = "127.0.0.1"
-    events: str | None = None
+    events: str | Path | None = None
     items: Any = None
     encoding: str = DataOptions.encoding
     device: str = "cpu"
     model: ModelName | None = None
+    where: tuple[str, ...] = ()
+    log_lists: bool = False
+    against: str | None = None
+    share: float = 0.5
     bell: str | None = None
 
 
@@ -72,14 +80,21 @@ class Faults(dict[str, str]):
 class FileWatcher:
     """Makes a server's first snapshot, and a new one whenever its files change."""
 
-    def __init__(self, options: ServerOptions, faults: Faults) -> None:
+    def __init__(
+        self,
+        options: ServerOptions,
+        faults: Faults,
+        require_usable: Callable[[Snapshot], None],
+        leader: Callable[[], Snapshot] | None = None,
+    ) -> None:
+        """A `leader` gives the snapshot of a split test's first run, whose item table is used."""
         self._options, self._faults = options, faults
+        self._require_usable, self._leader = require_usable, leader
         self._statuses, self._retry_at = self._look(), 0.0
         self._item_file: ItemFile | None = None
 
     def first_snapshot(self) -> Snapshot:
-        snapshot = self._open_run()
-        return snapshot if self._options.items is None else self._with_new_items(snapshot)
+        return self._with_new_items(self._open_run())
 
     def changes(self) -> set[str]:
         """Name those of `run` and `items` that have changed, or are due for another try."""
@@ -94,12 +109,9 @@ class FileWatcher:
         snapshot = current
         if "run" in changes:
             with self._faults.trying("run"):
-                snapshot = self._open_run()
-        if snapshot is not current and self._item_file:
-            try:
-                snapshot = snapshot.with_file(self._item_file)
-            except GraphrecError as error:  # the last good table has none of the new run's items
-                self._faults.add("items", error)
+                opened = self._with_last_items(self._open_run())
+                self._require_usable(opened)
+                snapshot = opened
         if "items" in changes:
             with self._faults.trying("items"):
                 snapshot = self._with_new_items(snapshot)
@@ -111,22 +123,34 @@ class FileWatcher:
         before = stamp(Path(options.run))
         return Snapshot(load(options.run, device=options.device, model=options.model), before)
 
+    def _with_last_items(self, snapshot: Snapshot) -> Snapshot:
+        try:
+            return snapshot.with_file(self._item_file) if self._item_file else snapshot
+        except GraphrecError as error:  # the last good table has none of the new run's items
+            self._faults.add("items", error)
+            return snapshot
+
     def _with_new_items(self, snapshot: Snapshot) -> Snapshot:
         source, catalogue = self._options.items, snapshot.run._recommender.catalogue
-        written = time_written(source)
-        table = read_item_table(source, catalogue, self._options.encoding)
-        table = table.set_axis([own_spelling(i, catalogue.numbers.exact) for i in table.index])
-        file = ItemFile(table[~table.index.duplicated(keep="last")], written)
-        snapshot = snapshot.with_file(file)
+        file = self._leader().item_file if self._leader else None
+        if source is not None:
+            written = time_written(source)
+            file = ItemFile(read_item_table(source, catalogue, self._options.encoding), written)
+        if file and file.table is not None:
+            ids = [own_spelling(item, catalogue.numbers.exact) for item in file.table.index]
+            table = file.table.set_axis(ids)
+            file = file._replace(table=table[~table.index.duplicated(keep="last")])
+        snapshot = snapshot.with_file(file) if file else snapshot
+        self._require_usable(snapshot)
         self._item_file = file  # now that it has proved usable
         return snapshot
 
-    def _look(self) -> dict[str, list[tuple[int, int, int]]]:
+    def _look(self) -> dict[str, Any]:
         run, items = self._options.run, self._options.items
-        return {
-            "run": _statuses(Path(run, name) for name in RUN_FILES),
-            "items": _statuses([Path(items)] if isinstance(items, str | Path) else []),
-        }
+        table: Any = _statuses([Path(items)] if isinstance(items, str | Path) else [])
+        if self._leader:
+            table = self._leader().stamp, self._leader().item_file.written
+        return {"run": _statuses(Path(run, name) for name in RUN_FILES), "items": table}
 
 
 def _statuses(paths: Iterable[Path]) -> list[tuple[int, int, int]]:

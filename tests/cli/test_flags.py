@@ -19,6 +19,7 @@ from graphrec.settings.data import DataOptions
 from graphrec.settings.fields import specs
 from graphrec.store.event_store import EventStore
 from graphrec.store.posted import PostedEvent
+from graphrec.store.served_lists import ServedList, ServedLists
 from helpers import write
 
 # A case is `(what the line has anyway, the flag's value)`. The outcome must differ with the flag.
@@ -105,6 +106,10 @@ def rules(line):
         "--items": (f"{line} --where name=x", "items.csv"),
         "--where": (f"{line} --items items.csv", "'name=kind 1'"),
         "--max-per": (f"{line} --items items.csv", "name=1"),
+        "--offset": (line, "3"),
+        "--boost": (f"{line} --items items.csv", "'name=kind 1:9'"),
+        "--pin": (line, "é59:2"),
+        "--at-least": (f"{line} --items items.csv", "'name=kind 1:7'"),
         "--out": (line, "lists.csv"),
     }
 
@@ -149,6 +154,8 @@ CASES = {
     "recommend": rules(LIST)
     | titles(LIST)
     | {
+        "--anonymous": ("run", ""),
+        "--block-pairs": (f"{LIST} --include-seen", "log.parquet"),
         "--max-seen": (LIST, "1"),
         "--reasons": (LIST, ""),
         "--user": ("run", "u1"),
@@ -211,6 +218,11 @@ CASES = {
         "--event-col": ("weighed --dataset log.parquet", "rating"),
         "--label-col": ("run --dataset clicks.parquet", "clicked"),
     },
+    "outcomes": {
+        "--events": ("run", "sqlite:///events.db"),
+        "--since": ("run --events sqlite:///events.db", "2100-01-01"),
+        "--window": ("run --events sqlite:///events.db", "2h"),
+    },
     "rollback": {
         "--device": ("updated", "cuda:99", "refused"),
         "--model": ("updated", OWN, "refused"),
@@ -264,6 +276,7 @@ PLAIN = {  # a line of each command that succeeds
     "export": "run --no-index --out new",
     "update": FRESH,
     "rollback": "updated",
+    "outcomes": "run",
     "bench": f"{BENCH} --no-run",
     "tune": EASE,
     "models": "",
@@ -333,6 +346,7 @@ def inputs(tmp_path_factory):
         with closing(EventStore(Path("events.db"))) as store:
             store.create()
             store.add_events([PostedEvent("u1", "new", 0)])
+            ServedLists(store).add([ServedList(10**18, 0, "u1", ["new"])])
         graphrec.train(OWN, pairs, epochs=1, refit=False, out="own")
         write("loss.py", OWN_LOSS)
         graphrec.train("mf", pairs, epochs=1, refit=False, loss="loss.py:Hinge", out="hinged")
@@ -442,6 +456,7 @@ IDLE = [
     *idle("evaluate", "run --test log.parquet", ["--rating-col", "--model"]),
     *idle("data inspect", "demo", OF_DATA),
     *idle("recommend", LIST, ["--encoding", "--all-users", "--items", "--where", "--max-per"]),
+    *idle("recommend", LIST, ["--anonymous", "--boost", "--at-least"]),
     *idle("similar", LIKE, ["--encoding", "--items", "--where", "--all-items"]),
     *idle(
         "update",

@@ -1,14 +1,16 @@
-"""What holds for every model in the registry."""
+"""What holds for every model. Tests in one file share a process, and so its trained runs."""
 
 import json
 from pathlib import Path
 
 import faiss
 import numpy as np
+import pandas as pd
 import pytest
 
 import graphrec
 from graphrec.models.registry import MODELS
+from helpers import frame
 
 IMPERSONAL = {"pop", "trending", "again", "lr"}  # they order new items alike for everyone
 ENCODERS = {"ngcf", "lightgcn", "lrgccf", "sgl", "simgcl", "xsimgcl", "ncl"}
@@ -144,3 +146,39 @@ def test_exported_vectors_give_the_runs_own_lists(run):
     assert summary["index"]["recall"] == pytest.approx(recall, abs=0.002)
     with pytest.raises(graphrec.GraphrecError, match="overwrite=True"):
         run.export("out")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_learns_new_users_and_items(trained, model):
+    old = trained(model)
+    new = pd.concat([frame("ann:a-new,tea-0,tea-1,tea-2"), frame("u0:a-new u8:a-new u16:a-new")])
+    new = new.assign(event="buy") if old.report["protocol"].get("target") else new
+    before = old.recommend("u0")
+    run = graphrec.update(old, new.assign(time="2025-01-01"), out="run")
+    for side, added in (("user", "ann"), ("item", "a-new")):
+        assert list(run.graph[side].ids) == [*old.graph[side].ids, added]
+    rows = graphrec.load("run").recommend("ann", k=999)
+    pd.testing.assert_frame_equal(rows, run.recommend("ann", k=999))
+    assert not rows["fallback"].any()
+    assert "a-new" not in set(run.recommend("u0", k=999)["item"])
+    if model in ("lightgcn", "ngcf", "mf", "als", "ease", "hybrid", "auto"):
+        assert rows["item"][:5].str.startswith("tea").all()
+    pd.testing.assert_frame_equal(old.recommend("u0"), before)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_gives_reasons_takes_a_basket_and_scores_pairs(trained, shop, model):
+    run, own = trained(model), set(shop.query("user == 'u1'")["item"])
+    before = run.recommend("u1", k=5, reasons=True)
+    assert set(before["reason"]) <= {"because", "trending", ""}
+    assert set(before["reason_item"]) <= {*own, ""}
+
+    basket = [before["item"][0], "tent-1"]
+    after = run.recommend("u1", k=5, history=basket, reasons=True)
+    assert (len(after), set(after["user"])) == (5, {"u1"})
+    assert not set(after["item"]) & {*own, *basket}
+    assert set(after["reason_item"]) <= {*own, *basket, ""}
+
+    scores = run.predict(before[["user", "item"]][::-1])["score"]
+    if model not in ("lr", "fm", "wide-deep", "deepfm"):
+        np.testing.assert_allclose(scores, before["score"][::-1], rtol=1e-4, atol=1e-5)

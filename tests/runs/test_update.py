@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graphrec
-from graphrec.models.registry import MODELS
 from graphrec.store import folder
 from graphrec.store.links import default_file, open_store
 from graphrec.store.posted import Cell, PostedEvent
@@ -33,24 +32,6 @@ def post(events=(), items=()):
         store.add_events([PostedEvent(*each) for each in events])
         now = time.time_ns()
         store.add_items({i: {k: Cell(v, now) for k, v in row.items()} for i, row in items})
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_every_model_learns_new_users_and_items(trained, model):
-    old = trained(model)
-    new = pd.concat([frame("ann:a-new,tea-0,tea-1,tea-2"), frame("u0:a-new u8:a-new u16:a-new")])
-    new = new.assign(event="buy") if old.report["protocol"].get("target") else new
-    before = old.recommend("u0")
-    run = graphrec.update(old, new.assign(time="2025-01-01"), out="run")
-    for side, added in (("user", "ann"), ("item", "a-new")):
-        assert list(run.graph[side].ids) == [*old.graph[side].ids, added]
-    rows = graphrec.load("run").recommend("ann", k=999)
-    pd.testing.assert_frame_equal(rows, run.recommend("ann", k=999))
-    assert not rows["fallback"].any()
-    assert "a-new" not in set(run.recommend("u0", k=999)["item"])
-    if model in ("lightgcn", "ngcf", "mf", "als", "ease", "hybrid", "auto"):
-        assert rows["item"][:5].str.startswith("tea").all()
-    pd.testing.assert_frame_equal(old.recommend("u0"), before)
 
 
 def test_a_solved_model_ends_as_if_trained_on_all_rows():

@@ -39,7 +39,10 @@ def test_the_flags_and_the_parameters_are_the_options():
         schemas = {
             each["name"]: each["schema"] for each in routes[f"/{command}"]["get"]["parameters"]
         }
-        assert schemas.keys() == {subject, *(name for name in names if OPTIONS[name].http)}
+        assert schemas.keys() - {"surface", "skip_shown"} == {
+            subject,
+            *(name for name in names if OPTIONS[name].http),
+        }
         assert (schemas["k"]["minimum"], schemas["k"]["maximum"]) == (1, 1000)
 
 

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphrec
-from graphrec.models.registry import MODELS
 from helpers import frame, write
 from small_logs import seasons, titles
 
@@ -162,24 +161,6 @@ def test_the_reason_is_the_largest_contribution_that_is_not_blocked(trained, mod
         assert row.reason_item == parts[0]["item"]
     again = run.recommend(row.user, k=3, reasons=True, block=row.reason_item)
     assert again["reason_item"].iloc[-1] == parts[1]["item"]
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_every_model_gives_reasons_takes_a_basket_and_scores_pairs(trained, shop, model):
-    run, own = trained(model), set(shop.query("user == 'u1'")["item"])
-    before = run.recommend("u1", k=5, reasons=True)
-    assert set(before["reason"]) <= {"because", "trending", ""}
-    assert set(before["reason_item"]) <= {*own, ""}
-
-    basket = [before["item"][0], "tent-1"]
-    after = run.recommend("u1", k=5, history=basket, reasons=True)
-    assert (len(after), set(after["user"])) == (5, {"u1"})
-    assert not set(after["item"]) & {*own, *basket}
-    assert set(after["reason_item"]) <= {*own, *basket, ""}
-
-    scores = run.predict(before[["user", "item"]][::-1])["score"]
-    if model not in ("lr", "fm", "wide-deep", "deepfm"):
-        np.testing.assert_allclose(scores, before["score"][::-1], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["ease", "als", "lightgcn", "mf", "ngcf", "auto"])

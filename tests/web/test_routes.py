@@ -118,12 +118,26 @@ def test_a_warning_stays_one_header(client):
 @pytest.mark.parametrize(
     ("path", "status", "cause"),
     [
-        ("/recommend", 422, "Give a user"),
+        ("/recommend?user=u1&anonymous=true", 422, "no user"),
+        ("/recommend?history=tea-1&anonymous=true", 422, "`history`"),
+        ("/recommend?offset=-1", 422, "offset"),
+        ("/recommend?offset=10001", 422, "10000"),
+        ("/recommend?boost=stock>0:0", 422, "factor of `boost`"),
+        ("/recommend?boost=stock:2", 422, "condition of `boost`"),
+        ("/recommend?pin=tea-1", 422, "an item and a rank"),
+        ("/recommend?k=2&at_least=stock>0:3", 422, "`at_least` keeps 3 places"),
+        ("/recommend?block_pairs=sent.csv", 422, "block_pairs"),
+        ("/recommend?user=u1&skip_shown=7d", 422, "`log_lists`"),
+        (f"/recommend?surface={'x' * 65}", 422, "64"),
+        ("/recommend?surface=a%00", 422, "NUL"),
+        ("/outcomes?window=soon", 422, "`window`"),
+        ("/outcomes?since=7", 422, "`since`"),
+        ("/outcomes?since=soon", 422, "`since`"),
         ("/recommend?user=u1&k=0", 422, "k:"),
         ("/recommend?user=u1&k=1001", 422, "1000"),
         ("/recommend?user=u1&user=u2", 422, "one value"),
         ("/recommend?user=u1&titles=items.csv", 422, "titles"),
-        ("/recommend?user=u1&where=stock", 422, "`where` takes a column"),
+        ("/recommend?user=u1&where=stock", 422, "`where` is a column"),
         ("/recommend?user=u1&max_per=nosuch%3D1", 422, "Unknown column"),
         (f"/recommend?user={'x' * 257}", 422, "256"),
         pytest.param("/recommend?" + "&history=a" * 1001, 422, "1000", id="history"),
@@ -218,4 +232,4 @@ def test_metrics_name_routes_and_the_schema_has_them(client):
     assert 'graphrec_requests_total{route="/recommend",status="200"}' in text
     assert "secret" not in text
     routes = {"/recommend", "/similar", "/explain", "/events", "/items", "/health", "/metrics"}
-    assert set(client.get("/openapi.json")["paths"]) == routes
+    assert set(client.get("/openapi.json")["paths"]) == routes | {"/merge", "/outcomes"}

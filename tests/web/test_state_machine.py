@@ -6,6 +6,7 @@ GRAPHREC_TEST_MINUTES makes each test go on for that long, with ever new seeds.
 import itertools
 import os
 import random
+import re
 import shutil
 import time
 from collections import Counter
@@ -151,8 +152,9 @@ class Shop:
         bought, rejected = standing(self.kept({*self.learned, *self.posted}))
         for user in USERS:
             page = self.client.get("/page/user", id=user)
+            had = [row for row in page["history"] if not re.search("reject|return", row["kind"])]
             expected = Counter(row.item for row in bought if row.user == user)
-            assert Counter(row["item"] for row in page["history"]) == expected
+            assert Counter(row["item"] for row in had) == expected
             wanted = {item for item in ITEMS if (user, item) not in rejected}
             assert {row["item"] for row in page["list"]} == wanted
 

@@ -47,6 +47,9 @@ USUAL_NAMES = {
 }
 # Exports' names, such as `Lineitem sku`. They count only where the table must have that role.
 _USUAL_ENDINGS = {"user": (".*email", ".*emailaddress"), "item": (".*sku", ".*itemname")}
+BASKET_NAMES = re.compile(
+    f"(invoice|order|basket|cart|session|transaction|receipt|checkout|visit)({_ID}|ref|name)?"
+)
 INDEX_NAMES = ("", "index", "Unnamed: 0")  # what pandas calls its row numbers
 ONE_ID, BOTH_IDS = 10, 20  # the `header_score` of a row that names one required column, and two
 _CLICK_ROLES = ("user", "item", "time", "rating", "weight")

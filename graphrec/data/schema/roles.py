@@ -9,7 +9,7 @@ import re
 import pandas as pd
 
 from graphrec.core.features.values import NO_VALUE, plain, texts
-from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.columns import BASKET_NAMES, ColumnSpec
 from graphrec.data.read.table import Table
 from graphrec.data.schema import content
 from graphrec.data.schema.content import are_counts, determines, holds_dates, repeats, sample
@@ -60,6 +60,8 @@ def columns_to_read(head: Table, wanted: ColumnSpec, options: DataOptions) -> li
     if ids_in_doubt or options.format == "wide" or not wanted.is_log:
         return list(head.frame)
     suggested |= {wanted.position(role) or 0 for role in wanted.named}
+
+    suggested |= {n for n in head.frame if BASKET_NAMES.fullmatch(plain(head.names[n]))}
 
     def matters(place: int) -> bool:
         cells = sample(head.frame[place])

@@ -16,7 +16,7 @@ from graphrec.core.events import Events
 from graphrec.core.features import values
 from graphrec.core.ids import GUEST
 from graphrec.core.ledger import Ledger, signed_units
-from graphrec.data.read.columns import ColumnSpec
+from graphrec.data.read.columns import BASKET_NAMES, ColumnSpec
 from graphrec.data.read.table import BY_POSITION, Table
 from graphrec.data.schema.content import read_ids, sample, unsold
 from graphrec.data.schema.date_text import day_orders
@@ -125,11 +125,24 @@ class Rows:
             elif not self.purpose.later:
                 message = "No row of %s has a basket and no user, so %s does nothing."
                 logger.warning(message, self.table.source, option("basket_col"))
+        elif not self.purpose.held_out and (title := self._baskets_of_guests()):
+            self.notes["guest_baskets_in"] = title
         self.drop("no user", self.cells["user"] == "")
         self.drop("no item", self.cells["item"] == "")
         if not self.table.guess:
             user, item = (self.cells[side] == self.titles[side] for side in ("user", "item"))
             self.drop("repeated header", user & item)
+
+    def _baskets_of_guests(self) -> str | None:
+        """Find a column of orders or sessions that most rows without a user have a value in."""
+        nameless = self.cells.index[(self.cells["user"] == "") & (self.cells["item"] != "")]
+        for place in self.table.frame if len(nameless) else ():
+            title = self.table.names[place]
+            if place not in self.places.values() and BASKET_NAMES.fullmatch(values.plain(title)):
+                baskets = values.texts(self.table.frame[place].loc[nameless])
+                if (baskets != "").mean() > 0.5:
+                    return title
+        return None
 
     def _note_kinds_and_quantities(self) -> None:
         """Note the share of rows that have each, and give up a column that holds no kinds."""

@@ -97,6 +97,12 @@ def warn_of_losses(reading: dict[str, Any], name: str) -> None:
     causes = ", ".join(f"{count:,} ({cause})" for cause, count in lost.most_common())
     role = lost.most_common(1)[0][0].split()[-1]  # a cause ends in the role, as `no item` does
     cure = f" Check column {columns[role]!r}." if role in columns else ""
+    if baskets := reading.get("guest_baskets_in"):
+        cure = "" if role == "user" else cure
+        cure += (
+            f" Most of those without a user have a value in column {baskets!r}, so they look like "
+            f"guests. To learn from them too, pass {option('basket_col', baskets)}."
+        )
     share = f"{lost.total() / rows:.0%} of the {counted(rows, 'row')}"
     logger.warning("%s: %s are dropped: %s.%s", name, share, causes, cure)
 

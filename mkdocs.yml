@@ -15,6 +15,8 @@ nav:
       - Purchases from views and carts: docs/kinds.md
       - Update a run: docs/update.md
       - Serve a run: docs/deploy.md
+      - Where lists go in a shop: docs/surfaces.md
+      - Split tests: docs/split-tests.md
       - Predict clicks: docs/clicks.md
       - Run a study: docs/study.md
       - Write your own model: docs/own-model.md

@@ -3,12 +3,14 @@
 python benchmarks/live.py load RUN          requests a second, from 8 connections to one worker
 python benchmarks/live.py memory RUN        the server's memory over a million requests
 python benchmarks/live.py kills RUN [URL]   20 kills during a stream of posts, to an empty store
+python benchmarks/live.py lists RUN [URL]   requests a second with and without --log-lists
 """
 
 import http.client
 import itertools
 import json
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -39,10 +41,12 @@ end
 
 
 @contextmanager
-def serving(run: str, store: str | None = None) -> Iterator[tuple[subprocess.Popen, int]]:
+def serving(
+    run: str, store: str | None = None, *flags: str
+) -> Iterator[tuple[subprocess.Popen, int]]:
     with tempfile.TemporaryDirectory() as scratch:
         line = [sys.executable, "-m", "graphrec_cli", "serve", run, "--port", "0", "--json"]
-        line += ["--events", store or f"sqlite:///{scratch}/events.db"]
+        line += ["--events", store or f"sqlite:///{scratch}/events.db", *flags]
         with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
             try:
                 told = json.loads(b"".join(server.stdout.readline() for _ in range(4)))
@@ -92,6 +96,7 @@ def load(folder: str) -> None:
         )
         result = {"health": wrk(port, ["/health"]), "recommend": wrk(port, known)}
         alone = {
+            "health alone": ["/health"],
             "known": known,
             "fresh": [asking(user=user) for user in fresh],
             "history": [asking(history=draw.sample(items, 10)) for _ in range(500)],
@@ -99,6 +104,24 @@ def load(folder: str) -> None:
         result |= {kind: wrk(port, paths, 1, 5) for kind, paths in alone.items()}
     record("live", f"load, {name}", result)
     print(name, result)
+
+
+def lists(folder: str, url: str | None = None) -> None:
+    """Servers with and without recording take short turns, which evens out the machine's drift."""
+    (name, users, _), plain, recording = describe(folder), [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        url = url or f"sqlite:///{scratch}/events.db"
+        with serving(folder, url) as (_, one), serving(folder, url, "--log-lists") as (_, other):
+            for _ in range(10):
+                plain.append(wrk(one, [asking(user=user) for user in users], seconds=3))
+                recording.append(wrk(other, [asking(user=u, surface="home") for u in users], 8, 3))
+                time.sleep(0.5)  # for its last write
+        stored = graphrec.outcomes(folder, events=url)["arms"]["a"]["lists"]
+    assert stored >= sum(turn["requests"] for turn in recording)
+    turns = {"plain": plain, "recording": recording}
+    result = {kind: statistics.median(t["per_second"] for t in of) for kind, of in turns.items()}
+    record("live", f"lists, {name}, {url.partition(':')[0]}", result)
+    print(result)
 
 
 def memory(folder: str) -> None:
@@ -141,7 +164,7 @@ def kills(folder: str, url: str | None = None, times: int = 20) -> None:
 
 
 if __name__ == "__main__":
-    commands = {"load": load, "memory": memory, "kills": kills}
+    commands = {"load": load, "memory": memory, "kills": kills, "lists": lists}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         raise SystemExit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

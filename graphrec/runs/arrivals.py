@@ -10,7 +10,7 @@ import numpy as np
 from graphrec.core.ledger import UNDATED
 from graphrec.data.erasures import Erasures
 from graphrec.data.export_checks import faults_of
-from graphrec.data.merges import Merges
+from graphrec.data.merges import Merge, Merges
 from graphrec.data.read.source_kinds import parts_of
 from graphrec.data.schema.feature_files import read_features
 from graphrec.data.schema.log import Export, read_later
@@ -23,7 +23,7 @@ from graphrec.settings.data import DataOptions, options_taken_by
 from graphrec.settings.fields import parse
 from graphrec.store.contents import Contents
 from graphrec.store.inputs import time_written
-from graphrec.store.posted import Absorbed, PostedEvent, as_ledger
+from graphrec.store.posted import Absorbed, PostedEvent, as_ledger, key_of
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +116,8 @@ def take_in(
     posts, posted_items, absorbed = stores.read()
     exported = [export.ledger.rows for export in exports]
     all_rows = [before.log.rows, *exported, *([as_ledger(posts).rows] if posts else [])]
-    merges, in_run = stores.merges(), forgetting.users_in(before)
+    posted_merges = stores.merges()
+    merges, in_run = Merges(posted_merges), forgetting.users_in(before)
     elsewhere = stores.served_among(job.forgotten) | merges.users
     earlier = erased
     erased, forgotten = forgetting.erasures_of(job.forgotten, in_run, elsewhere, all_rows, erased)
@@ -128,13 +129,14 @@ def take_in(
     if kinds is None and (job.declares_kinds or any(rows.kind is not None for rows in exported)):
         kinds = frozenset(kind for rows in all_rows for kind in rows.kinds if kind)
     absorbed = _without_erased(absorbed, posts, erased)
+    absorbed = _with_merges(absorbed, posted_merges, erased)
     contents = replace(before, record=record, kinds=kinds, absorbed=absorbed)
     for export in exports:
         _require_sound(export, contents, job.force)
 
     log = GrowingLog(contents, adds_items=takes_text)
     log.erase(earlier)
-    log.merge(merges)
+    log.merge(merges, Merges(before.absorbed.lacking(posted_merges)))
     log.erase(erased)
     log.add_posts(posts)
     for export in exports:
@@ -169,6 +171,15 @@ def _without_erased(absorbed: Absorbed, posts: list[PostedEvent], erased: Erasur
         return absorbed
     gone = [post.key for post in posts if post.time <= erased.instant(post.user)]
     return replace(absorbed, keys=np.setdiff1d(absorbed.keys, np.array(gone, np.int64)))
+
+
+def _with_merges(absorbed: Absorbed, merges: list[Merge], erased: Erasures) -> Absorbed:
+    """Add the merges' keys, less those of the merges that an erasure deletes."""
+    if absorbed.keys is None or not merges:
+        return absorbed
+    keys = np.array([key_of(*merge) for merge in merges], np.int64)
+    gone = keys[[merge.is_erased(erased) for merge in merges]]
+    return replace(absorbed, keys=np.setdiff1d(np.union1d(absorbed.keys, keys), gone))
 
 
 def _require_sound(export: Export, contents: Contents, force: bool) -> None:

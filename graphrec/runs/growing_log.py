@@ -67,14 +67,14 @@ class GrowingLog:
             relations=relations and self.policy.admit_relations(relations),
         )
 
-    def merge(self, merges: Merges) -> None:
-        """Give guests' rows to the customers whom they became, in what is added afterwards too."""
+    def merge(self, merges: Merges, new: Merges) -> None:
+        """Give guests' rows to customers: those here by the `new` merges, and later by all."""
         self._merges, rows = merges, self.ledger.rows
-        merged = merges.applied(rows)
+        merged = new.applied(rows)
         if merged is not rows:
             self.merged_rows = int((merged.user != rows.user).sum())
             self.ledger = replace(self.ledger, rows=merged.compact())
-            self._drop_ids(merges.guests_among(self.known.users.text))
+            self._drop_ids(new.guests_among(self.known.users.text))
 
     def add_posts(self, events: Sequence[PostedEvent]) -> None:
         """Add posts, less those that the exports so far have already."""

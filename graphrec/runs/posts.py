@@ -5,15 +5,19 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphrec.data.erasures import Erasures
-from graphrec.data.merges import Merges
+from graphrec.data.merges import Merge
 from graphrec.errors import GraphrecError, StoreDown, option
 from graphrec.store import links
 from graphrec.store.folder import read_erasures
-from graphrec.store.posted import Absorbed, PostedEvent, PostedItems, newer_items
+from graphrec.store.posted import Absorbed, PostedEvent, PostedItems, key_of, newer_items
+
+if TYPE_CHECKING:  # it needs the extra `serve`
+    from graphrec.store.event_store import EventStore
 
 logger = logging.getLogger(__name__)
 
@@ -50,10 +54,8 @@ class Stores:
     def erasures(self) -> Erasures:
         return _union(store.erasures() for store in self._stores)
 
-    def merges(self) -> Merges:
-        return Merges(
-            each for store in self._stores for each in store.merges(0, store.state().last)
-        )
+    def merges(self) -> list[Merge]:
+        return [each for store in self._stores for each in _merges_in(store)]
 
     def served_among(self, users: Collection[str]) -> set[str]:
         """Find those of some users for whom a list is recorded."""
@@ -134,6 +136,7 @@ def require_still_stored(run: Path, learned: Absorbed, earlier: Absorbed) -> Non
         stores, failures = links.reach(linked, None, held, read_only=True)
         for store in stores if since else ():
             since -= {event.key for _, event in store.events(0, store.state().last)}
+            since -= {key_of(*merge) for merge in _merges_in(store)}
     # A database that does not answer, or wants a password, has not lost anything.
     causes = (failures.get(link.identity) for link in linked if isinstance(link.place, str))
     down = [cause for cause in causes if isinstance(cause, StoreDown)]
@@ -144,6 +147,10 @@ def require_still_stored(run: Path, learned: Absorbed, earlier: Absorbed) -> Non
             f"The last update learned {len(since):,} posted events that are no longer in the event "
             "store, so a rollback would lose them. Put the store back, or train the run again."
         )
+
+
+def _merges_in(store: "EventStore") -> list[Merge]:
+    return store.merges(0, store.state().last)
 
 
 def _union(parts: Iterable[Erasures]) -> Erasures:

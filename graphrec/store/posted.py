@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import torch
 from graphrec.core.events import Events
 from graphrec.core.features.values import plain
 from graphrec.core.ledger import POSTED, Ledger
+from graphrec.data.merges import Merge
 from graphrec.data.schema.rows import kind_columns
 
 
@@ -52,13 +53,20 @@ class Absorbed:
     """What a run has taken from its event stores. Without `keys`, only the marks tell."""
 
     marks: dict[str, int] = field(default_factory=dict)  # by store, the last number that was read
-    keys: np.ndarray | None = None  # of all events that were read, sorted
+    keys: np.ndarray | None = None  # of all events and merges that were read, sorted
     items: PostedItems = field(default_factory=dict)
 
     def has(self, key: int | None) -> bool:
         if key is None or self.keys is None or not len(self.keys):
             return False
         return bool(self.keys.take(self.keys.searchsorted(key), mode="clip") == key)
+
+    def lacking(self, merges: Iterable[Merge]) -> list[Merge]:
+        """Keep the merges that the run's rows have yet to follow.
+
+        Following one twice would take a guest's later rows too, where a run keeps no times.
+        """
+        return [merge for merge in merges if not self.has(key_of(*merge))]
 
 
 def key_of(*parts: object) -> int:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from graphrec.core.ledger import UNDATED
+from graphrec.data.erasures import Erasures
 from graphrec.data.merges import Merge
 from graphrec.errors import GraphrecError, StoreDown
 from graphrec.serving.request import ListRequest
@@ -213,12 +214,13 @@ class Live:
                 _rebuild(stream, len(stream), new)
             return new, posts, stream
 
-        learned = await self._learned_of_guests(changes, snapshot, by_user)
+        merges = snapshot.contents.absorbed.lacking(changes.merges)
+        learned = await self._learned_of_guests(merges, changes.erasures, snapshot, by_user)
         self.snapshot, posts, self._stream = await asyncio.to_thread(prepare)
         self.feed.take(changes)
         by_user.take_over(learned)
         by_user.add(posts)
-        for merge in changes.merges:
+        for merge in merges:
             by_user.merge(merge)
         self.posts = by_user
         if (stream := self._stream) is not None:
@@ -229,13 +231,13 @@ class Live:
                 await self._refresh(stream)
 
     async def _learned_of_guests(
-        self, changes: StoreChanges, snapshot: Snapshot, posts: PostsByUser
+        self, merges: list[Merge], erasures: Erasures, snapshot: Snapshot, posts: PostsByUser
     ) -> dict[str, list[AdmittedPost]]:
         """Find the rows that an update has learned of the guests who are now merged."""
-        if not changes.merges:
+        if not merges:
             return {}
-        rows = await asyncio.to_thread(snapshot.intake.rows_of_guests, changes.merges)
-        erased = changes.erasures - snapshot.contents.erasures  # which this copy still holds
+        rows = await asyncio.to_thread(snapshot.intake.rows_of_guests, merges)
+        erased = erasures - snapshot.contents.erasures  # which this copy still holds
         done = posts.taken_over
         return {guest: of for guest, of in rows.items() if not (guest in done or guest in erased)}
 

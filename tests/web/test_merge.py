@@ -91,6 +91,22 @@ def test_events_that_an_update_has_learned_move_too_and_count_once(timed):
     assert not graphrec.update("run").report["update"]["changed"]
 
 
+def test_two_people_share_a_computer_in_a_run_without_times():
+    graphrec.train("ease", frame("u1:a,b,c u2:a,b,d u3:b,c,d ann:e bob:e"), out="run")
+    with serving() as client:
+        post(client, GUEST, "a"), merge(client, GUEST, "ann"), post(client, GUEST, "b")
+        graphrec.update("run")
+        post(client, "u1", "d")
+        assert items_of(graphrec.update("run"), GUEST) == ["b"]
+    with serving() as client:
+        assert (history(client, "ann"), history(client, GUEST)) == (["a", "e"], ["b"])
+        merge(client, GUEST, "bob")
+        assert (history(client, "ann"), history(client, "bob")) == (["a", "e"], ["b", "e"])
+    updated = graphrec.update("run")
+    assert (items_of(updated, "ann"), items_of(updated, "bob")) == (["a", "e"], ["b", "e"])
+    assert items_of(graphrec.rollback("run"), GUEST) == ["b"]
+
+
 def test_forgetting_the_customer_forgets_the_guest_that_they_were(run):
     with serving(log_lists=True) as client:
         post(client, GUEST, "tea-1"), client.items(user=GUEST)

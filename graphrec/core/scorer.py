@@ -26,6 +26,13 @@ class Reasons(NamedTuple):
     signals: dict[str, float]
 
 
+class Shortlist(NamedTuple):
+    """For each of b rows, c distinct items that outscore all others. -1 fills a row."""
+
+    items: Tensor
+    scores: Tensor
+
+
 class Scorer(ABC):
     """A fitted model, frozen for ranking. Do any work that all users share in its constructor.
 
@@ -53,6 +60,13 @@ class Scorer(ABC):
             A new tensor of finite float32 scores, of shape (b, all items) or (b, m). The caller
             writes into it, and leaves out the items that a user already has.
         """
+
+    def shortlist(self, query: Query) -> Shortlist | None:
+        """For many lists at once: give the best of `scores`, if that is quicker than giving all.
+
+        A query with `live` is never passed. By default it returns None, and all items are scored.
+        """
+        return None
 
     def similarities(self, item: int) -> Tensor:
         """For `similar`: return a new tensor that says how like this item every item is."""

@@ -66,6 +66,8 @@ class Erasures:
 
     def cover(self, rows: Events) -> Tensor:
         """Mark the rows that must stay out."""
+        if not self:
+            return torch.zeros(len(rows), dtype=torch.bool)
         of_users = np.append(self._instants(rows.users.text), UNDATED)  # a row may have no user
         instants = torch.from_numpy(of_users)[rows.user]
         erased = instants != UNDATED

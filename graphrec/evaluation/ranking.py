@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -89,13 +90,58 @@ def rank(
         yield from _rank_shared(scorer, past, users, k, barred, ruled_out)
         return
     with reusing_memory() if len(users) > step else nullcontext():
-        for start in range(0, len(users), step):
-            block = users[start : start + step]
-            query = past.query(block)
-            scores = scores_of(scorer, query, barred.columns)
-            pairs = barred.select(query.users)
-            scores, items = best_items(scores, k, pairs, ruled_out, past.tie_order)
-            yield Ranked(block, items, scores)
+        ranking = _Ranking(scorer, past, min(k, barred.columns), barred, ruled_out, step)
+        yield from ranking.blocks(users)
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    """Ranks from a scorer's shortlists while those fill the lists, and else from all scores."""
+
+    scorer: Scorer
+    past: HistoryIndex
+    k: int
+    barred: PairSet
+    ruled_out: Tensor | None
+    step: int  # the users whose scores of all items make a block
+
+    def blocks(self, users: Tensor) -> Iterator[Ranked]:
+        # Where a block holds that many users anyway, all scores cost little more.
+        shortlists = self.step < _USERS_IN_A_BLOCK and self.past.tie_order is None
+        while shortlists and len(users):
+            if (found := self._of_shortlists(users[:_USERS_IN_A_BLOCK])) is None:
+                break
+            yield found[0]
+            users, shortlists = users[_USERS_IN_A_BLOCK:], found[1]
+        for start in range(0, len(users), self.step):
+            yield self._of_all(users[start : start + self.step])
+
+    def _of_all(self, users: Tensor) -> Ranked:
+        query = self.past.query(users)
+        scores = scores_of(self.scorer, query, self.barred.columns)
+        pairs = self.barred.select(query.users)
+        scores, items = best_items(scores, self.k, pairs, self.ruled_out, self.past.tie_order)
+        return Ranked(users, items, scores)
+
+    def _of_shortlists(self, users: Tensor) -> tuple[Ranked, bool] | None:
+        """Rank, if the scorer has shortlists. Also tell whether they filled most of the lists."""
+        query = self.past.query(users)
+        shortlist = self.scorer.shortlist(query)
+        if shortlist is None or shortlist.items.size(1) < self.k:
+            return None
+        items, order = shortlist.items.sort(1)  # so that the lower item wins a tie
+        scores = require_finite(shortlist.scores.gather(1, order))
+        is_out = (items < 0) | self.barred.contains(query.users.unsqueeze(1), items)
+        if self.ruled_out is not None:
+            is_out |= torch.isin(items, self.ruled_out)
+        scores, best = top_k(scores.masked_fill_(is_out, -torch.inf), self.k)
+        ranked = Ranked(users, items.gather(1, best.clamp_min(0)).cpu(), scores.cpu())
+
+        short = (best[:, -1] < 0).nonzero().flatten().cpu()
+        for start in range(0, len(short), self.step):
+            rows = short[start : start + self.step]
+            _, ranked.items[rows], ranked.scores[rows] = self._of_all(users[rows])
+        return ranked, 2 * len(short) < len(users)
 
 
 def _rank_shared(

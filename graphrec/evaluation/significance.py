@@ -3,14 +3,14 @@
 from itertools import combinations
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtr, stdtrit  # scipy.stats takes half a second to import
 
 
 def interval(values: np.ndarray) -> tuple[float, float] | None:
     """Compute Student's 95% interval for the mean, or None for a single value."""
     if len(values) < 2:
         return None
-    half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    half = stdtrit(len(values) - 1, 0.975) * _standard_error(values)
     return float(values.mean() - half), float(values.mean() + half)
 
 
@@ -21,7 +21,12 @@ def paired_p(first: np.ndarray, second: np.ndarray) -> float:
         return 1.0
     if not np.ptp(differences):  # the same lead in every case, where t is infinite
         return 2.0 ** (1 - len(differences))  # the sign test's
-    return float(stats.ttest_1samp(differences, 0).pvalue)
+    t = differences.mean() / _standard_error(differences)
+    return float(2 * stdtr(len(differences) - 1, -abs(t)))
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return values.std(ddof=1) / len(values) ** 0.5
 
 
 def holm(p_values: list[float]) -> list[float]:

@@ -47,4 +47,7 @@ def _best_columns(scores: Tensor, columns: Tensor, k: int) -> Tensor:
     bits = (scores + 0.0).view(torch.int32)  # adding zero turns -0.0 into 0.0
     ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
     packed = ordered.long().mul_(2**32).sub_(columns)
+    if packed.is_cpu and packed.size(1) > 2 * k > 0:  # NumPy's selection is vectorised
+        packed.numpy().partition(-k)
+        packed = packed[:, -k:]
     return packed.topk(k).values.neg_().bitwise_and_(2**32 - 1)

@@ -2,8 +2,10 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +17,8 @@ from graphrec.core.model import Model
 from graphrec.core.query import HistoryIndex
 from graphrec.core.scorer import Scorer
 from graphrec.evaluation.protocol import Measurement
+from graphrec.models.embedding.model import EmbeddingModel
+from graphrec.models.solved.graph_filter import GFCF
 from graphrec.ops.seeds import seeded
 from graphrec.ops.team import current_team
 from graphrec.progress import OnProgress
@@ -22,6 +26,8 @@ from graphrec.runs.baselines import Baselines
 from graphrec.runs.plan import FitRows, Holdout, Plan
 from graphrec.settings.base import Settings
 from graphrec.store.folder import require_finite_weights
+
+Start = Callable[[Any], None]  # takes a model that is yet to be fitted
 
 
 class Stage(StrEnum):
@@ -117,8 +123,9 @@ def _fit_again(
     if earlier.history.interrupted:
         return earlier
     context = replace(context, name=stage.value, replay=earlier.history, rewind=rows.rewind)
+    start = _carrying_on(earlier, rows.events, plan)
     try:
-        model, history = fit_best(plan.job.model_class, plan.settings, rows.events, context)
+        model, history = fit_best(plan.job.model_class, plan.settings, rows.events, context, start)
     except KeyboardInterrupt:
         history = History(interrupted=True)
     if history.interrupted:
@@ -129,18 +136,40 @@ def _fit_again(
     return Fitted(model, stage, rows.events, replace(earlier.history, chosen=chosen))
 
 
+def _carrying_on(earlier: Fitted, rows: Events, plan: Plan) -> Start | None:
+    """Let a table of vectors go on to a log's later rows from where it stands, as in an update."""
+    old = earlier.model
+    if plan.splitter.name != "time" or not (isinstance(old, EmbeddingModel) and old.is_one_table):
+        return None
+    # At each cut in time, the ids have numbers of their own.
+    users, items = (
+        ours.translate(torch.arange(len(theirs)), theirs)
+        for ours, theirs in ((rows.users, earlier.rows.users), (rows.items, earlier.rows.items))
+    )
+    return lambda model: model.carry_on_from(old, users, items)
+
+
 def fit_best(
-    model_class: type[Model], settings: Settings, rows: Events, context: FitContext
+    model_class: type[Model],
+    settings: Settings,
+    rows: Events,
+    context: FitContext,
+    start: Start | None = None,
 ) -> tuple[Model, History]:
     """Fit each of a model's `alternatives`, and keep the one that validates best."""
     alternatives = model_class.alternatives(settings, rows) or [{}]
     if context.replay:
         chosen = context.replay.chosen
         alternatives = [{name: chosen.get(name, value) for name, value in alternatives[0].items()}]
+    elif context.validate and _has_stand_in(model_class, alternatives, context):
+        alternatives = [
+            max(alternatives, key=partial(_figure_of_stand_in, settings, rows, context))
+        ]
 
     def fit_with(changes: dict[str, Any], name: str) -> tuple[Model, History]:
         own_context = replace(context, name=name, outcome=History())
-        model, history = fit_once(model_class, replace(settings, **changes), rows, own_context)
+        own_settings = replace(settings, **changes)
+        model, history = fit_once(model_class, own_settings, rows, own_context, start)
         return model, replace(history, chosen=changes | history.chosen)
 
     model, history = fit_with(alternatives[0], context.name)
@@ -162,6 +191,30 @@ def fit_best(
     return model, history
 
 
+def _has_stand_in(
+    model_class: type[Model], alternatives: list[dict[str, Any]], context: FitContext
+) -> bool:
+    """Tell whether a walk on the graph can choose for a model, which is then trained only once."""
+    learns_kinds = "kinds" in model_class.needs | model_class.accepts
+    only_fades = all(each.keys() == {"half_life"} for each in alternatives)
+    return (
+        issubclass(model_class, EmbeddingModel)
+        and only_fades
+        and not (learns_kinds or context.next)
+    )
+
+
+def _figure_of_stand_in(
+    settings: Any, rows: Events, context: FitContext, changes: dict[str, Any]
+) -> float:
+    """Validate two steps on the faded graph, with the usual trend if the model may have one."""
+    assert context.validate
+    walk = GFCF.Settings(rank=0, trend=settings.trend, **changes)
+    rows = replace(rows, items=replace(rows.items, features=None))
+    model, _ = fit_once(GFCF, walk, rows, FitContext(context.device, context.splitter))
+    return _watched_figure(model, context.validate)
+
+
 def _watched_figure(model: Model, validate: Validate) -> float:
     return next(iter(validate(model.frozen()).values()))
 
@@ -171,9 +224,9 @@ def fit_once(
     settings: Settings,
     rows: Events,
     context: FitContext,
-    start: Model | None = None,
+    start: Start | None = None,
 ) -> tuple[Model, History]:
-    """Make a model and fit it. It first takes over what it can from `start`."""
+    """Make a model and fit it. `start` may first give it earlier weights."""
     current_team().heed_interrupt()
     pa.default_memory_pool().release_unused()  # torch cannot reuse what Arrow has freed
     rows = model_class.learned_of(rows)
@@ -183,7 +236,7 @@ def fit_once(
     with seeded(settings.seed, context.device), torch.enable_grad():
         model = model_class(settings, rows).to(context.device)
         if start is not None:
-            model.warm_start(start.to(context.device))
+            start(model)
         history = model.fit(rows, context) or History()
         model.adjust(rows, context)
     require_finite_weights(model.state_dict())

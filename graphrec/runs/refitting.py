@@ -114,7 +114,8 @@ def refit_run(
         next=record.protocol.next,
         rewind=log.timeline.at,
     )
-    model, history = fit_once(model_class, settings, rows, context, start)
+    warm_start = None if start is None else lambda model: model.warm_start(start.to(device))
+    model, history = fit_once(model_class, settings, rows, context, warm_start)
     if history.interrupted:
         raise KeyboardInterrupt
 

@@ -13,6 +13,7 @@ from graphrec.core.graph import Graph
 from graphrec.ops.masks import Mask, Places
 from graphrec.ops.pairs import by_column, expand_ranges
 from graphrec.ops.sorting import stable_sort
+from graphrec.ops.sparse import pointers
 from graphrec.ops.team import current_team
 from graphrec.settings.base import RankingSettings
 from graphrec.training.batch import Batch
@@ -240,21 +241,28 @@ class NegativeSampler(PositiveSampler):
         return group, member, candidate
 
     def _seen_in_groups(self, users: Tensor, candidates: Tensor, skipped: int) -> Places:
-        width = candidates.size(1)
+        width, keys = candidates.size(1), len(users) * self.train.rows
         offsets = torch.arange(len(users), device=self.device).unsqueeze(1) * self.train.rows
-        members, slots = stable_sort((users + offsets).flatten(), len(users) * self.train.rows)
+        members, slots = stable_sort((users + offsets).flatten(), keys)
         (starts, of_items), items = self._by_item, candidates.flatten()
         candidate, places = expand_ranges(starts[items], (starts[items + 1] - starts[items]).long())
         buyers = offsets.expand_as(candidates).flatten().index_select(0, candidate)
         buyers += of_items.index_select(0, places)
 
-        # A hashed filter spares most of the binary searches.
+        # A hashed filter spares most of the searches.
         present = torch.zeros(_FILTER_SIZE, dtype=torch.bool, device=self.device)
         present[members & (_FILTER_SIZE - 1)] = True
         maybe = present.index_select(0, buyers & (_FILTER_SIZE - 1)).nonzero().flatten()
-        candidate, buyers = candidate[maybe], buyers[maybe]
+        candidate, buyers = candidate.index_select(0, maybe), buyers.index_select(0, maybe)
 
-        first = torch.searchsorted(members, buyers)
-        match, place = expand_ranges(first, torch.searchsorted(members, buyers, right=True) - first)
-        slot = slots[place]
-        return skipped + slot // self.group_size, slot % self.group_size, candidate[match] % width
+        if keys <= _FILTER_SIZE:  # with few users, many match, and a table is quicker than a search
+            bounds = pointers(members, keys)
+            first, end = bounds.index_select(0, buyers), bounds[1:].index_select(0, buyers)
+        else:
+            first, end = (torch.searchsorted(members, buyers, right=r) for r in (False, True))
+        match, place = expand_ranges(first, end - first)
+        # Dividing each slot and candidate before they are gathered is far less work.
+        group, member = skipped + slots // self.group_size, slots % self.group_size
+        columns = torch.arange(width, device=self.device).repeat(len(users))
+        column = columns.index_select(0, candidate.index_select(0, match))
+        return group.index_select(0, place), member.index_select(0, place), column

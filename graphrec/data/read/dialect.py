@@ -176,8 +176,10 @@ def _is_standard(text: str, separator: str, enclosed: str) -> bool:
     """Tell whether each cell that opens with a quote has `enclosed` characters, then a quote."""
     mark = rf"\x{ord(separator):02x}"
     cell = rf'(?:"(?:{enclosed}|"")*"| *(?:[^" {mark}\n][^{mark}\n]*)?)'
-    whole = pa.scalar(text, pa.large_binary())
-    return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{mark}\n]{cell})*\z").as_py())
+    # Any line without a quote passes, and often only the header has some.
+    start, end = text.rfind("\n", 0, text.find('"')) + 1, text.find("\n", text.rfind('"'))
+    lines = pa.scalar(text[start : end if end >= 0 else None], pa.large_binary())
+    return bool(pc.match_substring_regex(lines, rf"\A{cell}(?:[{mark}\n]{cell})*\z").as_py())
 
 
 def _escaping(text: str, separator: str) -> Quoting:

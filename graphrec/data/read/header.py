@@ -127,6 +127,8 @@ def _repeated_headers(frame: pd.DataFrame, names: list[str], source: str) -> lis
     spellings = {case(name) for name in names if name for case in cases}
     column = frame[next(place for place, name in enumerate(header) if name)]
     suspect = column.isin([*spellings, *(f" {name}" for name in spellings)])
+    if not suspect.any():
+        return []
     repeats = []
     for index, cells in zip(frame.index[suspect], frame[suspect].to_numpy(), strict=True):
         row = [plain(cell) for cell in cells]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,13 @@ from graphrec.data.intake import IntakePolicy
 from graphrec.data.overlap import repeated_across
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.lists import is_negative_file, read_negative_file
-from graphrec.data.read.source_kinds import kind_of, options_like, parts_of, require_usable
+from graphrec.data.read.source_kinds import (
+    format_of,
+    kind_of,
+    options_like,
+    parts_of,
+    require_usable,
+)
 from graphrec.data.read.sources import open_source
 from graphrec.data.read.table import BY_POSITION
 from graphrec.data.schema import suspects
@@ -28,6 +34,7 @@ from graphrec.data.schema.times import AmbiguousTimes
 from graphrec.data.side_data import SideData
 from graphrec.data.timeline import THINNED, Settled, Timeline
 from graphrec.errors import GraphrecError, UsageError, option, unknown_name, unsaid
+from graphrec.ops.machine import reusing_memory
 from graphrec.settings.data import DataOptions
 from graphrec.wording import counted
 
@@ -73,13 +80,20 @@ def read_log(
     erasures: Erasures = _NOBODY,
 ) -> Log:
     """Read a log from any source, and pass its rows through the intake. See `Purpose`."""
-    export = _read_export(source, options, Purpose(needs_times=needs_times, clicks=clicks))
+    # Text is copied several times on its way to numbers, and fresh pages took a fifth of the time.
+    is_text = all(format_of(part, options) == "text" for part in parts_of(source))
+    with reusing_memory() if is_text else nullcontext():
+        export = _read_export(source, options, Purpose(needs_times=needs_times, clicks=clicks))
+        _tell_of_options(export, options)
+        return _admitted(export, options, erasures)
+
+
+def _tell_of_options(export: Export, options: DataOptions) -> None:
     rows = export.ledger.rows
     suspects.tell_of_kinds(rows, export.reading["columns"].get("event", ""), options, export.name)
     for pattern in options.exclude:
         if not IntakePolicy(DataOptions(exclude=(pattern,))).excludes(rows.items.text).any():
             logger.warning("%s matches no item of %s.", option("exclude", pattern), export.name)
-    return _admitted(export, options, erasures)
 
 
 def _read_export(source: Any, options: DataOptions, purpose: Purpose) -> Export:

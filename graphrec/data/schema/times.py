@@ -89,8 +89,8 @@ def read_times(table: Table, place: int, spelling: str) -> np.ndarray:
 
 def vary(times: np.ndarray) -> bool:
     """Tell whether there are at least two different times. Otherwise they count as none."""
-    known = times[times != MISSING]
-    return len(known) > 0 and known.min() < known.max()
+    last = times.max(initial=MISSING)
+    return bool(((times != last) & (times != MISSING)).any())
 
 
 def warn_of_1970(times: np.ndarray, name: str) -> None:

@@ -1,6 +1,7 @@
 """Replaying a log's past, to make the ranker's examples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from graphrec.core.events import Events
 from graphrec.core.query import HistoryIndex, Query
 from graphrec.models.auto.candidates import CandidateGenerator
 from graphrec.models.auto.ranker import RankerExamples
-from graphrec.models.auto.scorer import generators
+from graphrec.models.auto.scorer import in_blocks
 from graphrec.models.auto.signals import Signals
 from graphrec.ops.pairs import PairSet
 from graphrec.progress import Progress
@@ -22,6 +23,8 @@ USERS_IN_A_CUT = 2500
 # A user who is asked for the next event, or for a target, has few answers. So more are asked.
 _MORE_FOR_NEXT, _MORE_FOR_A_TARGET = 20, 6
 _PARTS_OF_A_CUT = 4  # in order, so that the latest events can check a ranker of the earlier ones
+# Users who each go on to have many items teach more, and are slower to ask. So fewer are asked.
+_ANSWERS_IN_A_CUT, _FEWEST_USERS_IN_A_CUT = 40_000, 1000
 _ASKED_AT_ONCE = 2048
 
 
@@ -67,6 +70,8 @@ class _Cut:
         has_past = known.all_kinds.graph().user_degrees() > 0
         users = (has_past & has_future & ~known.users.guests).nonzero().flatten()
         users = users[torch.randperm(len(users))[:most]]
+        answers = truth.degree.cpu()[users].cumsum(0)
+        users = users[: max(_FEWEST_USERS_IN_A_CUT, int((answers <= _ANSWERS_IN_A_CUT).sum()))]
         return self._examples([users], self.past.query, truth)
 
     def of_next_events(self, later: Events, most: int) -> list[RankerExamples]:
@@ -88,12 +93,16 @@ class _Cut:
         signals = Signals(self.known, like.settings, like.in_order, like.kinds).to(device)
         signals.fit()
 
-        def in_blocks(group: Tensor) -> Iterator[RankerExamples]:
-            for keys in group.split(_ASKED_AT_ONCE):
-                for rows, generator in generators(ask(keys), signals, self.context.repeats):
-                    yield _labelled(generator, truth, keys.to(device)[rows])
+        def of_keys(keys: Tensor) -> list[RankerExamples]:
+            def label(rows: Tensor, generator: CandidateGenerator) -> RankerExamples:
+                return _labelled(generator, truth, keys.to(device)[rows])
 
-        return [RankerExamples.join(list(in_blocks(group))) for group in groups]
+            return in_blocks(ask(keys), signals, self.context.repeats, label)
+
+        return [
+            RankerExamples.join([*chain.from_iterable(map(of_keys, group.split(_ASKED_AT_ONCE)))])
+            for group in groups
+        ]
 
 
 def _labelled(generator: CandidateGenerator, truth: PairSet, keys: Tensor) -> RankerExamples:

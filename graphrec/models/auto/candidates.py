@@ -75,7 +75,9 @@ class CandidateGenerator:
         is_barred = (self.pool.items < 0) | self._is_cold(self.pool.items)
         is_barred |= (is_had > 0) & (not repeats)
         self._barred = torch.zeros_like(is_had).masked_fill_(is_barred, -torch.inf)
-        voters = self.retrieved | {name: shares[known] for name, shares in signals.demand.items()}
+        voters = self.retrieved | {
+            name: shares.take(known) for name, shares in signals.demand.items()
+        }
         voters |= zip(own_voters, of_own, strict=True)
         self.voters = list(voters)
         self._scales, self._votes, self._nominees = self._hold_vote(voters)

@@ -22,6 +22,7 @@ from graphrec.models.auto.ranker import SAMPLED_USERS, TIE_BREAK, Ranker, Ranker
 from graphrec.models.auto.scorer import AutoScorer
 from graphrec.models.auto.signals import Signals
 from graphrec.ops.machine import require_memory, reusing_memory
+from graphrec.ops.threads import side_by_side
 from graphrec.settings.base import Shape, SolvedSettings
 from graphrec.settings.fields import Around, setting
 
@@ -99,8 +100,7 @@ class Auto(Model):
             user = events.graph().first_user()
             query = HistoryIndex(events, context.device, all_kinds=True).query(user)
             sample = CandidateGenerator(self.signals, query, context.repeats)
-            chosen = self._choose_ranking(cuts, sample)
-            self._fit_ranker(chosen["ranking"], cuts, sample)
+            chosen = self._fit_ranker(cuts, sample)
             if context.next and cuts:  # in a log of sessions, no example has been away for long
                 self.ranker.bound_context(cuts)
         now = self.signals.clock.now if self.signals.clock else 0
@@ -130,50 +130,57 @@ class Auto(Model):
         has_moved_on = clock is not None and abs(clock.now - now) > _STALE_AGE * clock.period
         return has_grown or has_moved_on
 
-    def _choose_ranking(
-        self, cuts: list[RankerExamples], sample: CandidateGenerator
-    ) -> dict[str, Any]:
-        """Choose between the trained ranker and the best single signal, as the report tells it.
+    def _fit_ranker(self, cuts: list[RankerExamples], sample: CandidateGenerator) -> dict[str, Any]:
+        """Train the ranker, or let the best single signal rank if that is better. Say which.
 
-        The latest cuts that hold a quarter of the users are the validation part.
+        The latest cuts that hold a quarter of the users are the validation part. A ranker that
+        has learned the other cuts is checked on them.
         """
+        names = sample.names
+        self.ranker = _new_ranker(cuts, sample)
         if not cuts:  # the log is too small to learn anything from
+            self.ranker.rank_by(names.index(WALK), _tie_break(names))
             return {"ranking": WALK}
         users = torch.tensor([cut.users for cut in cuts])
         latest = 1 + int((users.cumsum(0) < users.sum() / 4).sum())
-        validation = cuts[:latest]
+        validation, earlier = cuts[:latest], cuts[latest:]
 
         def ndcg_of(signal: str, parts: list[RankerExamples]) -> float:
-            return _ndcg(parts, lambda block: _by_signal(block, signal, sample.names))
+            return _ndcg(parts, lambda block: _by_signal(block, signal, names))
 
         best = max(sample.voters, key=lambda voter: ndcg_of(voter, cuts))  # one cut favours luck
         best_ndcg = ndcg_of(best, validation)
         chosen = {"ranking": best, "best_signal": best, "best_signal_ndcg": round(best_ndcg, 4)}
-        if cuts[latest:]:
-            self._fit_ranker(BLEND, cuts[latest:], sample)
-            blend_ndcg = _ndcg(validation, self.ranker)
+        if earlier:
+            checked = _new_ranker(earlier, sample)
+            self._train([(checked, earlier), (self.ranker, cuts)])
+            blend_ndcg = _ndcg(validation, checked)
             chosen["blend_ndcg"] = round(blend_ndcg, 4)
             chosen["ranking"] = BLEND if blend_ndcg > best_ndcg else best
+        if chosen["ranking"] != BLEND:
+            self.ranker.rank_by(names.index(best), _tie_break(names))
         return chosen
 
-    def _fit_ranker(
-        self, ranking: str, cuts: list[RankerExamples], sample: CandidateGenerator
-    ) -> None:
-        """Train a new ranker on the cuts if `ranking` is `BLEND`, or let that signal rank alone."""
-        if cuts:
-            self._reset_ranker(RankerExamples.draw(cuts, SAMPLED_USERS).candidates, sample.names)
-        else:
-            self._reset_ranker(sample.features(sample.candidates(1)), sample.names)
-        if ranking == BLEND:
-            self.ranker.fit(cuts, math.ceil(self.settings.steps * _effort(cuts)))
-        else:
-            self._rank_by(ranking, sample.names)
+    def _train(self, rankers: list[tuple[Ranker, list[RankerExamples]]]) -> None:
+        """Train each ranker on its cuts. Two side by side take little longer than one."""
 
-    def _reset_ranker(self, like: CandidateFeatures, names: list[str]) -> None:
-        self.ranker.reset(like, text_feature=names.index(TEXT) if TEXT in names else 0)
+        def train(job: tuple[Ranker, list[RankerExamples]]) -> None:
+            ranker, cuts = job
+            steps = math.ceil(self.settings.steps * _effort(cuts))
+            ranker.fit(cuts, steps, torch.Generator().manual_seed(self.settings.seed))
 
-    def _rank_by(self, signal: str, names: list[str]) -> None:
-        self.ranker.rank_by(names.index(signal), _tie_break(names))
+        side_by_side(train, rankers, self.repeats.device)
+
+
+def _new_ranker(cuts: list[RankerExamples], sample: CandidateGenerator) -> Ranker:
+    """Make an untrained ranker, which standardises features as they are in the cuts."""
+    if cuts:
+        like = RankerExamples.draw(cuts, SAMPLED_USERS, torch.default_generator).candidates
+    else:
+        like = sample.features(sample.candidates(1))
+    ranker = Ranker()
+    ranker.reset(like, text_feature=sample.names.index(TEXT) if TEXT in sample.names else 0)
+    return ranker
 
 
 def _effort(cuts: list[RankerExamples]) -> float:

@@ -1,10 +1,11 @@
 """The second stage: a small network that orders a user's candidates, and its training examples."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.models.auto.candidates import TOP, CandidateFeatures
@@ -30,7 +31,7 @@ class RankerExamples(NamedTuple):
     def of(cls, candidates: CandidateFeatures, hits: Tensor, relevant: Tensor) -> Self:
         """Keep the rows with a hit, and their features at half the precision."""
         every = cls(candidates._replace(features=candidates.features.half()), hits, relevant, 0)
-        return every.select(hits.any(1))._replace(users=len(hits))
+        return every.select(hits.any(1).nonzero().flatten())._replace(users=len(hits))
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -46,15 +47,17 @@ class RankerExamples(NamedTuple):
         return cls(candidates, hits, relevant, sum(part.users for part in parts))
 
     @classmethod
-    def draw(cls, parts: list[Self], count: int) -> Self:
+    def draw(cls, parts: list[Self], count: int, random: Generator) -> Self:
         """Draw rows from all parts alike. Joining the parts would hold every example twice."""
         sizes = torch.tensor([len(part.hits) for part in parts], dtype=torch.float)
-        counts = torch.multinomial(sizes, count, replacement=True).bincount(minlength=len(parts))
-        rows = [torch.randint(int(size), (n,)) for size, n in zip(sizes, counts, strict=True)]
+        drawn = torch.multinomial(sizes, count, replacement=True, generator=random)
+        counts = zip(parts, drawn.bincount(minlength=len(parts)).tolist(), strict=True)
+        rows = [torch.randint(len(part.hits), (n,), generator=random) for part, n in counts]
         return cls.join([part.select(own) for part, own in zip(parts, rows, strict=True)])
 
     def select(self, rows: Tensor) -> Self:
-        candidates = CandidateFeatures(*(part[rows] for part in self.candidates))
+        rows = rows.to(self.hits.device)
+        candidates = CandidateFeatures(*(part.index_select(0, rows) for part in self.candidates))
         return type(self)(candidates, self.hits[rows], self.relevant[rows], len(rows))
 
     def ndcg(self, rank_by: Callable[[CandidateFeatures], Tensor]) -> float:
@@ -151,7 +154,7 @@ class Ranker(torch.nn.Module):
         self.cold.copy_(torch.tensor(_COLD_LAST))
 
     @torch.enable_grad()
-    def fit(self, parts: list[RankerExamples], steps: int) -> None:
+    def fit(self, parts: list[RankerExamples], steps: int, random: Generator) -> None:
         """Minimise a softmax loss over each user's candidates. A hit weighs as it would in NDCG."""
         ranks = torch.arange(1, TOP + 1, device=self.linear.device)
         ideal_dcg = (ranks + 1).log2().reciprocal().cumsum(0)
@@ -160,7 +163,7 @@ class Ranker(torch.nn.Module):
         for weight in weights:
             weight.requires_grad_(True)
         optimizer = torch.optim.AdamW(weights, weight_decay=_WEIGHT_DECAY)
-        for step, (batch, hits, relevant, _) in zip(range(steps), _batches(parts), strict=False):
+        for step, (batch, hits, relevant, _) in enumerate(islice(_batches(parts, random), steps)):
             # The rate is constant for half of the steps, and then falls to 0.
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(1, 2 * (1 - step / steps))
             targets = hits / ideal_dcg[relevant.clamp_max(TOP) - 1].unsqueeze(1)
@@ -177,10 +180,11 @@ class Ranker(torch.nn.Module):
             self.cold.copy_(torch.tensor(_COLD_LAST))
 
 
-def _batches(parts: list[RankerExamples]) -> Iterator[RankerExamples]:
+def _batches(parts: list[RankerExamples], random: Generator) -> Iterator[RankerExamples]:
     while True:
-        drawn = RankerExamples.draw(parts, SAMPLED_USERS)
-        yield from map(drawn.select, torch.randperm(SAMPLED_USERS).split(_USERS_IN_A_STEP))
+        drawn = RankerExamples.draw(parts, SAMPLED_USERS, random)
+        order = torch.randperm(SAMPLED_USERS, generator=random)
+        yield from map(drawn.select, order.split(_USERS_IN_A_STEP))
 
 
 def _random_layer(inputs: int) -> Tensor:

@@ -1,51 +1,70 @@
 """Ranking with `auto`, and splitting one of its scores among the signals and the user's items."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from graphrec.core.query import Query
-from graphrec.core.scorer import Reasons, Scorer, among
-from graphrec.models.auto.candidates import CandidateFeatures, CandidateGenerator, text_matches
+from graphrec.core.scorer import Reasons, Scorer, Shortlist, among
+from graphrec.models.auto.candidates import TOP, CandidateFeatures, CandidateGenerator, text_matches
 from graphrec.models.auto.history import UserHistoryFeatures
 from graphrec.models.auto.ranker import Ranker
 from graphrec.models.auto.retrievers import Entries
 from graphrec.models.auto.signals import Signals, family
 from graphrec.ops.machine import block_size
 from graphrec.ops.sparse import occurrences
+from graphrec.ops.threads import side_by_side
 
 _SCORES_IN_A_BLOCK = 400_000  # for each of some twenty signals
 _SPARSE_GAIN = 20  # a block's marks for the whole catalogue are this much cheaper than scores
 _SPARSE_GAIN_WITH_TEXT = 2
 _USERS_IN_A_BLOCK = 512
 _WALKED_AT_ONCE = 6_000_000  # values, of all users and items for each history
+_MATCHED_AT_ONCE = 128
 _ATTRIBUTION_STEPS = 64
 
+Result = TypeVar("Result")
 
-def generators(
-    query: Query, signals: Signals, repeats: bool
-) -> Iterator[tuple[Tensor, CandidateGenerator]]:
-    """Give a generator for each block of a query's rows, with those rows.
+
+def in_blocks(
+    query: Query,
+    signals: Signals,
+    repeats: bool,
+    use: Callable[[Tensor, CandidateGenerator], Result],
+) -> list[Result]:
+    """Call `use` with each block of a query's rows and its generator, several at once.
 
     A block is small, so that its scores stay in the cache. Text is far cheaper for many users at
-    once, so it is matched for several blocks together.
+    once, so it is matched for a group of blocks together.
     """
-    if not (signals.content and signals.settings.neighbors):  # an exact walk serves the text too
-        for rows in _blocks_of(query, signals):
-            yield rows, CandidateGenerator(signals, query.select(rows), repeats)
-        return
-    at_once = min(_USERS_IN_A_BLOCK, max(1, _WALKED_AT_ONCE // signals.nodes))
-    for group in _longest_first(query)[1].split(at_once):
+    shares_text = bool(signals.content and signals.settings.neighbors)  # else the walk serves it
+
+    def of_group(group: Tensor) -> list[Result]:
         together = query.select(group)
+        if not shares_text:
+            return [use(group, CandidateGenerator(signals, together, repeats))]
         texts = text_matches(signals, UserHistoryFeatures(together, signals))
-        for rows in _blocks_of(together, signals):
-            yield (
+        return [
+            use(
                 group[rows],
                 CandidateGenerator(signals, together.select(rows), repeats, texts[rows]),
             )
+            for rows in _blocks_of(together, signals)
+        ]
+
+    if shares_text:
+        at_once = min(_MATCHED_AT_ONCE, max(1, _WALKED_AT_ONCE // signals.nodes))
+        groups = list(_longest_first(query)[1].split(at_once))
+    else:
+        groups = list(_blocks_of(query, signals))
+    if len(groups) > 1:  # one row builds the cached tables, or each thread would
+        CandidateGenerator(signals, query.select(groups[-1][-1:]), repeats)
+    return [*chain.from_iterable(side_by_side(of_group, groups, query.users.device))]
 
 
 def _longest_first(query: Query) -> tuple[Tensor, Tensor]:
@@ -85,9 +104,25 @@ class AutoScorer(Scorer):
             return among(self._scores(self._generator(query)), items)
         width = query.live.stream.items if query.live else self.signals.items
         scores = self.signals.item_features.new_empty(len(query), width)
-        for rows, generator in generators(query, self.signals, self.repeats):
+
+        def fill(rows: Tensor, generator: CandidateGenerator) -> None:
             scores[rows] = self._scores(generator)
+
+        in_blocks(query, self.signals, self.repeats, fill)
         return among(scores, items)
+
+    @torch.no_grad()
+    def shortlist(self, query: Query) -> Shortlist:
+        shape = len(query), min(self.candidates, self.signals.items) + TOP  # with cold items
+        items, logits = query.users.new_full(shape, -1), self.signals.item_features.new_zeros(shape)
+
+        def fill(rows: Tensor, generator: CandidateGenerator) -> None:
+            found = generator.candidates(self.candidates)
+            items[rows, : found.size(1)] = found
+            logits[rows, : found.size(1)] = self.ranker(generator.features(found))
+
+        in_blocks(query, self.signals, self.repeats, fill)
+        return Shortlist(items, logits)
 
     def similarities(self, item: int) -> Tensor:
         content = self.signals.content

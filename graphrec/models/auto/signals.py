@@ -168,9 +168,9 @@ class Signals(torch.nn.Module):
             yield "ease", relations.ease(graph, self._commonest(graph), count)
         if "follows" in self.weightings and faded is not None:
             yield "recent ease", relations.ease(faded, self._commonest(graph), count)
-            ahead = relations.soon_after(rows, [gap**-0.5 for gap in range(1, 11)])
-            follows = relations.scaled(ahead + ahead.T / 2, 0.75, 0.25)
-            yield "follows", relations.strongest(follows, count)
+            ahead = {gap: gap**-0.5 for gap in range(1, 11)}
+            behind = {-gap: weight / 2 for gap, weight in ahead.items()}
+            yield "follows", relations.nearby(rows, ahead | behind, (0.75, 0.25), count)
         if self.has_target:
             yield from self._of_kinds(count)
 
@@ -217,12 +217,12 @@ def is_simple_voter(signal: str) -> bool:
 
 
 def _of_order(events: Events, count: int) -> Iterator[tuple[str, csr_array]]:
-    adjacent = relations.soon_after(events, [1.0])
-    ahead = relations.soon_after(events, [1 / gap for gap in range(1, 9)])
-    near = relations.scaled(ahead + ahead.T, 0.5, 0.5)
-    yield "next", relations.strongest(relations.scaled(adjacent, 0.5, 0.2), count)
-    yield "ahead", relations.strongest(relations.scaled(ahead, 0.5, 0.3), count)
-    yield "behind", relations.strongest(relations.scaled(ahead.T, 0.5, 0.3), count)
+    ahead = {gap: 1 / gap for gap in range(1, 9)}
+    behind = {-gap: weight for gap, weight in ahead.items()}
+    yield "next", relations.nearby(events, {1: 1.0}, (0.5, 0.2), count)
+    yield "ahead", relations.nearby(events, ahead, (0.5, 0.3), count)
+    yield "behind", relations.nearby(events, behind, (0.5, 0.3), count)
+    near = relations.nearby(events, ahead | behind, (0.5, 0.5), len(events.items))
     yield "two steps", relations.two_steps(near, count)
     yield "likeness", near
 

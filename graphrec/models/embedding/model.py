@@ -254,6 +254,22 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
             if name != "embedding" and name in own and own[name].shape == weight.shape:
                 own[name].copy_(weight)
 
+    @property
+    def is_one_table(self) -> bool:
+        """Whether all that it learns is a vector for each user and each item, in the usual way."""
+        has_more = len(list(self.parameters())) > 1 or len(self.embedding) > self.num_nodes
+        return not (has_more or self.overrides("fit", "warm_start"))
+
+    @torch.no_grad()
+    def carry_on_from(self, old: Self, users: Tensor, items: Tensor) -> None:
+        """Start warm from a model that `is_one_table`, given our numbers for its ids, or -1."""
+        for block, earlier, ours in zip(
+            self._blocks(), old._blocks(), (users, items), strict=False
+        ):
+            ours = ours.long().to(block.device)
+            block[ours[ours >= 0]] = earlier[ours >= 0]
+        self._warm = True
+
     @torch.no_grad()
     def scorer(self) -> Scorer:
         kind = self.eval()._scorer_class()

@@ -20,7 +20,7 @@ from scale import write_shop
 def measure(folder: Path, processes: int) -> dict:
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", str(processes)]
     launcher += ["--master-addr", "127.0.0.1"]
-    command = ["-m", "graphrec_cli", "train", "lightgcn", "--epochs", "1", "--set", "patience=0"]
+    command = ["-m", "graphrec_cli", "train", "lightgcn", "--epochs", "1"]
     command += ["--dataset", f"{folder}/train.parquet", "--test", f"{folder}/test.parquet"]
     command += ["--out", f"{folder}/run-{processes}", "--json"]
     output, _, peak = run_process(*launcher * (processes > 1), *command)

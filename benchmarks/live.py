@@ -25,7 +25,7 @@ import psutil
 
 import graphrec
 from graphrec.store.event_store import EventStore
-from measure import record
+from measure import record, within
 
 SECONDS = 15
 WRK_SCRIPT = """
@@ -42,12 +42,13 @@ end
 
 @contextmanager
 def serving(
-    run: str, store: str | None = None, *flags: str
+    run: str, store: str | None = None, *flags: str, checkout: Path | None = None
 ) -> Iterator[tuple[subprocess.Popen, int]]:
     with tempfile.TemporaryDirectory() as scratch:
         line = [sys.executable, "-m", "graphrec_cli", "serve", run, "--port", "0", "--json"]
         line += ["--events", store or f"sqlite:///{scratch}/events.db", *flags]
-        with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(line, **pipes, **within(checkout)) as server:
             try:
                 told = json.loads(b"".join(server.stdout.readline() for _ in range(4)))
                 yield server, int(told["url"].rpartition(":")[2])

@@ -34,13 +34,17 @@ def record(group: str, name: str, result: dict) -> None:
     path.write_text(json.dumps(results, indent=1) + "\n")
 
 
+def within(checkout: Path | None) -> dict:
+    """The arguments of `Popen` with which Python imports graphrec from another checkout."""
+    paths = {"PYTHONPATH": f"{checkout}{os.pathsep}{checkout / 'cli'}"} if checkout else {}
+    return {"env": os.environ | paths, "cwd": checkout}
+
+
 def run_process(*arguments: str, checkout: Path | None = None) -> tuple[str, float, float]:
     """A Python process's output, its seconds from start to exit, and its peak memory in GB."""
     started = time.perf_counter()
-    paths = {"PYTHONPATH": f"{checkout}{os.pathsep}{checkout / 'cli'}"} if checkout else {}
-    where = {"env": os.environ | paths, "cwd": checkout}
     command = [sys.executable, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **where) as child:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **within(checkout)) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:

@@ -175,13 +175,62 @@ def serving() -> str:
 def waiting() -> str:
     results, rows = recorded("waiting"), []
     for name, result in results.items():
-        for load, label in (("idle", ""), ("busy", ", beside a busy process")):
+        other = "a loaded server" if name.startswith("update") else "a busy process"
+        for load, label in (("idle", ""), ("busy", f", beside {other}")):
             if now := result.get(f"now, {load}"):
                 earlier = result[f"release, {load}"]
                 times = f"{now:.1f} s", f"{earlier:.1f} s", f"{now / earlier:.2f}"
                 rows.append([name + label, *times, str(result["turns"])])
-    header = ["Training", "Now", "Run format 2's release", "Ratio", "Turns"]
+    header = ["Work", "Now", "Run format 2's release", "Ratio", "Turns"]
     return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
+
+
+def auto_lists() -> str:
+    results = {name: each for name, each in recorded("waiting").items() if "now, list" in each}
+
+    def cell(result: dict, side: str) -> str:
+        if not (milliseconds := result.get(f"{side}, list")):
+            return "not run"
+        return (
+            f"{milliseconds:.1f} ms, {milliseconds / result[f'{side}, health']:.0f} times `/health`"
+        )
+
+    rows = [
+        [name.removeprefix("list, ").capitalize(), cell(result, "now"), cell(result, "release")]
+        for name, result in results.items()
+    ]
+    header = ["One list of `auto`", "Now", "Run format 2's release"]
+    return f"{markdown(header, rows)}\n\n{sittings(results.values())}" if rows else NOT_RUN
+
+
+def growth() -> str:
+    results = sorted(recorded("growth").values(), key=lambda row: row["events"])
+    rows = [
+        [
+            *(f"{row[key]:,}" for key in ("events", "users", "items")),
+            f"{duration(row['seconds'])}, {row['seconds'] / row['yardstick']:.1f} Y",
+            f"{row['peak_gb']:.1f} GB",
+        ]
+        for row in results
+    ]
+    header = ["Events", "Users", "Items", "Time", "Peak memory"]
+    return f"{markdown(header, rows)}\n\n{sittings(results)}" if rows else NOT_RUN
+
+
+def libraries() -> str:
+    results, rows = recorded("libraries"), []
+    for name, result in sorted(results.items(), key=lambda each: each[1]["seconds"]):
+        library, model = name.split(", ")
+        rows.append(
+            [
+                f"{library} {result.get('version', '')}".strip(),
+                f"`{model}`" + (f", {result['setting']}" if "setting" in result else ""),
+                figures(result, ["recall@20", "ndcg@20"]),
+                duration(result["seconds"]),
+            ]
+        )
+    header = ["Library", "Model", "Recall / NDCG@20", "From the file to all lists"]
+    return f"{markdown(header, rows)}\n\n{sittings(results.values())}" if rows else NOT_RUN
 
 
 def gpu() -> str:

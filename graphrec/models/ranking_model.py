@@ -29,7 +29,7 @@ class RankingModel(Model):
         edges: The training graph. If the log has weights, or `half_life` is above 0, a pair weighs
             log₂(1 + the sum of its events' faded weights), scaled so that the mean pair weighs 1.
         half_lives: The half-lives that validation tries, in tenths of the log's span. Each costs a
-            fit, besides the one with no fading.
+            fit, besides the one with no fading. For an `EmbeddingModel`, a walk is fitted instead.
     """
 
     Settings: ClassVar[type[TimeSettings]] = TimeSettings

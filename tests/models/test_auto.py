@@ -238,3 +238,55 @@ def test_many_users_together_get_the_scores_of_each_alone(monkeypatch):
     alone = [run._scorer.scores(run._past.query(user)) for user in users.split(1)]
     together = run._scorer.scores(run._past.query(users))
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-3, rtol=1e-3)
+
+
+def test_its_shortlist_has_the_best_of_its_scores(run):
+    query = run._past.query(torch.arange(30))
+    few = scorer.AutoScorer(run._scorer.signals, run._scorer.ranker, 20, False, 0)
+    scores, (items, logits) = few.scores(query), few.shortlist(query)
+    is_listed = torch.zeros(30, scores.size(1) + 1, dtype=torch.bool)
+    is_listed = is_listed.scatter_(1, items % is_listed.size(1), True)[:, :-1]
+    torch.testing.assert_close(scores.gather(1, items.clamp_min(0))[items >= 0], logits[items >= 0])
+    assert (is_listed.sum(1) == (items >= 0).sum(1)).all()
+    lowest = scores.masked_fill(~is_listed, torch.inf).amin(1)
+    assert (scores.masked_fill(is_listed, -torch.inf).amax(1) < lowest).all()
+
+
+def test_two_threads_learn_what_one_does(monkeypatch, two_threads):
+    monkeypatch.setattr(scorer, "_MATCHED_AT_ONCE", 16)
+    monkeypatch.setattr("graphrec.models.auto.relations._PRODUCTS_AT_ONCE", 5000)
+    given = {"item_features": titles(2), "cases": 50, "steps": 20, "refit": False}
+    two = graphrec.train("auto", LOG, **given).recommend(k=5)
+    torch.set_num_threads(1)
+    pd.testing.assert_frame_equal(
+        two, graphrec.train("auto", LOG, **given).recommend(k=5), atol=1e-3
+    )
+
+
+def test_what_follows_is_the_dense_formula_in_any_blocks(monkeypatch):
+    monkeypatch.setattr("graphrec.models.auto.relations._PRODUCTS_AT_ONCE", 3000)
+    rows, ahead = read(LOG).rows, np.zeros((100, 100))
+    for user in range(len(rows.users)):
+        items = rows.item[rows.user == user].tolist()
+        for gap in range(1, 11):
+            for one, other in zip(items, items[gap:], strict=False):
+                ahead[one, other] += (one != other) / gap**0.5
+    counts = ahead + ahead.T / 2
+    sources, targets = (sums + sums.mean() / 4 for sums in (counts.sum(1), counts.sum(0)))
+    expected = torch.tensor(counts / np.outer(sources**0.75, targets**0.25)).float()
+    kept = in_full(fitted_signals(rows, neighbors=6).retriever("follows"), 100)
+    torch.testing.assert_close(kept.topk(6).values, expected.topk(6).values)
+    torch.testing.assert_close(kept[kept > 0], expected[kept > 0])
+
+
+def test_its_progress_counts_the_signals_the_cuts_and_the_ranker():
+    told = []
+    graphrec.train("auto", LOG, cases=50, steps=1, refit=False, progress=told.append)
+    stages = [(each.done / each.total, each.note) for each in told if each.stage == "Training"]
+    assert stages == list(
+        zip(
+            [0, 0.2, 0.4, 0.6, 0.8, 1],
+            ["signals", "cut 1", "cut 2", "cut 3", "ranker", ""],
+            strict=True,
+        )
+    )

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pandas as pd
 import pytest
 import torch
@@ -55,13 +57,18 @@ def test_an_epoch_by_edge_has_every_edge():
     density=st.sampled_from([0.05, 0.5, 0.95]),
     shared_by=st.sampled_from([1, 4, 64]),
     draw=st.sampled_from(["users", "edges"]),
+    filter_size=st.sampled_from([8, 1 << 20]),
 )
-def test_candidates_are_items_and_exactly_the_seen_ones_are_masked(seed, density, shared_by, draw):
+def test_candidates_are_items_and_exactly_the_seen_ones_are_masked(
+    seed, density, shared_by, draw, filter_size
+):
     torch.manual_seed(seed)
     table = torch.rand(12, 7) < density
     table[3] = True
     train = graph_of(table.nonzero().T, 12, 7)
-    for batch in batches(train, batch_size=16, negatives=3, shared_by=shared_by, draw=draw):
+    with mock.patch("graphrec.training.sampler._FILTER_SIZE", filter_size):
+        drawn = list(batches(train, batch_size=16, negatives=3, shared_by=shared_by, draw=draw))
+    for batch in drawn:
         assert table[batch.users, batch.positives].all()
         assert 0 <= batch.candidates.min() <= batch.candidates.max() < 7
         seen = table[batch.users.unsqueeze(2), batch.candidates.unsqueeze(1)]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import scipy.sparse
 import torch
+from scipy.linalg.blas import strsv
 from torch import Tensor
 
 from graphrec.core.events import Events
@@ -55,6 +56,10 @@ class Content(torch.nn.Module):
 
     def solve(self, sums: Tensor) -> Tensor:
         """Multiply columns of terms by (WᵀW + λI)⁻¹."""
+        if sums.size(1) == 1 and sums.is_cpu:  # torch lacks BLAS's quicker routine for one column
+            factor = self._factor.numpy()
+            column = strsv(factor, strsv(factor, sums[:, 0].numpy(), lower=1), lower=1, trans=1)
+            return torch.from_numpy(column).unsqueeze(1)
         halfway = torch.linalg.solve_triangular(self._factor, sums, upper=False)
         return torch.linalg.solve_triangular(self._factor.T, halfway, upper=True)
 

@@ -1,5 +1,6 @@
 """Replaying a log's past, to make the ranker's examples."""
 
+import math
 from collections.abc import Callable
 from itertools import chain
 
@@ -37,7 +38,10 @@ def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerE
         users = sum(part.users for part in parts)
         if len(parts) >= fewest_cuts and users >= wanted:
             break
-        context.progress(Progress(context.name, users, max(wanted, users + 1), f"cut {number + 1}"))
+        # Fitting the signals, each cut and training the ranker take about as long as one another.
+        expected = math.ceil(number * wanted / users) if users else 0
+        cuts = min(MOST_CUTS, max(fewest_cuts, expected, number + 1))
+        context.progress(Progress(context.name, 1 + number, cuts + 2, f"cut {number + 1}"))
 
         split = context.splitter(events, settings.seed + number)
         later, known = events.select(split.held), context.before(events, split)
@@ -51,7 +55,7 @@ def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerE
         else:
             found = cut.of_users(later, more * USERS_IN_A_CUT)
         parts += [part for part in found if len(part.hits)]
-    context.progress(Progress(context.name, 1, 1, "ranker"))
+    context.progress(Progress(context.name, cuts + 1, cuts + 2, "ranker"))
     return parts
 
 

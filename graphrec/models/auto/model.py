@@ -23,6 +23,7 @@ from graphrec.models.auto.scorer import AutoScorer
 from graphrec.models.auto.signals import Signals
 from graphrec.ops.machine import require_memory, reusing_memory
 from graphrec.ops.threads import side_by_side
+from graphrec.progress import Progress
 from graphrec.settings.base import Shape, SolvedSettings
 from graphrec.settings.fields import Around, setting
 
@@ -92,6 +93,7 @@ class Auto(Model):
         if context.next:
             self.signals = Signals(events, self.settings, in_order=True).to(context.device)
         with reusing_memory(), torch.no_grad():
+            context.progress(Progress(context.name, 0, FEWEST_CUTS + 2, "signals"))
             self.signals.fit()
             if self._keeps_earlier_ranker():
                 return History()
@@ -103,6 +105,7 @@ class Auto(Model):
             chosen = self._fit_ranker(cuts, sample)
             if context.next and cuts:  # in a log of sessions, no example has been away for long
                 self.ranker.bound_context(cuts)
+        context.progress(Progress(context.name, 1, 1))
         now = self.signals.clock.now if self.signals.clock else 0
         self.register_buffer("ranker_log", torch.tensor([len(events), now], device=context.device))
         return History(chosen=chosen)

@@ -2,7 +2,8 @@
 
     python benchmarks/memory.py MILLIONS [--processes N]...
 
-The data is a synthetic shop, whose test file has a sample of its users. With several processes,
+It has no other setting, so it trains with validation and then again. The data is a synthetic shop,
+whose test file has a sample of its users. With several processes,
 the peak is that of the largest. No time is kept, so the machine need not be idle.
 Each result goes into results/memory.json.
 """

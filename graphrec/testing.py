@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 
 from graphrec.data.named.synthetic import synthetic_shop
+from graphrec.errors import unsaid
 from graphrec.models.registry import ModelName, find_model
 from graphrec.progress import Progress
 from graphrec.runs.run import Run, load
@@ -115,7 +116,7 @@ class ModelContract:
                 raise KeyboardInterrupt
 
         with tempfile.TemporaryDirectory() as scratch:
-            with suppress(KeyboardInterrupt):
+            with suppress(KeyboardInterrupt), unsaid():
                 self.train(out=Path(scratch, "run"), progress=interrupt)
             resumed = self.train(out=Path(scratch, "run"), resume=True)
         self._require_same_run(resumed, "Keep what outlasts an epoch in a buffer.")

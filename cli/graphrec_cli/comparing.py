@@ -1,5 +1,6 @@
 """`graphrec bench` and `graphrec tune`."""
 
+from importlib.util import find_spec
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ _MODEL = "A model to compare, such as ngcf, 'ngcf hops=2' or file.py:Class; repe
     [o.LOSS, o.PRESET],
     flag("--set KEY=VALUE", list[str], "A setting for each model that has it.", TRAINING),
     flag("--grid KEY=A,B,C", list[str], "A row for each of these values.", TRAINING),
+    flag("--tune N", int, "Trials on validation for each row, before its test.", TRAINING),
     flag("--seeds N", int, "How many seeds to train with.", TRAINING),
     flag("--baseline ROW", str, "Give each row's gain over this one, and its p.", RESULT),
     flag("--folds N", int, "Windows of --horizon, one after the other.", RESULT),
@@ -69,7 +71,9 @@ def _print_benchmark(report: dict[str, Any]) -> None:
         if notes:
             print()
     say(LEGEND)
-    say(f"The tables are in {report['out']}; results.html has more of them, and plots.")
+    has_plots = find_spec("matplotlib") and any(each.get("protocol") for each in report["tables"])
+    plots = ", and plots" if has_plots else ""
+    say(f"The tables are in {report['out']}; results.html has more of them{plots}.")
     if sentence := best_in_plain_words(report):
         print()
         say(sentence)
@@ -83,7 +87,7 @@ def _print_benchmark(report: dict[str, Any]) -> None:
     flag("--minutes N", float, "Stop after this long.", TRAINING),
     flag("--space FILE", Path, "A TOML file of what to search.", TRAINING),
     flag("--out FILE", Path, "By default MODEL-DATA.toml.", RESULT),
-    [o.LOSS, o.CONFIG, o.SET, *o.data_flags("tune")],
+    [o.LOSS, o.PRESET, o.CONFIG, o.SET, *o.data_flags("tune")],
 )
 def tune(model: str, dataset: list[str], as_json: bool, **options: Any) -> None:
     """Search a model's settings on validation. Those that you give stay fixed."""
@@ -103,4 +107,5 @@ def tune(model: str, dataset: list[str], as_json: bool, **options: Any) -> None:
     )
     print_table(["setting", "value"], rows)
     print()
-    say(f"To test them, train on the same data with --config {found['out']}")
+    preset = "" if options["preset"] == "fast" else f"--preset {options['preset']} "
+    say(f"To test them, train on the same data with {preset}--config {found['out']}")

@@ -128,7 +128,11 @@ OWN_MODEL = flag("--model FILE.py:CLASS", str, "The class, for a run of your own
 EVENTS = flag("--events URL", str, "The event store; by default the one that the run knows.")
 LOSS = setting_flag("loss", str, "L")
 PRESET = flag(
-    "--preset P", str, "fast; best, which is slow; or paper, its authors' recipe.", TRAINING, "fast"
+    "--preset P",
+    str,
+    "fast; plain, with no additions; best, which is slow; or paper.",
+    TRAINING,
+    "fast",
 )
 CONFIG = flag("--config FILE", Path, "A TOML file of settings.", TRAINING)
 SET = flag(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from graphrec.bench.groups import FOLD, by_activity, by_fold, by_popularity, by_segment
+from graphrec.bench.groups import FOLD, by_activity, by_fold, by_popularity, by_segment, over_folds
 from graphrec.bench.jobs import JobFailed
 from graphrec.bench.layout import Json
 from graphrec.bench.planning import Row
@@ -38,7 +38,7 @@ class MeasuredRow:
 
     def values(self, metric: str) -> np.ndarray:
         """Give a test its units: one value for each user or labelled row, however many cases."""
-        return weighed_by_cases(self.cases)[metric].to_numpy()
+        return weighed_by_cases(over_folds(self.cases))[metric].to_numpy()
 
 
 @dataclass
@@ -90,6 +90,8 @@ def _compare_models(
         for row in finished:
             row.result["time_ratio"] = row.result["train_seconds"] / unit.result["train_seconds"]
     _add_differing_settings(finished)
+    for row in finished:
+        row.result["recipe"] = _recipe_of(row.result)
 
     heading = {"title": table.title, "dataset": dataset, "protocol": protocol, "metrics": metrics}
     references = {"time_against": table.time_against, "baseline": table.baseline}
@@ -108,7 +110,7 @@ def _collect(row: Row, failures: Failures) -> MeasuredRow:
     result: Json = {"label": row.label}
     if isinstance(row.source, Table):
         result |= {"model": row.model, "role": row.role, "dataset": row.dataset["name"]}
-    runs = [run for job in row.jobs if (run := job.result())]
+    runs = [] if row.awaits_tuning else [run for job in row.jobs if (run := job.result())]
     if row.absent or len(runs) < len(row.jobs):
         failed = [failures[job.folder.name] for job in row.jobs if job.folder.name in failures]
         status, note = "no data" if row.absent else "not run", row.absent
@@ -180,7 +182,7 @@ def _average_seeds(row: Row, result: Json, seeds: list[Finished]) -> MeasuredRow
     """Add to `result` the mean of each figure over the seeds, for all users and by groups."""
     runs, first = [run for run, _ in seeds], seeds[0][0]
     cases: Any = sum(of_seed for _, of_seed in seeds) / len(seeds)
-    weighed = weighed_by_cases(cases)
+    weighed = weighed_by_cases(over_folds(cases, weigh=True))
     values = {name: [run["metrics"][name] for run in runs] for name in first["metrics"]}
     means = {name: fmean(values[name]) for name in values}
     result |= {
@@ -194,6 +196,8 @@ def _average_seeds(row: Row, result: Json, seeds: list[Finished]) -> MeasuredRow
         "published": _published(row, means),
         **{key: first[key] for key in ("baselines", "settings", "protocol", "training")},
     }
+    if row.tuning:
+        result["tuning"] = row.tuning
     if "metrics_by_familiarity" in first:
         result |= _by_familiarity(runs, len(runs))
     if "training_items" in cases:
@@ -255,9 +259,32 @@ def _add_differing_settings(rows: list[MeasuredRow]) -> None:
     trained = [row for row in rows if shared <= row.result["settings"].keys()]
     recipes = [
         {name: value for name, value in row.result["settings"].items() if name not in row.unused}
+        | row.result["training"]["chosen"]
         | {"precision": row.result["training"]["precision"]}
         for row in trained
     ]
     names = [n for n in specs(RankingSettings) if len({r[n] for r in recipes if n in r}) > 1]
     for row, recipe in zip(trained, recipes, strict=True):
         row.result["differs"] = {n: recipe[n] for n in names if recipe.get(n) is not None}
+
+
+def _recipe_of(result: Json) -> dict[str, str]:
+    """Say in words those of a row's negatives, start and time terms that its model has."""
+    settings = result["settings"] | result["training"]["chosen"]
+    recipe = {}
+    if sampler := result["protocol"].get("sampler"):
+        recipe["Negatives"] = sampler
+    if "init_hops" in settings:
+        hops = settings["init_hops"]
+        start = [f"smoothed over {hops} hops" if hops else "random"]
+        start += ["layers as the identity"] * (
+            settings.get("layer_init") == "identity" and bool(settings["hops"])
+        )
+        start += ["the tower as a distance"] * (settings.get("tower_init") == "distance")
+        recipe["Start"] = ", ".join(start)
+    if {"half_life", "trend"} <= settings.keys():
+        half_life, trend = settings["half_life"], settings["trend"]
+        terms = [f"a half-life of {half_life:g} days"] * (half_life > 0)
+        terms += [f"a trend of {trend:g}"] * (trend > 0)
+        recipe["Time terms"] = " and ".join(terms) or "none"
+    return recipe

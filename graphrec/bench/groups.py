@@ -56,6 +56,20 @@ def by_fold(cases: pd.DataFrame, cuts: list[str], metrics: list[str]) -> Groups:
     return [{"cut": cut} | _means(users, metrics) for cut, users in zip(cuts, folds, strict=True)]
 
 
+def over_folds(cases: pd.DataFrame, weigh: bool = False) -> pd.DataFrame:
+    """Average each user's figures over their folds, since those are far from independent.
+
+    With `weigh`, a user's folds count as their `cases`, so that the pooled mean can be recovered.
+    """
+    if FOLD not in cases or cases.index.name != "user":
+        return cases
+    counts = cases["cases"] if "cases" in cases else pd.Series(1, cases.index)
+    figures = cases[[name for name in cases if "@" in name]].mul(counts.to_numpy(), axis=0)
+    totals = counts.groupby(level=0).sum()
+    means = figures.groupby(level=0).sum().div(totals, axis=0)
+    return means.assign(cases=totals) if weigh or "cases" in cases else means
+
+
 def read_segments(column: str, rows: Events, source: Any, options: DataOptions) -> pd.Series:
     """Find each user's value: in their features, or else the commonest in their rows of the log."""
     table = rows.users.features

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import logging
 import os
 import re
 import shlex
@@ -12,19 +11,24 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import scipy.sparse
+import torch
 from safetensors.torch import load_file, save_file
+from torch_geometric.data import HeteroData
 
+from graphrec.core.graph import INTERACTS
 from graphrec.core.relations import Relations
 from graphrec.data.read.source_kinds import kind_of, parts_of, source_name
 from graphrec.data.read.sources import as_frame
 from graphrec.data.schema.objects import read_object
 from graphrec.data.schema.relations import without_relations
-from graphrec.errors import UsageError, option
+from graphrec.errors import UsageError
 from graphrec.models.own_code import find_class
 from graphrec.models.registry import ModelName
 from graphrec.settings.data import DataOptions
 
-logger = logging.getLogger(__name__)
+_APPLIED_HERE = ("query", "time_col", "weight_col")
+_MATRIX, _GRAPH = ".graphrec-matrix.npz", ".graphrec-graph"
 
 
 def reference_to(own_class: type) -> str | None:
@@ -61,7 +65,7 @@ def as_paths(sources: dict[str, Any], settings: dict[str, Any], scratch: Path) -
     A query runs once, so all models get the same rows, and no worker gets the URL. An option that
     has been applied here is removed from `settings`.
     """
-    given: dict[str, Any] = {key: settings[key] for key in ("query", "time_col") if key in settings}
+    given: dict[str, Any] = {key: settings[key] for key in _APPLIED_HERE if key in settings}
     options = DataOptions.parsed(given)
     paths: dict[str, Any] = {}
     dataset, relations = without_relations(sources["dataset"])
@@ -76,13 +80,19 @@ def as_paths(sources: dict[str, Any], settings: dict[str, Any], scratch: Path) -
             if kind in ("file", "folder") or (kind == "database" and role.endswith("features")):
                 files.append(os.fspath(piece))
                 continue
-            if kind == "database":
-                settings.pop("query", None)
-            elif kind == "graph" and role == "dataset":
-                settings.pop("time_col", None)
-            frame = _as_frame(piece, options, held_out=role in ("test", "valid"))
             stem = re.sub(r"[^\w-]+", "-", Path(source_name(piece)).stem)
-            files.append(_write_frame(frame, scratch / f"{role}-{number}" / f"{stem}.parquet"))
+            file = scratch / f"{role}-{number}" / stem
+            file.parent.mkdir()
+            if kind == "matrix":
+                scipy.sparse.save_npz(f"{file}{_MATRIX}", piece.tocoo(), compressed=False)
+                files.append(f"{file}{_MATRIX}")
+            elif kind == "graph":
+                files.append(_write_graph(piece, options, file, held_out=role != "dataset"))
+            else:
+                files.append(_write_frame(_as_frame(piece, options), file.with_suffix(".parquet")))
+            if kind == "database" or (kind == "graph" and role == "dataset"):
+                for name in ["query"] if kind == "database" else ["time_col", "weight_col"]:
+                    settings.pop(name, None)
         paths[role] = tuple(files) if len(files) > 1 else files[0]
     return paths
 
@@ -100,26 +110,40 @@ def read_relations(file: str) -> Relations:
     return Relations.restored(ids, load_file(file))
 
 
-def _as_frame(source: Any, options: DataOptions, held_out: bool) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        named = any(source.index.names)
-        return source.reset_index(drop=source.index.name in source.columns) if named else source
-    if kind_of(source) not in ("graph", "matrix"):
+def _write_graph(graph: Any, options: DataOptions, file: Path, held_out: bool) -> str:
+    rows = read_object(graph, DataOptions() if held_out else options, held_out)[0]
+    file.with_suffix(".json").write_text(json.dumps([rows.users.tolist(), rows.items.tolist()]))
+    save_file({name: cells.contiguous() for name, cells in rows.columns.items()}, f"{file}{_GRAPH}")
+    return f"{file}{_GRAPH}"
+
+
+def restored(source: Any) -> Any:
+    """Give back the matrix or the graph that `as_paths` wrote. Any other source stays as it is."""
+    if isinstance(source, list | tuple):
+        return type(source)(map(restored, source))
+    if source.endswith(_MATRIX):
+        return scipy.sparse.load_npz(source)
+    if not source.endswith(_GRAPH):
+        return source
+    graph, columns = HeteroData(), load_file(source)
+    ids = json.loads(Path(source.removesuffix(_GRAPH) + ".json").read_bytes())
+    for side, its_ids in zip(("user", "item"), ids, strict=True):
+        graph[side].ids, graph[side].num_nodes = its_ids, len(its_ids)
+    edges = graph[INTERACTS]
+    edges.edge_index = torch.stack([columns["user"], columns["item"]]).long()
+    edges.edge_weight = columns.get("weight")
+    edges.time = columns["time"].numpy().astype("datetime64[ns]") if "time" in columns else None
+    return graph
+
+
+def _as_frame(source: Any, options: DataOptions) -> pd.DataFrame:
+    if not isinstance(source, pd.DataFrame):
         return as_frame(source, options.query)
-    rows = read_object(source, DataOptions() if held_out else options, held_out)[0]
-    frame = rows.frame()[["user", "item"]].astype(str)
-    if rows.time is not None:
-        frame["time"] = rows.time.numpy().astype("datetime64[ns]")
-    if rows.weight is not None and not held_out:
-        logger.warning(
-            "A benchmark counts each entry of a %s as 1. To use the weights, give a table and %s.",
-            *(kind_of(source), option("weight_col")),
-        )
-    return frame
+    named = any(source.index.names)
+    return source.reset_index(drop=source.index.name in source.columns) if named else source
 
 
 def _write_frame(frame: pd.DataFrame, file: Path) -> str:
-    file.parent.mkdir()
     try:
         with file.open("wb") as handle:
             frame.rename(columns=str).to_parquet(handle, index=False)

@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from graphrec.settings.data import LOWER_IS_BETTER
-from graphrec.wording import data_name, date_text, in_plain_words, measured_on
+from graphrec.wording import counted, data_name, date_text, in_plain_words, measured_on
 
 Json = dict[str, Any]
 
@@ -143,8 +143,9 @@ def _model_sheet(heading: Json, results: list[Json]) -> Sheet:
         for metric, p in result.get("p_value", {}).items():
             if p is None and len(results) > 1:
                 sheet.ranks[row, header.index(metric)] = 1
-        if recipe := ", ".join(f"{k}={v}" for k, v in result.get("differs", {}).items()):
+        if recipe := ", ".join(f"{k}={_short(v)}" for k, v in result.get("differs", {}).items()):
             sheet.notes.append(f"{result['label']} was trained with {recipe}.")
+    sheet.notes += _recipe_notes(results)
     if "gain" in header:
         sheet.notes.append(
             f"A gain is over {heading['baseline']}, in the first metric. Its p is that of a paired "
@@ -153,6 +154,27 @@ def _model_sheet(heading: Json, results: list[Json]) -> Sheet:
     if protocol and (skipped := ", ".join(map(date_text, protocol.get("skipped_folds", ())))):
         sheet.notes.append(f"Skipped, with nothing to score: {skipped}.")
     return sheet
+
+
+def _recipe_notes(results: list[Json]) -> list[str]:
+    """Name every row's negatives and its tuning, and its start and time terms if rows differ."""
+    notes = []
+    for part in ("Negatives", "Start", "Time terms"):
+        labels: dict[str, list[str]] = {}
+        for result in (each for each in results if part in each.get("recipe", ())):
+            labels.setdefault(result["recipe"][part], []).append(result["label"])
+        if len(labels) > 1 or part == "Negatives":
+            notes += [f"{part} of {', '.join(rows)}: {text}." for text, rows in labels.items()]
+    for result in (each for each in results if "tuning" in each):
+        trials, settings = (result["tuning"][key] for key in ("trials", "settings"))
+        chosen = ", ".join(f"{key}={_short(value)}" for key, value in settings.items())
+        outcome = f"had {counted(trials, 'trial')} on validation, which chose {chosen}"
+        notes.append(f"{result['label']} {outcome if trials else 'has no setting to tune'}.")
+    return notes
+
+
+def _short(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def _cells(result: Json, heading: Json) -> dict[str, str]:
@@ -165,7 +187,7 @@ def _cells(result: Json, heading: Json) -> dict[str, str]:
     if result["status"] != "ok":
         return cells | {first: result["status"]}
 
-    cells |= {metric: metric_text(result, metric) for metric in metrics}
+    cells[first] = metric_text(result, first)
     if bounds := result["interval"].get(first):
         cells["95% interval"] = "–".join(map(figure, bounds))
     if first in result["p_value"]:
@@ -175,6 +197,7 @@ def _cells(result: Json, heading: Json) -> dict[str, str]:
         p = result["p_against_baseline"][first]
         cells["gain"] = "baseline" if p is None else gain_text(result["gain"][first])
         cells["its p"] = "" if p is None else _p_text(p)
+    cells |= {metric: metric_text(result, metric) for metric in metrics[1:]}
     k = first.partition("@")[2] or result["protocol"]["k"][0]
     for column, (metric, form) in _LIST_COLUMNS.items():
         if (value := result["metrics"].get(f"{metric}@{k}")) is not None:

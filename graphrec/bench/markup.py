@@ -70,7 +70,9 @@ def _metrics_table(sheet: Sheet, heading: Json, results: list[Json]) -> str:
         rank_of = dict(zip(measured, ranks(values, metric), strict=True))
         for row, result in zip(rows, results, strict=True):
             p = _p_for_stars(result, metric, results)
-            stars = "" if p is None or p >= 0.05 else "$^{*}$" if p >= 0.01 else "$^{**}$"
+            is_loss = (result.get("gain", {}).get(metric) or 0) < 0
+            marks = 0 if p is None or p >= 0.05 else 1 if p >= 0.01 else 2
+            stars = "$^{%s}$" % (marks * (r"\dagger" if is_loss else "*")) if marks else ""
             mean, *spread = metric_text(result, metric).partition(" ±")
             emphasised = _latex_text(mean, rank_of.get(result["label"], 0))
             row.append(emphasised + stars + _latex_text("".join(spread)))
@@ -80,9 +82,10 @@ def _metrics_table(sheet: Sheet, heading: Json, results: list[Json]) -> str:
     if len(measured) > 1:
         against = heading["baseline"] if with_gain else "every other row"
         sheet.caption += (
-            " The best is bold, and the second underlined. * marks p < .05 and ** p < .01 against "
-            f"{against}, by a paired t-test with Holm's correction."
+            " The best is bold, and the second underlined. * marks a lead with p < .05 and ** one "
+            f"with p < .01 over {against}, by a paired t-test with Holm's correction."
         )
+        sheet.caption += " Daggers mark a loss in the same way." * with_gain
     return _latex_table(sheet, [header, *rows])
 
 

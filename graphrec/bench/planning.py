@@ -53,6 +53,8 @@ class Row:
     folds: int = 0  # its jobs are in the order of the folds, and within each of the seeds
     skipped: list[str] = field(default_factory=list)  # the starts of folds with nothing to score
     segments: pd.Series | None = None  # each user's value, in a series named after the column
+    tuning: dict[str, Any] | None = None  # what its search found
+    awaits_tuning: bool = False  # its one job is then the search
 
 
 @dataclass
@@ -66,6 +68,7 @@ class Planner:
     preset: str
     grid: Grid
     validate: bool
+    tune: int | None
     seeds: int | None
     folds: int | None
     segment_by: str | None
@@ -157,20 +160,48 @@ class Planner:
         if data.train.label is None:
             row.simple = ["trending"] * (data.train.time is not None)
             row.simple += ["again"] * job.options.repeats
-        if not self.folds:
-            return replace(row, jobs=self._jobs(entrant, task, data, seeds))
-        for cut, filled in fold_cuts(data.rows.columns["time"], job.options, self.folds).items():
+        tests = self._folds(row, task, data) if self.folds else [(task, data, "")]
+        if self.tune:  # on the first fold, whose training rows come before every test
+            self._take_tuning(row, entrant, *tests[0][:2])
+        for test, its_data, when in () if row.awaits_tuning else tests:
+            tuned = row.tuning["settings"] if row.tuning else {}
+            test = test | {"keywords": test["keywords"] | tuned}
+            row.jobs += self._jobs(entrant, test, its_data, seeds, when)
+        return row
+
+    def _folds(
+        self, row: Row, task: dict[str, Any], data: Dataset
+    ) -> list[tuple[dict[str, Any], Dataset, str]]:
+        """Give each fold that has anything to score a task, its data and a name. Tell the row."""
+        assert self.folds
+        folds, options = [], job_for(task).options
+        for cut, filled in fold_cuts(data.rows.columns["time"], options, self.folds).items():
             fold = task | {"keywords": task["keywords"] | {"cut": cut}}
             with unsaid():
                 found = self._load(job_for(fold), fold, may_be_empty=True) if filled else None
             if isinstance(found, Dataset):
-                row.jobs += self._jobs(entrant, fold, found, seeds, f" from {cut}")
-                row.folds += 1
+                folds.append((fold, found, f" from {cut}"))
             else:
                 row.skipped.append(cut)
-        if not row.folds:
+        if not folds:
             raise GraphrecError(f"No fold has anything to score. Lengthen {option('horizon')}.")
-        return row
+        row.folds = len(folds)
+        return folds
+
+    def _take_tuning(self, row: Row, entrant: Entrant, task: dict[str, Any], data: Dataset) -> None:
+        """Give a row what its search has found, or else that search as its job."""
+        job = job_for(task)
+        space = job.search_space(job.settings_for(data), data.train.shape)
+        if not space:
+            row.tuning = {"trials": 0, "settings": {}}
+            return
+        searching = task | {"validate": True, "trials": self.tune}
+        (search,) = self._jobs(entrant, searching, data, 1, ", tuning")
+        search = replace(search, identity=search.identity | {"search": [self.tune, space]})
+        if found := search.result():
+            row.tuning = found["tuning"]
+        else:
+            row.jobs, row.awaits_tuning = [search], True
 
     def _jobs(
         self, entrant: Entrant, task: dict[str, Any], data: Dataset, seeds: int, when: str = ""

@@ -20,10 +20,11 @@ from graphrec.bench.handover import as_paths, as_texts
 from graphrec.bench.jobs import Job, JobFailed
 from graphrec.bench.outputs import LOCK_WAIT, OUTPUT_FILES, as_frame, folder_for, write_outputs
 from graphrec.bench.planning import Planner, Row
+from graphrec.bench.tuning import require_optuna
 from graphrec.bench.worker import IN_WORKER
 from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.data.read.source_kinds import source_name
-from graphrec.errors import GraphrecError, UsageError, option, require_bools
+from graphrec.errors import GraphrecError, UsageError, option, require_bools, unsaid
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import require_apart, sole_writer
 from graphrec.models.registry import ModelName
@@ -83,6 +84,7 @@ def benchmark(
     item_features: Any = None,
     preset: str = "fast",
     grid: Mapping[str, Any] | Iterable[str] = (),
+    tune: int | None = None,
     baseline: str | None = None,
     validate: bool = False,
     seeds: int | None = None,
@@ -111,6 +113,7 @@ def benchmark(
         item_features: As for `train`.
         preset: As for `train`, for each row that names none.
         grid: Values to try, such as `{"hops": [1, 2, 3]}`. Each row becomes one for each point.
+        tune: Give each row this many trials on validation, and test it with the best settings.
         baseline: The label of a row. The others get their gain over it in percent, and its p.
         validate: Measure on validation, and never open the test part.
         seeds: Train each model with the seeds from 0 to one less than this.
@@ -138,6 +141,10 @@ def benchmark(
         )
     require_bools(run=run, validate=validate)
     points = read_grid(grid)
+    if tune is not None:
+        if type(tune) is not int or tune < 1:
+            raise UsageError(f"{option('tune')} is a number of trials from 1, not {tune!r}.")
+        require_optuna()
     ks = None if k is None else cutoffs(k)
     sources = {"test": test, "valid": valid}
     sources |= {"user_features": user_features, "item_features": item_features}
@@ -168,6 +175,7 @@ def benchmark(
                 scratch=Path(scratch),
                 local=local,
                 device=target,
+                tune=tune,
                 seeds=seeds,
                 ks=ks,
                 keywords=settings | paths,
@@ -180,7 +188,13 @@ def benchmark(
                 or_cpu=device == "auto" and target != "cpu",
             )
             tables = planner.tables(chosen)
-            failures = _run_missing(tables, progress) if run else {}
+            failures: Failures = {}
+            if run and (searches := _jobs_of(tables, of_tuning=True)):
+                failures = _run_missing(searches, progress)
+                with unsaid():
+                    tables = planner.tables(chosen)
+            if run:
+                failures |= _run_missing(_jobs_of(tables, of_tuning=False), progress)
         comparisons = compare(tables, failures, ks)
 
     results = [row.result for comparison in comparisons for row in comparison.rows]
@@ -229,10 +243,15 @@ def _choose_suite(
     return suites.plain_suite(dataset or "demo", labelled, only, added)
 
 
-def _run_missing(tables: list[list[Row]], progress: OnProgress) -> Failures:
+def _jobs_of(tables: list[list[Row]], of_tuning: bool) -> list[Job]:
+    """List the distinct searches, or the distinct other jobs."""
+    rows = (row for rows in tables for row in rows if row.awaits_tuning == of_tuning)
+    return list({job.folder.name: job for row in rows for job in row.jobs}.values())
+
+
+def _run_missing(jobs: list[Job], progress: OnProgress) -> Failures:
     """Run each job that has no stored result. A failure does not stop the others."""
-    jobs = {job.folder.name: job for rows in tables for row in rows for job in row.jobs}
-    missing = [job for job in jobs.values() if job.result() is None]
+    missing = [job for job in jobs if job.result() is None]
     logger.info("%d of %d runs are to do%s", len(missing), len(jobs), ":" if missing else ".")
     for job in missing:
         logger.info("  %s", job.name)

@@ -18,7 +18,7 @@ from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
 from graphrec.runs.job import Config, TrainingJob, load_data
-from graphrec.runs.plan import make_plan
+from graphrec.runs.plan import Plan, make_plan
 from graphrec.settings.base import OwnLoss, Settings
 from graphrec.settings.fields import Range, parse
 from graphrec.settings.resolve import read_config
@@ -35,6 +35,7 @@ def tune(
     valid: Any = None,
     user_features: Any = None,
     item_features: Any = None,
+    preset: str = "fast",
     config: Config = None,
     space: Config = None,
     trials: int | None = None,
@@ -55,6 +56,7 @@ def tune(
         valid: The interactions to validate on, instead of a cut from `dataset`.
         user_features: As for `train`.
         item_features: As for `train`.
+        preset: As for `train`; give it there too. Under `plain`, only `lr` and `l2` are searched.
         config: Settings that stay fixed, in a TOML file or a mapping.
         space: What to search instead of the model's own space, in a TOML file or a mapping. Each
             setting has a list of values, a `Range`, or a table of `low`, `high` and any `log`.
@@ -74,8 +76,7 @@ def tune(
         (['l2'], True)
     """
     started = time.monotonic()
-    if not find_spec("optuna"):
-        raise GraphrecError(f"Tuning needs Optuna. {installing_extra('tune')}.")
+    require_optuna()
     from graphrec.bench.search import Search, open_study
 
     if (trials is not None and trials < 1) or not (minutes is None or minutes > 0):
@@ -83,7 +84,7 @@ def tune(
     known_packages = fingerprints.packages()
     code = fingerprints.file_of(model)
     sources = DataSources.of(dataset, test, valid, user_features, item_features)
-    job = TrainingJob.checked(model, sources, settings, config, validate=True)
+    job = TrainingJob.checked(model, sources, settings, config, preset=preset, validate=True)
     fixed = job.given_settings
     if isinstance(loss := fixed.get("loss"), OwnLoss):
         code |= fingerprints.file_of(loss.kind)
@@ -103,9 +104,8 @@ def tune(
         target = pick_device(str(device))
         data = load_data(job, progress)
         plan = make_plan(job, data, target, or_cpu=device == "auto")
-        usual = job.model_class.search_space(plan.settings, data.train.shape).items()
         searched: dict[str, Any] = (
-            {k: v for k, v in usual if k not in fixed} if own is None else own
+            job.search_space(plan.settings, data.train.shape) if own is None else own
         )
         if not searched:
             raise UsageError(f"{job.model} has no settings left to tune.")
@@ -123,6 +123,26 @@ def tune(
             search = Search(study, searched, settings_with, plan, deadline, progress)
             found = search.run(wanted, fixed, path)
     return {"model": job.model, "dataset": data.name, **found, "out": str(path)}
+
+
+def require_optuna() -> None:
+    if not find_spec("optuna"):
+        raise GraphrecError(f"Tuning needs Optuna. {installing_extra('tune')}.")
+
+
+def tune_row(
+    job: TrainingJob, trials: int, plan: Plan, folder: Path, progress: OnProgress
+) -> dict[str, Any]:
+    """Search for one row of a benchmark. The settings are made just as its test will make them."""
+    from graphrec.bench.search import Search, open_study
+
+    def settings_with(drawn: dict[str, Any]) -> Settings:
+        return job.with_settings(drawn).settings_for(plan.data)
+
+    space: dict[str, Any] = job.search_space(plan.settings, plan.data.train.shape)
+    with open_study(folder / "trials.sqlite", {}) as study:
+        search = Search(study, space, settings_with, plan, math.inf, progress)
+        return search.run(trials, {}, folder / "best.toml")
 
 
 def _read_space(

@@ -18,6 +18,7 @@ from graphrec.bench import fingerprints, handover
 from graphrec.bench.experiments import EXPERIMENTS
 from graphrec.bench.groups import count_by_popularity
 from graphrec.bench.jobs import CASES, unspelled
+from graphrec.bench.tuning import tune_row
 from graphrec.core.query import HistoryIndex
 from graphrec.data.sources import DataSources
 from graphrec.errors import GraphrecError, TooLarge, spelling_options
@@ -38,7 +39,8 @@ def job_for(task: dict[str, Any]) -> TrainingJob:
     """Check a task as `train` would check its call."""
     files = dict(task["sources"])
     relations = files.pop("relations", None)
-    sources = DataSources.of(task["dataset"], **files)
+    files = {role: handover.restored(file) for role, file in files.items()}
+    sources = DataSources.of(handover.restored(task["dataset"]), **files)
     if relations:
         sources = replace(sources, relations=handover.read_relations(relations))
     choices = {name: task[name] for name in ("preset", "ks", "validate")}
@@ -87,11 +89,22 @@ def measure_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     }
 
 
+def tune_model(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
+    """Search a row's settings. The task only validates, so the test part is never opened."""
+    known_packages, job = fingerprints.packages(), job_for(task)
+    imported = fingerprints.imported_besides(known_packages)
+    plan = make_plan(job, load_data(job, progress), pick_device(task["device"]), task["or_cpu"])
+    found = tune_row(job, task["trials"], plan, Path(task["folder"]), progress)
+    return {"tuning": found, "imported": imported}
+
+
 def run_task(task: dict[str, Any], progress: OnProgress) -> dict[str, Any]:
     """Return a task's `result`, or as `error` a status and its cause."""
     try:
         if "experiment" in task:
             result = {"figures": EXPERIMENTS[task["experiment"]](**task["arguments"])}
+        elif "trials" in task:
+            result = tune_model(task, progress)
         else:
             result = measure_model(task, progress)
     except GraphrecError as error:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from graphrec.core.features.terms import Vocabulary
+from graphrec.core.hetero import HeteroData
 from graphrec.core.ids import Ids
 from graphrec.core.relations import Relations
 from graphrec.errors import GraphrecError

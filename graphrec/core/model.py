@@ -78,6 +78,11 @@ class Model(torch.nn.Module, ABC):
         return {}
 
     @classmethod
+    def plain_defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what the preset `plain` lays over `defaults`, besides switching additions off."""
+        return {}
+
+    @classmethod
     def search_space(cls, settings: Any, shape: Shape | None = None) -> dict[str, Range]:
         """Return what `tune` may try: each setting that has a `search` and an effect."""
         space = {}

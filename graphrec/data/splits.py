@@ -219,7 +219,7 @@ def for_validation(options: DataOptions, like: str, rows: Events, sampled: int) 
         return ByTime(share, repeats=True, length=Window.of(options).length)
     if choice == "order":
         return InOrder(None if sampled else share, options.repeats)
-    if sampled:
+    if sampled or choice == "leave-one-out":
         return LeaveOneOut(validation=True, timed=choice in ("time", "leave-one-out"))
     if choice == "time" and rows.time is not None:
         return ByTime(share, options.repeats, Window.of(options).length)

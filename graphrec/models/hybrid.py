@@ -68,6 +68,11 @@ class Hybrid(RankingModel):
         return ChebyCF.defaults(shape, {}) | trained
 
     @classmethod
+    def plain_defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
+        shared = {name: given[name] for name in specs(RankingSettings) if name in given}
+        return cls.trained_class.plain_defaults(shape, {"loss": cls.Settings.loss, **shared})
+
+    @classmethod
     def search_space(cls, settings: Any, shape: Shape | None = None) -> dict[str, Range]:
         return cls.trained_class.search_space(settings, shape)
 

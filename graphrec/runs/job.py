@@ -19,9 +19,9 @@ from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.models.own_code import with_own_loss
 from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.progress import OnProgress, silent
-from graphrec.settings.base import Settings, TimeSettings
+from graphrec.settings.base import EmbeddingSettings, Settings, Shape, TimeSettings
 from graphrec.settings.data import DataOptions
-from graphrec.settings.fields import parse, specs
+from graphrec.settings.fields import Range, parse, specs
 from graphrec.settings.resolve import find_preset, read_config
 
 logger = logging.getLogger(__name__)
@@ -106,6 +106,8 @@ class TrainingJob:
         )._with_given_settings({**config, **for_model})
 
         options.check()
+        if job.preset == "plain" and not (job.preset_settings or among_others):
+            logger.warning("%s has nothing that %s changes.", name, option("preset", "plain"))
         if sources.features or options.ignore_cols or options.categorical_cols:
             job._require_taken("features")
         if options.weighs_rows and not among_others:
@@ -124,7 +126,17 @@ class TrainingJob:
         shape = self.model_class.learned_of(data.learnable).shape._replace(timed=by_time)
         defaults = fitted_defaults(self.model_class, shape, self.given_settings)
         base = self.preset_settings or defaults
+        if self.preset == "plain":
+            shared = self.model_class.plain_defaults(shape, self.given_settings)
+            base = defaults | shared | self.preset_settings
         return self.model_class.Settings(**base | self.resumed_settings | self.given_settings)
+
+    def search_space(self, settings: Settings, shape: Shape) -> dict[str, Range]:
+        """Say what a search may try. Under `plain`, a trained model keeps the shared recipe."""
+        space = self.model_class.search_space(settings, shape)
+        if self.preset == "plain" and isinstance(settings, EmbeddingSettings):
+            space = {name: space[name] for name in ("lr", "l2") if name in space}
+        return {name: span for name, span in space.items() if name not in self.given_settings}
 
     @property
     def reads(self) -> list[str]:
@@ -137,6 +149,8 @@ class TrainingJob:
         given = with_own_loss(settings_class, parse(settings_class, settings, self.model))
         listed_as = self.model_class.preset_name(self.model, settings_class(**given))
         dataset, loss = self.sources.dataset, given.get("loss")
+        if "loss" in settings_class(**given).unused():  # then no preset may choose it either
+            loss = getattr(settings_class, "loss", None)
         preset = find_preset(self.preset, dataset, listed_as, settings_class, loss)
         settings_class(**preset | given).check(given)
         return replace(self, given_settings=given, preset_settings=preset)

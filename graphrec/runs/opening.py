@@ -15,7 +15,7 @@ from graphrec.core.state import load_state
 from graphrec.errors import GraphrecError, option
 from graphrec.models.registry import MODELS, ModelName, find_model
 from graphrec.ops.seeds import seeded
-from graphrec.settings.base import Settings
+from graphrec.settings.base import OWN, Settings
 from graphrec.settings.fields import parse, specs
 from graphrec.store.contents import Contents
 from graphrec.store.migrations import current_settings, current_weights
@@ -46,6 +46,8 @@ def stored_settings(model_class: type[Model], record: RunRecord, learned: Events
     """Give the settings that a run's model was fitted with, validation's choices included."""
     settings_class = model_class.Settings
     values = current_settings(settings_class, record.settings)
+    if values.get("loss") == OWN and "loss" in settings_class().unused():
+        del values["loss"]
     if unknown := [name for name in values if name not in specs(settings_class)]:
         raise GraphrecError(
             f"This run has the setting {unknown[0]!r}, which {model_class.__name__} lacks."

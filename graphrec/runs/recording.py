@@ -12,7 +12,7 @@ from graphrec.evaluation.significance import interval
 from graphrec.ops.team import current_team
 from graphrec.runs.fitting import Evaluation, Fitted, Stage
 from graphrec.runs.plan import Plan, describe_settings, known_to_first_fit
-from graphrec.settings.base import Settings
+from graphrec.settings.base import OWN, Settings
 from graphrec.store.contents import Contents
 from graphrec.store.run_record import DatasetRecord, ProtocolRecord, RunRecord, TrainingRecord
 
@@ -20,10 +20,11 @@ from graphrec.store.run_record import DatasetRecord, ProtocolRecord, RunRecord, 
 def make_record(plan: Plan, evaluation: Evaluation, final: Fitted, seconds: float) -> RunRecord:
     """Record a training. The figures are the tested model's, and `final` is the saved one."""
     job, data, measurement = plan.job, plan.data, evaluation.measurement
+    has_own_loss = "loss" in plan.settings.unused()
     return RunRecord(
         model=job.model,
         preset=job.preset if job.preset_settings else None,
-        settings=describe_settings(plan.settings),
+        settings=describe_settings(plan.settings) | ({"loss": OWN} if has_own_loss else {}),
         dataset=describe_dataset(data),
         data_options=data.options | job.given_options,
         protocol=_describe_protocol(plan, evaluation, final),

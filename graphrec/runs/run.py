@@ -27,6 +27,7 @@ from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import sole_writer
 from graphrec.models.registry import MODELS, ModelName
 from graphrec.ops.machine import pick_device
+from graphrec.runs.learned_rows import marked
 from graphrec.runs.measuring import SplitFrames, measure_again, no_longer_has, split_frames
 from graphrec.runs.opening import class_of, rebuilt, vectors_to_store, warn_unless_it_reopens
 from graphrec.runs.posts import erasures_at
@@ -237,7 +238,8 @@ class Run:
             2  nobody     1      True
             3  nobody     2      True
         """
-        return _whole(self.iter_recommendations(users, k, **options))
+        lists = _whole(self.iter_recommendations(users, k, **options))
+        return marked(lists, self._past.events)
 
     def iter_recommendations(
         self, users: IdsLike | None = None, k: int = 20, **options: Any

@@ -21,6 +21,7 @@ from graphrec.errors import GraphrecError, UsageError, option, require_bools
 from graphrec.evaluation.choice import protocol_for
 from graphrec.evaluation.metrics import user_metrics
 from graphrec.evaluation.protocol import FullRanking, cutoffs
+from graphrec.runs.learned_rows import refuse_learned, warn_of_no_hit
 from graphrec.settings.data import DataOptions, options_taken_by
 from graphrec.settings.fields import parse
 
@@ -62,9 +63,10 @@ def score(
 
     Raises:
         GraphrecError: If a source cannot be read, or the lists have none of the scored users or
-            none of the data's items.
+            none of the data's items. If they come from a run that has learned the test rows.
 
     Example:
+        >>> run = graphrec.train("ease", "demo", refit=False)
         >>> train, _, test = run.split()
         >>> found = graphrec.score(run.recommend(), train=train, test=test)
         >>> round(found["metrics"]["ndcg@20"] - run.metrics["ndcg@20"], 9)
@@ -83,9 +85,11 @@ def score(
     protocol = protocol_for(HistoryIndex(known, torch.device("cpu")), held, repeats=reading.repeats)
     assert isinstance(protocol, FullRanking)
     protocol.warn_of_overlap()
+    refuse_learned(recommendations, protocol)
 
     lists = _as_places(_in_order(recommendations, reading), protocol, max(ks))
     hits = protocol.truth.contains(protocol.users.unsqueeze(1), lists)
+    warn_of_no_hit(hits, lists >= 0, protocol)
     relevant, catalogue = protocol.truth.degree[protocol.users], len(known.items)
     figures: dict[str, torch.Tensor] = {}
     metrics: dict[str, float] = {}

@@ -9,6 +9,7 @@ from graphrec.errors import UsageError, option, unknown_name
 from graphrec.settings.fields import Around, Range, Spec, setting, specs
 
 CHOOSE = -1.0  # as a half-life or a weight, it leaves the value to validation
+OWN = "own"  # the `loss` in the report of a model that overrides its loss
 
 # Each built-in loss's `Loss.reads`. It is repeated here, where settings are checked without torch.
 _LOSS_READS = {
@@ -157,7 +158,10 @@ class EmbeddingSettings(TimeSettings):
 
     @property
     def ranking(self) -> "RankingSettings":
-        """The settings of the default loss and sampler: here, BPR against one uniform negative."""
+        """The settings of the default loss and sampler: here, BPR against one uniform negative.
+
+        A model that overrides neither of the two gets the settings of the negatives added.
+        """
         return RankingSettings(batch_size=self.batch_size)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from graphrec.errors import UsageError, option, unknown_name
 from graphrec.settings.fields import parse, specs
 
-PRESETS = ("fast", "paper", "best")
+PRESETS = ("fast", "plain", "paper", "best")
 
 
 def read_config(path: str | Path) -> dict[str, Any]:
@@ -33,11 +33,13 @@ def find_preset(
     table = tomllib.loads(files(__package__).joinpath(f"{preset}.toml").read_text("utf-8"))
     name = dataset if isinstance(dataset, str) else "any"
     general, named = (table.get(each, {}).get(model, {}) for each in ("any", name))
+    if preset == "plain":  # it leaves the choice of the loss to the model
+        return _own(kind, table["all"] | named.get(loss or getattr(kind, "loss", ""), {}))
     for key, values in (general | named).items():
         if loss in (None, key):
-            # Models that share a preset need not have all of its settings.
-            own = (values | {"loss": key}).items()
-            return parse(kind, {k: v for k, v in own if k in specs(kind)}, "preset")
+            if not values and preset == "best":
+                return find_preset("fast", dataset, model, kind, key)
+            return _own(kind, values | {"loss": key})
     if preset == "paper":
         offered = (
             name + (f" with {' or '.join(losses)}" if "solved" not in losses else "")
@@ -57,3 +59,8 @@ def find_preset(
             "or search for settings with tune."
         )
     return {}
+
+
+def _own(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Models that share a preset need not have all of its settings."""
+    return parse(kind, {name: values[name] for name in values if name in specs(kind)}, "preset")

@@ -90,6 +90,7 @@ def preset_of(model, dataset, preset="fast", **given):
 
 def test_the_best_preset_is_refused_where_there_is_none():
     assert preset_of("hybrid", "yelp2018", "best")["loss"] == "softmax"
+    assert preset_of("hybrid", "gowalla", "best") == preset_of("hybrid", "gowalla", "fast")
     for data, given in (("demo", {}), ("yelp2018", {"loss": "bpr"})):
         with pytest.raises(graphrec.UsageError, match="but for hybrid with softmax on gowalla, "):
             preset_of("hybrid", data, "best", **given)

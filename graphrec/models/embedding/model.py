@@ -16,8 +16,13 @@ from graphrec.models.embedding import recipes
 from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
 from graphrec.models.embedding.fold_in import LeastSquaresScorer
 from graphrec.models.embedding.footprint import Footprint
+from graphrec.models.embedding.loss_settings import (
+    replaces_the_loss,
+    with_negatives,
+    without_choice_of_loss,
+)
 from graphrec.models.embedding.losses.base import Loss, is_plain_product
-from graphrec.models.embedding.losses.builtin import is_at_hand, loss_class
+from graphrec.models.embedding.losses.builtin import BPRLoss, is_at_hand, loss_class
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
 from graphrec.models.embedding.own_head import as_head
 from graphrec.models.embedding.scorers import CosineScorer, VectorScorer
@@ -40,7 +45,8 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
     It supplies the training loop, early stopping, checkpoints, the L2 penalty and serving.
     Override the hooks in which your model differs: `make_conv`, `make_encoder`, `make_head`,
     `prepare`, `sampler`, `encode` or `loss`. If you replace `loss`, derive your `Settings` from
-    `EmbeddingSettings`. To keep the choice of losses, derive them from `RankingSettings`.
+    `EmbeddingSettings`. To keep the choice of losses, derive them from `RankingSettings`, and call
+    `super().loss` in any `loss` of your own.
 
     Attributes:
         embedding: The table that is learned, of shape (users + items, dim), with the users first.
@@ -60,6 +66,17 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
     Settings: ClassVar[type[EmbeddingSettings]] = RankingSettings
     half_lives = (1.0,)
     _warm = False
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        is_declared = "__dataclass_fields__" in vars(cls.Settings)
+        if not (is_declared and issubclass(cls.Settings, EmbeddingSettings)):
+            return  # `find_model` says what is wrong
+        if not issubclass(cls.Settings, RankingSettings):
+            if not cls.overrides("loss", "sampler"):
+                cls.Settings = with_negatives(cls.Settings)
+        elif replaces_the_loss(cls, EmbeddingModel):
+            cls.Settings = without_choice_of_loss(cls.Settings)
 
     def __init__(self, settings: Any, events: Events) -> None:
         super().__init__(settings, events)
@@ -134,9 +151,11 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
     @classmethod
     def recipe(cls, settings: Any, shape: Shape) -> dict[str, Any]:
         """Return the part of `defaults` that is no schedule: negatives, rates and penalties."""
-        if not isinstance(settings, RankingSettings):
+        if isinstance(settings, RankingSettings):
+            return recipes.SHARED | loss_class(settings.loss).recipe(settings, shape)
+        if cls.overrides("loss", "sampler") or type(settings).ranking is EmbeddingSettings.ranking:
             return recipes.OWN_LOSS
-        return recipes.SHARED | loss_class(settings.loss).recipe(settings, shape)
+        return recipes.SHARED | BPRLoss.recipe(settings, shape)
 
     @classmethod
     def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,6 +165,19 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
         users_layers = not all(each.__module__.startswith("graphrec.") for each in builders)
         if users_layers or cls.overrides("encode"):  # that code may not expect fewer bits
             found["precision"] = "float32"
+        return {name: value for name, value in found.items() if name in specs(cls.Settings)}
+
+    @classmethod
+    def plain_defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
+        if shape.labelled:
+            return {}
+        found, chosen = recipes.plain_schedule(shape, given), cls.Settings(**given)
+        # A loss of another form has its own scale, and so its own rates.
+        if isinstance(chosen, RankingSettings) and "loss" not in chosen.unused():
+            for_any_encoder = loss_class(chosen.loss).recipe(replace(chosen, hops=1), shape)
+            found |= recipes.PLAIN | (for_any_encoder if chosen.compares_cosines else {})
+        elif not cls.overrides("loss", "sampler"):
+            found |= recipes.PLAIN
         return {name: value for name, value in found.items() if name in specs(cls.Settings)}
 
     @classmethod

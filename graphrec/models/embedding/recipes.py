@@ -16,7 +16,12 @@ _CHECKS = 12
 SHARED = {"draw": "edges", "shared_by": 256, "layer_lr": 0.1}
 # A network that runs on every pair can afford few negatives.
 FEW_NEGATIVES = SHARED | {"negatives": 4, "shared_by": 16, "lr": 0.02, "l2": 8e-3}
-OWN_LOSS = SHARED | {"lr": 0.03, "l2": 1e-4}  # for a model that has no setting `loss`
+OWN_LOSS = {"layer_lr": 0.1, "lr": 0.03, "l2": 1e-4}  # for a model that has no setting `loss`
+
+# The preset `plain`. Uniform negatives teach less in a step, so it has more steps.
+PLAIN = {"draw": "edges", "negatives": 16, "shared_by": 16, "negative_weight": 0.25}
+PLAIN |= {"lr": 0.02, "layer_lr": 0.1, "l2": 1e-4, "init_std": 0.1, "message_dropout": 0.1}
+_PLAIN_STEPS = 1800
 
 
 def power_of_two(value: float, least: int, most: int) -> int:
@@ -41,3 +46,11 @@ def schedule(hops: int, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any
         "check_every": math.ceil(epochs / _CHECKS),
         "patience": 5,
     }
+
+
+def plain_schedule(shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Choose the schedule of the preset `plain`, which is the same with any number of hops."""
+    steps = math.ceil(shape.rows / schedule(0, shape, given)["batch_size"])
+    return schedule(
+        0, shape, {"epochs": min(300, max(8, math.ceil(_PLAIN_STEPS / steps))), **given}
+    )

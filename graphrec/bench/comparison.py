@@ -1,6 +1,7 @@
 """Finished runs as tables: means over seeds, intervals over users, and tests against the best."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any
@@ -275,16 +276,19 @@ def _recipe_of(result: Json) -> dict[str, str]:
     if sampler := result["protocol"].get("sampler"):
         recipe["Negatives"] = sampler
     if "init_hops" in settings:
-        hops = settings["init_hops"]
-        start = [f"smoothed over {hops} hops" if hops else "random"]
-        start += ["layers as the identity"] * (
-            settings.get("layer_init") == "identity" and bool(settings["hops"])
-        )
-        start += ["the tower as a distance"] * (settings.get("tower_init") == "distance")
-        recipe["Start"] = ", ".join(start)
+        recipe["Start"] = ", ".join(_start_of(settings))
     if {"half_life", "trend"} <= settings.keys():
-        half_life, trend = settings["half_life"], settings["trend"]
-        terms = [f"a half-life of {half_life:g} days"] * (half_life > 0)
-        terms += [f"a trend of {trend:g}"] * (trend > 0)
+        forms = {"half_life": "a half-life of {:g} days", "trend": "a trend of {:g}"}
+        terms = [form.format(settings[name]) for name, form in forms.items() if settings[name] > 0]
         recipe["Time terms"] = " and ".join(terms) or "none"
     return recipe
+
+
+def _start_of(settings: Json) -> Iterator[str]:
+    yield f"smoothed over {settings['init_hops']} hops" if settings["init_hops"] else "random"
+    if settings.get("init_offset"):
+        yield "with all scores lowered"
+    if settings.get("layer_init") == "identity" and settings["hops"]:
+        yield "layers as the identity"
+    if settings.get("tower_init") == "distance":
+        yield "the tower as a distance"

@@ -170,6 +170,8 @@ def _recipe_notes(results: list[Json]) -> list[str]:
         chosen = ", ".join(f"{key}={_short(value)}" for key, value in settings.items())
         outcome = f"had {counted(trials, 'trial')} on validation, which chose {chosen}"
         notes.append(f"{result['label']} {outcome if trials else 'has no setting to tune'}.")
+    if any("tuning" in each and each["protocol"]["part"] == "validation" for each in results):
+        notes.append("These figures are on the rows that chose the settings, so they are too high.")
     return notes
 
 

@@ -163,8 +163,10 @@ class Planner:
         tests = self._folds(row, task, data) if self.folds else [(task, data, "")]
         if self.tune:  # on the first fold, whose training rows come before every test
             self._take_tuning(row, entrant, *tests[0][:2])
-        for test, its_data, when in () if row.awaits_tuning else tests:
-            tuned = row.tuning["settings"] if row.tuning else {}
+        if row.awaits_tuning:
+            return row
+        tuned = row.tuning["settings"] if row.tuning else {}
+        for test, its_data, when in tests:
             test = test | {"keywords": test["keywords"] | tuned}
             row.jobs += self._jobs(entrant, test, its_data, seeds, when)
         return row
@@ -196,6 +198,8 @@ class Planner:
             row.tuning = {"trials": 0, "settings": {}}
             return
         searching = task | {"validate": True, "trials": self.tune}
+        if data.test_is_later and not job.options.validation_split:  # the search cannot see that
+            searching["keywords"] = task["keywords"] | {"validation_split": "time"}
         (search,) = self._jobs(entrant, searching, data, 1, ", tuning")
         search = replace(search, identity=search.identity | {"search": [self.tune, space]})
         if found := search.result():

@@ -111,8 +111,9 @@ class _Ranking:
         while shortlists and len(users):
             if (found := self._of_shortlists(users[:_USERS_IN_A_BLOCK])) is None:
                 break
-            yield found[0]
-            users, shortlists = users[_USERS_IN_A_BLOCK:], found[1]
+            ranked, shortlists = found
+            yield ranked
+            users = users[_USERS_IN_A_BLOCK:]
         for start in range(0, len(users), self.step):
             yield self._of_all(users[start : start + self.step])
 

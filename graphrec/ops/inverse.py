@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-_SMALL = 512  # rows
+_SMALL, _LARGE = 512, 5000  # rows. A larger one is seldom so well conditioned, and needs the room
 
 
 def well_conditioned_inverse(matrix: Tensor) -> Tensor:
@@ -13,7 +13,7 @@ def well_conditioned_inverse(matrix: Tensor) -> Tensor:
     Nearly all of the work is then in oneDNN's products, which takes half of LAPACK's time. It is
     less stable than Cholesky's method, so the condition number should be at most about 1,000.
     """
-    if len(matrix) <= _SMALL or not torch.backends.mkldnn.is_available():
+    if not _SMALL < len(matrix) <= _LARGE or not torch.backends.mkldnn.is_available():
         return torch.cholesky_inverse(torch.linalg.cholesky(matrix)).mT
     half = len(matrix) // 2
     first, below = well_conditioned_inverse(matrix[:half, :half]), matrix[half:, :half]

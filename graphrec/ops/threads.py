@@ -1,7 +1,9 @@
 """Running independent pieces of work side by side."""
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 import torch
@@ -23,17 +25,30 @@ def side_by_side(
     """
     threads = torch.get_num_threads()
     workers = min(threads, len(parts), _MOST_WORKERS)
-    without_gradients = torch.no_grad()(work)
+    is_inference = torch.is_inference_mode_enabled()  # which a thread does not inherit
+
+    def without_gradients(part: Part) -> Result:
+        with torch.inference_mode(is_inference), torch.no_grad():
+            return work(part)
+
     if workers <= 1 or (device and device.type != "cpu"):
         return list(map(without_gradients, parts))
+    have_shares = threading.Barrier(workers + 1)
 
     def take_a_share() -> None:
         torch.get_num_threads()  # a thread's first call would undo the next line
         torch.set_num_threads(threads // workers)
+        with suppress(threading.BrokenBarrierError):
+            have_shares.wait()
 
     pool = ThreadPoolExecutor(workers, "graphrec", take_a_share)
     try:
-        return list(pool.map(without_gradients, parts))
+        try:
+            results = pool.map(without_gradients, parts)
+            have_shares.wait()
+        finally:
+            have_shares.abort()
+            torch.set_num_threads(threads)  # it is also what later threads start with
+        return list(results)
     finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # which is also the number for threads that start later
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C need not wait for a part

@@ -196,7 +196,9 @@ def _has_stand_in(
 ) -> bool:
     """Tell whether a walk on the graph can choose for a model, which is then trained only once."""
     learns_kinds = "kinds" in model_class.needs | model_class.accepts
-    only_fades = all(each.keys() == {"half_life"} for each in alternatives)
+    only_fades = len(alternatives) > 1 and all(
+        each.keys() == {"half_life"} for each in alternatives
+    )
     return (
         issubclass(model_class, EmbeddingModel)
         and only_fades

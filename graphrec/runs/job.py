@@ -152,6 +152,8 @@ class TrainingJob:
         if "loss" in settings_class(**given).unused():  # then no preset may choose it either
             loss = getattr(settings_class, "loss", None)
         preset = find_preset(self.preset, dataset, listed_as, settings_class, loss)
+        if self.preset == "plain" and self.model_class.role == "baseline":
+            preset = {}  # without its half-life, `trending` would only be `pop`
         settings_class(**preset | given).check(given)
         return replace(self, given_settings=given, preset_settings=preset)
 

@@ -1,7 +1,6 @@
 """Noticing when lists are scored against rows that their own run has learned."""
 
 import logging
-import secrets
 from weakref import WeakValueDictionary
 
 import pandas as pd
@@ -15,14 +14,13 @@ logger = logging.getLogger(__name__)
 
 # pandas copies `attrs` and writes them to Parquet, so a table holds only a key to the rows.
 _MARK = "graphrec_run"
-_PROCESS = secrets.token_hex(4)
 _LEARNED = WeakValueDictionary[str, Events]()
 _SURE_HITS = 15  # that lists drawn at random would have, above which none at all is no chance
 
 
-def marked(lists: pd.DataFrame, learned: Events) -> pd.DataFrame:
+def marked(lists: pd.DataFrame, key: str, learned: Events) -> pd.DataFrame:
     """Let `refuse_learned` find the rows that lists were made from, while their run exists."""
-    lists.attrs[_MARK] = key = f"{_PROCESS}-{id(learned)}"
+    lists.attrs[_MARK] = key
     _LEARNED[key] = learned
     return lists
 

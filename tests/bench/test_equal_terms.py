@@ -1,6 +1,7 @@
 """A table compares architectures: one recipe, the same search, and notes on what else differs."""
 
 import importlib.util
+import pickle
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from commands import call, call_json
 from graphrec.data.sources import DataSources
 from graphrec.models.registry import MODELS, find_model
 from graphrec.runs.job import TrainingJob, load_data
+from graphrec.store.migrations import current_settings
+from graphrec.training import PositiveSampler
 from small_logs import seasons
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -41,6 +44,18 @@ class Penalised(graphrec.EmbeddingModel):
         return super().loss(batch, encoded)
 
 
+class WithATerm(graphrec.EmbeddingModel):
+    Settings = graphrec.EmbeddingSettings
+
+    def loss(self, batch, encoded):
+        return super().loss(batch, encoded) + 0 * encoded.table.sum()
+
+
+class Tempered(Pulled):
+    def loss(self, batch, encoded):
+        return super().loss(batch, encoded) / self.settings.temperature
+
+
 def settings_of(model, data, **choices):
     job = TrainingJob.checked(model, DataSources(data), {}, among_others=True, **choices)
     return job.settings_for(load_data(job))
@@ -54,9 +69,27 @@ def test_a_model_that_keeps_the_built_in_loss_is_trained_as_lightgcn_is():
     assert own.metrics == built_in.metrics
 
 
-def test_its_run_from_before_it_had_those_settings_keeps_one_uniform_negative():
-    from graphrec.store.migrations import current_settings
+def test_settings_follow_what_each_class_does_and_can_be_pickled():
+    class Sampling(Empty):
+        def sampler(self, events):
+            return PositiveSampler(events.graph(), 64)
 
+    assert vars(settings_of(WithATerm, "demo")) == vars(settings_of(Empty, "demo"))
+    assert not hasattr(Sampling.Settings, "negatives")
+    assert "temperature" in Pulled.Settings().unused().keys() - Tempered.Settings().unused().keys()
+    for model in (Empty, Pulled, WithATerm):
+        assert pickle.loads(pickle.dumps(model.Settings(dim=3))) == model.Settings(dim=3)
+
+
+def test_a_search_validates_in_time_if_the_test_file_is_later(in_process):
+    log = seasons()
+    is_later = log["time"] > log["time"].quantile(0.8)
+    graphrec.benchmark(dataset=log[~is_later], test=log[is_later], models="ease", tune=1)
+    searches = [task["keywords"] for task in in_process if "trials" in task]
+    assert {each["validation_split"] for each in searches} == {"time"}
+
+
+def test_its_run_from_before_it_had_those_settings_keeps_one_uniform_negative():
     stored = {name: getattr(Empty.Settings, name) for name in vars(graphrec.EmbeddingSettings())}
     drawn = Empty.Settings(**current_settings(Empty.Settings, stored)).ranking
     assert drawn == graphrec.EmbeddingSettings().ranking
@@ -90,7 +123,7 @@ def test_plain_is_one_recipe_with_no_additions():
     assert first["patience"] > 0
     off = {"hardest_of": 1, "init_hops": 0, "degree_power": 0, "half_life": 0, "trend": 0}
     off |= {"in_batch": False, "layer_init": "xavier", "tower_init": "random"}
-    for model in (name for name in MODELS if not find_model(name)[1].needs):
+    for model in (name for name in MODELS if not (find_model(name)[1].needs or name == "again")):
         settings = vars(settings_of(model, log, preset="plain"))
         assert {name: settings.get(name, value) for name, value in off.items()} == off, model
 

@@ -22,3 +22,10 @@ def test_an_error_reaches_the_caller_and_later_threads_keep_all_cores(two_thread
         side_by_side(lambda part: 1 / part, [1, 0, 2])
     with ThreadPoolExecutor() as later:
         assert (torch.get_num_threads(), later.submit(torch.get_num_threads).result()) == (2, 2)
+
+
+def test_workers_may_fill_a_tensor_of_the_callers_inference_mode(two_threads):
+    with torch.inference_mode():
+        table = torch.zeros(2)
+        side_by_side(lambda row: table[row].add_(row + 1), [0, 1])
+    assert table.tolist() == [1, 2]

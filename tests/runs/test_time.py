@@ -81,6 +81,7 @@ def epochs_of_each_fit(model, log, **options):
 def test_a_table_of_vectors_is_trained_once_and_carries_on_to_later_rows(log):
     assert epochs_of_each_fit("lightgcn", log, split="time")[1] == [10, 4, 4]
     assert epochs_of_each_fit("ngcf", log, split="time", trend=0)[1] == [10, 10, 10]
+    assert epochs_of_each_fit("ncl", log, split="time", trend=0, dim=4)[1] == [10, 10, 10]
     assert epochs_of_each_fit("lightgcn", log, split="random")[1] == [10, 10]
 
 

@@ -34,6 +34,7 @@ def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerE
     settings, parts = like.settings, list[RankerExamples]()
     more = _MORE_FOR_NEXT if context.next else _MORE_FOR_A_TARGET if events.target else 1
     wanted, fewest_cuts = more * settings.cases, 1 if context.next else FEWEST_CUTS
+    cuts = fewest_cuts  # that are expected in all
     for number in range(MOST_CUTS):
         users = sum(part.users for part in parts)
         if len(parts) >= fewest_cuts and users >= wanted:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -78,7 +79,7 @@ class Auto(Model):
 
     @classmethod
     def require_room(cls, settings: Any, shape: Shape, device: torch.device) -> None:
-        tables = 3 * min(settings.table_items, shape.items) ** 2
+        tables = 4 * min(settings.table_items, shape.items) ** 2
         lists = 6 * shape.items + 4 * min(shape.items * settings.neighbors, shape.rows)
         users = min(max(settings.cases, FEWEST_CUTS * USERS_IN_A_CUT), MOST_CUTS * shape.users)
         features = 40 * users * min(settings.candidates, shape.items)
@@ -166,13 +167,17 @@ class Auto(Model):
 
     def _train(self, rankers: list[tuple[Ranker, list[RankerExamples]]]) -> None:
         """Train each ranker on its cuts. Two side by side take little longer than one."""
+        stop = threading.Event()
 
         def train(job: tuple[Ranker, list[RankerExamples]]) -> None:
             ranker, cuts = job
             steps = math.ceil(self.settings.steps * _effort(cuts))
-            ranker.fit(cuts, steps, torch.Generator().manual_seed(self.settings.seed))
+            ranker.fit(cuts, steps, torch.Generator().manual_seed(self.settings.seed), stop)
 
-        side_by_side(train, rankers, self.repeats.device)
+        try:
+            side_by_side(train, rankers, self.repeats.device)
+        finally:
+            stop.set()  # after Ctrl-C, the threads would train on
 
 
 def _new_ranker(cuts: list[RankerExamples], sample: CandidateGenerator) -> Ranker:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from threading import Event
 from typing import NamedTuple, Self
 
 import torch
@@ -154,7 +155,7 @@ class Ranker(torch.nn.Module):
         self.cold.copy_(torch.tensor(_COLD_LAST))
 
     @torch.enable_grad()
-    def fit(self, parts: list[RankerExamples], steps: int, random: Generator) -> None:
+    def fit(self, parts: list[RankerExamples], steps: int, random: Generator, stop: Event) -> None:
         """Minimise a softmax loss over each user's candidates. A hit weighs as it would in NDCG."""
         ranks = torch.arange(1, TOP + 1, device=self.linear.device)
         ideal_dcg = (ranks + 1).log2().reciprocal().cumsum(0)
@@ -164,6 +165,8 @@ class Ranker(torch.nn.Module):
             weight.requires_grad_(True)
         optimizer = torch.optim.AdamW(weights, weight_decay=_WEIGHT_DECAY)
         for step, (batch, hits, relevant, _) in enumerate(islice(_batches(parts, random), steps)):
+            if stop.is_set():
+                break
             # The rate is constant for half of the steps, and then falls to 0.
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(1, 2 * (1 - step / steps))
             targets = hits / ideal_dcg[relevant.clamp_max(TOP) - 1].unsqueeze(1)

@@ -36,6 +36,7 @@ def ease(graph: Graph, commonest: Tensor, neighbors: int) -> csr_array:
     by_item = interaction_matrix(graph).T.tocsr()[items]
     blocks = _in_blocks(by_item, by_item.T.tocsr(), csr_array.toarray)
     gram = torch.from_numpy(np.concatenate(blocks))
+    del blocks
     # No eigenvalue exceeds the trace, so the condition number is at most the items / `_PENALTY`.
     diagonal = gram.diagonal()
     diagonal += _PENALTY * diagonal.mean() + 1e-3 * diagonal.max() + 1e-6

@@ -16,11 +16,7 @@ from graphrec.models.embedding import recipes
 from graphrec.models.embedding.encoder import Encoder, LightGCNEncoder
 from graphrec.models.embedding.fold_in import LeastSquaresScorer
 from graphrec.models.embedding.footprint import Footprint
-from graphrec.models.embedding.loss_settings import (
-    replaces_the_loss,
-    with_negatives,
-    without_choice_of_loss,
-)
+from graphrec.models.embedding.loss_settings import fitted_settings, keeps_the_negatives
 from graphrec.models.embedding.losses.base import Loss, is_plain_product
 from graphrec.models.embedding.losses.builtin import BPRLoss, is_at_hand, loss_class
 from graphrec.models.embedding.normalized_graph import NormalizedGraph
@@ -69,14 +65,7 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        is_declared = "__dataclass_fields__" in vars(cls.Settings)
-        if not (is_declared and issubclass(cls.Settings, EmbeddingSettings)):
-            return  # `find_model` says what is wrong
-        if not issubclass(cls.Settings, RankingSettings):
-            if not cls.overrides("loss", "sampler"):
-                cls.Settings = with_negatives(cls.Settings)
-        elif replaces_the_loss(cls, EmbeddingModel):
-            cls.Settings = without_choice_of_loss(cls.Settings)
+        cls.Settings = fitted_settings(cls, EmbeddingModel)
 
     def __init__(self, settings: Any, events: Events) -> None:
         super().__init__(settings, events)
@@ -153,9 +142,9 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
         """Return the part of `defaults` that is no schedule: negatives, rates and penalties."""
         if isinstance(settings, RankingSettings):
             return recipes.SHARED | loss_class(settings.loss).recipe(settings, shape)
-        if cls.overrides("loss", "sampler") or type(settings).ranking is EmbeddingSettings.ranking:
-            return recipes.OWN_LOSS
-        return recipes.SHARED | BPRLoss.recipe(settings, shape)
+        if keeps_the_negatives(cls, EmbeddingModel):
+            return recipes.SHARED | BPRLoss.recipe(settings, shape)
+        return recipes.OWN_LOSS
 
     @classmethod
     def defaults(cls, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -176,7 +165,7 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
         if isinstance(chosen, RankingSettings) and "loss" not in chosen.unused():
             for_any_encoder = loss_class(chosen.loss).recipe(replace(chosen, hops=1), shape)
             found |= recipes.PLAIN | (for_any_encoder if chosen.compares_cosines else {})
-        elif not cls.overrides("loss", "sampler"):
+        elif keeps_the_negatives(cls, EmbeddingModel):
             found |= recipes.PLAIN
         return {name: value for name, value in found.items() if name in specs(cls.Settings)}
 
@@ -289,8 +278,10 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
     @property
     def is_one_table(self) -> bool:
         """Whether all that it learns is a vector for each user and each item, in the usual way."""
-        has_more = len(list(self.parameters())) > 1 or len(self.embedding) > self.num_nodes
-        return not (has_more or self.overrides("fit", "warm_start"))
+        added_after_the_fit = ("content.", "trend_term")
+        learned = {name for name in self.state_dict() if not name.startswith(added_after_the_fit)}
+        has_more = learned != {"embedding"} or len(self.embedding) > self.num_nodes
+        return not (has_more or self.overrides("fit", "warm_start", "prepare"))
 
     @torch.no_grad()
     def carry_on_from(self, old: Self, users: Tensor, items: Tensor) -> None:

@@ -50,7 +50,9 @@ class NCL(EmbeddingModel):
     def prepare(self, epoch: int) -> None:
         settings = self.settings
         sides = self.embedding.detach().tensor_split([self.num_users])
-        due = settings.cluster_weight and epoch > settings.clusters_after * settings.epochs
+        # An update counts its few epochs from 1 again, though its vectors are trained.
+        is_trained = self._warm or epoch > settings.clusters_after * settings.epochs
+        due = settings.cluster_weight and is_trained
         self.clustered = tuple(_k_means(side, settings.clusters) for side in sides) if due else ()
 
     def loss(self, batch: Batch, encoded: Encoded) -> Tensor:

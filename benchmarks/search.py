@@ -55,10 +55,13 @@ def try_settings(
     users: int | None,
     stretch: bool = False,
     k: int = 20,
+    preset: str = "fast",
 ) -> Iterator[dict]:
     started, used = time.perf_counter(), time.process_time()
     first, *variants = trial.split(" / ")
-    job = TrainingJob.checked(name, sources, assignments(first), ks=[k], validate=True)
+    job = TrainingJob.checked(
+        name, sources, assignments(first), ks=[k], validate=True, preset=preset
+    )
     data = load_data(job)
     if stretch:
         data = replace(data, validation=stretches(data.train))
@@ -83,6 +86,7 @@ def try_settings(
         yield {
             "dataset": data.name,
             "model": name,
+            "preset": preset,
             "trial": f"{first} {variant}".strip(),
             **{key: round(value, 5) for key, value in list(figures.items())[:2]},
             **{key: round(figures[key], 5) for key in [f"mrr@{k}"] if key in figures},
@@ -107,12 +111,13 @@ def main() -> None:
     parser.add_argument("--users", type=int, help="rank this many users, always the same ones")
     parser.add_argument("--stretch", action="store_true", help="validate on a stretch of item ids")
     parser.add_argument("--k", type=int, default=20, help="the length of the lists")
+    parser.add_argument("--preset", default="fast")
     parser.add_argument("--test", help="a test file, never opened: no test is cut off DATASET")
     arguments = parser.parse_args()
     arguments.log.parent.mkdir(parents=True, exist_ok=True)
     sources = DataSources(arguments.dataset, test=arguments.test)
     for trial in arguments.trials:
-        cut = arguments.users, arguments.stretch, arguments.k
+        cut = arguments.users, arguments.stretch, arguments.k, arguments.preset
         for row in try_settings(arguments.model, sources, trial, *cut):
             with arguments.log.open("a") as log:
                 log.write(json.dumps(row) + "\n")

@@ -76,7 +76,9 @@ def fit(plan: Plan, context: FitContext) -> Fitted:
 
     rows = plan.fit_on.events
     validating = replace(context, validate=validate) if plan.validate_on else context
-    model, history = fit_best(plan.job.model_class, plan.settings, rows, validating)
+    model, history = fit_best(
+        plan.job.model_class, plan.settings, rows, validating, stand_in=plan.job.short_cuts
+    )
     first = Fitted(model, Stage.FIT, rows, history)
 
     # Where the test part is never learned, retraining is the last fit, so `refit=False` skips it.
@@ -123,7 +125,7 @@ def _fit_again(
     if earlier.history.interrupted:
         return earlier
     context = replace(context, name=stage.value, replay=earlier.history, rewind=rows.rewind)
-    start = _carrying_on(earlier, rows.events, plan)
+    start = _carrying_on(earlier, rows.events, plan) if plan.job.short_cuts else None
     try:
         model, history = fit_best(plan.job.model_class, plan.settings, rows.events, context, start)
     except KeyboardInterrupt:
@@ -155,13 +157,14 @@ def fit_best(
     rows: Events,
     context: FitContext,
     start: Start | None = None,
+    stand_in: bool = True,
 ) -> tuple[Model, History]:
-    """Fit each of a model's `alternatives`, and keep the one that validates best."""
+    """Fit each of a model's `alternatives` and keep the best, or let any `stand_in` pick one."""
     alternatives = model_class.alternatives(settings, rows) or [{}]
     if context.replay:
         chosen = context.replay.chosen
         alternatives = [{name: chosen.get(name, value) for name, value in alternatives[0].items()}]
-    elif context.validate and _has_stand_in(model_class, alternatives, context):
+    elif stand_in and context.validate and _has_stand_in(model_class, alternatives, context):
         alternatives = [
             max(alternatives, key=partial(_figure_of_stand_in, settings, rows, context))
         ]

@@ -65,6 +65,7 @@ class TrainingJob:
     erasures: Erasures = field(default_factory=Erasures)  # the users who were forgotten there
     resumed_settings: dict[str, Any] = field(default_factory=dict)  # the defaults when it began
     rewinds: bool = True  # whether a validation cut in time also cuts the ids and their tables
+    short_cuts: bool = True  # whether a walk may pick the half-life, and a later fit may carry on
 
     @classmethod
     def checked(

@@ -187,7 +187,10 @@ def defaults_when_begun(
         options = replace(options, validation_split=options.validation_split or "random")
     if is_format_1_or_2 and split == "random":  # a log with times and few users was split so too
         options = replace(options, split=options.split or "random")
+    if is_format_1_or_2 and split == "leave-one-out" and not options.sampled_negatives:
+        options = replace(options, validation_split=options.validation_split or "random")
     fields = {
+        "short_cuts": not is_format_1_or_2,
         "resumed_settings": parse(settings_class, settings, "stored"),
         "options": options,
         "rewinds": begun.get("rewinds", False),

@@ -40,7 +40,8 @@ def test_folds_pool_the_users_of_each_window_and_name_an_empty_one():
 
     cases = pd.read_csv("bench/log/per-user.csv")
     values = cases.pivot(index=["fold", "user"], columns="label")["recall@20"]
-    p = stats.ttest_rel(values["pop"], values[values.mean().idxmax()]).pvalue
+    by_user = values.groupby("user").mean()
+    p = stats.ttest_rel(by_user["pop"], by_user[values.mean().idxmax()]).pvalue
     assert len(values) == sum(users)
     assert p <= pop["p_value"]["recall@20"] <= 3.001 * p  # Holm, over three pairs
 

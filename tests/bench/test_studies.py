@@ -128,6 +128,7 @@ def test_the_latex_marks_the_best_the_second_and_the_significant(study, log):
     ):
         p = results["recall@10 p against baseline"][label]
         stars = "$^{**}$" if p < 0.01 else "$^{*}$" if p < 0.05 else ""
+        stars = stars.replace("*", r"\dagger") if value < order["pop"] else stars
         assert f"\n{label} & {mark % f'{value:.4f}'[1:]}{stars} & " in table
     graphrec.benchmark(dataset=log, models=["pop", "ease"])
     table = Path("bench/shop/results.tex").read_text().split("\n\n")[0]

@@ -9,7 +9,7 @@ from graphrec import EmbeddingSettings, RankingSettings, Shape
 from graphrec.core.model import fitted_defaults
 from graphrec.data.named.catalogue import CATALOGUE
 from graphrec.data.sources import DataSources
-from graphrec.models.registry import find_model
+from graphrec.models.registry import MODELS, find_model
 from graphrec.runs.job import TrainingJob
 from graphrec.settings.fields import parse
 from graphrec.settings.resolve import PRESETS
@@ -72,6 +72,9 @@ def test_arguments_override_the_config_which_overrides_the_preset(shop):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_is_valid_and_a_fast_one_has_a_fixed_schedule(preset):
     table = tomllib.loads(files("graphrec.settings").joinpath(f"{preset}.toml").read_text("utf-8"))
+    if preset == "plain":
+        known = {name for model in MODELS for name in vars(find_model(model)[1].Settings())}
+        assert table.pop("all").keys() <= known
     assert set(table) <= {"any", *CATALOGUE}
     for models in table.values():
         for model, losses in models.items():
@@ -92,7 +95,7 @@ def test_the_best_preset_is_refused_where_there_is_none():
     assert preset_of("hybrid", "yelp2018", "best")["loss"] == "softmax"
     assert preset_of("hybrid", "gowalla", "best") == preset_of("hybrid", "gowalla", "fast")
     for data, given in (("demo", {}), ("yelp2018", {"loss": "bpr"})):
-        with pytest.raises(graphrec.UsageError, match="but for hybrid with softmax on gowalla, "):
+        with pytest.raises(graphrec.UsageError, match="but for hybrid with bpr on gowalla, "):
             preset_of("hybrid", data, "best", **given)
 
 

@@ -20,7 +20,7 @@ OWN_LOSS = {"layer_lr": 0.1, "lr": 0.03, "l2": 1e-4}  # for a model that has no 
 
 # The preset `plain`. Uniform negatives teach less in a step, so it has more steps.
 PLAIN = {"draw": "edges", "negatives": 16, "shared_by": 16, "negative_weight": 0.25}
-PLAIN |= {"lr": 0.02, "layer_lr": 0.1, "l2": 1e-4, "init_std": 0.1, "message_dropout": 0.1}
+PLAIN |= {"lr": 0.02, "layer_lr": 0.1, "l2": 1e-3, "init_std": 0.1, "message_dropout": 0.1}
 PLAIN |= {"dim": 64} | {f"mlp_{name}": PLAIN[name] for name in ("negatives", "lr", "l2")}
 _PLAIN_STEPS = 1800
 

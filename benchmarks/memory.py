@@ -1,8 +1,8 @@
 """The peak memory of a whole `train` command, from Parquet to a saved run after one epoch.
 
-    python benchmarks/memory.py MILLIONS [--processes N]...
+    python benchmarks/memory.py MILLIONS [--no-validation] [--processes N]...
 
-It has no other setting, so it trains with validation and then again. The data is a synthetic shop,
+Unless validation is left out, it trains twice. The data is a synthetic shop,
 whose test file has a sample of its users. With several processes,
 the peak is that of the largest. No time is kept, so the machine need not be idle.
 Each result goes into results/memory.json.
@@ -18,10 +18,11 @@ from measure import record, run_process
 from scale import write_shop
 
 
-def measure(folder: Path, processes: int) -> dict:
+def measure(folder: Path, processes: int, validates: bool) -> dict:
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", str(processes)]
     launcher += ["--master-addr", "127.0.0.1"]
     command = ["-m", "graphrec_cli", "train", "lightgcn", "--epochs", "1"]
+    command += [] if validates else ["--set", "patience=0"]
     command += ["--dataset", f"{folder}/train.parquet", "--test", f"{folder}/test.parquet"]
     command += ["--out", f"{folder}/run-{processes}", "--json"]
     output, _, peak = run_process(*launcher * (processes > 1), *command)
@@ -41,14 +42,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("millions", type=int)
     parser.add_argument("--processes", type=int, action="append")
+    parser.add_argument("--no-validation", dest="validates", action="store_false")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         # A child's peak starts at its parent's, so the shop is made in a process of its own.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(write_shop, (arguments.millions * 10**6, Path(scratch), "parquet"))
         for processes in arguments.processes or [1]:
-            print(found := measure(Path(scratch), processes), flush=True)
-            record("memory", f"{arguments.millions}, {processes}", found)
+            print(found := measure(Path(scratch), processes, arguments.validates), flush=True)
+            record(
+                "memory",
+                f"{arguments.millions}, {processes}" + ", validating" * arguments.validates,
+                found,
+            )
 
 
 if __name__ == "__main__":

@@ -116,17 +116,19 @@ def scale() -> str:
 
 
 def memory() -> str:
-    results = sorted(recorded("memory").values(), key=lambda row: (row["edges"], row["processes"]))
+    results = dict(sorted(recorded("memory").items(), key=lambda each: (each[1]["edges"], each[0])))
     rows = [
         [
             *(f"{row[key]:,}" for key in ("edges", "nodes", "processes")),
+            "yes" if name.endswith("validating") else "no",
             f"{row['peak_gb']:.2f} GB",
             figures(row, ["recall", "popularity"]),
         ]
-        for row in results
+        for name, row in results.items()
     ]
-    header = ["Edges", "Nodes", "Processes", "Peak of the largest", "Recall@20 / popularity's"]
-    return f"{markdown(header, rows)}\n\n{sittings(results)}" if results else NOT_RUN
+    header = ["Edges", "Nodes", "Processes", "Validation", "Peak of the largest"]
+    header += ["Recall@20 / popularity's"]
+    return f"{markdown(header, rows)}\n\n{sittings(results.values())}" if results else NOT_RUN
 
 
 def billion(processes: int = 16) -> str:

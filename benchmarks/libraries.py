@@ -11,6 +11,7 @@ The results go into results/libraries.json.
 
 import argparse
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -30,7 +31,7 @@ PEERS = {  # each model's main setting, and the values that it may take
     ("RecTools", "PureSVD"): ("factors", (10, 30, 60, 120)),
     ("RecTools", "EASE"): ("regularization", (100, 300, 1000, 3000)),
 }
-OURS = ("trending", "ease", "lightgcn", "auto")
+OURS = ("ease", "lightgcn", "auto")
 TURNS = 3
 
 
@@ -80,9 +81,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("LensKit")
     parser.add_argument("RecTools")
+    parser.add_argument("--only", default="", help="matched against 'LIBRARY, MODEL'")
     pythons = vars(parser.parse_args())
+    only = pythons.pop("only")
     rows = read(Path(os.environ["GRAPHREC_DATA"]) / "retail-events" / "events.csv")
     for library, model in [*PEERS, *(("graphrec", model) for model in OURS)]:
+        if not re.search(only, f"{library}, {model}"):
+            continue
         with tempfile.TemporaryDirectory() as scratch:
             if library in pythons:
                 found = of_peer(pythons[library], (library, model), rows, Path(scratch))

@@ -38,7 +38,7 @@ def by_rectools(name: str, value: int, rows: pd.DataFrame) -> pd.DataFrame:
 
     model = {
         "Popular": lambda: PopularModel(period=timedelta(days=value)),
-        "PureSVD": lambda: PureSVDModel(factors=value, random_state=0),
+        "PureSVD": lambda: PureSVDModel(factors=value),
         "EASE": lambda: EASEModel(regularization=value),
     }[name]()
     # The library would sum the weights of repeats, and these models are meant for ones.

@@ -42,8 +42,7 @@ UPDATE = "update of lightgcn, retail-events"
 LISTS = {  # each with its copies of retail-events
     "list, with an item table": (1, PAST),
     "list, with an item table, ten times the items": (10, PAST),
-    "list, without": (1, "--dataset {0}/past.csv"),
-    "list, without, ten times the items": (10, "--dataset {0}/past.csv"),
+    "list, without one": (1, "--dataset {0}/past.csv"),
 }
 
 Sides = dict[str, Path | None]  # by name, the checkout; None is this one
@@ -117,10 +116,12 @@ def time_update(sides: Sides, turns: int, scratch: Path) -> Figures:
     for side, checkout in sides.items():
         line = "train lightgcn --dataset {0}/past.csv --set half_life=30 --out {1}"
         graphrec(line, checkout, scratch, scratch / side)
+        shutil.copytree(scratch / side, scratch / f"{side}-served")
     seconds, paths = defaultdict(list), users_of(scratch)
     for turn, load, side in product(range(turns), ("idle", "busy"), sides):
         run = shutil.copytree(scratch / side, scratch / f"{side}-{load}-{turn}")
-        with loaded_server(scratch / side, paths, sides[side]) if load == "busy" else nullcontext():
+        server = loaded_server(scratch / f"{side}-served", paths, sides[side])
+        with server if load == "busy" else nullcontext():
             line = "update {1} --dataset {0}/later.csv"
             seconds[f"{side}, {load}"].append(graphrec(line, sides[side], scratch, run))
     return seconds

@@ -68,6 +68,9 @@ class Scorer(ABC):
         """
         return None
 
+    def warm_up(self) -> None:  # noqa: B027
+        """For `serve`: build, once, whatever only pays over many single lists."""
+
     def similarities(self, item: int) -> Tensor:
         """For `similar`: return a new tensor that says how like this item every item is."""
         raise GraphrecError(

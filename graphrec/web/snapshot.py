@@ -92,6 +92,7 @@ class Snapshot:
     def warm_up(self) -> None:
         """Do the work that the first requests would."""
         recommender = self.recommender
+        recommender.scoring.bare.warm_up()
         known = recommender.users.ids[int(self.contents.learned.graph().first_user())]
         with collecting():
             builder = ListBuilder(recommender, ListRequest(k=1))

@@ -8,7 +8,8 @@ import graphrec
 from commands import call
 from graphrec.core.query import HistoryIndex
 from graphrec.models.auto import scorer
-from graphrec.models.auto.candidates import CandidateGenerator
+from graphrec.models.auto.candidates import CandidateGenerator, text_matches
+from graphrec.models.auto.history import UserHistoryFeatures
 from graphrec.models.auto.ranker import Ranker
 from graphrec.models.auto.retrievers import Entries
 from graphrec.models.auto.signals import Signals
@@ -290,3 +291,13 @@ def test_its_progress_counts_the_signals_the_cuts_and_the_ranker():
             strict=True,
         )
     )
+
+
+def test_a_servers_tables_of_text_give_the_scores_of_the_regression():
+    run = graphrec.train("auto", LOG, item_features=titles(2), cases=50, steps=9, refit=False)
+    query, signals = run._past.query(torch.arange(30)), run._scorer.signals
+    solved = text_matches(signals, UserHistoryFeatures(query, signals))
+    run._scorer.warm_up()
+    assert signals.retriever("text").tables
+    looked_up = text_matches(signals, UserHistoryFeatures(query, signals))
+    torch.testing.assert_close(looked_up, solved, rtol=0, atol=1e-4 * solved.abs().max().item())

@@ -38,9 +38,11 @@ def text_matches(
 
     `walked` has the scores of an exact walk, if the caller has taken one.
     """
-    whole = history.weighted(("whole",))
+    whole, text = history.weighted(("whole",)), signals.retriever("text")
+    if text.tables:
+        return text.look_up(whole)
     walked = signals.exact_walk[0](whole)[0] if walked is None else walked
-    return signals.retriever("text")(whole, walked)
+    return text(whole, walked)
 
 
 class CandidateGenerator:

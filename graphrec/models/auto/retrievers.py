@@ -180,20 +180,47 @@ class TextMatch(Retriever):
     def __init__(self, content: Content) -> None:
         super().__init__()
         self._borrowed = (content,)  # in a tuple, or the `state_dict` would hold it twice
+        self.tables: tuple[Tensor, Tensor, Tensor] | None = None
 
     def forward(self, histories: Entries, walked: Tensor) -> Tensor:
         """Score every item for histories in one weighting, given the walk's scores."""
-        (content,), (row, item, (weight,), size) = self._borrowed, histories
+        row, item, (weight,), size = histories
         totals = weight.new_zeros(size).index_add_(0, row, weight).unsqueeze(1)
         profile = walked * (_WALK_WEIGHT * totals / walked.sum(1, keepdim=True).clamp_min(1e-9))
         profile[row, item] += weight
+        return _without_noise(self._regressed(profile), totals)
+
+    def tabulate(self, walk: RandomWalk, at_once: int) -> None:
+        """Match each item alone, and what a walk reaches from it. Both are linear in a history."""
+        parts = []
+        for items in torch.arange(walk.items, device=walk.by_item.col.device).split(at_once):
+            alone = Entries.of_single(items)
+            own, walked = alone.dense(walk.items)[0], walk(alone)[0]
+            sums = walked.sum(1, keepdim=True)
+            parts.append((self._regressed(own), self._regressed(walked), sums))
+        of_own, of_walks, sums = map(torch.cat, zip(*parts, strict=True))
+        self.tables = of_own, of_walks, sums
+
+    def look_up(self, histories: Entries) -> Tensor:
+        """Give what `forward` does, from the `tables`."""
+        assert self.tables
+        row, item, (weight,), size = histories
+        totals = weight.new_zeros(size).index_add_(0, row, weight).unsqueeze(1)
+        own, walked, sums = (spmm(pointers(row, size), item, weight, each) for each in self.tables)
+        return _without_noise(own + walked * (_WALK_WEIGHT * totals / sums.clamp_min(1e-9)), totals)
+
+    def _regressed(self, profile: Tensor) -> Tensor:
+        (content,) = self._borrowed
         warm = ~content.cold
-        profile -= (profile @ warm.float()).unsqueeze(1) / warm.sum()
-        matches = content.regress(profile.T).T.contiguous()
-        # If the text tells no items apart, only rounding is left, which a vote would magnify.
-        return matches.masked_fill_(matches.abs().amax(1, keepdim=True) < _NOISE * totals, 0)
+        centred = profile - (profile @ warm.float()).unsqueeze(1) / warm.sum()
+        return content.regress(centred.T).T.contiguous()
 
     def between(self, sources: Tensor, targets: Tensor) -> Tensor:
         """Return the regression's own weights, without the walk."""
         (content,) = self._borrowed
         return content.shares(targets)[sources].T
+
+
+def _without_noise(matches: Tensor, totals: Tensor) -> Tensor:
+    """If the text tells no items apart, only rounding is left, which a vote would magnify."""
+    return matches.masked_fill_(matches.abs().amax(1, keepdim=True) < _NOISE * totals, 0)

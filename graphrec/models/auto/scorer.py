@@ -26,6 +26,7 @@ _SPARSE_GAIN_WITH_TEXT = 2
 _USERS_IN_A_BLOCK = 512
 _WALKED_AT_ONCE = 6_000_000  # values, of all users and items for each history
 _MATCHED_AT_ONCE = 128
+_MOST_TABULATED = 5000  # items, whose two tables of text take 200 MB
 _ATTRIBUTION_STEPS = 64
 
 Result = TypeVar("Result")
@@ -123,6 +124,15 @@ class AutoScorer(Scorer):
 
         in_blocks(query, self.signals, self.repeats, fill)
         return Shortlist(items, logits)
+
+    @torch.no_grad()
+    def warm_up(self) -> None:
+        signals = self.signals
+        if not (signals.content and signals.settings.neighbors) or signals.items > _MOST_TABULATED:
+            return
+        if not (text := signals.retriever("text")).tables:
+            at_once = min(_USERS_IN_A_BLOCK, max(1, _WALKED_AT_ONCE // signals.nodes))
+            text.tabulate(signals.exact_walk[0], at_once)
 
     def similarities(self, item: int) -> Tensor:
         content = self.signals.content

@@ -50,6 +50,7 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
         encoder: The `Encoder` that runs the hops. Its layers are `encoder.convs`.
         head: What turns a user's and an item's final vectors into a score.
         num_users: The number of users, which is the row of item 0.
+        is_warm: Whether this fit carries on from trained weights, as an update does.
 
     Example:
         >>> class OneHop(graphrec.EmbeddingModel):
@@ -61,7 +62,7 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
 
     Settings: ClassVar[type[EmbeddingSettings]] = RankingSettings
     half_lives = (1.0,)
-    _warm = False
+    is_warm = False
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -245,9 +246,9 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
 
     def fit(self, events: Events, context: FitContext) -> History:
         chosen_loss = self._chosen_loss
-        if self.settings.init_hops and not self._warm:
+        if self.settings.init_hops and not self.is_warm:
             self._smooth_start()
-        trainer = Trainer(self, self.sampler(events).weighted_by(self.edges), context, self._warm)
+        trainer = Trainer(self, self.sampler(events).weighted_by(self.edges), context, self.is_warm)
 
         def after_epoch(history: History) -> None:
             self._register_buffers(chosen_loss.buffers_after(len(history.curve)))
@@ -269,7 +270,7 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
         """Copy the users' and the items' rows apart, since a new user moves every item's row."""
         for block, earlier in zip(self._blocks()[:2], old._blocks()[:2], strict=True):
             block[: len(earlier)] = earlier
-        self._warm = True
+        self.is_warm = True
         own = self.state_dict()
         for name, weight in old.state_dict().items():
             if name != "embedding" and name in own and own[name].shape == weight.shape:
@@ -291,7 +292,7 @@ class EmbeddingModel(RankingModel, TrainableOnPairs):
         ):
             ours = ours.long().to(block.device)
             block[ours[ours >= 0]] = earlier[ours >= 0]
-        self._warm = True
+        self.is_warm = True
 
     @torch.no_grad()
     def scorer(self) -> Scorer:

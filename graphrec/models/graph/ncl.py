@@ -51,7 +51,7 @@ class NCL(EmbeddingModel):
         settings = self.settings
         sides = self.embedding.detach().tensor_split([self.num_users])
         # An update counts its few epochs from 1 again, though its vectors are trained.
-        is_trained = self._warm or epoch > settings.clusters_after * settings.epochs
+        is_trained = self.is_warm or epoch > settings.clusters_after * settings.epochs
         due = settings.cluster_weight and is_trained
         self.clustered = tuple(_k_means(side, settings.clusters) for side in sides) if due else ()
 

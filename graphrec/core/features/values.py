@@ -65,13 +65,13 @@ def _factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if isinstance(column.dtype, pd.CategoricalDtype) and used_categories(column).all():
         return column.array.codes, column.array.categories
     in_arrow = getattr(column.dtype, "storage", "") == "pyarrow"
-    numbers = _as_whole_numbers(pa.array(column)) if in_arrow else None
+    numbers = as_whole_numbers(pa.array(column)) if in_arrow else None
     return pd.factorize(column) if numbers is None else _factorized_numbers(numbers)
 
 
-def _as_whole_numbers(cells: Any) -> Any:
+def as_whole_numbers(cells: Any) -> Any:
     """Return full cells of digits as numbers, unless that would turn `007` into `7`. Or None."""
-    if cells.null_count:
+    if cells.null_count or not len(cells):
         return None
     if pa.types.is_integer(cells.type):
         return cells

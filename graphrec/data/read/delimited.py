@@ -6,16 +6,16 @@ is regular. Any other text, such as `::` files and ragged rows, is split at its 
 
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
+from graphrec.data.read.arrow import to_pandas
 from graphrec.data.read.columns import BOTH_IDS, ColumnSpec
-from graphrec.data.read.dialect import Dialect, Quoting, find_dialect, find_separator, head
+from graphrec.data.read.dialect import Dialect, find_dialect, find_separator, head
 from graphrec.data.read.header import (
     Layout,
     Rows,
@@ -26,6 +26,7 @@ from graphrec.data.read.header import (
     list_advice,
 )
 from graphrec.data.read.lists import LIST_FORMATS, is_adjacency_list, is_filled, read_lists
+from graphrec.data.read.regular import parse_regular
 from graphrec.data.read.table import MALFORMED, Table, require_filled
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
@@ -64,10 +65,10 @@ def read_delimited(text: str, wanted: ColumnSpec, options: DataOptions, source: 
             _require_even_rows(sample[header:], source)
 
     layout = find_layout(sample, header, wanted, source, headed=options.format == "wide")
-    columns, dropped = _parse_regular(text, dialect, layout), Counter[str]()
+    columns, dropped = _parse_regular(text, dialect, layout, wanted), Counter[str]()
     if columns is None:
         columns, dropped = _parse_irregular(text, dialect, layout, wanted, source)
-    frame = pa.table(columns, [""] * len(columns)).to_pandas().set_axis(range(len(columns)), axis=1)
+    frame = pd.DataFrame(dict(enumerate(map(to_pandas, columns))), copy=False)
     return layout.table(source, frame, f"text separated by {separator!r}", dropped)
 
 
@@ -99,25 +100,16 @@ def _require_even_rows(sample: Rows, source: str) -> None:
         )
 
 
-def _parse_regular(text: str, dialect: Dialect, layout: Layout) -> list[pa.ChunkedArray] | None:
+def _parse_regular(
+    text: str, dialect: Dialect, layout: Layout, wanted: ColumnSpec
+) -> list[pa.ChunkedArray] | None:
     """Parse standard CSV whose rows all have the header's length. Return None for other text."""
     if not dialect.standard:
         return None
-    names = [str(number) for number in range(len(layout.names))]
-    lines_above = _lines_of(dialect.split(head(text))[: layout.first_row])
-    reading = pyarrow.csv.ReadOptions(column_names=names, skip_rows=lines_above)
-    quoted = dialect.quoting is not Quoting.NONE
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=dialect.separator, quote_char=quoted and '"', newlines_in_values=quoted
-    )
-    as_text = pyarrow.csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
-    )
-    # Arrow's threads may outlive the interpreter, so they get no buffer that Python owns.
-    content = pa.scalar(text, pa.large_binary()).as_buffer()
-    with suppress(pa.ArrowInvalid):
-        return list(pyarrow.csv.read_csv(content, reading, parsing, as_text).columns)
-    return None
+    top = head(text)
+    above = top.split("\n")[: _lines_of(dialect.split(top)[: layout.first_row])]
+    start = sum(len(line) + 1 for line in above)
+    return parse_regular(text, start, len(layout.names), dialect, numbers=wanted.is_log)
 
 
 def _parse_irregular(

@@ -126,12 +126,14 @@ def _repeated_headers(frame: pd.DataFrame, names: list[str], source: str) -> lis
     cases = (str, str.lower, str.upper, str.title)
     spellings = {case(name) for name in names if name for case in cases}
     column = frame[next(place for place, name in enumerate(header) if name)]
+    if pd.api.types.is_integer_dtype(column):
+        return []
     suspect = column.isin([*spellings, *(f" {name}" for name in spellings)])
     if not suspect.any():
         return []
     repeats = []
     for index, cells in zip(frame.index[suspect], frame[suspect].to_numpy(), strict=True):
-        row = [plain(cell) for cell in cells]
+        row = [plain(str(cell)) for cell in cells]
         if row == header:
             underlined = index + 1 < len(frame) and _is_ruler(frame.iloc[index + 1])
             repeats += [index, index + 1] if underlined else [index]
@@ -145,7 +147,7 @@ def _repeated_headers(frame: pd.DataFrame, names: list[str], source: str) -> lis
 
 def _is_ruler(row: Row) -> bool:
     """Recognise the dashes that an SQL client prints under the header."""
-    line = "".join(row)
+    line = "".join(map(str, row))
     return "--" in line and not line.strip("-+: ")
 
 

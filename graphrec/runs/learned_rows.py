@@ -1,7 +1,7 @@
 """Noticing when lists are scored against rows that their own run has learned."""
 
 import logging
-from weakref import WeakValueDictionary
+from typing import Any, Self
 
 import pandas as pd
 import torch
@@ -12,24 +12,35 @@ from graphrec.evaluation.protocol import FullRanking
 
 logger = logging.getLogger(__name__)
 
-# pandas copies `attrs` and writes them to Parquet, so a table holds only a key to the rows.
-_MARK = "graphrec_run"
-_LEARNED = WeakValueDictionary[str, Events]()
+_MARK = "graphrec"
 _SURE_HITS = 15  # that lists drawn at random would have, above which none at all is no chance
 
 
-def marked(lists: pd.DataFrame, key: str, learned: Events) -> pd.DataFrame:
-    """Let `refuse_learned` find the rows that lists were made from, while their run exists."""
-    lists.attrs[_MARK] = key
-    _LEARNED[key] = learned
+class _Learned(str):
+    """Carries rows in a table's `attrs`, which pandas copies at each step and saves as JSON."""
+
+    rows: Events
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)  # a pickle of lists must not hold the log
+
+
+def marked(lists: pd.DataFrame, learned: Events) -> pd.DataFrame:
+    """Let `refuse_learned` find the rows that lists were made from, even once their run is gone."""
+    lists.attrs[_MARK] = mark = _Learned("lists")
+    mark.rows = learned
     return lists
 
 
 def refuse_learned(lists: object, protocol: FullRanking) -> None:
     """Refuse a test of which the lists' run has learned most. A few pairs may just be repeats."""
-    key = lists.attrs.get(_MARK) if isinstance(lists, pd.DataFrame) else None
-    if (learned := _LEARNED.get(key or "")) is None:
+    mark = lists.attrs.get(_MARK) if isinstance(lists, pd.DataFrame) else None
+    if not isinstance(mark, _Learned):
         return
+    learned = mark.rows
     user, item = protocol.truth.select(protocol.users)
     user = protocol.users[user]
     is_new = ~protocol.seen.contains(user, item.where(item < protocol.seen.columns, -1))

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import secrets
 import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -75,7 +74,6 @@ class Run:
         self._past = HistoryIndex(learned, device, contents.cut, contents.tie_order, all_kinds)
         self._model, self._contents, self._folder = model, contents, folder
         self._home = home or folder  # the folder that says where its event stores are
-        self._key = secrets.token_hex(8)
 
     def __repr__(self) -> str:
         record = self._contents.record
@@ -241,7 +239,7 @@ class Run:
             3  nobody     2      True
         """
         lists = _whole(self.iter_recommendations(users, k, **options))
-        return marked(lists, self._key, self._past.events)
+        return marked(lists, self._past.events)
 
     def iter_recommendations(
         self, users: IdsLike | None = None, k: int = 20, **options: Any

@@ -1,5 +1,8 @@
 """Validation that resembles the test, and no figure from rows that a run has learned."""
 
+import gc
+import pickle
+
 import pandas as pd
 import pytest
 import torch
@@ -25,11 +28,21 @@ def test_lists_are_not_scored_against_rows_that_their_run_has_learned(repeats):
     is_later = log["time"] > log["time"].quantile(0.9)
     run = graphrec.train("ease", log[~is_later], repeats=repeats, half_life=0, trend=0)
     (train, _, test), lists = run.split(), run.recommend()
+    del run
+    gc.collect()
     for given in (lists, lists[lists["rank"] <= 5]):
         with pytest.raises(graphrec.GraphrecError, match="refit=False"):
             graphrec.score(given, train=train, test=test, repeats=repeats)
     later = graphrec.score(lists, train=train, test=log[is_later], repeats=repeats)
     assert later["metrics"]["recall@20"] > 0
+
+
+def test_lists_are_saved_without_the_rows_that_their_run_has_learned(shop):
+    lists = graphrec.train("pop", shop).recommend(k=1)
+    lists.to_parquet("lists.parquet")
+    for saved in (pd.read_parquet("lists.parquet"), pickle.loads(pickle.dumps(lists))):
+        assert saved.equals(lists)
+        assert [type(mark) for mark in saved.attrs.values()] == [str]
 
 
 def test_lists_from_a_file_that_avoid_every_test_item_get_a_warning(shop, caplog):

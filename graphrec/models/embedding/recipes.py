@@ -16,10 +16,10 @@ _CHECKS = 12
 SHARED = {"draw": "edges", "shared_by": 256, "layer_lr": 0.1}
 # A network that runs on every pair can afford few negatives.
 FEW_NEGATIVES = SHARED | {"negatives": 4, "shared_by": 16, "lr": 0.02, "l2": 8e-3}
-OWN_LOSS = {"layer_lr": 0.1, "lr": 0.03, "l2": 1e-4}  # for a model that has no setting `loss`
+OWN_LOSS = SHARED | {"lr": 0.03, "l2": 1e-4}  # for a model that has no setting `loss`
 
 # The preset `plain`. Uniform negatives teach less in a step, so it has more steps.
-PLAIN = {"draw": "edges", "negatives": 16, "shared_by": 16, "negative_weight": 0.25}
+PLAIN = {"draw": "users", "negatives": 16, "shared_by": 16, "negative_weight": 0.25}
 PLAIN |= {"lr": 0.02, "layer_lr": 0.1, "l2": 1e-3, "init_std": 0.1, "message_dropout": 0.1}
 PLAIN |= {"dim": 64} | {f"mlp_{name}": PLAIN[name] for name in ("negatives", "lr", "l2")}
 _PLAIN_STEPS = 1800

@@ -10,6 +10,7 @@ import pytest
 from openpyxl import Workbook
 
 from graphrec import GraphrecError
+from graphrec.data.read import regular
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.sources import read_table
 from graphrec.settings.data import DataOptions
@@ -117,3 +118,21 @@ def test_a_field_may_first_span_lines_far_below_the_rows_that_tell_the_layout(se
     rows[-2][2] = f"Good{separator} strong.\n\nQuick, quiet, cheap"
     write("log.txt", as_text(rows, random.Random(0), separator))
     assert read_back("log.txt") == rows
+
+
+ODD_NUMBERS = ("007", "-3", "+4", " 5", "1.0", "", "x", "4294967296", "9" * 19, "\n")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_log_of_numbers_keeps_each_cells_spelling_wherever_it_is_cut(seed, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr(regular, "_PIECE", rng.choice((1, 9, 40, 10_000)))
+    rows = [[str(rng.randrange(50)) for _ in range(3)] for _ in range(30)]
+    for odd in rng.sample(ODD_NUMBERS, rng.randrange(3)):
+        rng.choice(rows)[rng.randrange(3)] = odd
+    with Path("log.csv").open("w", newline="") as file:
+        file.write("Orders\n\n" * rng.randrange(2) + '"user","item","n"\n')
+        csv.writer(file).writerows(rows)
+        file.write("\n" * rng.choice((0, 50)))
+    table = read_table(Path("log.csv"), ColumnSpec.for_log(DataOptions()), DataOptions())
+    assert table.frame.astype(str).to_numpy().tolist() == rows

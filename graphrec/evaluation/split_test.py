@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 
 class Totals(NamedTuple):
@@ -54,7 +54,7 @@ def difference(a: Totals, b: Totals) -> Difference:
     at_zero = pooled * (1 / size_a + 1 / size_b)
     slope = pooled / level * (1 / size_a - 1 / size_b) if level else 0
     # The interval has each d with (estimate − d)² ≤ t² times that variance.
-    t = stats.t.ppf(0.975, size - 2)
+    t = stdtrit(size - 2, 0.975)
     shift = t**2 * slope / 2
     half = np.sqrt(t**2 * max(at_zero + slope * estimate, 0) + shift**2)
     return Difference(estimate, (float(estimate + shift - half), float(estimate + shift + half)))

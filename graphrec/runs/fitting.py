@@ -77,7 +77,7 @@ def fit(plan: Plan, context: FitContext) -> Fitted:
     rows = plan.fit_on.events
     validating = replace(context, validate=validate) if plan.validate_on else context
     model, history = fit_best(
-        plan.job.model_class, plan.settings, rows, validating, stand_in=plan.job.short_cuts
+        plan.job.model_class, plan.settings, rows, validating, stand_in=plan.job.rewinds
     )
     first = Fitted(model, Stage.FIT, rows, history)
 
@@ -125,7 +125,7 @@ def _fit_again(
     if earlier.history.interrupted:
         return earlier
     context = replace(context, name=stage.value, replay=earlier.history, rewind=rows.rewind)
-    start = _carrying_on(earlier, rows.events, plan) if plan.job.short_cuts else None
+    start = _carrying_on(earlier, rows.events, plan) if plan.job.rewinds else None
     try:
         model, history = fit_best(plan.job.model_class, plan.settings, rows.events, context, start)
     except KeyboardInterrupt:

@@ -64,8 +64,9 @@ class TrainingJob:
     # What the output folder adds.
     erasures: Erasures = field(default_factory=Erasures)  # the users who were forgotten there
     resumed_settings: dict[str, Any] = field(default_factory=dict)  # the defaults when it began
-    rewinds: bool = True  # whether a validation cut in time also cuts the ids and their tables
-    short_cuts: bool = True  # whether a walk may pick the half-life, and a later fit may carry on
+    # False for a training that an earlier format began. Then a cut in time leaves the ids and their
+    # tables whole, no walk picks the half-life, and no fit carries on from an earlier one.
+    rewinds: bool = True
 
     @classmethod
     def checked(

@@ -190,7 +190,6 @@ def defaults_when_begun(
     if is_format_1_or_2 and split == "leave-one-out" and not options.sampled_negatives:
         options = replace(options, validation_split=options.validation_split or "random")
     fields = {
-        "short_cuts": not is_format_1_or_2,
         "resumed_settings": parse(settings_class, settings, "stored"),
         "options": options,
         "rewinds": begun.get("rewinds", False),

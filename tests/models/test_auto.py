@@ -7,9 +7,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import graphrec
 from commands import call
 from graphrec.core.query import HistoryIndex
-from graphrec.models.auto import scorer
+from graphrec.models.auto import backtest, scorer
 from graphrec.models.auto.candidates import CandidateGenerator, text_matches
 from graphrec.models.auto.history import UserHistoryFeatures
+from graphrec.models.auto.model import Auto
 from graphrec.models.auto.ranker import Ranker
 from graphrec.models.auto.retrievers import Entries
 from graphrec.models.auto.signals import Signals
@@ -301,3 +302,24 @@ def test_a_servers_tables_of_text_give_the_scores_of_the_regression():
     assert signals.retriever("text").tables
     looked_up = text_matches(signals, UserHistoryFeatures(query, signals))
     torch.testing.assert_close(looked_up, solved, rtol=0, atol=1e-4 * solved.abs().max().item())
+
+
+@pytest.mark.parametrize(("split", "made_again"), [("time", 2), ("random", 4)])
+def test_a_refit_in_time_cuts_only_the_rows_that_the_tested_fit_lacked(
+    split, made_again, monkeypatch
+):
+    made, learned = [], []
+    of_users, fit_ranker = backtest._Cut.of_users, Auto._fit_ranker
+    monkeypatch.setattr(backtest, "FEWEST_CUTS", 4)
+    monkeypatch.setattr(
+        backtest._Cut, "of_users", lambda *given: made.extend(of_users(*given)) or made[-1:]
+    )
+    monkeypatch.setattr(
+        Auto, "_fit_ranker", lambda *given: learned.append(given[1]) or fit_ranker(*given)
+    )
+    graphrec.train("auto", LOG, split=split, steps=1, cases=1)
+    tested, refitted = ([id(part) for part in parts] for parts in learned)
+    new = [id(part) for part in made[4:]]
+    assert len(tested) == 4
+    assert len(new) == made_again
+    assert refitted == new + tested[: 4 - made_again]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,23 +30,43 @@ _ANSWERS_IN_A_CUT, _FEWEST_USERS_IN_A_CUT = 40_000, 1000
 _ASKED_AT_ONCE = 2048
 
 
+class _Backtest(NamedTuple):
+    """The examples that a fit made from a log of so many `rows`, which a refit may use again."""
+
+    layout: tuple[object, ...]  # tells their features
+    rows: int
+    parts: list[RankerExamples]
+
+
 def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerExamples]:
-    """Cut the log ever further back until there are enough examples. The latest come first."""
+    """Cut the log ever further back until there are enough examples. The latest come first.
+
+    A refit cuts only the rows that came after the tested fit's, which made examples of the rest.
+    """
     settings, parts = like.settings, list[RankerExamples]()
     more = _MORE_FOR_NEXT if context.next else _MORE_FOR_A_TARGET if events.target else 1
     wanted, fewest_cuts = more * settings.cases, 1 if context.next else FEWEST_CUTS
+    tested, rows = _of_the_tested_fit(like, context), len(events)
+
+    def has_enough() -> bool:
+        return len(parts) >= fewest_cuts and sum(part.users for part in parts) >= wanted
+
     cuts = fewest_cuts  # that are expected in all
     for number in range(MOST_CUTS):
-        users = sum(part.users for part in parts)
-        if len(parts) >= fewest_cuts and users >= wanted:
+        if has_enough():
             break
         # Fitting the signals, each cut and training the ranker take about as long as one another.
+        users = sum(part.users for part in parts)
         expected = math.ceil(number * wanted / users) if users else 0
         cuts = min(MOST_CUTS, max(fewest_cuts, expected, number + 1))
         context.progress(Progress(context.name, 1 + number, cuts + 2, f"cut {number + 1}"))
 
         split = context.splitter(events, settings.seed + number)
         later, known = events.select(split.held), context.before(events, split)
+        if tested and len(events) - len(later) / 2 <= tested.rows:  # most of this cut is done
+            for part in tested.parts[: MOST_CUTS - number]:
+                parts += [] if has_enough() else [part]
+            break
         if not known.positive.any():
             break
         if context.splitter.name != "random":  # which has other rows to hide, with another seed
@@ -57,7 +78,19 @@ def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerE
             found = cut.of_users(later, more * USERS_IN_A_CUT)
         parts += [part for part in found if len(part.hits)]
     context.progress(Progress(context.name, cuts + 1, cuts + 2, "ranker"))
+    context.kept[__name__] = _Backtest(_layout(like), rows, parts)
     return parts
+
+
+def _of_the_tested_fit(like: Signals, context: FitContext) -> _Backtest | None:
+    tested = context.kept.pop(__name__, None)
+    goes_back_in_time = context.splitter.name == "time" and not context.next
+    is_usable = tested and context.replay and goes_back_in_time and tested.layout == _layout(like)
+    return tested if is_usable else None
+
+
+def _layout(signals: Signals) -> tuple[object, ...]:
+    return signals.settings, signals.weightings, signals.item_feature_names
 
 
 class _Cut:

@@ -64,8 +64,8 @@ class FitContext:
         outcome: What `choose` has picked so far. Stages share it.
         on_epoch: Takes the stage's name and an epoch's figures. `tell_epoch` calls it.
         rewind: Gives the events as they were known at an instant. `before` calls it.
-        kept: What a fit leaves, by name, for the later fits of the same training. It is never
-            saved.
+        kept: Where the tested fit may leave things for a refit, whose log only goes on later in
+            time. It is None if no such refit follows, and is never saved.
     """
 
     device: torch.device
@@ -80,7 +80,7 @@ class FitContext:
     outcome: History = field(default_factory=History)
     on_epoch: Callable[[str, dict[str, float]], None] | None = None
     rewind: Callable[[int], Events] | None = None
-    kept: dict[str, Any] = field(default_factory=dict)
+    kept: dict[str, Any] | None = None
 
     def before(self, events: Events, split: Split) -> Events:
         """Give what a fit may see of the events, for a `split` that `splitter` made of them.

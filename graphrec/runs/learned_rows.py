@@ -30,7 +30,8 @@ class _Learned(str):
 
 def marked(lists: pd.DataFrame, learned: Events) -> pd.DataFrame:
     """Let `refuse_learned` find the rows that lists were made from, even once their run is gone."""
-    lists.attrs[_MARK] = mark = _Learned("lists")
+    # Joined tables keep a mark only if all have an equal one.
+    lists.attrs[_MARK] = mark = _Learned(f"rows {id(learned):x}")
     mark.rows = learned
     return lists
 

@@ -87,7 +87,9 @@ class Plan:
         """Make the first fit's context, without validation. The other fits start from it too."""
         options = self.job.options
         context = FitContext(self.device, self.splitter, progress, rewind=self.fit_on.rewind)
-        return replace(context, repeats=options.repeats, next=options.asks_next)
+        goes_on = self.refit_on and self.data.train_is_prefix and self.splitter.name == "time"
+        kept: dict[str, Any] | None = {} if goes_on else None
+        return replace(context, repeats=options.repeats, next=options.asks_next, kept=kept)
 
     def test_of_first_fit(self) -> Holdout:
         """Give `test_on`, or if a planned retraining was skipped, its form for `fit_on` alone."""

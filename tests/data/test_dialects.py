@@ -13,6 +13,7 @@ from graphrec import GraphrecError
 from graphrec.data.read import regular
 from graphrec.data.read.columns import ColumnSpec
 from graphrec.data.read.sources import read_table
+from graphrec.data.schema.log import read_log
 from graphrec.settings.data import DataOptions
 from small_logs import write
 
@@ -136,3 +137,13 @@ def test_a_log_of_numbers_keeps_each_cells_spelling_wherever_it_is_cut(seed, mon
         file.write("\n" * rng.choice((0, 50)))
     table = read_table(Path("log.csv"), ColumnSpec.for_log(DataOptions()), DataOptions())
     assert table.frame.astype(str).to_numpy().tolist() == rows
+
+
+@pytest.mark.parametrize("blank", [False, True])
+def test_times_in_seconds_are_read_from_several_files_and_pieces(blank, monkeypatch):
+    monkeypatch.setattr(regular, "_PIECE", 50)
+    rows = [f"{n % 7},{n % 11},{1_600_000_000 + n}\n" for n in range(40)]
+    Path("a.csv").write_text("user,item,time\n" + "".join(rows[:20]))
+    Path("b.csv").write_text("user,item,time\n" + "".join(rows[20:]) + "8,1,\n" * blank)
+    times = read_log(["a.csv", "b.csv"], DataOptions()).ledger.rows.time
+    assert times[:40].tolist() == [(1_600_000_000 + n) * 10**9 for n in range(40)]

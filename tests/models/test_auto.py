@@ -304,22 +304,35 @@ def test_a_servers_tables_of_text_give_the_scores_of_the_regression():
     torch.testing.assert_close(looked_up, solved, rtol=0, atol=1e-4 * solved.abs().max().item())
 
 
-@pytest.mark.parametrize(("split", "made_again"), [("time", 2), ("random", 4)])
-def test_a_refit_in_time_cuts_only_the_rows_that_the_tested_fit_lacked(
-    split, made_again, monkeypatch
+@pytest.mark.parametrize(
+    ("options", "reuses"),
+    [
+        ({"split": "time"}, True),
+        ({"horizon": "15d"}, True),
+        ({"cut": "2024-07-16"}, True),
+        ({"split": "random", "validation_split": "time"}, False),
+    ],
+)
+def test_a_refit_keeps_the_tested_fits_examples_only_from_before_its_own(
+    options, reuses, monkeypatch
 ):
-    made, learned = [], []
+    periods, learned = {}, []
     of_users, fit_ranker = backtest._Cut.of_users, Auto._fit_ranker
+
+    def noting_its_period(cut, later, most):
+        (part,) = of_users(cut, later, most)
+        periods[id(part)] = later.time.max().item(), later.time.min().item()
+        return [part]
+
     monkeypatch.setattr(backtest, "FEWEST_CUTS", 4)
-    monkeypatch.setattr(
-        backtest._Cut, "of_users", lambda *given: made.extend(of_users(*given)) or made[-1:]
-    )
+    monkeypatch.setattr(backtest._Cut, "of_users", noting_its_period)
     monkeypatch.setattr(
         Auto, "_fit_ranker", lambda *given: learned.append(given[1]) or fit_ranker(*given)
     )
-    graphrec.train("auto", LOG, split=split, steps=1, cases=1)
+    graphrec.train("auto", LOG, steps=1, cases=1, **options)
     tested, refitted = ([id(part) for part in parts] for parts in learned)
-    new = [id(part) for part in made[4:]]
-    assert len(tested) == 4
-    assert len(new) == made_again
-    assert refitted == new + tested[: 4 - made_again]
+    instants = [instant for part in refitted for instant in periods[part]]
+    assert len(tested) == len(refitted) == 4
+    assert bool(set(tested) & set(refitted)) == reuses
+    assert instants == sorted(instants, reverse=True)
+    assert instants[0] == LOG["time"].max().value

@@ -37,6 +37,14 @@ def test_lists_are_not_scored_against_rows_that_their_run_has_learned(repeats):
     assert later["metrics"]["recall@20"] > 0
 
 
+def test_joined_lists_do_not_pass_for_those_of_the_first_run(shop):
+    refitted, fair = (graphrec.train("ease", shop, refit=refit) for refit in (True, False))
+    (train, _, test), lists = fair.split(), fair.recommend()
+    first = lists["user"].iloc[0]
+    joined = pd.concat([refitted.recommend(first), lists[lists["user"] != first]])
+    assert graphrec.score(joined, train=train, test=test)["metrics"]["recall@20"] > 0
+
+
 def test_lists_are_saved_without_the_rows_that_their_run_has_learned(shop):
     lists = graphrec.train("pop", shop).recommend(k=1)
     lists.to_parquet("lists.parquet")

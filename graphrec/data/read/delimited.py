@@ -31,6 +31,7 @@ from graphrec.data.read.table import MALFORMED, Table, require_filled
 from graphrec.errors import GraphrecError, UsageError, option
 from graphrec.settings.data import DataOptions
 
+_FEW_COLUMNS = 32  # with more, a piece has too few rows for typing its columns to pay
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?[,;]*(?=\n|\Z)')
 _COMMENTS = re.compile(r"(?:[#%]+(?: .*)?\n)++(?=.)")  # as above SNAP's and KONECT's edge lists
@@ -65,7 +66,8 @@ def read_delimited(text: str, wanted: ColumnSpec, options: DataOptions, source: 
             _require_even_rows(sample[header:], source)
 
     layout = find_layout(sample, header, wanted, source, headed=options.format == "wide")
-    columns, dropped = _parse_regular(text, dialect, layout, wanted), Counter[str]()
+    numbers = wanted.is_log and len(layout.names) <= _FEW_COLUMNS
+    columns, dropped = _parse_regular(text, dialect, layout, numbers), Counter[str]()
     if columns is None:
         columns, dropped = _parse_irregular(text, dialect, layout, wanted, source)
     frame = pd.DataFrame(dict(enumerate(map(to_pandas, columns))), copy=False)
@@ -101,7 +103,7 @@ def _require_even_rows(sample: Rows, source: str) -> None:
 
 
 def _parse_regular(
-    text: str, dialect: Dialect, layout: Layout, wanted: ColumnSpec
+    text: str, dialect: Dialect, layout: Layout, numbers: bool
 ) -> list[pa.ChunkedArray] | None:
     """Parse standard CSV whose rows all have the header's length. Return None for other text."""
     if not dialect.standard:
@@ -109,7 +111,7 @@ def _parse_regular(
     top = head(text)
     above = top.split("\n")[: _lines_of(dialect.split(top)[: layout.first_row])]
     start = sum(len(line) + 1 for line in above)
-    return parse_regular(text, start, len(layout.names), dialect, numbers=wanted.is_log)
+    return parse_regular(text, start, len(layout.names), dialect, numbers)
 
 
 def _parse_irregular(

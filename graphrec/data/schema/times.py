@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphrec.core.clock import DAY
 from graphrec.core.features.values import NO_VALUE, plain, texts
@@ -133,7 +134,7 @@ def _as_integers(column: pd.Series) -> np.ndarray | None:
     """Convert the common column of whole numbers with no blanks quickly. Else return None."""
     try:
         pa.array(column.iloc[:100]).cast(pa.int64())  # a failing cast reads to the end
-        values = pa.array(column).cast(pa.int64(), memory_pool=pa.system_memory_pool())
+        values = pc.cast(pa.array(column), pa.int64(), memory_pool=pa.system_memory_pool())
     except (pa.ArrowException, OverflowError):
         return None
     return None if values.null_count or not len(values) else values.to_numpy()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from itertools import chain
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import torch
@@ -30,30 +30,34 @@ _ANSWERS_IN_A_CUT, _FEWEST_USERS_IN_A_CUT = 40_000, 1000
 _ASKED_AT_ONCE = 2048
 
 
-class _Backtest(NamedTuple):
-    """The examples that a fit made from a log of so many `rows`, which a refit may use again."""
+class _Period(NamedTuple):
+    """The examples of one cut, and the first and the last instant of the events that label them."""
 
-    layout: tuple[object, ...]  # tells their features
-    rows: int
-    parts: list[RankerExamples]
+    start: int
+    end: int
+    examples: list[RankerExamples]
 
 
 def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerExamples]:
     """Cut the log ever further back until there are enough examples. The latest come first.
 
-    A refit cuts only the rows that came after the tested fit's, which made examples of the rest.
+    A refit stops cutting when it reaches the periods of the tested fit, and takes their examples.
     """
     settings, parts = like.settings, list[RankerExamples]()
     more = _MORE_FOR_NEXT if context.next else _MORE_FOR_A_TARGET if events.target else 1
     wanted, fewest_cuts = more * settings.cases, 1 if context.next else FEWEST_CUTS
-    tested, rows = _of_the_tested_fit(like, context), len(events)
 
-    def has_enough() -> bool:
+    def suffice(parts: list[RankerExamples]) -> bool:
         return len(parts) >= fewest_cuts and sum(part.users for part in parts) >= wanted
 
-    cuts = fewest_cuts  # that are expected in all
+    kept = None if context.next else context.kept
+    features = repr((settings, like.weightings, like.item_feature_names))  # a refit may have more
+    tested = kept.pop(features, []) if kept and context.replay else []
+    periods, cuts = list[_Period](), fewest_cuts  # that are expected in all
     for number in range(MOST_CUTS):
-        if has_enough():
+        choices = accumulate(_just_before(periods, tested), initial=parts)
+        if enough := next(filter(suffice, choices), None):
+            parts = enough
             break
         # Fitting the signals, each cut and training the ranker take about as long as one another.
         users = sum(part.users for part in parts)
@@ -63,10 +67,6 @@ def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerE
 
         split = context.splitter(events, settings.seed + number)
         later, known = events.select(split.held), context.before(events, split)
-        if tested and len(events) - len(later) / 2 <= tested.rows:  # most of this cut is done
-            for part in tested.parts[: MOST_CUTS - number]:
-                parts += [] if has_enough() else [part]
-            break
         if not known.positive.any():
             break
         if context.splitter.name != "random":  # which has other rows to hide, with another seed
@@ -76,21 +76,27 @@ def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerE
             found = cut.of_next_events(later, wanted - users)
         else:
             found = cut.of_users(later, more * USERS_IN_A_CUT)
-        parts += [part for part in found if len(part.hits)]
+        found = [part for part in found if len(part.hits)]
+        parts += found
+        if split.cut is not None and found:
+            periods.append(_Period(split.cut, int(later.columns["time"].max()), found))
     context.progress(Progress(context.name, cuts + 1, cuts + 2, "ranker"))
-    context.kept[__name__] = _Backtest(_layout(like), rows, parts)
+    if kept is not None and not context.replay:
+        kept[features] = periods
     return parts
 
 
-def _of_the_tested_fit(like: Signals, context: FitContext) -> _Backtest | None:
-    tested = context.kept.pop(__name__, None)
-    goes_back_in_time = context.splitter.name == "time" and not context.next
-    is_usable = tested and context.replay and goes_back_in_time and tested.layout == _layout(like)
-    return tested if is_usable else None
+def _just_before(own: list[_Period], tested: list[_Period]) -> list[list[RankerExamples]]:
+    """Give the examples of the `tested` periods that come before a fit's `own`, if no gap is left.
 
-
-def _layout(signals: Signals) -> tuple[object, ...]:
-    return signals.settings, signals.weightings, signals.item_feature_names
+    One that overlaps is left out, or the ranker would be checked on events that it has learned.
+    """
+    if not own:
+        return []
+    start, end, _ = own[-1]
+    older = [period for period in tested if period.end < start]
+    is_near = older and start - older[0].end < (end - start) / 2
+    return [period.examples for period in older] if is_near else []
 
 
 class _Cut:

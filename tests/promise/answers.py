@@ -14,6 +14,7 @@ REFUSED = "raises GraphrecError"
 EVERY_ITEM = 100
 _LATER = {
     "log.csv": "later.csv",
+    "log-of-kinds.csv": "later-of-kinds.csv",
     "pairs.csv": "later-pairs.csv",
     "clicks.csv": "later-clicks.csv",
     "fields.csv": "later-fields.csv",

@@ -16,6 +16,7 @@ FEATURES = {"user_features": "users.csv", "item_features": "items.csv"}
 HELD_OUT = {"refit": False}
 EARLY_STOP = {"patience": 2, "check_every": 1}
 SAMPLED = {"split": "leave-one-out", "sampled_negatives": 5}
+TARGET = {"dataset": "log-of-kinds.csv", "split": "time", "target": "buy"}
 
 # A model that is not here trains on TIMED.
 SHAPES = {
@@ -48,6 +49,15 @@ SHAPES = {
     "trending": TIMED | HELD_OUT | {"half_life": 30},
     "again": TIMED | {"repeats": True, "half_life": 30},
     "auto": TIMED | FEATURES | {"repeats": True, "steps": 20},
+    "mbcgcn": TARGET,
+    "srgnn": TIMED | {"next": True, "repeats": True},
+    "sasrec": RANDOM | HELD_OUT | {"split": "last"},
+}
+OF_AUTO = {
+    "auto-without-times": RANDOM | HELD_OUT,
+    "auto-next": TIMED | {"next": True},
+    "auto-last": TIMED | {"split": "last"},
+    "auto-target": TARGET,
 }
 TINY = {
     "dim": 8,
@@ -78,6 +88,10 @@ UPDATED = {
         **{"model": "lightgcn", **TIMED, **FEATURES, "dim": 8, "half_life": 30, "trend": 1},
         "update": {"dataset": "later.csv", "forget_user": "u2"},
     },
+    "updated-with-kinds": {
+        **{"model": "mf", **TARGET, "dim": 8, "event_weight": ["view=1", "cart=2", "buy=4"]},
+        "update": {"dataset": "later-of-kinds.csv", "reject": "hide"},
+    },
 }
 _STEPPED = {"epochs": 4, "batch_size": 64, "precision": "float32"}
 _VALIDATED = {"model": "ngcf", **TIMED, **EARLY_STOP, "dim": 4, **_STEPPED}
@@ -100,6 +114,7 @@ def calls():
             del tiny["dim"]
         found[name] = {"model": name, **tiny, **SHAPES.get(name, TIMED)}
     found |= {name: call | _STEPPED for name, call in (OWN | UPDATED).items()}
+    found |= {name: {"model": "auto", "steps": 20} | call for name, call in OF_AUTO.items()}
     found["sparse-ease"] = found["ease"] | {"neighbors": 12}
     found["with-vectors"] = found["lightgcn"] | {"validation_split": "order"}
     found |= {name: call for name, (call, _) in INTERRUPTED.items()}

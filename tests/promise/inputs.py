@@ -6,6 +6,7 @@ import pandas as pd
 USERS = [*(f"u{number}" for number in range(22)), "007", "Zoë"]
 AISLES = ("tea", "yarn", "café")
 ITEMS = [f"{AISLES[number % 3]}-{number}" for number in range(24)]
+KINDS = ("view", "cart", "buy", "dislike")
 
 
 def write_inputs(folder):
@@ -30,6 +31,9 @@ def write_inputs(folder):
         "users": pd.DataFrame({"user": USERS[1:], "age": random.integers(18, 70, 23)}),
         "items": pd.DataFrame({"item": [*ITEMS, "unsold"], "genres": genres}),
     }
+    for name in ("log", "later"):
+        kinds = random.choice(KINDS, len(tables[name]), p=(0.45, 0.2, 0.32, 0.03))
+        tables[f"{name}-of-kinds"] = tables[name].assign(event=kinds)
     folder.mkdir(parents=True)
     for name, table in tables.items():
         table.to_csv(folder / f"{name}.csv", index=False, lineterminator="\n")

@@ -23,7 +23,7 @@ from promise.inputs import write_inputs
 
 HERE = Path(__file__).resolve().parent
 _SEEDS = 20
-_SMALLEST_GAP = 5e-6  # as a share of a user's largest score; some 40 times float32's rounding
+_SMALLEST_GAP = 5e-6  # as a share of a user's larger scores; some 40 times float32's rounding
 
 
 def main(version, *names):
@@ -100,7 +100,8 @@ def _has_near_tie(run):
     for ranked in [] if lists == answers.REFUSED else lists:
         scores = np.array(ranked["score"])
         gaps = -np.diff(scores)
-        if ((gaps > 0) & (gaps < _SMALLEST_GAP * abs(scores).max())).any():
+        sizes = abs(scores[1:]).clip(np.quantile(abs(scores), 0.9))  # a cold item may lie far below
+        if ((gaps > 0) & (gaps < _SMALLEST_GAP * sizes)).any():
             return True
     return False
 

@@ -30,6 +30,11 @@ FRESH = [
     {"user": "bo", "item": "tent-21", "time": "2024-07-19T04:00"},
     {"user": "u2", "item": "tent-24", "time": "2024-07-19T05:00", "event": "buy", "weight": 3},
 ]
+OF_GUESTS = [
+    {"user": "cookie-1", "item": "tent-20", "time": "2024-07-19T00:10", "event": "view"},
+    {"user": "cookie-2", "item": "tea-21", "time": "2024-07-19T00:20", "event": "buy", "value": 8},
+    {"user": "u2", "item": "tent-22", "time": "2024-07-19T00:30", "event": "hide"},
+]
 ITEMS = [{"item": "kettle", "title": "Best tea kettle", "stock": 3}, {"item": "tea-23", "stock": 0}]
 QUESTIONS = [
     *({"user": user, "k": 5} for user in ("ann", "bo", "u1", "u2", "nobody")),
@@ -58,19 +63,27 @@ def main(name):
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         shop_log().to_csv("orders.csv", index=False, lineterminator="\n")
         reading = {"weight_col": "qty", "basket_col": "order", "exclude": "POST"}
-        reading["event_weight"] = ["view=1", "buy=4"]
+        reading["event_weight"] = ["view=1", "buy=4", "wish=1"]
+        reading["reject"] = "hide"
         table = titles().assign(stock=lambda rows: rows.index % 4)
         settings = {"l2": 20, "half_life": 60, "trend": 1, "split": "time"}
         graphrec.train("ease", "orders.csv", item_features=table, **reading, **settings, out="run")
         with serving() as client:
-            client.post("/events", LEARNED)
+            client.post("/events", LEARNED + OF_GUESTS)
             client.post("/items", ITEMS[:1])
-        graphrec.update("run")
+            client.post("/merge", {"from": "cookie-1", "into": "u1"})
+        graphrec.update("run", forget_user="u9")
+        with serving(against="trending") as client:
+            for user in range(8):
+                client.get("/recommend", user=f"u{user}", k=3, surface="home")
         with serving() as client:
             client.post("/events", FRESH)
             client.post("/items", ITEMS[1:])
+            client.post("/merge", {"from": "cookie-2", "into": "ann"})
             answers = [[asked, client.get("/recommend", **asked)] for asked in QUESTIONS]
+            outcomes = client.get("/outcomes")
         Path("answers.json").write_text(json.dumps(answers) + "\n")
+        Path("outcomes.json").write_text(json.dumps(outcomes) + "\n")
         shutil.copytree(scratch, folder)
 
 

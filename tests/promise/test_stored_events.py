@@ -69,6 +69,19 @@ def test_a_served_run_answers_as_it_did_and_learns_each_event_once(version):
     assert len(events_of(graphrec.update("run"))) == len(events_of(run))
 
 
+def test_a_store_of_format_2_keeps_its_lists_merges_erasures_and_earlier_run():
+    shutil.copytree(HERE / "served-2", Path(), dirs_exist_ok=True)
+    outcomes = json.loads(Path("outcomes.json").read_bytes())
+    assert sum(arm["lists"] for arm in outcomes["arms"].values()) == 8
+    with serving() as client:
+        assert list(differences(outcomes, client.get("/outcomes"), "", 1e-9)) == []
+    shutil.copytree("run", "earlier")
+    assert "kettle" not in graphrec.rollback("earlier").graph["item"].ids
+    run = graphrec.update("run", "orders.csv")
+    assert {"cookie-1", "cookie-2", "u9"} & set(run.graph["user"].ids) == set()
+    assert "tent-22" not in set(run.recommend("u2", 999)["item"])
+
+
 def test_what_format_2_answered_wrongly_is_right_now():
     shutil.copytree(HERE / "served-1", Path(), dirs_exist_ok=True)
     run = graphrec.load("run")

@@ -27,6 +27,7 @@ from graphrec.data.read.source_kinds import source_name
 from graphrec.errors import GraphrecError, UsageError, option, require_bools, unsaid
 from graphrec.evaluation.protocol import cutoffs
 from graphrec.files import require_apart, sole_writer
+from graphrec.models.own_code import is_running_a_file
 from graphrec.models.registry import ModelName
 from graphrec.ops.machine import pick_device
 from graphrec.progress import OnProgress, silent
@@ -134,7 +135,7 @@ def benchmark(
         >>> found.results["status"].tolist()
         ['not run', 'not run']
     """
-    if IN_WORKER in os.environ:
+    if IN_WORKER in os.environ or is_running_a_file.get():
         raise UsageError(
             "Each run imports the file of your class, so that file must call benchmark under "
             "if __name__ == '__main__'."

@@ -6,6 +6,7 @@ Only what the user gives in a call comes here. A name in a stored run never does
 import inspect
 import sys
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
@@ -22,6 +23,7 @@ from graphrec.settings.fields import specs
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
 
+is_running_a_file = ContextVar("is_running_a_file", default=False)  # of a user's, for its class
 _SOFTMAX_ONLY = {"in_batch", "popularity_weight"}  # they steer the sampler and the ranking
 
 
@@ -120,8 +122,10 @@ def _run_file(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = module_from_spec(spec)  # PyG reads a layer's module
     # Cached bytecode misses an edit that keeps the file's size and its second.
     caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    before = is_running_a_file.set(True)
     try:
         spec.loader.exec_module(module)
     finally:
+        is_running_a_file.reset(before)
         sys.dont_write_bytecode = caching
     return module

@@ -200,3 +200,10 @@ def test_data_with_nothing_to_score_is_refused_before_any_run(in_process):
     with pytest.raises(graphrec.GraphrecError, match="nothing to score"):
         graphrec.benchmark(dataset=log, models=["pop"])
     assert in_process == []
+
+
+def test_a_file_that_calls_benchmark_when_it_is_imported_is_told_of_the_guard():
+    Path("study.py").write_text("import graphrec\ngraphrec.benchmark(models=['study.py:Mine'])\n")
+    with pytest.raises(graphrec.UsageError, match="__name__ == '__main__'"):
+        graphrec.benchmark(models=["study.py:Mine"])
+    assert len(graphrec.benchmark(models=["pop"], run=False).results) == 1

@@ -64,7 +64,8 @@ class ModelContract:
         if "features" in takes:
             items = log["item"].drop_duplicates()
             keywords["item_features"] = pd.DataFrame({"item": items, "aisle": items.str[:3]})
-        return train(cls.model, log, **{**keywords, "refit": False, **cls.settings, **more})
+        with unsaid():  # so short a training warns that it has learned too little
+            return train(cls.model, log, **{**keywords, "refit": False, **cls.settings, **more})
 
     @classmethod
     @cache
@@ -116,7 +117,7 @@ class ModelContract:
                 raise KeyboardInterrupt
 
         with tempfile.TemporaryDirectory() as scratch:
-            with suppress(KeyboardInterrupt), unsaid():
+            with suppress(KeyboardInterrupt):
                 self.train(out=Path(scratch, "run"), progress=interrupt)
             resumed = self.train(out=Path(scratch, "run"), resume=True)
         self._require_same_run(resumed, "Keep what outlasts an epoch in a buffer.")

@@ -53,7 +53,7 @@ def test_a_layer_head_or_loss_shows_an_example(name):
 @pytest.mark.usefixtures("in_process")  # tests/bench tries real worker processes
 def test_examples_run(page, monkeypatch):
     monkeypatch.setattr("graphrec.bench.outputs.find_spec", lambda name: None)  # no slow plots
-    names = {"__name__": __name__}
+    names = {"__name__": "__main__"}
     for language, file, code in BLOCK.findall(page.read_text("utf-8")):
         if file:  # later examples use it
             Path(file).write_text(code, "utf-8")

@@ -1,6 +1,6 @@
 """Run shipped suites beside PyG's LightGCN, and record their tables.
 
-    python benchmarks/suites.py SUITE... [--out DIR] [--dataset FILE] [--model MODEL]...
+    python benchmarks/suites.py SUITE... [--out DIR] [--model MODEL]...
 
 Run it on an idle machine, with GRAPHREC_DATA set. Each suite's report goes into results/suites as
 it finishes; tables.py then writes them into the docs. With --model, only those rows are run, and
@@ -10,7 +10,6 @@ the others show what --out holds already.
 import argparse
 import json
 import logging
-from pathlib import Path
 
 import graphrec
 from measure import HERE, measure_yardstick
@@ -20,22 +19,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="+")
     parser.add_argument("--out", default="bench", help="the suites share the finished runs here")
-    parser.add_argument("--dataset", help="your file, for a suite that waits for one")
     parser.add_argument("--model", action="append", default=[])
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     yardstick = measure_yardstick()
     for suite in arguments.suites:
-        given = {"dataset": arguments.dataset, "out": arguments.out}
-        report = graphrec.benchmark(suite, models=arguments.model, **given).report
+        report = graphrec.benchmark(suite, models=arguments.model, out=arguments.out).report
         if arguments.model:
-            report = graphrec.benchmark(suite, run=False, **given).report
-        command = f"graphrec bench {suite}"
-        command += f" --dataset {Path(arguments.dataset).name}" if arguments.dataset else ""
+            report = graphrec.benchmark(suite, run=False, out=arguments.out).report
         del report["out"]
         path = HERE / "results" / "suites" / f"{report['suite']}.json"
         path.parent.mkdir(exist_ok=True)
-        recorded = {"command": command, "yardstick": yardstick, **report}
+        recorded = {"command": f"graphrec bench {suite}", "yardstick": yardstick, **report}
         path.write_text(json.dumps(recorded, indent=1) + "\n")
 
 

@@ -10,7 +10,7 @@ from graphrec.models.registry import MODELS, find_model
 from recorded import NOT_RUN, figures, in_yardsticks, markdown, recorded, sittings
 
 GROUPS = tomllib.loads((Path(__file__).parent / "jobs.toml").read_text())
-SUITES = ["graph", "ngcf", "ncf", "dot-vs-mlp", "movielens", "ctr", "ctr-train"]
+SUITES = ["equal-terms", "graph", "ngcf", "ncf", "dot-vs-mlp", "movielens", "ctr"]
 OF_ORDER_AND_KINDS = ["next-item", "sessions", "live-counts", "kinds"]
 QUESTIONS = {"new": "new to the user", "all": "all, with `--repeats`", "cold": "that nobody had"}
 

@@ -15,7 +15,7 @@ from graphrec_cli import terminal
 from graphrec_cli.options import RESULT, TRAINING, argument, flag, with_flags
 from graphrec_cli.terminal import fail, print_json, print_table, say, showing_progress
 
-_SUITE = "ngcf, graph, ncf, dot-vs-mlp, movielens, ctr, or a TOML file of your own."
+_SUITE = "ngcf, equal-terms, graph, ncf, dot-vs-mlp, movielens, ctr, or a TOML file of your own."
 _MODEL = "A model to compare, such as ngcf, 'ngcf hops=2' or file.py:Class; repeat it for several."
 
 

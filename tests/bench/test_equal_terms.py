@@ -141,7 +141,7 @@ def test_the_notes_name_each_rows_negatives_and_any_start_and_time_terms_that_di
     line = "bench --dataset log.csv --set epochs=1 --model 'mf preset=plain'"
     call(line)
     alone = Path("bench/log/results.md").read_text()
-    assert "Negatives of mf preset=plain: positives uniform over edges, 16 negatives each" in alone
+    assert "Negatives of mf preset=plain: positives uniform over users, 16 negatives each" in alone
     assert "Start of" not in alone
     assert "Time terms of" not in alone
     call(f"{line} --model 'lightgcn init_hops=4 trend=2' --model 'ease half_life=9 trend=0'")

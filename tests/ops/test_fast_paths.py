@@ -180,7 +180,7 @@ def test_ids_that_are_hashed_as_numbers_keep_their_spelling(monkeypatch, odd):
     column = pd.Series([*map(str, range(150)), odd, "31", "0"], dtype="string[pyarrow]")
     plain = values.texts(column)
     monkeypatch.setattr(values, "_LONG", 0)
-    assert (values._as_whole_numbers(pa.array(column)) is not None) == (odd == "7")
+    assert (values.as_whole_numbers(pa.array(column)) is not None) == (odd == "7")
     assert values.texts(column).tolist() == plain.tolist()
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from future import TASKS
 from graphrec.bench import layout, markup
-from graphrec.models.registry import MODELS, find_model
 from recorded import NOT_RUN, figures, in_yardsticks, markdown, recorded, sittings
 
 GROUPS = tomllib.loads((Path(__file__).parent / "jobs.toml").read_text())
@@ -45,17 +44,10 @@ def trainings(group: str, count: int | None = None) -> str:
     return f"{markdown(header, rows)}\n\n{sittings(results.values())}".strip()
 
 
-def with_role(result: dict) -> dict:
-    """A recorded row that states no role has that of its model."""
-    model = result.get("model")
-    return {"role": find_model(model)[1].role if model in MODELS else ""} | result
-
-
 def suite(name: str) -> str:
     """Its tables as `bench` writes them, with the whole time of each row's process added."""
     if not (report := recorded(f"suites/{name}")):
         return NOT_RUN
-    report["results"] = list(map(with_role, report["results"]))
     machine = {"machine": " and ".join(report["machines"]), "yardstick": report["yardstick"]}
     parts, absent = [f"`{report['command']}` on {sittings([machine])}"], []
     for sheet in layout.sheets(report, by_group=name == "ngcf"):  # its paper studies sparsity

@@ -143,8 +143,9 @@ def _model_sheet(heading: Json, results: list[Json]) -> Sheet:
         for metric, p in result.get("p_value", {}).items():
             if p is None and len(results) > 1:
                 sheet.ranks[row, header.index(metric)] = 1
-        if recipe := ", ".join(f"{k}={_short(v)}" for k, v in result.get("differs", {}).items()):
-            sheet.notes.append(f"{result['label']} was trained with {recipe}.")
+        differs = [f"{key}={_short(value)}" for key, value in result.get("differs", {}).items()]
+        if unlabelled := [each for each in differs if each not in result["label"].split()]:
+            sheet.notes.append(f"{result['label']} was trained with {', '.join(unlabelled)}.")
     sheet.notes += _recipe_notes(results)
     if "gain" in header:
         sheet.notes.append(

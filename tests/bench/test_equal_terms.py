@@ -157,6 +157,13 @@ def test_the_notes_name_each_rows_negatives_and_any_start_and_time_terms_that_di
     assert "=-1" not in notes
 
 
+def test_a_note_does_not_repeat_a_rows_label(log):
+    call(f"bench --dataset {log} --set epochs=1 --model 'mf dim=4' --model mf")
+    notes = Path("bench/shop/results.md").read_text()
+    assert "mf was trained with dim=64." in notes
+    assert "mf dim=4 was trained with" not in notes
+
+
 def test_every_row_gets_the_same_trials_and_is_tested_once_with_the_best(log, in_process):
     line = f"bench --dataset {log} --model pop --model ease --model 'mf epochs=2 l2=0.01' --tune 3"
     assert call_json(f"{line} --no-run")["results"][1]["status"] == "not run"

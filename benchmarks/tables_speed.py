@@ -68,6 +68,8 @@ def gains() -> str:
 
 
 def race() -> str:
+    if "race" not in (found := recorded("speed")):
+        return NOT_RUN
     rows = [
         [
             "implicit's ALS" if point["model"] == "implicit" else f"`{point['model']}`",
@@ -76,10 +78,10 @@ def race() -> str:
             duration(point["seconds"]),
             duration(point["rank_seconds"]) if point["rank_seconds"] else "not timed",
         ]
-        for point in recorded("speed").get("race", ())
+        for point in found["race"]
     ]
     header = ["Model", "Epochs", "Recall@20", "Training", "Ranking"]
-    return markdown(header, rows) if rows else NOT_RUN
+    return f"{markdown(header, rows)}\n\n{sittings([found])}"
 
 
 def als() -> str:
@@ -150,8 +152,11 @@ def billion(processes: int = 16) -> str:
 
 
 def serving() -> str:
+    timed = {key: row for key, row in recorded("serving").items() if not key.startswith("history")}
+    if not timed:
+        return NOT_RUN
     rows = []
-    for key, row in recorded("serving").items():
+    for key, row in timed.items():
         if key.startswith("latency"):
             job, ours, bare = (
                 key.replace("latency", "One user's top 20"),
@@ -171,7 +176,8 @@ def serving() -> str:
                 row["graphrec"] / row["pandas"],
             )
             rows.append(["A CSV of 10 million rows, to a graph", ours, bare, f"{ratio:.1f}"])
-    return markdown(["Job", "graphrec", "Beside", "Ratio"], rows) if rows else NOT_RUN
+    header = ["Job", "graphrec", "Beside", "Ratio"]
+    return f"{markdown(header, rows)}\n\n{sittings(timed.values())}"
 
 
 def waiting() -> str:

@@ -30,8 +30,8 @@ class _Learned(str):
 
 def marked(lists: pd.DataFrame, learned: Events) -> pd.DataFrame:
     """Let `refuse_learned` find the rows that lists were made from, even once their run is gone."""
-    # Joined tables keep a mark only if all have an equal one.
-    lists.attrs[_MARK] = mark = _Learned(f"rows {id(learned):x}")
+    # Joined tables keep a mark only if all have an equal one, as runs of the same rows do.
+    lists.attrs[_MARK] = mark = _Learned(f"{len(learned)} rows of {len(learned.users)} users")
     mark.rows = learned
     return lists
 

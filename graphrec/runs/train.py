@@ -174,9 +174,16 @@ def _numbering_fits(
 
 
 def _warn_of_idle_validation(plan: Plan) -> None:
-    for name in ("validation_split", "monitor"):
-        if getattr(plan.job.options, name) and not plan.validate_on:
-            logger.warning("This training validates nothing, so %s does nothing.", option(name))
+    if plan.validate_on:
+        return
+    if plan.job.options.monitor:
+        logger.warning("This training validates nothing, so %s does nothing.", option("monitor"))
+    if plan.job.options.validation_split:
+        logger.warning(
+            "This training has no validation part. %s still decides how a model such as auto cuts "
+            "the log, and how any trending list is tuned.",
+            option("validation_split"),
+        )
 
 
 def warn_unless_learned(record: RunRecord, curve: list[dict[str, Any]], role: str) -> None:

@@ -45,6 +45,21 @@ def test_joined_lists_do_not_pass_for_those_of_the_first_run(shop):
     assert graphrec.score(joined, train=train, test=test)["metrics"]["recall@20"] > 0
 
 
+def test_joined_lists_of_runs_that_have_both_learned_the_test_are_refused(shop):
+    one, other = (graphrec.train(model, shop) for model in ("ease", "pop"))
+    (train, _, test), lists = one.split(), other.recommend()
+    first = lists["user"].iloc[0]
+    joined = pd.concat([one.recommend(first), lists[lists["user"] != first]])
+    with pytest.raises(graphrec.GraphrecError, match="refit=False"):
+        graphrec.score(joined, train=train, test=test)
+
+
+def test_a_validation_split_is_not_called_idle_where_a_baseline_is_tuned_on_it(caplog):
+    graphrec.train("pop", seasons(), validation_split="random")
+    assert "no validation part" in caplog.text
+    assert "does nothing" not in caplog.text
+
+
 def test_lists_are_saved_without_the_rows_that_their_run_has_learned(shop):
     lists = graphrec.train("pop", shop).recommend(k=1)
     lists.to_parquet("lists.parquet")

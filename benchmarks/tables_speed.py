@@ -177,7 +177,10 @@ def serving() -> str:
             )
             rows.append(["A CSV of 10 million rows, to a graph", ours, bare, f"{ratio:.1f}"])
     header = ["Job", "graphrec", "Beside", "Ratio"]
-    return f"{markdown(header, rows)}\n\n{sittings(timed.values())}"
+    reading = [timed.pop("reading")] if "reading" in timed else []
+    groups = {"The lists": list(timed.values()), "The CSV": reading}
+    machines = " ".join(f"{name}: {sittings(group)}" for name, group in groups.items() if group)
+    return f"{markdown(header, rows)}\n\n{machines}"
 
 
 def waiting() -> str:

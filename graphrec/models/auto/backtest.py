@@ -41,7 +41,7 @@ class _Period(NamedTuple):
 def backtest(events: Events, like: Signals, context: FitContext) -> list[RankerExamples]:
     """Cut the log ever further back until there are enough examples. The latest come first.
 
-    A refit stops cutting when it reaches the periods of the tested fit, and takes their examples.
+    A refit that reaches the periods of the tested fit takes their examples, if those are enough.
     """
     settings, parts = like.settings, list[RankerExamples]()
     more = _MORE_FOR_NEXT if context.next else _MORE_FOR_A_TARGET if events.target else 1

@@ -85,13 +85,13 @@ def race() -> str:
 
 
 def als() -> str:
-    if not (found := recorded("als")):
+    found = {name: row for name, row in recorded("als").items() if name != "beside"}
+    if not found:
         return NOT_RUN
     theirs = found["implicit"]["seconds"]
     rows = [
         [name, figures(row, ["recall"]), duration(row["seconds"]), f"{row['seconds'] / theirs:.2f}"]
         for name, row in found.items()
-        if name != "beside"
     ]
     header = ["ALS of", "Recall@20", "Reading, training and ranking", "Ratio"]
     return f"{markdown(header, rows)}\n\n{sittings(found.values())}"
@@ -177,8 +177,10 @@ def serving() -> str:
             )
             rows.append(["A CSV of 10 million rows, to a graph", ours, bare, f"{ratio:.1f}"])
     header = ["Job", "graphrec", "Beside", "Ratio"]
-    reading = [timed.pop("reading")] if "reading" in timed else []
-    groups = {"The lists": list(timed.values()), "The CSV": reading}
+    groups = {
+        "The lists": [row for key, row in timed.items() if key != "reading"],
+        "The CSV": [row for key, row in timed.items() if key == "reading"],
+    }
     machines = " ".join(f"{name}: {sittings(group)}" for name, group in groups.items() if group)
     return f"{markdown(header, rows)}\n\n{machines}"
 
